@@ -1,0 +1,68 @@
+"""A conversation with a model, in no provider's dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from budgets.amounts import Usage
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON text as the model wrote it, so possibly malformed
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as the model is told of it."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None  # the call that a tool message answers
+    is_error: bool = False
+    # What the provider wants back unchanged in an assistant message: reasoning, signatures, item ids. Plain JSON.
+    native: Any = None
+    # Earlier history was edited after this was written, so thinking that is bound to that history must be left out.
+    unbound: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    """One region of the system prompt."""
+
+    text: str
+    cache_ttl: int | None = None  # seconds; a cache breakpoint follows this region if set
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    system: tuple[Instruction, ...]
+    tools: tuple[ToolSpec, ...]
+    messages: Sequence[Message]
+    max_output_tokens: int
+    output_schema: Json | None = None  # constrains the reply's text, for a model whose profile has `json_schema`
+    cache_history: bool = True  # False where no later request will share these messages
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    message: Message
+    stop: Literal["done", "cut", "refused"] = "done"
+    usage: Usage | None = None  # None if the provider reported none; cost is set only if the provider states one
+    raw_usage: Json | None = field(default=None, repr=False)
+    request_id: str | None = None
+    served_model: str | None = None

@@ -1,0 +1,61 @@
+"""What the rest of the product knows of a model: its facts, its client and how a call can fail."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from budgets.prices import Price
+from workers.messages import Reply, Request
+
+Wire = Literal["openai-chat", "openai-responses", "anthropic"]
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """A resolved model. It names the variable that holds its key, and never the key."""
+
+    provider: str
+    name: str
+    wire: Wire
+    base_url: str  # empty for `local`, whose server gets its address when it starts
+    api_key_env: str | None
+    context_window: int | None
+    max_output_tokens: int
+    output_floor: int  # the lowest that the output cap may be set to make a call fit; at most max_output_tokens
+    price: Price | None
+    tools: bool = True  # whether it can call tools
+    json_schema: bool = False  # whether the server can constrain a reply to a schema
+    reasoning: bool = False
+    timeout: float = 600.0  # seconds for one whole request
+    options: Mapping[str, Any] = field(default_factory=dict)  # dialect details, read only inside this package
+
+
+class ModelError(Exception):
+    """A request that gave no reply. The message never holds a key."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: Literal["transient", "unreachable", "overflow", "rejected", "fatal"],
+        billed: bool,
+        retry_after: float | None = None,
+        request_id: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        # transient, unreachable: retry. overflow: retry smaller. rejected: this request is at fault.
+        # fatal: no request can succeed (a bad key, spent credit, no such model).
+        self.kind = kind
+        self.billed = billed  # whether the provider may have charged for it
+        self.retry_after = retry_after
+        self.request_id = request_id
+
+
+class Client(Protocol):
+    async def send(self, request: Request) -> Reply:
+        """Make exactly one request, with no retry, or raise ModelError. Only the metered call may use this."""
+
+    async def count(self, request: Request) -> int | None:
+        """An upper bound on the request's input tokens from a free source, or None if there is none. Never raises."""
