@@ -214,6 +214,7 @@ leases = Table(
     _count("firm_tokens"),  # the part that is not expected back: spent, or reserved for a wrap-up
     _count("firm_turns"),
     _count("firm_nanousd"),
+    Column("busy", Boolean, nullable=False),  # its holder has a request or a tool running, so may give some back
     Column("opened_at", DateTime, nullable=False),
     Index("leases_open", "open", "pool"),
     Index("leases_by_task", "task_id"),
