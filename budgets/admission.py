@@ -1,0 +1,27 @@
+"""Finish few rather than start many."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from budgets.amounts import Amount, Budget
+from budgets.ledger import Ledger, Meter
+
+
+def admits(ledger: Ledger, running: Collection[Meter], role: str, budget: Budget, headroom: Amount) -> bool:
+    """Whether one more intent may start. `headroom` is the hold of one large call, which someone must have room for."""
+    if not ledger.capped:
+        return not ledger.wrapping_up
+    state = ledger.state(role, budget)
+    if not state.dispatch or not running:
+        return state.dispatch
+    estimates: dict[tuple[str, Amount], Amount] = {}
+    tokens, turns, nanousd = state.estimate + headroom
+    for meter in running:
+        key = meter.role, meter.cap
+        estimate = estimates.get(key) or estimates.setdefault(key, ledger.estimate(meter.role, meter.budget))
+        spent, held = meter.spent, meter.held
+        tokens += max(estimate[0] - spent[0], held[0])
+        turns += max(estimate[1] - spent[1], held[1])
+        nanousd += max(estimate[2] - spent[2], held[2])
+    return ledger.spendable.covers(Amount(tokens, turns, nanousd))
