@@ -155,6 +155,7 @@ tool_calls = Table(
     Column("lease_id", Text),
     Column("started_at", DateTime, nullable=False),
     Column("ended_at", DateTime),
+    Index("tool_calls_by_lease", "lease_id", "task_id"),
 )
 
 llm_usage = Table(
@@ -187,6 +188,7 @@ llm_usage = Table(
     Column("request_id", Text),
     Column("raw_usage", Text),
     Column("error", Text),
+    Index("llm_usage_by_lease", "lease_id", "task_id"),
 )
 
 pools = Table(

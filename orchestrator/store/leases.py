@@ -1,0 +1,238 @@
+"""Leases: each is one process's slice of budgets that others draw on too.
+
+Locks are taken in one order: pools from the inside out, the task, intents, leases.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, func, insert, select, text, update
+
+from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount, Budget
+from orchestrator.store.database import Database
+from orchestrator.store.faults import Fenced
+from orchestrator.store.locks import locked_among
+from orchestrator.store.pools import Pool, all_pools, ceiling_of, family, period_start, read_chain
+from orchestrator.store.schema import intents, leases, tasks
+from orchestrator.store.spend import (
+    add_closed_spend,
+    closed_spend,
+    day_of,
+    in_flight,
+    mark_unknown,
+    spend,
+    spend_by,
+)
+from orchestrator.store.writer import Fence
+
+RECLAIM_EVERY_SECONDS = 5.0
+RECONNECT_GRACE = timedelta(seconds=30)
+_NO_CAP = Budget().ceiling()
+_SERVER_AGE = text("SELECT pg_postmaster_start_time() AT TIME ZONE 'UTC', now() - pg_postmaster_start_time()")
+
+LeaseRow = Row[*tuple[Any, ...]]
+
+
+class Grant(NamedTuple):
+    amount: Amount  # the lease's total, spent part included
+    eventual: Amount  # the most that it could reach if the others gave back all that is not firm
+    others: int  # open leases that share a capped level with it
+    others_busy: int  # those of them that may give some back
+
+
+class _Level(NamedTuple):
+    """One cap, as one lease sees it."""
+
+    ceiling: Amount
+    gone: Amount  # spent under no open lease
+    others: Sequence[LeaseRow]
+    earlier: dict[str, Amount]  # for each open lease, ours too, what it spent before this period
+
+
+def amount_of(lease: LeaseRow) -> Amount:
+    return Amount(lease.tokens, lease.turns, lease.nanousd)
+
+
+def _firm_of(lease: LeaseRow) -> Amount:
+    return Amount(lease.firm_tokens, lease.firm_turns, lease.firm_nanousd)
+
+
+def _columns(amount: Amount, firm: Amount) -> dict[str, int]:
+    return amount._asdict() | {f"firm_{name}": value for name, value in firm._asdict().items()}
+
+
+@dataclass
+class Lease:
+    """Its methods block, and each is safe to repeat."""
+
+    db: Database
+    id: str
+    task_id: str
+    pool: str | None
+    shares_task: bool
+    _reclaimed_at: float = float("-inf")
+
+    def draw(self, keep: Amount, want: Amount, firm: Amount, busy: bool, now: datetime) -> Grant:
+        """Make the lease as near to `want` as every level allows, and no less than `keep`. All are totals."""
+        due = time.monotonic() - self._reclaimed_at > RECLAIM_EVERY_SECONDS
+        if due:
+            self._reclaim()
+        grant = self._draw(keep, want, firm, busy, now)
+        if not due and grant.others and not grant.amount.covers(want) and self._reclaim():
+            return self._draw(keep, want, firm, busy, now)
+        return grant
+
+    def close(self) -> None:
+        """Give back what was not spent. The journal must have been flushed: it can write no more."""
+        with self.db.write() as connection:
+            self._lock_levels(connection)
+            close_lease(connection, self.id)
+
+    def _lock_levels(self, connection: Connection) -> tuple[list[Pool], Amount]:
+        """The chain of pools, and the task's cap if that is shared."""
+        chain = read_chain(connection, self.pool, lock=True)
+        if not self.shares_task:
+            return chain, _NO_CAP
+        return chain, lock_task(connection, self.task_id)
+
+    def _draw(self, keep: Amount, want: Amount, firm: Amount, busy: bool, now: datetime) -> Grant:
+        with self.db.write() as connection:
+            chain, task_cap = self._lock_levels(connection)
+            levels = list(self._pool_levels(connection, chain, now))
+            if task_cap != _NO_CAP:
+                levels.append(self._task_level(connection, task_cap))
+            amount = keep.at_least(want.at_most(self._room(levels, firm_only=False)))
+            ours = update(leases).where(leases.c.id == self.id, leases.c.open)
+            if not connection.execute(ours.values(busy=busy, **_columns(amount, firm.at_most(amount)))).rowcount:
+                raise Fenced(Fence.lease(self.id).breach)
+        others = {other.id: other.busy for level in levels for other in level.others}
+        return Grant(amount, self._room(levels, firm_only=True), len(others), sum(others.values()))
+
+    def _room(self, levels: list[_Level], *, firm_only: bool) -> Amount:
+        room = _NO_CAP
+        for level in levels:
+            used = level.gone - level.earlier.get(self.id, NOTHING)
+            for other in level.others:
+                taken = _firm_of(other) if firm_only else amount_of(other)
+                used += (taken - level.earlier.get(other.id, NOTHING)).at_least(NOTHING)
+            left = (UNLIMITED if cap >= UNLIMITED_FROM else cap - n for cap, n in zip(level.ceiling, used, strict=True))
+            room = room.at_most(Amount(*left))
+        return room.at_least(NOTHING)
+
+    def _pool_levels(self, connection: Connection, chain: list[Pool], now: datetime) -> Iterator[_Level]:
+        known = all_pools(connection) if chain else {}
+        for pool in chain:
+            if pool.capped:
+                names, start = family(pool.name, known), period_start(pool, now)
+                sharing = open_leases(connection, names)
+                others = [lease for lease in sharing if lease.id != self.id]
+                earlier = spent_before(connection, sharing, start)
+                yield _Level(pool.ceiling, closed_spend(connection, names, start), others, earlier)
+
+    def _task_level(self, connection: Connection, cap: Amount) -> _Level:
+        of_task = leases.c.task_id == self.task_id
+        others = connection.execute(select(leases).where(of_task, leases.c.open, leases.c.id != self.id)).all()
+        # A closed lease equals its rows, and there are far fewer leases than rows.
+        sums = select(*(func.sum(leases.c[name]) for name in Amount._fields)).where(of_task, ~leases.c.open)
+        closed = Amount(*(int(value or 0) for value in connection.execute(sums).one()))
+        unleased = spend(connection, lambda table: (table.c.task_id == self.task_id) & table.c.lease_id.is_(None))
+        return _Level(cap, closed + unleased, others, {})
+
+    def _reclaim(self) -> bool:
+        """Close the leases of other tasks whose owner has died. True if there were any."""
+        self._reclaimed_at = time.monotonic()
+        if self.pool is None:
+            return False
+        with self.db.read() as connection:
+            names = family(read_chain(connection, self.pool)[-1].name, all_pools(connection))
+            others = [lease for lease in open_leases(connection, names) if lease.task_id != self.task_id]
+        dead = abandoned(self.db, others)
+        for lease in dead:
+            with self.db.write() as connection:
+                read_chain(connection, lease.pool, lock=True)
+                lock_task(connection, lease.task_id)
+                # Its worker may be alive though its task is not. Once the lease is closed, the attempt is another's.
+                still_open = select(leases.c.intent_id).where(leases.c.id == lease.id, leases.c.open)
+                connection.execute(
+                    update(intents).where(intents.c.id.in_(still_open)).values(attempt=intents.c.attempt + 1)
+                )
+                close_lease(connection, lease.id)
+        return bool(dead)
+
+
+def open_lease(
+    db: Database,
+    *,
+    id: str,
+    task_id: str,
+    pool: str | None,
+    intent_id: str | None = None,
+    shares_task: bool = False,
+    now: datetime,
+) -> Lease:
+    """An empty lease. The task's lock must be held already, or the next process to draw will close it."""
+    with db.write() as connection:
+        read_chain(connection, pool)
+        if connection.scalar(select(leases.c.id).where(leases.c.id == id)) is None:
+            whose = {"id": id, "task_id": task_id, "intent_id": intent_id, "pool": pool}
+            connection.execute(insert(leases).values(**whose, open=True, busy=True, opened_at=now))
+    return Lease(db, id, task_id, pool, shares_task)
+
+
+def lock_task(connection: Connection, task_id: str) -> Amount:
+    """Lock the task's row, and give its caps."""
+    caps = select(tasks.c.cap_tokens, tasks.c.cap_turns, tasks.c.cap_nanousd).where(tasks.c.id == task_id)
+    row = connection.execute(caps.with_for_update()).first()
+    return ceiling_of(*row) if row else _NO_CAP
+
+
+def close_lease(connection: Connection, lease_id: str) -> None:
+    """Cut an open lease to its rows and charge them to its pool. The caller has locked the levels above it."""
+    query = select(leases).where(leases.c.id == lease_id, leases.c.open).with_for_update()
+    lease = connection.execute(query).first()
+    if lease is None:
+        return
+    mark_unknown(connection, lambda table: table.c.lease_id == lease_id)
+    days = spend_by(connection, lambda table: table.c.lease_id == lease_id, day_of)
+    total = sum(days.values(), NOTHING)
+    connection.execute(
+        update(leases).where(leases.c.id == lease_id).values(open=False, busy=False, **_columns(total, total))
+    )
+    if lease.pool is not None:
+        for (day,), amount in days.items():
+            add_closed_spend(connection, lease.pool, day, amount)
+
+
+def open_leases(connection: Connection, pools: Collection[str]) -> Sequence[LeaseRow]:
+    return connection.execute(select(leases).where(leases.c.open, leases.c.pool.in_(pools))).all()
+
+
+def spent_before(connection: Connection, among: Sequence[LeaseRow], start: datetime | None) -> dict[str, Amount]:
+    """What each lease spent in earlier periods. A call in flight is left out: what it frees can be spent in this."""
+    older = [lease.id for lease in among if start and lease.opened_at < start]
+    if not older:
+        return {}
+    totals = spend_by(
+        connection,
+        lambda table: table.c.lease_id.in_(older) & (table.c.started_at < start) & ~in_flight(table),
+        lambda table: table.c.lease_id,
+    )
+    return {lease_id: amount for (lease_id,), amount in totals.items()}
+
+
+def abandoned(db: Database, among: Sequence[LeaseRow]) -> list[LeaseRow]:
+    """Those whose task has no living owner. Probing after they were read keeps a new owner's leases out of it."""
+    owned = locked_among(db, {lease.task_id for lease in among})
+    ownerless = [lease for lease in among if lease.task_id not in owned]
+    if db.path or not ownerless:
+        return ownerless
+    with db.engine.connect() as connection:
+        started, age = connection.execute(_SERVER_AGE).one()
+    # A restart drops every lock, and owners from before it need a moment to take theirs again.
+    reconnecting = {lease.task_id for lease in ownerless if age < RECONNECT_GRACE and lease.opened_at < started}
+    return [lease for lease in ownerless if lease.task_id not in reconnecting]

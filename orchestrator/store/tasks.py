@@ -1,0 +1,77 @@
+"""The task's own row: creating it, finding it, and taking it over from a dead owner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import Row, func, insert, select, update
+
+from budgets.errors import ConfigError
+from orchestrator.store.database import Database
+from orchestrator.store.faults import patiently
+from orchestrator.store.leases import close_lease
+from orchestrator.store.pools import read_chain
+from orchestrator.store.schema import intents, leases, tasks
+from orchestrator.store.spend import mark_unknown
+from orchestrator.store.values import clean_row, clean_text
+from workers.journal import StorageError
+
+TaskRow = Row[*tuple[Any, ...]]
+
+
+def create_task(db: Database, row: dict[str, Any]) -> None:
+    def create() -> None:
+        with db.write() as connection:
+            if connection.scalar(select(tasks.c.id).where(tasks.c.id == row["id"])) is None:
+                connection.execute(insert(tasks).values(clean_row(row)))
+
+    _before_any_spend(create)
+
+
+def take_over(db: Database, task_id: str, token: str) -> None:
+    """Fence off every earlier process, and charge what they left in flight. The caller holds the task's lock."""
+
+    def take() -> None:
+        with db.write() as connection:
+            still_open = (leases.c.task_id == task_id) & leases.c.open
+            for pool in connection.scalars(select(leases.c.pool).where(still_open).distinct()).all():
+                read_chain(connection, pool, lock=True)
+            connection.execute(update(tasks).where(tasks.c.id == task_id).values(owner=token))
+            running = (intents.c.task_id == task_id) & (intents.c.status == "running")
+            connection.execute(update(intents).where(running).values(attempt=intents.c.attempt + 1))
+            for lease in connection.execute(select(leases.c.id, leases.c.pool).where(still_open)).all():
+                read_chain(connection, lease.pool, lock=True)  # held already, unless the lease is a moment old
+                close_lease(connection, lease.id)
+            mark_unknown(connection, lambda table: table.c.task_id == task_id)
+
+    _before_any_spend(take)
+
+
+def _before_any_spend(write: Callable[[], None]) -> None:
+    try:
+        patiently(write)
+    except StorageError as error:
+        raise ConfigError(str(error)) from None
+
+
+def find_task(db: Database, prefix: str | None) -> TaskRow:
+    """The task with this id, or the only one whose id starts so. None is the latest."""
+    newest = select(tasks).order_by(tasks.c.created_at.desc(), tasks.c.id.desc())
+    with db.read() as connection:
+        if prefix is None:
+            found = connection.execute(newest.limit(1)).all()
+        else:
+            prefix = clean_text(prefix.strip())
+            found = connection.execute(select(tasks).where(tasks.c.id == prefix)).all()
+            if prefix and not found:
+                found = connection.execute(
+                    newest.where(func.substr(tasks.c.id, 1, len(prefix)) == prefix).limit(4)
+                ).all()
+    if len(found) > 1:
+        raise ConfigError(f"Several task ids start with {prefix!r}, such as {', '.join(row.id for row in found)}.")
+    if not found and prefix is None:
+        raise ConfigError(f"The database {db.label} has no task yet.")
+    if not found:
+        raise ConfigError(f"There is no task {prefix!r} in {db.label}. `orchestrate list` shows those that are there.")
+    return found[0]

@@ -1,0 +1,88 @@
+"""Checks whose database this is and of which version, and runs the migrations that it lacks."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
+
+from budgets.errors import ConfigError
+from orchestrator.resources import resource_folder
+from orchestrator.store.faults import patiently
+
+if TYPE_CHECKING:
+    from orchestrator.store.database import Database
+
+# Every revision in migrations/, oldest first. Listed here because importing Alembic to ask would slow every start.
+REVISIONS = ("0001_first_schema",)
+HEAD = REVISIONS[-1]
+
+_UPGRADE_LOCK = 0x6F72_6368_6573_7472
+_alembic_in_use = threading.Lock()  # it keeps its context in module globals
+
+_SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND substr(name, 1, 7) <> 'sqlite_'"
+_POSTGRES_TABLES = """
+    SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE nspname = current_schema() AND relkind IN ('r', 'p')
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')"""
+
+
+def bring_up_to_date(db: Database, *, create: bool) -> None:
+    db.engine.connect().close()  # a server that is not there at the start is an error at once
+    version = patiently(_read_version, db)
+    if version is None and not create:
+        raise ConfigError(f"The database {db.label} is empty. Run a task on it first, or `orchestrate db upgrade`.")
+    if db.path and create:
+        patiently(_use_write_ahead_log, db)
+    if version != HEAD:
+        patiently(_migrate, db)
+
+
+def _read_version(db: Database) -> str | None:
+    with db.read() as connection:
+        return _version(db, connection)
+
+
+def _version(db: Database, connection: Connection) -> str | None:
+    """None for an empty database. One that we must not touch is refused."""
+    tables = set(connection.exec_driver_sql(_SQLITE_TABLES if db.path else _POSTGRES_TABLES).scalars())
+    if not tables:
+        if not db.path and connection.exec_driver_sql("SHOW server_encoding").scalar() not in ("UTF8", "SQL_ASCII"):
+            raise ConfigError(f"The database {db.label} cannot store all text. Create it with ENCODING 'UTF8'.")
+        return None
+    version = None
+    if {"alembic_version", "llm_usage"} <= tables:
+        version = connection.exec_driver_sql("SELECT max(version_num) FROM alembic_version").scalar()
+    if version is None:
+        raise ConfigError(
+            f"The database {db.label} has another program's tables ({', '.join(sorted(tables)[:3])}), "
+            "so it was left untouched. Give orchestrate an empty database or schema of its own."
+        )
+    if version not in REVISIONS:
+        raise ConfigError(
+            f"The database {db.label} is from a newer version of orchestrate (its schema is {version}, "
+            f"and this version knows {HEAD}), so it was left untouched. Upgrade orchestrate."
+        )
+    return str(version)
+
+
+def _use_write_ahead_log(db: Database) -> None:
+    with db.engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
+
+
+def _migrate(db: Database) -> None:
+    # Imported before the lock is taken, so that racing first starts wait for the DDL alone.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", str(resource_folder("migrations")).replace("%", "%%"))
+    with _alembic_in_use, db.write() as connection:
+        if not db.path:
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
+        if _version(db, connection) != HEAD:
+            config.attributes["connection"] = connection
+            command.upgrade(config, HEAD)
