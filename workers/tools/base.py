@@ -20,6 +20,10 @@ class Effect(StrEnum):
     NETWORK = "network"
 
 
+# What is assumed of code that is not ours and runs outside the sandbox, until the task says otherwise.
+UNKNOWN_EFFECTS = frozenset({Effect.READ, Effect.WRITE, Effect.SHELL, Effect.NETWORK})
+
+
 class ToolError(Exception):
     """The call failed. The message goes to the model, so it says what to do instead."""
 
@@ -44,3 +48,11 @@ class Tool:
     @property
     def name(self) -> str:
         return self.spec.name
+
+
+def tool_spec(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:
+    """A built-in tool's definition. Each parameter is given as its JSON type, or as its whole schema."""
+    parameters = required | (optional or {})
+    properties = {key: {"type": kind} if isinstance(kind, str) else kind for key, kind in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+    return ToolSpec(name, description, schema)

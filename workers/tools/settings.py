@@ -2,7 +2,39 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from budgets.units import parse_limit
+from workers.tools.base import Effect
+
+_HOST = re.compile(r"(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::\d{1,5})?")
+_REFERENCE = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")
+
+
+def _host(entry: str) -> str:
+    if not _HOST.fullmatch(entry.lower()):
+        raise ValueError(f"{entry!r} is not a host: write example.com, *.example.com or localhost:8080, with no scheme")
+    return entry.lower()
+
+
+def _reference(entry: str) -> str:
+    if not _REFERENCE.fullmatch(entry):
+        raise ValueError(f"{entry!r} is not module:function, such as crm:save for `def save` in crm.py")
+    return entry
+
+
+def _text(value: Any) -> Any:
+    """YAML reads 8080 and true as a number and a boolean, but a process takes only text."""
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_text), Field(pattern=r"^[^\x00]*$")]
+Variables = dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Text]
+Dollars = Annotated[float, BeforeValidator(lambda value: parse_limit("usd", value), float | str)]
+Seconds = Annotated[float, BeforeValidator(lambda value: parse_limit("seconds", value), float | str)]
 
 
 class Settings(BaseModel):
@@ -10,22 +42,63 @@ class Settings(BaseModel):
 
 
 class ToolSettings(Settings):
-    function: str | None = None
-    write_back: bool = False
-    price: float = 0
-    timeout: float | None = None
+    """Settings for one tool, or for all the tools of an MCP server."""
+
+    function: Annotated[str, AfterValidator(_reference)] | None = Field(
+        None, description="Defines the tool as a Python function, module:function, imported from the task's folder."
+    )
+    write_back: bool = Field(False, description="The tool stays usable once the budget is reached.")
+    price: Dollars = Field(0, description="USD for each call, held and charged against dollar budgets.")
+    timeout: Seconds | None = Field(None, description="Seconds that one call may take. Default: 60, or 300 for shell.")
+    effects: list[Effect] | None = Field(
+        None, description="What a Python or MCP tool does. Default: read, write, shell and network."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_deadline(self) -> Self:
+        if self.timeout == 0:
+            raise ValueError("timeout must be above 0: every tool call has a deadline")
+        return self
 
 
 class ShellSettings(Settings):
-    network: bool = False
-    mounts: list[str] = []
+    """What commands can reach, beyond the workspace and the system's programs."""
+
+    network: bool = Field(False, description="Commands may use the network.")
+    mounts: list[Text] = Field([], description="More paths to show read-only. Their bin folders go first on PATH.")
+    env: Variables = Field({}, description="More environment variables. ${VAR} is taken from your environment.")
 
 
 class HttpSettings(Settings):
-    hosts: list[str] = []
+    """What http_get can reach."""
+
+    hosts: list[Annotated[str, AfterValidator(_host)]] = Field(
+        [], description="The hosts allowed: example.com, *.example.com, or either with :port."
+    )
 
 
 class McpServerSettings(Settings):
-    command: str | None = None
-    url: str | None = None
-    tools: list[str] = []
+    """An MCP server: a command to start or a URL. ${VAR} and ${VAR:-default} are taken from your environment."""
+
+    type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = Field(
+        None, description="Optional, as command or url already says which."
+    )
+    command: Text | None = Field(None, description="The program that serves over stdio.")
+    args: list[Text] = Field([], description="The program's arguments.")
+    env: Variables = Field({}, description="Variables for the program, beside PATH, HOME and a few more.")
+    cwd: Text | None = Field(None, description="Where the program runs. Default: the task file's folder.")
+    url: str | None = Field(None, description="The address of a streamable HTTP server.")
+    headers: Variables = Field({}, description="Headers to send to url.")
+    tools: list[str] = Field([], description="The server's tools that workers may use. No others are offered.")
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either command (stdio) or url (streamable HTTP)")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            raise ValueError(f"type {self.type} needs {'command' if self.type == 'stdio' else 'url'}")
+        if self.command and self.headers:
+            raise ValueError("headers go with url; give a command env instead")
+        if self.url and (self.args or self.env or self.cwd):
+            raise ValueError("args, env and cwd go with command; give a url headers instead")
+        return self

@@ -1,0 +1,189 @@
+"""From the names in a task file to tools that are ready to run."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Literal
+
+from budgets.amounts import to_nanousd
+from budgets.errors import ConfigError
+from workers.messages import Json
+from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError
+from workers.tools.finding import list_files, search_files
+from workers.tools.functions import Function, function_name, function_tool, load_function
+from workers.tools.reading import read_file
+from workers.tools.scope import ToolScope
+from workers.tools.shell import shell
+from workers.tools.writing import edit_file, write_file
+
+DEFAULT_TOOLS = ("read_file", "list_files", "search_files")
+_RESERVED = ("record_fact", "report_finding", "save_artifact", "recall", "finish", "add_intents", "prove_goal")
+_UNUSABLE = re.compile(r"[^A-Za-z0-9_-]")  # in a tool's name, by the providers' rules
+_LONGEST_NAME = 64
+
+
+def _http_get(scope: ToolScope) -> Tool:
+    from workers.tools.web import http_get  # the HTTP client is slow to import
+
+    return http_get(scope)
+
+
+_BUILT_IN = {
+    "read_file": read_file,
+    "list_files": list_files,
+    "search_files": search_files,
+    "write_file": write_file,
+    "edit_file": edit_file,
+    "shell": shell,
+    "http_get": _http_get,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    """Where a tool comes from, known without importing or starting anything."""
+
+    name: str
+    kind: Literal["built-in", "function", "mcp"]
+    function: Function | str = ""  # the function, or module:function
+    server: str = ""
+    remote_name: str = ""
+
+    def __str__(self) -> str:
+        if self.kind == "function":
+            return f"the function {self.function if isinstance(self.function, str) else 'passed to run()'}"
+        return f"the tool of mcpServers.{self.server}" if self.kind == "mcp" else "the built-in tool"
+
+
+def declared_names(scope: ToolScope) -> list[str]:
+    """The tools that the task or its caller went to the trouble of defining."""
+    functions = [name for name, settings in scope.settings.items() if settings.function]
+    return list(dict.fromkeys([*scope.mcp_servers, *functions, *map(function_name, scope.functions)]))
+
+
+@asynccontextmanager
+async def open_tools(names: Sequence[str], scope: ToolScope) -> AsyncIterator[Mapping[str, tuple[Tool, ...]]]:
+    """Each name's tools. MCP servers run for as long as the block does."""
+    known = _sources(names, scope)
+    chosen = {name: _resolve(name, known, scope) for name in names}
+    sources = _distinct(source for group in chosen.values() for source in group)
+    _check_settings(known, scope)
+    tools = {source.name: _build(source, scope) for source in sources if source.kind != "mcp"}
+    async with AsyncExitStack() as stack:
+        if servers := [name for name in scope.mcp_servers if name in chosen or any(s.server == name for s in sources)]:
+            if importlib.util.find_spec("mcp") is None:
+                raise ConfigError("mcpServers needs the MCP SDK. Install orchestrate with its extra: orchestrate[mcp].")
+            from workers.tools.mcp_servers import open_servers
+
+            running = await stack.enter_async_context(open_servers(servers, scope))
+            tools |= {s.name: running[s.server].tool(s.remote_name, s.name) for s in sources if s.kind == "mcp"}
+        ready = {source.name: _guarded(_configured(tools[source.name], source, scope), scope) for source in sources}
+        yield {name: tuple(ready[source.name] for source in group) for name, group in chosen.items()}
+
+
+def _sources(names: Sequence[str], scope: ToolScope) -> list[_Source]:
+    sources = [_Source(name, "built-in") for name in _BUILT_IN]
+    sources += [_Source(name, "function", each.function) for name, each in scope.settings.items() if each.function]
+    sources += [_Source(_short(name), "function", name) for name in names if ":" in name]
+    for function in scope.functions:
+        if not callable(function):
+            raise ConfigError(f"A tool passed to run() must be a function, not {type(function).__name__}.")
+        sources.append(_Source(function_name(function), "function", function))
+    for server, settings in scope.mcp_servers.items():
+        for remote in settings.tools:
+            sources.append(_Source(_UNUSABLE.sub("_", remote)[:_LONGEST_NAME], "mcp", "", server, remote))
+    return [source for index, source in enumerate(sources) if source not in sources[:index]]
+
+
+def _short(reference: str) -> str:
+    return re.split("[:.]", reference)[-1]
+
+
+def _resolve(name: str, known: list[_Source], scope: ToolScope) -> list[_Source]:
+    if ":" in name:
+        return [_Source(_short(name), "function", name)]
+    found = [source for source in known if name in (source.name, source.remote_name)]
+    if name in scope.mcp_servers:
+        if other := next((source for source in found if source.server != name), None):
+            raise ConfigError(f"mcpServers.{name} has the same name as {other}. Rename the server.")
+        return [source for source in known if source.server == name]
+    if found:
+        return found  # two of them clash, which _distinct reports
+    if name in _RESERVED:
+        raise ConfigError(f"{name} is one of orchestrate's own tools and is there when needed. Take it off the list.")
+    raise ConfigError(f"There is no tool named {name!r}. {_suggestion(name, known, scope)}")
+
+
+def _distinct(sources: Iterable[_Source]) -> list[_Source]:
+    by_name: dict[str, _Source] = {}
+    for source in sources:
+        if not 0 < len(source.name) <= _LONGEST_NAME or _UNUSABLE.search(source.name):
+            raise ConfigError(f"{source.name!r} cannot name a tool. Use up to 64 letters, digits, _ and -.")
+        first = "one of orchestrate's own" if source.name in _RESERVED else by_name.setdefault(source.name, source)
+        if first != source:
+            raise ConfigError(f"Two tools are named {source.name}: {first} and {source}. Rename one or leave it out.")
+    return list(by_name.values())
+
+
+def _check_settings(known: list[_Source], scope: ToolScope) -> None:
+    for name, settings in scope.settings.items():
+        kinds = {source.kind for source in known if source.name == name}
+        if name in _RESERVED:
+            raise ConfigError(f"tools.{name}: that is one of orchestrate's own tools, which take no settings.")
+        if not kinds and name not in scope.mcp_servers:
+            raise ConfigError(f"tools.{name}: there is no such tool. {_suggestion(name, known, scope)}")
+        if settings.effects is not None and kinds == {"built-in"}:
+            raise ConfigError(f"tools.{name}.effects: a built-in tool's effects are fixed. Remove the setting.")
+
+
+def _suggestion(name: str, known: list[_Source], scope: ToolScope) -> str:
+    names = list(dict.fromkeys([*(source.name for source in known), *scope.mcp_servers]))
+    if close := get_close_matches(name, names, 1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from {', '.join(names)}, or define it with `function: module:function` under tools."
+
+
+def _build(source: _Source, scope: ToolScope) -> Tool:
+    if source.kind == "built-in":
+        return _BUILT_IN[source.name](scope)
+    function = load_function(source.function, scope.folder) if isinstance(source.function, str) else source.function
+    return function_tool(source.name, function)
+
+
+def _configured(tool: Tool, source: _Source, scope: ToolScope) -> Tool:
+    """The tool under its server's settings, and then its own."""
+    for settings in filter(None, map(scope.settings.get, (source.server, source.name))):
+        if "write_back" in settings.model_fields_set:
+            tool = replace(tool, write_back=settings.write_back)
+        if "price" in settings.model_fields_set:
+            tool = replace(tool, price_nanousd=to_nanousd(settings.price))
+        if settings.timeout:
+            tool = replace(tool, timeout=settings.timeout)
+        if settings.effects is not None and source.kind != "built-in":
+            effects = frozenset(settings.effects)
+            tool = replace(tool, effects=effects, repeatable=effects <= {Effect.READ})
+    return tool
+
+
+def _guarded(tool: Tool, scope: ToolScope) -> Tool:
+    """The tool with all that it says bounded, free of keys, and fit to be sent and stored."""
+
+    def clean(text: str) -> str:
+        text = scope.redact(text)
+        if len(text) > MAX_OUTPUT_CHARS:
+            text = f"{text[:MAX_OUTPUT_CHARS]}\n[{len(text) - MAX_OUTPUT_CHARS:,} more characters were dropped.]"
+        return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+    async def run(arguments: Json) -> str:
+        try:
+            return clean(await tool.run(arguments))
+        except ToolError as error:
+            error.args = (clean(str(error)),)
+            raise
+
+    return replace(tool, run=run)

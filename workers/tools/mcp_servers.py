@@ -1,0 +1,199 @@
+"""MCP servers' tools, over connections that are made again when they fail."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+import trio
+from mcp import Client, types
+from pydantic_core import to_json
+
+from budgets.errors import ConfigError
+from workers.messages import Json, ToolSpec
+from workers.tools.base import UNKNOWN_EFFECTS, Tool, ToolError
+from workers.tools.mcp_transports import transport
+from workers.tools.scope import VARIABLE, ToolScope
+
+_HANDSHAKE_SECONDS = 30.0
+_PROBE_SECONDS = 5.0
+_MOST_STARTS_IN_VAIN = 3
+
+# With no handler at all, Python would print the SDK's log, tracebacks included, to the terminal.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+@asynccontextmanager
+async def open_servers(names: Sequence[str], scope: ToolScope) -> AsyncIterator[dict[str, McpServer]]:
+    failure = None
+    async with trio.open_nursery() as nursery:
+        try:
+            servers = {name: McpServer(name, scope, nursery) for name in names}
+            for connection in [server.connect() for server in servers.values()]:
+                await connection.settled.wait()
+            for server in servers.values():
+                server.check_allowlist()
+            yield servers
+        except BaseException as error:  # raised outside the nursery, which would wrap it in a group
+            failure = error
+        nursery.cancel_scope.cancel()
+    if failure:
+        raise failure
+
+
+@dataclass
+class _Connection:
+    settled: trio.Event = field(default_factory=trio.Event)  # the handshake has ended, either way
+    life: trio.CancelScope = field(default_factory=trio.CancelScope)
+    calls: set[trio.CancelScope] = field(default_factory=set)
+    client: Client | None = None
+    problem: str | None = None
+
+
+class McpServer:
+    def __init__(self, name: str, scope: ToolScope, nursery: trio.Nursery) -> None:
+        self._name, self._scope, self._nursery = name, scope, nursery
+        self._settings = scope.mcp_servers[name]
+        self._transport = transport(name, scope)
+        self._connection: _Connection | None = None
+        self._offered: dict[str, types.Tool] | None = None
+        self._starts_in_vain = 0
+
+    def connect(self) -> _Connection:
+        """The current connection, or a new attempt if that has failed."""
+        if self._connection is None or (self._connection.problem and self._starts_in_vain < _MOST_STARTS_IN_VAIN):
+            self._starts_in_vain += 1
+            self._connection = _Connection()
+            self._nursery.start_soon(self._serve, self._connection)
+        return self._connection
+
+    def check_allowlist(self) -> None:
+        place = f"mcpServers.{self._name}.tools"
+        offer = "" if self._offered is None else f" The server offers: {', '.join(self._offered) or 'nothing'}."
+        if not self._settings.tools:
+            raise ConfigError(f"{place} must list the tools that workers may use.{offer}")
+        for name in self._settings.tools:
+            if self._offered is not None and name not in self._offered:
+                raise ConfigError(f"{place}: there is no tool named {name!r}.{offer}")
+
+    def tool(self, remote_name: str, name: str) -> Tool:
+        if self._offered is None:
+            assert self._connection
+            spec = ToolSpec(
+                name, f"A tool of {self._name}, which is not responding.", {"type": "object", "properties": {}}
+            )
+            state = self._failure(self._connection)
+        else:
+            listed = self._offered[remote_name]
+            schema = {"type": "object", "properties": {}} | _untitled(listed.input_schema)
+            spec = ToolSpec(name, (listed.description or name).strip(), schema)
+            state = f"MCP server {self._name} offers it"
+        return Tool(spec, partial(self._call, remote_name), UNKNOWN_EFFECTS, preconditions=(state,))
+
+    async def _serve(self, connection: _Connection) -> None:
+        """The SDK's client must be entered and left by one task, so each connection has its own."""
+        settings = self._scope.settings.get(self._name)
+        patience = (settings and settings.timeout) or _HANDSHAKE_SECONDS
+        connection.life.deadline = trio.current_time() + patience
+        try:
+            with connection.life:
+                async with Client(self._transport(), validate_tool_results=False) as client:
+                    self._offered = await _list_tools(client)
+                    connection.life.deadline = float("inf")
+                    connection.client, self._starts_in_vain = client, 0
+                    connection.settled.set()
+                    await trio.sleep_forever()
+            self._fail(connection, f"it did not finish its handshake in {patience:g} s")
+        except Exception as error:
+            self._fail(connection, _cause(error))
+
+    def _fail(self, connection: _Connection, problem: str) -> None:
+        if connection.problem is None:
+            # What ${VAR} stood for is often a token, and errors like to quote addresses and headers.
+            used = (match[1] for match in VARIABLE.finditer(self._settings.model_dump_json()))
+            connection.problem = self._scope.redact(problem, (self._scope.env.get(name, "") for name in used))
+            connection.settled.set()
+            for scope in (connection.life, *connection.calls):
+                scope.cancel()
+            self._scope.notify(self._failure(connection))
+
+    def _failure(self, connection: _Connection) -> str:
+        return f"MCP server {self._name} is not available: {connection.problem}"
+
+    async def _call(self, name: str, arguments: Json) -> str:
+        connection = self.connect()
+        await connection.settled.wait()
+        if connection.client and not connection.problem:
+            with trio.CancelScope() as call:
+                connection.calls.add(call)
+                try:
+                    result = await connection.client.call_tool(name, arguments)
+                except (trio.Cancelled, Exception) as error:
+                    self._nursery.start_soon(self._probe, connection)
+                    if isinstance(error, trio.Cancelled):
+                        raise
+                    raise ToolError(f"MCP server {self._name}: {_cause(error)}") from None
+                finally:
+                    connection.calls.discard(call)
+                if result.is_error:
+                    raise ToolError(_text(result))
+                return _text(result)
+        raise ToolError(self._failure(connection))
+
+    async def _probe(self, connection: _Connection) -> None:
+        """After a call that failed or timed out: is it the one call, or the whole server?"""
+        assert connection.client
+        # A server that does one thing at a time cannot answer while it works on another worker's call.
+        while not connection.problem:
+            try:
+                with trio.move_on_after(_PROBE_SECONDS):
+                    await connection.client.list_tools(cache_mode="bypass")
+                    return
+            except Exception as error:
+                self._fail(connection, _cause(error))
+            if not connection.calls:
+                self._fail(connection, "it stopped answering")
+
+
+async def _list_tools(client: Client) -> dict[str, types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    cursor = None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            return tools
+
+
+def _untitled(schema: Json) -> Json:
+    """Without the titles that generators add, which would be paid for on every turn."""
+    trimmed = {key: value for key, value in schema.items() if key not in ("title", "$schema")}
+    if isinstance(properties := schema.get("properties"), dict):
+        trimmed["properties"] = {k: _untitled(v) if isinstance(v, dict) else v for k, v in properties.items()}
+    return trimmed
+
+
+def _text(result: types.CallToolResult) -> str:
+    parts = []
+    for block in result.content:
+        if isinstance(block, types.TextContent):
+            parts.append(block.text)
+        elif isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.TextResourceContents):
+            parts.append(block.resource.text)
+        elif isinstance(block, types.ResourceLink):
+            parts.append(f"[{block.name}]({block.uri})")
+        else:
+            parts.append(f"[{block.type} content, which cannot be shown]")
+    if not parts and result.structured_content is not None:
+        return to_json(result.structured_content).decode()
+    return "\n".join(parts) or "[No output.]"
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

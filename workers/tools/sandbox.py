@@ -1,0 +1,144 @@
+"""The bubblewrap command line: what a shell command can see and change."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from glob import glob
+from pathlib import Path
+
+from budgets.errors import ConfigError
+from workers.tools.scope import ToolScope
+from workers.tools.workspace import ENV_TEMPLATES, STATE_FOLDER
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+NO_SANDBOX = "or put `sandbox: none` in the task file to run commands with all of your own access"
+
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+_FRESH = ("--tmpfs", "/tmp", "--dev", "/dev", "--proc", "/proc")
+_PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+# /etc holds secrets too, so it is shown by the piece.
+_ETC = (
+    *("alternatives", "group", "hosts", "java*", "ld.so.*", "localtime", "mime.types", "nsswitch.conf"),
+    *("os-release", "passwd", "protocols", "python3*", "services", "ssl/openssl.cnf"),
+)
+_ETC_NETWORK = (
+    *("ca-certificates", "crypto-policies", "gai.conf", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs"),
+    *("resolv.conf", "ssl/cert.pem", "ssl/certs"),
+)
+_GIT_CONFIG = "[user]\nname = orchestrate\nemail = orchestrate@localhost\n[core]\nexcludesFile = /etc/gitignore\n"
+
+_placeholders: Counter[Path] = Counter()  # how many running commands rely on each
+
+
+def mounts(scope: ToolScope) -> list[Path]:
+    """shell.mounts as absolute paths, spelled as the user did."""
+    found = []
+    for entry in scope.shell.mounts:
+        path = Path(os.path.abspath(scope.folder / os.path.expanduser(scope.expand(entry, "shell.mounts"))))
+        if not os.path.exists(path):
+            raise ConfigError(f"shell.mounts: {path} does not exist.")
+        if path.resolve() == Path("/") or path.resolve().parts[1] in ("proc", "dev"):
+            raise ConfigError(f"shell.mounts: {path} would undo the sandbox. List a toolchain's folder, {NO_SANDBOX}.")
+        found.append(path)
+    return found
+
+
+def isolation(scope: ToolScope) -> list[str]:
+    """bubblewrap with the system's programs and nothing of the user's."""
+    program = shutil.which("bwrap", path=scope.env.get("PATH"))
+    if program is None:
+        raise ConfigError(
+            f"Shell commands run in bubblewrap, and bwrap is not on PATH. Install it (apt install bubblewrap; "
+            f"Linux only), {NO_SANDBOX}."
+        )
+    return [program, *_ISOLATION, *_FRESH, *_system(scope.shell.network)]
+
+
+@contextmanager
+def sandboxed(scope: ToolScope) -> Iterator[tuple[list[str], list[int]]]:
+    """The arguments that go before a command, and the descriptors that they name."""
+    with ExitStack() as stack:
+        for path in scope.files.hidden:
+            if path.is_relative_to(scope.files.root) and not _within(path.parent, scope.files.hidden):
+                stack.enter_context(_placeholder(path))
+        argv, descriptors = isolation(scope), []
+        for name, text in {"/etc/gitconfig": _GIT_CONFIG, "/etc/gitignore": _git_ignore(scope)}.items():
+            descriptors.append(descriptor := os.memfd_create("config"))
+            stack.callback(os.close, descriptor)
+            os.pwrite(descriptor, os.fsencode(text), 0)
+            argv += ["--ro-bind-data", str(descriptor), name]
+        yield [*argv, *_user_mounts(scope), "--chdir", str(scope.files.root), "--"], descriptors
+
+
+@cache
+def _system(network: bool) -> tuple[str, ...]:
+    argv = ["--share-net"] if network else []
+    for path in filter(os.path.exists, _PROGRAMS):
+        argv += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind", path, path]
+    for pattern in _ETC + _ETC_NETWORK if network else _ETC:
+        for path in glob(f"/etc/{pattern}"):
+            argv += ["--ro-bind-try", path, path]
+    return tuple(argv)
+
+
+def _user_mounts(scope: ToolScope) -> list[str]:
+    files, root = scope.files, scope.files.root
+    spelled = {path: path.resolve() for path in mounts(scope)}
+    read_only = [*spelled.values(), *(path for path in files.read_only if path.is_relative_to(root) and path.exists())]
+    shown = [root, *read_only, *map(Path, _PROGRAMS)]
+    hidden = [path for path in files.concealed if _within(path, shown) and os.path.exists(path)]
+
+    steps = {root: _bind("--bind", root)}
+    # A mount point cannot be renamed. Without this, `mv data x` would uncover data/secret for the next command.
+    locked = [path for path in read_only if path.is_relative_to(root)]
+    for path in (*hidden, *locked):
+        for parent in path.parents:
+            if parent.is_relative_to(root) and not _within(parent, locked):
+                steps[parent] = _bind("--bind", parent)
+    steps |= {path: _bind("--ro-bind", path) for path in read_only}
+    steps |= {path: ["--symlink", str(real), str(path)] for path, real in spelled.items() if not _within(path, shown)}
+    for path in hidden:
+        empty_folder = ["--tmpfs", str(path), "--remount-ro", str(path)]
+        steps[path] = empty_folder if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+    covered = set(files.concealed)
+    # Sorted, a folder comes before what lies in it.
+    return [word for path in sorted(steps) if covered.isdisjoint(path.parents) for word in steps[path]]
+
+
+def _bind(how: str, path: Path) -> list[str]:
+    return [how, str(path), str(path)]
+
+
+def _within(path: Path, folders: list[Path] | tuple[Path, ...]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def _git_ignore(scope: ToolScope) -> str:
+    """`git add -A` fails on a covered file unless git ignores it."""
+    by_name = [STATE_FOLDER, ".env", ".env.*", *(f"!{name}" for name in ENV_TEMPLATES)]
+    return "\n".join([*by_name, *(path.name for path in scope.files.hidden)]) + "\n"
+
+
+@contextmanager
+def _placeholder(path: Path) -> Iterator[None]:
+    """Only what exists can be covered, so an empty file stands in for a missing one, lest a command plant a .env."""
+    if not _placeholders[path]:
+        with suppress(OSError):  # it exists, or no command could create it either
+            path.touch(0o600, exist_ok=False)
+            _placeholders[path] = 1
+    else:
+        _placeholders[path] += 1
+    ours = bool(_placeholders[path])
+    try:
+        yield
+    finally:
+        if ours:
+            _placeholders[path] -= 1
+            with suppress(OSError):
+                if not _placeholders[path] and not path.stat().st_size:
+                    path.unlink()

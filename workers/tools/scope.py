@@ -1,0 +1,57 @@
+"""Everything that a task's tools may know and reach."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from budgets.errors import ConfigError
+from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
+from workers.tools.workspace import Workspace
+
+VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_SHORTEST_SECRET = 8  # local servers take keys such as "none", and that word must survive in a tool's output
+
+
+@dataclass(frozen=True)
+class ToolScope:
+    workspace: Path
+    folder: Path = field(default_factory=Path.cwd)  # the task file's
+    hidden: tuple[Path, ...] = ()  # no tool may see or change these; they need not exist yet
+    read_only: tuple[Path, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
+    shell: ShellSettings = field(default_factory=ShellSettings)
+    http: HttpSettings = field(default_factory=HttpSettings)
+    mcp_servers: Mapping[str, McpServerSettings] = field(default_factory=dict)
+    settings: Mapping[str, ToolSettings] = field(default_factory=dict)
+    functions: Sequence[Callable[..., Any]] = ()
+    notify: Callable[[str], None] = lambda warning: None
+
+    @cached_property
+    def files(self) -> Workspace:
+        return Workspace(self.workspace, self.hidden, self.read_only)
+
+    def expand(self, text: str, place: str) -> str:
+        """Replace ${VAR} and ${VAR:-default}. `place` is the task file's key, for the error."""
+
+        def value(match: re.Match[str]) -> str:
+            name, default = match.groups()
+            if default is not None:
+                return self.env.get(name) or default
+            if name not in self.env:
+                raise ConfigError(f"{place} uses ${{{name}}}, which is not set. Set it, or put it in .env.")
+            return self.env[name]
+
+        return VARIABLE.sub(value, text)
+
+    def redact(self, text: str, also: Iterable[str] = ()) -> str:
+        for secret in (*self.secrets, *also):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[redacted]")
+        return text

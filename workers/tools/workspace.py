@@ -1,0 +1,178 @@
+"""Which paths the tools may touch, and opening them so that the answer still holds."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from workers.tools.base import ToolError, ToolRefused
+
+STATE_FOLDER = ".orchestrate"
+ENV_TEMPLATES = (".env.example", ".env.sample", ".env.template")
+# Listed, but entered only when asked for by path.
+_BULKY = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".ruff_cache", ".tox"})
+
+Parts = tuple[str, ...]  # a path below the workspace, free of links and of ".."
+
+
+def _is_env_name(name: str) -> bool:
+    name = name.casefold()
+    return (name == ".env" or name.startswith(".env.")) and name not in ENV_TEMPLATES
+
+
+def _prefix(path: str | Path) -> str:
+    """A form in which startswith means "is or lies in". Folded, since some file systems ignore case."""
+    return os.path.join(path, "").casefold()
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """Everything below a folder, not following links."""
+    pending = [str(folder)]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                yield entry
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turn the system's complaints about a path into a tool's error."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{path}: {error.strerror or error}.") from None
+    except ValueError as error:  # a NUL or half a surrogate pair
+        raise ToolError(f"{path!r}: {error}.") from None
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+class Workspace:
+    def __init__(self, root: Path, hidden: Iterable[Path], read_only: Iterable[Path]) -> None:
+        self.root = Path(os.path.realpath(root))
+        self.hidden = tuple(Path(os.path.realpath(path)) for path in hidden)
+        self.read_only = tuple(Path(os.path.realpath(path)) for path in read_only)
+        self._inside = os.path.join(self.root, "")
+        self._hidden = tuple(map(_prefix, self.hidden))
+        self._read_only = tuple(map(_prefix, self.read_only))
+
+    def locate(self, path: str, *, writing: bool = False) -> Parts:
+        """Where a path from the model really leads, if it is allowed there."""
+        asked = os.path.join(self._inside, path)
+        real = os.path.join(os.path.realpath(asked), "")
+        if not real.startswith(self._inside):
+            raise ToolRefused(f"{path} is outside the workspace. Use a path relative to it.")
+        parts = tuple(real[len(self._inside) :].split(os.sep)[:-1])
+        if self._is_hidden(parts) or (_is_env_name(os.path.basename(asked)) and not os.path.isdir(real)):
+            raise ToolRefused(f"{path} is hidden from tools.")
+        if writing and real.casefold().startswith(self._read_only):
+            raise ToolRefused(f"{path} is read-only.")
+        return parts
+
+    @contextmanager
+    def folder(self, parts: Parts, *, create: bool = False) -> Iterator[int]:
+        """A descriptor, reached step by step: a link that a shell swaps in after `locate` is an error, not a way out."""
+        descriptor = os.open(self._inside, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in parts:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=descriptor)
+                parent = descriptor
+                descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+                os.close(parent)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def inspect(self, parts: Parts, folder: int) -> os.stat_result:
+        """The status of a file in its open folder, if it is a plain file that is no other name for a hidden one."""
+        name = "/".join(parts) or "."
+        status = os.stat(parts[-1] if parts else ".", dir_fd=folder, follow_symlinks=False)
+        if stat.S_ISDIR(status.st_mode):
+            raise ToolError(f"{name} is a folder.")
+        if not stat.S_ISREG(status.st_mode):
+            raise ToolRefused(f"{name} is not a regular file.")
+        if status.st_nlink > 1 and _identity(status) in self._linked:
+            raise ToolRefused(f"{name} is hidden from tools.")
+        return status
+
+    def open(self, parts: Parts) -> BinaryIO:
+        with self.folder(parts[:-1]) as folder:
+            # Look before opening: closing any descriptor of the database would drop SQLite's locks on it.
+            self.inspect(parts, folder)
+            return open(os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
+
+    def walk(self, top: Parts) -> Iterator[tuple[str, Parts | None]]:
+        """Each visible file's path and place, shallowest first. A folder that is not entered has no place."""
+        if not self.root.joinpath(*top).is_dir():
+            self.open(top).close()
+            yield "/".join(top), top
+            return
+        pending = deque([top])
+        while pending:
+            parent = pending.popleft()
+            with suppress(OSError), self.folder(parent) as folder:
+                for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                    parts = (*parent, entry.name)
+                    path = "/".join(parts)
+                    with suppress(OSError, ToolError):
+                        if self._is_hidden(parts):
+                            continue
+                        if entry.is_symlink():
+                            target = self.locate(path)
+                            yield (f"{path}/", None) if entry.is_dir() else (path, target)
+                        elif not entry.is_dir():
+                            self.inspect(parts, folder)
+                            yield path, parts
+                        elif entry.name in _BULKY:
+                            yield f"{path}/", None
+                        else:
+                            pending.append(parts)
+
+    @cached_property
+    def concealed(self) -> tuple[Path, ...]:
+        """Every hidden path, for a sandbox, which cannot hide by name. Looked for once, before any command has run."""
+        links = []
+        if inodes := {inode for _, inode in self._linked}:
+            for entry in _entries(self.root):
+                if entry.inode() in inodes and _identity(entry.stat(follow_symlinks=False)) in self._linked:
+                    links.append(Path(entry.path))
+        return (*self._named, *links)
+
+    @cached_property
+    def _named(self) -> tuple[Path, ...]:
+        found = (
+            Path(os.path.realpath(entry.path))
+            for entry in _entries(self.root)
+            if entry.name == STATE_FOLDER or (_is_env_name(entry.name) and not os.path.isdir(entry.path))
+        )
+        return (*self.hidden, *found)
+
+    @cached_property
+    def _linked(self) -> frozenset[tuple[int, int]]:
+        """The hidden files that have a second name somewhere."""
+        linked = set()
+        for top in self._named:
+            for path in (str(top), *(entry.path for entry in _entries(top))):
+                with suppress(OSError):
+                    status = os.lstat(path)
+                    if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                        linked.add(_identity(status))
+        return frozenset(linked)
+
+    def _is_hidden(self, parts: Parts) -> bool:
+        path = self._inside + os.sep.join(parts)
+        if _prefix(path).startswith(self._hidden) or STATE_FOLDER in map(str.casefold, parts):
+            return True
+        return bool(parts) and _is_env_name(parts[-1]) and not os.path.isdir(path)  # a folder .env is a virtualenv

@@ -1,0 +1,110 @@
+"""write_file and edit_file."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+
+from workers.messages import Json
+from workers.text import is_binary, sniff
+from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
+from workers.tools.scope import ToolScope
+from workers.tools.workspace import Parts, Workspace, explained
+
+_LARGEST_EDIT_BYTES = 32 * 1024 * 1024
+_one_change_at_a_time = threading.Lock()  # or one of two workers that edit the same file would lose its change
+
+
+def write_file(scope: ToolScope) -> Tool:
+    async def run(arguments: Json) -> str:
+        return await _change(_write, scope.files, arguments)
+
+    spec = tool_spec("write_file", "Create or replace a file.", {"path": "string", "content": "string"})
+    return Tool(spec, run, frozenset({Effect.WRITE}))
+
+
+def edit_file(scope: ToolScope) -> Tool:
+    async def run(arguments: Json) -> str:
+        return await _change(_edit, scope.files, arguments)
+
+    description = "Replace exact text in a file. old must occur once, unless all is true."
+    spec = tool_spec("edit_file", description, {"path": "string", "old": "string", "new": "string"}, {"all": "boolean"})
+    return Tool(spec, run, frozenset({Effect.READ, Effect.WRITE}))
+
+
+async def _change(change: Callable[[Workspace, Parts, Json], str], files: Workspace, arguments: Json) -> str:
+    def job() -> str:
+        with _one_change_at_a_time, explained(arguments["path"]):
+            trio.from_thread.check_cancelled()
+            return change(files, files.locate(arguments["path"], writing=True), arguments)
+
+    return await trio.to_thread.run_sync(job)  # never abandoned, so no write lands after its call has ended
+
+
+def _write(files: Workspace, parts: Parts, arguments: Json) -> str:
+    if arguments["path"].endswith("/"):
+        raise ToolError("path must name a file. Its folders are created as needed.")
+    data = arguments["content"].encode()
+    _replace(files, parts, data)
+    return f"Wrote {len(data)} bytes."
+
+
+def _edit(files: Workspace, parts: Parts, arguments: Json) -> str:
+    path = arguments["path"]
+    old, new = (arguments[key].replace("\r\n", "\n") for key in ("old", "new"))
+    if not old:
+        raise ToolError("old is empty. Give the text to replace.")
+    with files.open(parts) as file:
+        if os.fstat(file.fileno()).st_size > _LARGEST_EDIT_BYTES:
+            raise ToolRefused(f"{path} is too large to edit.")
+        data = file.read()
+    if is_binary(data):
+        raise ToolRefused(f"{path} is a binary file, not text.")
+    # Decoded without loss, so that stray bytes and mixed line ends outside the edit stay as they are.
+    form = sniff(data)
+    errors = "surrogatepass" if form.encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    text = data.removeprefix(form.bom).decode(form.encoding, errors)
+    pattern = r"(?:\r\n|\n|\r(?!\n))".join(map(re.escape, old.split("\n")))
+    text, count = re.subn(pattern, lambda _: new.replace("\n", form.newline), text)
+    if not count:
+        raise ToolError(f"old does not occur in {path}. Read the file and copy the text exactly.")
+    if count > 1 and not arguments.get("all"):
+        raise ToolError(f"old occurs {count} times in {path}. Include more of the text around it, or set all.")
+    try:
+        data = form.bom + text.encode(form.encoding, errors)
+    except UnicodeEncodeError as error:
+        raise ToolError(f"{path} is in {form.encoding}, which cannot hold {text[error.start]!r}.") from None
+    _replace(files, parts, data)
+    return f"Replaced {count} occurrence{'s' if count > 1 else ''}."
+
+
+def _replace(files: Workspace, parts: Parts, data: bytes) -> None:
+    """Readers see the old file or the new one, never a part, even after a crash."""
+    with files.folder(parts[:-1], create=True) as folder:
+        try:
+            before = files.inspect(parts, folder)
+        except FileNotFoundError:
+            before = None
+        if before and not before.st_mode & 0o222:
+            raise ToolRefused(f"{'/'.join(parts)} is read-only.")
+        draft = f".orchestrate-{os.urandom(8).hex()}.tmp"
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        try:
+            with open(descriptor, "wb") as file:
+                if before:
+                    with suppress(OSError):  # only root may give a file away
+                        os.fchown(descriptor, before.st_uid, before.st_gid)
+                    os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
+                file.write(data)
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, parts[-1], src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            os.unlink(draft, dir_fd=folder)
+            raise
