@@ -13,6 +13,21 @@ Wire = Literal["openai-chat", "openai-responses", "anthropic"]
 
 
 @dataclass(frozen=True, slots=True)
+class Dialect:
+    """How one server departs from its protocol. The defaults suit llama.cpp and most compatible servers."""
+
+    cap_field: str = "max_tokens"  # Chat's name for the output cap
+    key_header: str | None = None  # if the key goes elsewhere than the protocol says
+    fields: Mapping[str, Any] = field(default_factory=dict)  # sent with every request: service tier, reasoning effort
+    asks_usage: bool = True  # Chat reports usage in a stream only if `stream_options` asks
+    counts: bool = True  # whether a counting endpoint is worth looking for
+    reports_cost: bool = False  # `usage.cost` is the bill, in dollars
+    needs_reasoning_content: bool = False  # on every assistant message, if only an empty one
+    binds_reasoning: bool = False  # reasoning is invalid once earlier history is edited, as Claude's always is
+    bills_overflow: bool = False  # a prompt that is too long may be charged for
+
+
+@dataclass(frozen=True, slots=True)
 class Model:
     """A resolved model. It names the variable that holds its key, and never the key."""
 
@@ -29,7 +44,8 @@ class Model:
     json_schema: bool = False  # whether the server can constrain a reply to a schema
     reasoning: bool = False
     timeout: float = 600.0  # seconds for one whole request
-    options: Mapping[str, Any] = field(default_factory=dict)  # dialect details, read only inside this package
+    options: Mapping[str, Any] = field(default_factory=dict)  # what `local` needs to start its server
+    dialect: Dialect = field(default_factory=Dialect)
 
 
 class ModelError(Exception):
@@ -43,6 +59,7 @@ class ModelError(Exception):
         billed: bool,
         retry_after: float | None = None,
         request_id: str | None = None,
+        unbind: bool = False,
     ) -> None:
         super().__init__(message)
         # transient, unreachable: retry. overflow: retry smaller. rejected: this request is at fault.
@@ -51,6 +68,7 @@ class ModelError(Exception):
         self.billed = billed  # whether the provider may have charged for it
         self.retry_after = retry_after
         self.request_id = request_id
+        self.unbind = unbind  # rejected for its thinking: mark every assistant message `unbound` and send it again
 
 
 class Client(Protocol):

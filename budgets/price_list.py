@@ -1,0 +1,108 @@
+"""Prices and context windows from genai-prices, which is slow to import and so is loaded on first use."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
+
+from budgets.amounts import Usage
+from budgets.prices import Price, Rates, nano_rate
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
+
+class Listing(NamedTuple):
+    price: Price | None = None
+    context_window: int | None = None
+
+
+def look_up(name: str, *, provider: str | None = None, url: str | None = None, now: datetime | None = None) -> Listing:
+    """What is listed for a model under a provider's id, or else its address, or else the model's maker."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        _, model = get_snapshot().find_provider_model(name, None, provider, url)
+    except LookupError:
+        return Listing()
+    return Listing(_price(model, now or datetime.now(UTC)), model.context_window)
+
+
+class _Period(NamedTuple):
+    applies: Callable[[datetime], bool]
+    tiers: Sequence[Rates]
+
+
+@dataclass(frozen=True, slots=True)
+class _ListedPrice:
+    """Rates that depend on the size of the input, and on the date or the time of day."""
+
+    thresholds: Sequence[int]  # input above the nth puts the whole request in tier n + 1
+    periods: Sequence[_Period]  # the last that applies wins, and the first if none does
+    dearest: Sequence[Rates]  # for each tier, over it and those below, in any period that is not over
+    base: Rates
+
+    def cost(self, usage: Usage, at: datetime) -> int:
+        return _in_force(self.periods, at)[bisect_left(self.thresholds, usage.input_tokens)].cost(usage, at)
+
+    def ceiling(self, input_tokens: int, output_tokens: int) -> int:
+        return self.dearest[bisect_left(self.thresholds, input_tokens)].ceiling(input_tokens, output_tokens)
+
+    def uncached(self, input_tokens: int) -> int:
+        return self.base.uncached(input_tokens)
+
+
+def _in_force(periods: Sequence[_Period], at: datetime) -> Sequence[Rates]:
+    return next((period for period in reversed(periods) if period.applies(at)), periods[0]).tiers
+
+
+def _price(model: ModelInfo, now: datetime) -> Price | None:
+    from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices
+
+    entries = model.prices if isinstance(model.prices, list) else [ConditionalPrice(prices=model.prices)]
+    tiered = [rate for entry in entries for rate in vars(entry.prices).values() if isinstance(rate, TieredPrices)]
+    thresholds = sorted({tier.start for rate in tiered for tier in rate.tiers})
+    sizes = [0, *(threshold + 1 for threshold in thresholds)]
+    periods = [
+        _Period(
+            entry.constraint.active if entry.constraint else lambda _: True, [_rates(entry.prices, n) for n in sizes]
+        )
+        for entry in entries
+    ]
+    # A dated price that has begun hides every entry before it for good.
+    begun = [
+        n for n, e in enumerate(entries) if isinstance(e.constraint, StartDateConstraint) and e.constraint.active(now)
+    ]
+    possible = [period.tiers for period in periods[max(begun, default=0) :]]
+    if not possible or not all(tiers[0].input and tiers[0].output for tiers in possible):
+        return None  # the list has zeros for prices that it lacks, and a dollar cap must not take those for free
+    dearest = accumulate((_dearest(*tier) for tier in zip(*possible, strict=True)), _dearest)
+    return _ListedPrice(thresholds, periods, list(dearest), _in_force(periods, now)[0])
+
+
+def _dearest(*rates: Rates) -> Rates:
+    return Rates(*map(max, zip(*rates, strict=True)))
+
+
+def _rates(prices: ModelPrice, input_tokens: int) -> Rates:
+    from genai_prices.types import TieredPrices
+
+    def rate(key: str, default: int = 0) -> int:
+        value = getattr(prices, key, None)
+        if isinstance(value, TieredPrices):
+            value = next((tier.price for tier in reversed(value.tiers) if input_tokens > tier.start), value.base)
+        return default if value is None else nano_rate(value)
+
+    plain, output = rate("input_mtok"), rate("output_mtok")
+    return Rates(
+        input=plain,
+        output=output,
+        cache_read=rate("cache_read_mtok", plain),
+        cache_write=rate("cache_write_mtok", plain),
+        reasoning=rate("output_reasoning_mtok", output),
+        request=-(-rate("requests_kcount") // 1000),
+    )

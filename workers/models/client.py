@@ -1,0 +1,157 @@
+"""One request to a model, and what came of it."""
+
+from __future__ import annotations
+
+import re
+import ssl
+from collections.abc import Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from urllib.parse import quote, urlsplit
+
+import httpx2
+import trio
+
+from workers.messages import Json, Reply, Request
+from workers.models.anthropic import ANTHROPIC
+from workers.models.base import Dialect, Model, ModelError
+from workers.models.chat import CHAT
+from workers.models.counting import Counting
+from workers.models.failures import adapt, classify
+from workers.models.jsontext import encode, mend
+from workers.models.protocol import Reader, ReportedError, finish, label
+from workers.models.responses import RESPONSES
+from workers.models.stream import Feed, Garbled
+from workers.models.transport import Transport, read_some
+
+_PROTOCOLS = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
+_CONNECT_TIMEOUT = 15.0
+_LINGER = 0.5  # seconds to wait, after a reply's last event, for the end of the body that frees the connection
+_LONGEST_REPLY = 256 << 20
+_LONGEST_ERROR = 1 << 16
+_LONGEST_DETAIL = 500
+_REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"x-generation-id", b"apim-request-id")
+_KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{8,}")  # providers quote a bad key in part
+
+
+class HttpClient:
+    def __init__(self, model: Model, key: str | None, proxy: str | None) -> None:
+        self._model = model
+        self._key = key
+        self._protocol = _PROTOCOLS[model.wire]
+        self._server = urlsplit(model.base_url).netloc
+        header = model.dialect.key_header
+        headers = {header: key} if header and key else self._protocol.headers(key)
+        # Connecting gives up first, so that a request which never left is not charged as one that timed out.
+        self._transport = Transport(model.base_url, headers, proxy, min(_CONNECT_TIMEOUT, model.timeout / 2))
+        self._counting = Counting(self._transport, self._protocol.counters if model.dialect.counts else ())
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def count(self, request: Request) -> int | None:
+        return await self._counting.count(self._model, request)
+
+    async def send(self, request: Request) -> Reply:
+        model = self._model
+        body = self._protocol.body(model, request)
+        reader = self._protocol.reader(model.dialect)
+        request_id = None
+        mishap = f"sent no whole reply within {model.timeout:g} s"
+        refusal: tuple[int, Mapping[str, str], bytes] | None = None
+        try:
+            with trio.move_on_after(model.timeout) as scope:
+                async with self._transport.post(self._protocol.path, encode(body)) as response:
+                    request_id = _request_id(response)
+                    if response.is_success:
+                        await _read(response, reader, scope)
+                        mishap = "ended its reply early, or answered in another protocol"
+                    else:
+                        # The status stands even if its body never comes.
+                        refusal = response.status_code, response.headers, b""
+                        refusal = response.status_code, response.headers, await read_some(response, _LONGEST_ERROR)
+        except ReportedError as error:
+            refusal = 200, response.headers, encode(error.body)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            raise self._unreachable(error) from None
+        except (httpx2.HTTPError, OSError) as error:
+            mishap = f"broke the connection ({str(error) or type(error).__name__})"
+        except Garbled:
+            message = f"{self._server} sent a reply that is not {model.wire}"
+            raise ModelError(message, kind="transient", billed=True, request_id=request_id) from None
+        if refusal:
+            raise self._refused(*refusal, sent=body, dialect=model.dialect, request_id=request_id)
+        if draft := reader.draft():
+            return finish(draft, model, request, request_id)
+        raise ModelError(f"{self._server} {self._clean(mishap)}", kind="transient", billed=True, request_id=request_id)
+
+    def _unreachable(self, error: Exception) -> ModelError:
+        causes = _causes(error)
+        reason = next((str(cause) for cause in reversed(causes) if str(cause)), "timed out")
+        is_untrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
+        message = f"cannot connect to {self._server}: {self._clean(reason)}"
+        return ModelError(message, kind="fatal" if is_untrusted else "unreachable", billed=False)
+
+    def _refused(
+        self,
+        status: int,
+        headers: Mapping[str, str],
+        body: bytes,
+        *,
+        sent: Json,
+        dialect: Dialect,
+        request_id: str | None,
+    ) -> ModelError:
+        failure = classify(status, headers, body, dialect)
+        if failure.unbind:
+            self._model = replace(self._model, dialect=replace(self._model.dialect, binds_reasoning=True))
+        elif failure.kind == "rejected" and status in (400, 422) and adapt(dialect, sent, failure.detail) != dialect:
+            # The caller's retry is a new request, with its own hold, and speaks as this server likes.
+            self._model = replace(self._model, dialect=adapt(self._model.dialect, sent, failure.detail))
+            failure = replace(failure, kind="transient", retry_after=0.0)
+        opening = f"{self._server} " + ("reported an error" if status == 200 else f"answered {status}")
+        detail = self._clean(failure.detail).rstrip(".")
+        return ModelError(
+            f"{opening}: {detail}. {failure.advice}".strip() if detail else f"{opening}. {failure.advice}".strip(),
+            kind=failure.kind,
+            billed=failure.billed,
+            retry_after=failure.retry_after,
+            request_id=request_id,
+            unbind=failure.unbind,
+        )
+
+    def _clean(self, text: str) -> str:
+        """A server's words, fit to store and print: one short line, with no key."""
+        if self._key and len(self._key) > 3:  # a shorter one is a placeholder, and would match ordinary words
+            for form in (self._key, quote(self._key, safe=""), self._key.replace("/", r"\/")):
+                text = text.replace(form, "[key]")
+        text = " ".join(_KEY_LIKE.sub("[key]", mend(text)).split())[:_LONGEST_DETAIL]
+        return "".join(character if character.isprintable() else "?" for character in text)
+
+
+async def _read(response: httpx2.Response, reader: Reader, scope: trio.CancelScope) -> None:
+    feed, size = Feed(reader), 0
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            size += len(chunk)
+            if size > _LONGEST_REPLY:
+                raise Garbled
+            feed.add(chunk)
+            if reader.ended:
+                scope.deadline = min(scope.deadline, trio.current_time() + _LINGER)
+    feed.close()
+
+
+def _request_id(response: httpx2.Response) -> str | None:
+    found = {name.lower(): value for name, value in response.headers.raw}
+    return next((label(found[name].decode("latin-1")) for name in _REQUEST_ID_HEADERS if name in found), None)
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while True:
+        last = chain[-1]
+        cause = last.exceptions[0] if isinstance(last, BaseExceptionGroup) else last.__cause__ or last.__context__
+        if cause is None or cause in chain or isinstance(cause, trio.Cancelled):
+            return chain
+        chain.append(cause)

@@ -1,0 +1,73 @@
+"""Asks a server how many tokens a request has, for as long as it seems able to say."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import httpx2
+import trio
+
+from workers.messages import Json, Request
+from workers.models.base import Model
+from workers.models.jsontext import as_object, decode, encode
+from workers.models.protocol import Counter
+from workers.models.transport import Transport, read_some
+
+_TIMEOUT = 5.0
+_MOST_MISHAPS = 3  # in a row, before an endpoint is given up
+_LONGEST_BODY = 32 << 20
+
+
+class _Mishap(Exception):
+    """A failure that does not show the endpoint to be absent."""
+
+
+class Counting:
+    def __init__(self, transport: Transport, counters: Sequence[Counter]) -> None:
+        self._transport = transport
+        self._counters = list(counters)
+        self._works = False
+        self._mishaps = 0
+        self._probing = trio.Lock()
+
+    async def count(self, model: Model, request: Request) -> int | None:
+        if self._counters and not self._works:
+            async with self._probing:  # one caller finds out for all of them
+                while self._counters and not self._works:
+                    counter = self._counters[0]
+                    tokens = await self._ask(counter, model, request)
+                    if counter in self._counters:
+                        return tokens
+        return await self._ask(self._counters[0], model, request) if self._counters else None
+
+    async def _ask(self, counter: Counter, model: Model, request: Request) -> int | None:
+        try:
+            with trio.fail_after(min(_TIMEOUT, model.timeout)):
+                tokens = await counter(self._post, model, request)
+        except (_Mishap, trio.TooSlowError, httpx2.HTTPError, OSError):
+            pass
+        else:
+            if type(tokens) is int and tokens > 0:
+                self._works, self._mishaps = True, 0
+                return tokens
+            if not self._works:
+                self._give_up(counter)
+                return None
+        self._mishaps += 1
+        if self._mishaps >= _MOST_MISHAPS and not self._works:
+            self._give_up(counter)
+        return None
+
+    def _give_up(self, counter: Counter) -> None:
+        self._counters.remove(counter)
+        self._mishaps = 0
+
+    async def _post(self, path: str, body: Json) -> Json:
+        async with self._transport.post(path, encode(body)) as response:
+            content = await read_some(response, _LONGEST_BODY)
+        if response.status_code in (408, 429, 500, 502, 503, 504, 529):
+            raise _Mishap
+        try:
+            return as_object(decode(content)) if response.status_code == 200 else {}
+        except ValueError:
+            return {}

@@ -1,0 +1,67 @@
+"""The providers and model profiles in config/models.toml, whose comments explain the fields."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from workers.models.base import Wire
+
+
+@dataclass(frozen=True, slots=True)
+class Preset:
+    wire: Wire
+    base_url: str | None = None
+    default_path: str = ""  # for a base_url that is only a host
+    hosts: Sequence[str] = ()
+    key_env: str | None = None
+    default_model: str | None = None
+    price_list: str | None = None
+    context_window: int | None = None
+    json_schema: bool = False
+    serves_openai: bool = False  # OpenAI's models, under OpenAI's rules for them
+    routes: bool = False  # passes each request on to one of several hosts, as OpenRouter does
+    dialect: Mapping[str, Any] = field(default_factory=dict)
+    own_dialect: Mapping[str, Any] = field(default_factory=dict)
+
+    def owns(self, base_url: str) -> bool:
+        url = urlsplit(base_url)
+        return url.scheme == "https" and any(fnmatchcase(url.hostname or "", host) for host in self.hosts)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    match: str = ""
+    tools: bool = True
+    reasons: bool = False
+    off: str | None = None
+    can_reason: bool = True
+    chat_tools: Literal["always", "without-reasoning", "never"] = "always"
+    cap_field: str | None = None
+    context_window: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Presets:
+    providers: Mapping[str, Preset]
+    profiles: Sequence[Profile]
+
+    def profile(self, name: str) -> Profile:
+        bare = name.rpartition("/")[2].lower()
+        return next((profile for profile in self.profiles if re.match(profile.match, bare)), Profile())
+
+
+@cache
+def load_presets(config: Path) -> Presets:
+    data = tomllib.loads((config / "models.toml").read_text(encoding="utf-8"))
+    return Presets(
+        {name: Preset(**preset) for name, preset in data["providers"].items()},
+        [Profile(**profile) for profile in data["profiles"]],
+    )
