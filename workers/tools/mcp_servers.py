@@ -10,6 +10,7 @@ from functools import partial
 
 import trio
 from mcp import Client, types
+from mcp.shared.exceptions import ConnectionClosedError
 from pydantic_core import to_json
 
 from budgets.errors import ConfigError
@@ -108,8 +109,8 @@ class McpServer:
                     connection.settled.set()
                     await trio.sleep_forever()
             self._fail(connection, f"it did not finish its handshake in {patience:g} s")
-        except Exception as error:
-            self._fail(connection, _cause(error))
+        except* Exception as errors:  # they can come in one group with a cancellation
+            self._fail(connection, _cause(errors))
 
     def _fail(self, connection: _Connection, problem: str) -> None:
         if connection.problem is None:
@@ -132,10 +133,13 @@ class McpServer:
                 connection.calls.add(call)
                 try:
                     result = await connection.client.call_tool(name, arguments)
-                except (trio.Cancelled, Exception) as error:
+                except trio.Cancelled:
                     self._nursery.start_soon(self._probe, connection)
-                    if isinstance(error, trio.Cancelled):
-                        raise
+                    raise
+                except Exception as error:
+                    if isinstance(error, ConnectionClosedError) and self._settings.command:
+                        await trio.sleep(_PROBE_SECONDS)  # cut short by _fail, which knows how the process ended
+                    self._nursery.start_soon(self._probe, connection)
                     raise ToolError(f"MCP server {self._name}: {_cause(error)}") from None
                 finally:
                     connection.calls.discard(call)

@@ -105,7 +105,7 @@ async def _http(url: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Strea
     async with http_client(url, headers | {"Accept-Encoding": "identity"}) as client:
         client.event_hooks["response"].append(_bound)
         async with streamable_http_client(
-            str(url), http_client=client, max_sse_event_size=_LARGEST_MESSAGE_BYTES
+            str(url), http_client=client, max_sse_event_size=_LARGEST_MESSAGE_BYTES, keep_open_on_network_error=True
         ) as streams:
             yield streams
 
@@ -113,7 +113,7 @@ async def _http(url: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Strea
 async def _bound(response: httpx2.Response) -> None:
     """The SDK bounds an event, but reads any other body whole."""
     if response.headers.get("content-encoding", "identity") != "identity":
-        raise ConnectionError("it compressed its reply, though asked not to")
+        raise httpx2.ReadError("it compressed its reply, though asked not to")
     if not response.headers.get("content-type", "").startswith("text/event-stream"):
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _BoundedBody(response.stream)
@@ -128,7 +128,7 @@ class _BoundedBody(httpx2.AsyncByteStream):
         async for chunk in self._body:
             size += len(chunk)
             if size > _LARGEST_MESSAGE_BYTES:
-                raise ConnectionError(f"it sent a message of more than {_LARGEST_MESSAGE_BYTES:,} bytes")
+                raise httpx2.ReadError(f"it sent a message of more than {_LARGEST_MESSAGE_BYTES:,} bytes")
             yield chunk
 
     async def aclose(self) -> None:

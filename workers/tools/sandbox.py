@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from glob import glob
@@ -44,6 +44,10 @@ def mounts(scope: ToolScope) -> list[Path]:
             raise ConfigError(f"shell.mounts: {path} does not exist.")
         if path.resolve() == Path("/") or path.resolve().parts[1] in ("proc", "dev"):
             raise ConfigError(f"shell.mounts: {path} would undo the sandbox. List a toolchain's folder, {NO_SANDBOX}.")
+        if any(
+            each.is_symlink() and _within(each.parent.resolve(), [scope.files.root]) for each in (path, *path.parents)
+        ):
+            raise ConfigError(f"shell.mounts: {path} is a link that a command could repoint. List {path.resolve()}.")
         found.append(path)
     return found
 
@@ -114,7 +118,7 @@ def _bind(how: str, path: Path) -> list[str]:
     return [how, str(path), str(path)]
 
 
-def _within(path: Path, folders: list[Path] | tuple[Path, ...]) -> bool:
+def _within(path: Path, folders: Sequence[Path]) -> bool:
     return any(path.is_relative_to(folder) for folder in folders)
 
 
@@ -127,13 +131,11 @@ def _git_ignore(scope: ToolScope) -> str:
 @contextmanager
 def _placeholder(path: Path) -> Iterator[None]:
     """Only what exists can be covered, so an empty file stands in for a missing one, lest a command plant a .env."""
-    if not _placeholders[path]:
-        with suppress(OSError):  # it exists, or no command could create it either
-            path.touch(0o600, exist_ok=False)
-            _placeholders[path] = 1
-    else:
-        _placeholders[path] += 1
     ours = bool(_placeholders[path])
+    with suppress(OSError):  # it exists, or its folder is missing or closed to us
+        path.touch(0o600, exist_ok=False)
+        ours = True
+    _placeholders[path] += ours
     try:
         yield
     finally:

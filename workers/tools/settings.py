@@ -45,13 +45,16 @@ class ToolSettings(Settings):
     """Settings for one tool, or for all the tools of an MCP server."""
 
     function: Annotated[str, AfterValidator(_reference)] | None = Field(
-        None, description="Defines the tool as a Python function, module:function, imported from the task's folder."
+        default=None,
+        description="Defines the tool as a Python function, module:function, imported from the task's folder.",
     )
-    write_back: bool = Field(False, description="The tool stays usable once the budget is reached.")
-    price: Dollars = Field(0, description="USD for each call, held and charged against dollar budgets.")
-    timeout: Seconds | None = Field(None, description="Seconds that one call may take. Default: 60, or 300 for shell.")
+    write_back: bool = Field(default=False, description="The tool stays usable once the budget is reached.")
+    price: Dollars = Field(default=0, description="USD for each call, held and charged against dollar budgets.")
+    timeout: Seconds | None = Field(
+        default=None, description="Seconds that one call may take. Default: 60, or 300 for shell."
+    )
     effects: list[Effect] | None = Field(
-        None, description="What a Python or MCP tool does. Default: read, write, shell and network."
+        default=None, description="What a Python or MCP tool does. Default: read, write, shell and network."
     )
 
     @model_validator(mode="after")
@@ -64,16 +67,18 @@ class ToolSettings(Settings):
 class ShellSettings(Settings):
     """What commands can reach, beyond the workspace and the system's programs."""
 
-    network: bool = Field(False, description="Commands may use the network.")
-    mounts: list[Text] = Field([], description="More paths to show read-only. Their bin folders go first on PATH.")
-    env: Variables = Field({}, description="More environment variables. ${VAR} is taken from your environment.")
+    network: bool = Field(default=False, description="Commands may use the network.")
+    mounts: list[Text] = Field(
+        default=[], description="More paths to show read-only. Their bin folders go first on PATH."
+    )
+    env: Variables = Field(default={}, description="More environment variables. ${VAR} is taken from your environment.")
 
 
 class HttpSettings(Settings):
     """What http_get can reach."""
 
     hosts: list[Annotated[str, AfterValidator(_host)]] = Field(
-        [], description="The hosts allowed: example.com, *.example.com, or either with :port."
+        default=[], description="The hosts allowed: example.com, *.example.com, or either with :port."
     )
 
 
@@ -81,15 +86,15 @@ class McpServerSettings(Settings):
     """An MCP server: a command to start or a URL. ${VAR} and ${VAR:-default} are taken from your environment."""
 
     type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = Field(
-        None, description="Optional, as command or url already says which."
+        default=None, description="Optional, as command or url already says which."
     )
-    command: Text | None = Field(None, description="The program that serves over stdio.")
-    args: list[Text] = Field([], description="The program's arguments.")
-    env: Variables = Field({}, description="Variables for the program, beside PATH, HOME and a few more.")
-    cwd: Text | None = Field(None, description="Where the program runs. Default: the task file's folder.")
-    url: str | None = Field(None, description="The address of a streamable HTTP server.")
-    headers: Variables = Field({}, description="Headers to send to url.")
-    tools: list[str] = Field([], description="The server's tools that workers may use. No others are offered.")
+    command: Text | None = Field(default=None, description="The program that serves over stdio.")
+    args: list[Text] = Field(default=[], description="The program's arguments.")
+    env: Variables = Field(default={}, description="Variables for the program, beside PATH, HOME and a few more.")
+    cwd: Text | None = Field(default=None, description="Where the program runs. Default: the task file's folder.")
+    url: str | None = Field(default=None, description="The address of a streamable HTTP server.")
+    headers: Variables = Field(default={}, description="Headers to send to url.")
+    tools: list[str] = Field(default=[], description="The server's tools that workers may use. No others are offered.")
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import trio
@@ -82,7 +82,8 @@ async def run_command(command: str, scope: ToolScope, timeout: float) -> Command
         if confined:  # the first command searches the workspace, which can be large
             await trio.to_thread.run_sync(lambda: scope.files.concealed, abandon_on_cancel=True)
         try:
-            with sandboxed(scope) if confined else nullcontext(([], [])) as (prefix, descriptors):
+            with ExitStack() as stack:
+                prefix, descriptors = stack.enter_context(sandboxed(scope)) if confined else ([], [])
                 # bubblewrap itself gets the clean environment, as a command can read that from /proc/1/environ.
                 argv, env = [*prefix, program, "-c", command], _environment(scope)
                 async with process_tree(argv, cwd=scope.files.root, env=env, pass_fds=descriptors) as process:

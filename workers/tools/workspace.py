@@ -81,7 +81,7 @@ class Workspace:
 
     @contextmanager
     def folder(self, parts: Parts, *, create: bool = False) -> Iterator[int]:
-        """A descriptor, reached step by step: a link that a shell swaps in after `locate` is an error, not a way out."""
+        """A descriptor, reached step by step, so that a link that a shell swaps in after `locate` is no way out."""
         descriptor = os.open(self._inside, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in parts:
