@@ -1,14 +1,35 @@
-"""The task file's keys."""
+"""The task file's keys. After a change here, run `python -m orchestrator.task.json_schema`."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator, model_validator
 
+from orchestrator.task.fields import (
+    MaxTurns,
+    Name,
+    Names,
+    OrText,
+    OutputSchema,
+    PathText,
+    Priority,
+    RoleName,
+    Seconds,
+    Text,
+    Timeout,
+    Tokens,
+    Turns,
+    Usd,
+    text_means,
+)
 from workers.models.settings import ModelSettings
 from workers.tools.base import Effect
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
+
+MAX_INTENTS = 100_000
+
+Model = Annotated[ModelSettings, OrText()]
 
 
 class Section(BaseModel):
@@ -16,98 +37,138 @@ class Section(BaseModel):
 
 
 class Limits(Section):
-    """Caps as written: None says nothing, and 0 is unlimited."""
+    """Caps as written: a key that is left out says nothing, and 0 is unlimited."""
 
-    tokens: int | None = None
-    turns: int | None = None
-    usd: float | None = None
-    seconds: float | None = None
+    tokens: Tokens | None = Field(default=None, description="Input plus output, such as 200k.")
+    turns: Turns | None = Field(default=None, description="Requests to a model, failed attempts included.")
+    usd: Usd | None = Field(default=None, description="Dollars, such as 2.50.")
+    seconds: Seconds | None = Field(default=None, description="A deadline, such as 600 or 10m.")
 
 
 class Amounts(Section):
-    tokens: int | None = None
-    turns: int | None = None
-    usd: float | None = None
+    tokens: Tokens | None = Field(default=None, description="Input plus output, such as 2k.")
+    turns: Turns | None = Field(default=None, description="Requests to a model.")
+    usd: Usd | None = Field(default=None, description="Dollars, such as 0.05.")
 
 
 class BudgetSection(Section):
-    task: Limits = Limits()
-    intent: Limits = Limits()
-    reserve: Amounts = Amounts()
-    estimate: Amounts = Amounts()
-    pool: str | None = None
+    task: Limits = Field(default=Limits(), description="The cap on the whole task, planner included.")
+    intent: Limits = Field(default=Limits(), description="The cap on each worker run.")
+    reserve: Amounts = Field(default=Amounts(), description="Replaces the floors of the wrap-up reserve.")
+    estimate: Amounts = Field(default=Amounts(), description="Replaces the first estimate of one worker run.")
+    pool: Name | None = Field(default=None, description="A shared budget, made by `orchestrate pool set`.")
 
 
 class GoalSection(Section):
-    text: str
-    check: str | None = None  # a shell command; exit status 0 proves the goal
-    timeout: float = 600
+    text: Text = Field(description="What must be true at the end.")
+    check: Text | None = Field(default=None, description="A shell command; exit status 0 proves the goal.")
+    timeout: Timeout = Field(default=600, description="Seconds that the check may take.")
 
 
 class PlannerSection(Section):
-    model: ModelSettings | None = None
-    instructions: str = ""
+    model: Model | None = Field(default=None, description="The planner's model, if not the task's.")
+    instructions: str = Field(default="", description="Added to the planner's prompt.")
 
 
 class RoleSection(Section):
     """What a role leaves unset, it takes from `workers`."""
 
-    description: str = ""
-    model: ModelSettings | None = None
-    instructions: str | None = None
-    tools: list[str] | None = None
-    max_turns: int | None = None
-    budget: Limits = Limits()
+    description: str = Field(default="", description="Tells the planner when to pick this role.")
+    model: Model | None = Field(default=None, description="This role's model.")
+    instructions: str | None = Field(default=None, description="Added to this role's prompt.")
+    tools: list[Name] | None = Field(default=None, description="This role's tools.")
+    max_turns: MaxTurns | None = Field(default=None, description="The most turns of one run.")
+    budget: Limits = Field(default=Limits(), description="The cap on each run of this role.")
 
 
 class WorkersSection(Section):
-    model: ModelSettings | None = None
-    instructions: str = ""
-    concurrency: int = 8
-    max_turns: int = 40
-    tools: list[str] | None = None  # None: read_file, list_files and search_files
-    context: Literal["auto", "keep", "mask"] = "auto"
+    model: Model | None = Field(default=None, description="The workers' model, if not the task's.")
+    instructions: str = Field(default="", description="Added to each worker's prompt.")
+    concurrency: int = Field(default=8, ge=1, le=10_000, description="The most workers that run at once.")
+    max_turns: MaxTurns = Field(default=40, description="The most turns of one run; the last is a write-back.")
+    tools: list[Name] | None = Field(
+        default=None, description="The workers' tools. Default: read_file, list_files and search_files."
+    )
+    context: Literal["auto", "keep", "mask"] = Field(
+        default="auto", description="Whether old tool results are masked to save money."
+    )
 
 
 class ContextSection(Section):
     """Exactly one of `text` and `file`."""
 
-    id: str | None = None
-    text: str | None = None
-    file: str | None = None  # a path or a glob, relative to the task file
-    fallback: str | None = None
-    priority: int = 0
-    pinned: bool = False
-    to: list[str] | None = None  # "planner", "workers" or role names; None is everyone
+    id: Name | None = Field(default=None, description="Names the entry in `orchestrate check` and in receipts.")
+    text: Text | None = Field(default=None, description="The text itself.")
+    file: PathText | None = Field(default=None, description="A path or a glob, relative to the task file.")
+    fallback: str | None = Field(default=None, description="A shorter text, for when the full one does not fit.")
+    priority: Priority = Field(default=0, description="Higher is kept longer when the prompt is too large.")
+    pinned: bool = Field(default=False, description="Never dropped.")
+    to: Names | None = Field(default=None, description="planner, workers or role names. Default: everyone.")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.text is None) == (self.file is None):
+            raise ValueError("needs exactly one of `text` and `file`")
+        return self
 
 
 class IntentSection(Section):
-    description: str
-    name: str | None = None
-    for_each: str | None = None
-    priority: int = 0
-    depends_on: list[str] = []
-    role: str | None = None
-    output_schema: dict[str, Any] | None = None
+    description: Text = Field(description="What one worker is to do.")
+    name: Name | None = Field(default=None, description="What `depends_on` calls this intent.")
+    for_each: PathText | None = Field(
+        default=None, description="One intent for each file of a glob, or each row of a .csv, .tsv or .jsonl file."
+    )
+    priority: Priority = Field(default=0, description="Higher runs first.")
+    depends_on: Names = Field(default=[], description="Names of the intents whose results this one needs.")
+    role: Name | None = Field(default=None, description="A name from `roles`.")
+    output_schema: OutputSchema | None = Field(default=None, description="JSON Schema of this intent's result.")
 
 
 class TaskFile(Section):
-    goal: str
-    goals: list[GoalSection] = []
-    workspace: str | None = None
-    model: ModelSettings | None = None
-    planner: PlannerSection | Literal["none"] = PlannerSection()
-    workers: WorkersSection = WorkersSection()
-    roles: dict[str, RoleSection] = {}
-    budget: BudgetSection = BudgetSection()
-    intents: list[IntentSection] = []
-    context: list[ContextSection] = []
-    prompt_share: float | None = None
-    output_schema: dict[str, Any] | None = None
-    effects: list[Effect] | None = None  # None grants what the named tools need
-    tools: dict[str, ToolSettings] = {}
-    approve: list[str] = []
-    sandbox: Literal["bubblewrap", "none"] = "bubblewrap"
-    shell: ShellSettings = ShellSettings()
-    http: HttpSettings = HttpSettings()
-    mcp_servers: dict[str, McpServerSettings] = Field({}, alias="mcpServers")
+    """A task for orchestrate."""
+
+    goal: Text = Field(description="What the task is for.")
+    goals: list[Annotated[GoalSection, text_means("text"), OrText()]] = Field(
+        default=[], max_length=1000, description="Criteria that the result reports as proven or not."
+    )
+    workspace: PathText | None = Field(
+        default=None, description="The folder that tools work in, relative to this file. Default: this file's folder."
+    )
+    model: Model | None = Field(default=None, description="The model, as provider:name or in full.")
+    planner: PlannerSection | Literal["none"] = Field(
+        default=PlannerSection(), description="The planner's settings, or `none` to run only the intents given here."
+    )
+    workers: WorkersSection = Field(default=WorkersSection(), description="The workers' settings.")
+    roles: dict[RoleName, RoleSection] = Field(default={}, max_length=100, description="Named kinds of worker.")
+    budget: BudgetSection = Field(default=BudgetSection(), description="Caps. Flags and the environment beat these.")
+    intents: list[Annotated[IntentSection, text_means("description"), OrText()]] = Field(
+        default=[], max_length=MAX_INTENTS, description="Work that is queued before the planner is asked."
+    )
+    context: list[Annotated[ContextSection, text_means("text"), OrText()]] = Field(
+        default=[], description="Text and files to add to the prompts."
+    )
+    prompt_share: float | None = Field(
+        default=None, gt=0, le=1, description="The share of the context window that a prompt may fill, such as 0.25."
+    )
+    output_schema: OutputSchema | None = Field(default=None, description="JSON Schema of the answer.")
+    effects: list[Effect] | None = Field(
+        default=None, description="What tools may do. Default: what the named tools need."
+    )
+    tools: dict[Name, ToolSettings] = Field(default={}, description="Python tools, and settings for any tool.")
+    approve: list[Name] = Field(default=[], description="Tools that need a yes before each call.")
+    sandbox: Literal["bubblewrap", "none"] = Field(default="bubblewrap", description="What shell commands run in.")
+    shell: ShellSettings = Field(default=ShellSettings.model_validate({}), description="Settings of the shell tool.")
+    http: HttpSettings = Field(default=HttpSettings.model_validate({}), description="Settings of the http_get tool.")
+    mcp_servers: dict[Name, McpServerSettings] = Field(
+        default={}, alias="mcpServers", description="MCP servers whose tools workers may use."
+    )
+
+    @field_validator("planner", mode="wrap")
+    @classmethod
+    def _pick_planner(cls, value: object, _: ValidatorFunctionWrapHandler) -> PlannerSection | Literal["none"]:
+        # Left to the union, each mistake would be reported once for each branch.
+        if not isinstance(value, str):
+            return PlannerSection.model_validate(value)
+        if value.lower() != "none":
+            raise ValueError("must be `none`, or a mapping with `model` or `instructions`")
+        return "none"

@@ -1,0 +1,60 @@
+"""Reads the files that `context:` names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path, PurePath
+
+from budgets.errors import ConfigError
+from orchestrator.task.files import MEGABYTE, find_files, is_glob, is_private, read_text
+from orchestrator.task.problems import Problems
+from orchestrator.task.schema import ContextSection
+
+MAX_ENTRIES = 10_000
+MAX_BYTES = 32 * MEGABYTE
+
+
+def read_context(
+    sections: Sequence[ContextSection], folder: Path, task_file: Path | None, problems: Problems
+) -> tuple[ContextSection, ...]:
+    """One entry for each text and each file, with `id` and `text` set. An empty file adds nothing."""
+    entries: dict[str, ContextSection] = {}
+    size = 0
+    for index, section in enumerate(sections):
+        try:
+            for name, text in _texts(section, f"context-{index + 1}", folder, task_file):
+                if name in entries:
+                    raise ConfigError(f"{name!r} is already in the context. Remove one, or give it another `id`")
+                size += len(text)
+                if size > MAX_BYTES or len(entries) == MAX_ENTRIES:
+                    limit = f"{MAX_BYTES // MEGABYTE} MB or {MAX_ENTRIES:,} entries"
+                    problems.add(("context", index), f"the context passes {limit}. Let workers read these files")
+                    return ()
+                if text.strip():
+                    entries[name] = section.model_copy(update={"id": name, "text": text, "file": None})
+        except ConfigError as error:
+            problems.add(("context", index, "file") if section.file else ("context", index), str(error))
+    return tuple(entries.values())
+
+
+def _texts(section: ContextSection, default_id: str, folder: Path, task_file: Path | None) -> Iterator[tuple[str, str]]:
+    if section.file is None:
+        yield section.id or default_id, section.text or ""
+        return
+    path = folder / os.path.expanduser(section.file)
+    if is_private(PurePath(section.file)) or is_private(PurePath(Path(os.path.realpath(path)).name)):
+        raise ConfigError(f"{section.file} may hold keys, so it is never shown to a model")
+    if os.path.isfile(path) or not is_glob(section.file):
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise ConfigError(f"{section.file} is not a file. For the files in a folder, add /*")
+        yield section.id or section.file, read_text(path, MAX_BYTES, section.file)
+        return
+    # The folders ahead of the first wildcard were typed by the user, so they may lead anywhere.
+    parts = PurePath(section.file).parts
+    base = PurePath(*takewhile(lambda part: not is_glob(part), parts))
+    root = folder / os.path.expanduser(base)
+    for match in find_files(root, "/".join(parts[len(base.parts) :]), most=MAX_ENTRIES, task_file=task_file):
+        name = (base / match).as_posix()
+        yield f"{section.id}:{name}" if section.id else name, read_text(root / match, MAX_BYTES, name)

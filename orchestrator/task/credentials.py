@@ -1,0 +1,59 @@
+"""Keeps what may be a secret out of the stored copy of a task."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.task.problems import Keys
+
+WITHHELD = "[withheld]"
+
+_REFERENCE = re.compile(r"\$\{\w+\}")
+_SECRET_WORD = r"(?:key|token|secret|passw(?:or)?d|pwd|auth(?:orization)?|credentials?)"
+_SECRET_FLAG = re.compile(rf"-[\w-]*{_SECRET_WORD}|--header|-H", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    rf"{_SECRET_WORD}[\"']?\s*[=:]\s*(?!\s|bearer\s*$)[^&]"  # token=abc, Authorization: Bearer abc
+    r"|://[^/@\s]*[^/@\s:]@"  # user:password@host
+    r"|[?&][\w-]+=[^&]"  # any value in a query
+    r"|(?<![A-Za-z0-9])(?=[a-z]*\d)(?=\d*[a-z])[a-z0-9]{16}"  # a long run of letters and digits
+    r"|\b[0-9a-f]{8}-[0-9a-f]{4}-|\b(?:sk|pk|ghp|glpat|xox[a-z])[-_]\w",  # a UUID, or a known key prefix
+    re.IGNORECASE,
+)
+
+
+def withhold(file: dict[str, Any]) -> list[Keys]:
+    """Blanks each possible secret in a dumped task file, and returns where they were."""
+    places = list(_secret_places(file))
+    for keys in places:
+        value_at(file, keys[:-1])[keys[-1]] = WITHHELD
+    return places
+
+
+def value_at(data: Any, keys: Keys) -> Any:
+    for key in keys:
+        data = data[key]
+    return data
+
+
+def _secret_places(file: dict[str, Any]) -> Iterator[Keys]:
+    for name, server in file.get("mcpServers", {}).items():
+        for group in ("env", "headers"):
+            literal = (key for key, value in (server.get(group) or {}).items() if _is_literal(value))
+            yield from (("mcpServers", name, group, key) for key in literal)
+        if _holds_credential(server.get("url") or ""):
+            yield "mcpServers", name, "url"
+        arguments = server.get("args") or []
+        for index, argument in enumerate(arguments):
+            after_flag = index > 0 and _SECRET_FLAG.fullmatch(arguments[index - 1])
+            if _holds_credential(argument) or (after_flag and not _REFERENCE.search(argument)):
+                yield "mcpServers", name, "args", index
+
+
+def _is_literal(value: str) -> bool:
+    return _REFERENCE.sub("", value).strip().lower() not in ("", "bearer", "basic", "token")
+
+
+def _holds_credential(text: str) -> bool:
+    return bool(_CREDENTIAL.search(_REFERENCE.sub("", text)))

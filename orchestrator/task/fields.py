@@ -1,0 +1,108 @@
+"""The kinds of value that the task file's keys take, with their short forms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler, WithJsonSchema
+from pydantic_core import CoreSchema
+
+from budgets.amounts import Dimension
+from budgets.units import parse_limit
+
+RESERVED_ROLES = ("planner", "worker", "workers")
+_INSTANCE_KEYWORDS = ("const", "default", "enum", "examples")  # these hold data, not schemas
+_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+class OrText:
+    """Tells editors that a plain string may stand for the annotated value."""
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [{"type": "string"}, handler(schema)]}
+
+
+def text_means(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def _amount(dimension: Dimension) -> BeforeValidator:
+    return BeforeValidator(partial(parse_limit, dimension))
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty")
+    return text
+
+
+def _path(text: str) -> str:
+    if "\0" in text or "\n" in text:
+        raise ValueError("must be a path, on one line")
+    return _not_blank(text)
+
+
+def _role_name(name: str) -> str:
+    if name.lower() in RESERVED_ROLES:
+        raise ValueError("this name is taken. Choose another, or put these settings under `planner` or `workers`")
+    if not re.fullmatch(r"\w[\w .-]{0,63}", name):
+        raise ValueError("a role's name has up to 64 letters, digits, spaces, dots, dashes and underscores")
+    return name
+
+
+def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    draft = validator_for(schema, Draft202012Validator) if isinstance(schema.get("$schema"), str) else None
+    try:
+        (draft or Draft202012Validator).check_schema(schema)
+    except SchemaError as error:
+        place = ".".join(map(str, error.absolute_path))
+        raise ValueError(f"is not valid JSON Schema at {place}: {error.message[:200]}") from None
+    resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
+    for reference in _references(schema):
+        if not reference.startswith("#"):
+            raise ValueError(f"$ref {reference!r} points outside the schema. Copy its target under $defs")
+        try:
+            resolver.lookup(reference)
+        except (Unresolvable, ValueError, TypeError):
+            raise ValueError(f"$ref {reference!r} points at nothing") from None
+    return schema
+
+
+def _references(schema: object) -> Iterator[str]:
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _references(part)
+    elif isinstance(schema, dict):
+        for keyword, value in schema.items():
+            if keyword in ("$ref", "$dynamicRef", "$recursiveRef") and isinstance(value, str):
+                yield value
+            elif keyword in _SCHEMA_MAPS and isinstance(value, dict):
+                yield from _references(list(value.values()))
+            elif keyword not in _INSTANCE_KEYWORDS:
+                yield from _references(value)
+
+
+_AS_TYPED = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+Tokens = Annotated[int, _amount("tokens"), _AS_TYPED]
+Turns = Annotated[int, _amount("turns"), _AS_TYPED]
+Usd = Annotated[float, _amount("usd"), _AS_TYPED]
+Seconds = Annotated[float, _amount("seconds"), _AS_TYPED]
+Timeout = Annotated[float, Field(gt=0), _amount("seconds"), _AS_TYPED]
+MaxTurns = Annotated[int, Field(ge=1, le=1_000_000)]
+Priority = Annotated[int, Field(ge=-1_000_000_000, le=1_000_000_000)]
+
+Text = Annotated[str, AfterValidator(_not_blank)]
+PathText = Annotated[str, BeforeValidator(lambda v: str(v) if hasattr(v, "__fspath__") else v), AfterValidator(_path)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_not_blank)]
+Names = Annotated[list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), OrText()]
+RoleName = Annotated[str, AfterValidator(_role_name)]
+OutputSchema = Annotated[dict[str, Any], AfterValidator(_checked_schema)]

@@ -1,0 +1,77 @@
+"""Finds and reads the files that a task names."""
+
+from __future__ import annotations
+
+import os
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path, PurePath
+
+from budgets.errors import ConfigError
+from workers.text import decode, is_binary
+
+MEGABYTE = 1_000_000
+
+
+def read_text(path: Path, limit: int, name: str) -> str:
+    """A text file of at most `limit` bytes. Messages call it `name`."""
+    try:
+        with path.open("rb") as file:
+            # Asking for `limit` bytes outright would allocate them for each small file.
+            expected = min(os.fstat(file.fileno()).st_size or limit, limit)
+            data = file.read(expected + 1)
+            if len(data) > expected:
+                data += file.read(limit + 1 - len(data))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+    if len(data) > limit:
+        raise ConfigError(f"{name} is larger than the limit of {limit // MEGABYTE} MB")
+    if is_binary(data):
+        raise ConfigError(f"{name} is not a text file")
+    return decode(data)
+
+
+def is_glob(pattern: str) -> bool:
+    return any(symbol in pattern for symbol in "*?[")
+
+
+def is_private(path: PurePath) -> bool:
+    """Whether the path is, or lies in, something that holds keys or the record of runs."""
+    parts = [part.lower() for part in path.parts]
+    return any(part in (".env", ".git", ".orchestrate") or part.startswith(".env.") for part in parts)
+
+
+def find_files(root: Path, pattern: str, *, most: int, task_file: Path | None) -> list[str]:
+    """The files under `root` that match, as sorted relative paths.
+
+    Left out: private files, the task file, links that lead outside `root`, and hidden names that the pattern
+    does not spell with their dot.
+    """
+    parts = PurePath(pattern).parts
+    if not parts or PurePath(pattern).is_absolute() or ".." in parts:
+        raise ConfigError(f"{pattern!r} must be a relative pattern that stays inside {root}")
+    real_root = Path(os.path.realpath(root))
+    excluded = task_file and Path(os.path.realpath(task_file))
+    dotted = [part for part in parts if part.startswith(".")]
+
+    def wanted(path: Path) -> bool:
+        relative = path.relative_to(root)
+        hidden = (part for part in relative.parts if part.startswith("."))
+        if is_private(relative) or not all(any(fnmatchcase(part, dot) for dot in dotted) for part in hidden):
+            return False
+        real = Path(os.path.realpath(path))
+        inside = real.is_relative_to(real_root) and not is_private(real.relative_to(real_root))
+        return inside and real != excluded and os.path.isfile(real)
+
+    try:
+        whole = f"{pattern}/*" if parts[-1] == "**" else pattern
+        candidates = [root / pattern] if os.path.isfile(root / pattern) else root.glob(whole)
+        found = {path.relative_to(root).as_posix() for path in islice(filter(wanted, candidates), most + 1)}
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot search for {pattern!r}: {error}") from None
+    if len(found) > most:
+        raise ConfigError(f"{pattern!r} matches more than {most:,} files")
+    if not found:
+        hint = f". For the files in that folder, write '{pattern.rstrip('/')}/*'" * os.path.isdir(root / pattern)
+        raise ConfigError(f"{pattern!r} matches no file that may be used in {root}{hint}")
+    return sorted(found)

@@ -1,0 +1,142 @@
+"""A task file, read and checked, with all that it points at."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from budgets.errors import ConfigError
+from orchestrator.task import document
+from orchestrator.task.context import read_context
+from orchestrator.task.credentials import value_at, withhold
+from orchestrator.task.files import MEGABYTE, read_text
+from orchestrator.task.problems import Keys, Problems, Source
+from orchestrator.task.references import check_references
+from orchestrator.task.schema import ContextSection, TaskFile
+from orchestrator.task.values import section_shape, to_data, without_nulls
+from orchestrator.task.variables import read_env
+
+MAX_FILE_BYTES = 16 * MEGABYTE
+_NAMELESS = "task"
+
+
+@dataclass(frozen=True)
+class Task:
+    file: TaskFile = field(repr=False)
+    path: Path | None
+    folder: Path  # what the file's paths are relative to
+    workspace: Path
+    env: Mapping[str, str] = field(repr=False)
+    context: tuple[ContextSection, ...] = field(repr=False)
+    source: Source
+
+    def where(self, *keys: str | int) -> str:
+        """A place for a message to name, such as "task.yaml:12: workers.tools"."""
+        return self.source.where(*keys)
+
+    def to_json(self) -> str:
+        """All that resuming needs, but for the environment and anything that may be a secret."""
+        file = _dump(self.file)
+        withheld = withhold(file)
+        paths = {"path": self.path and str(self.path), "folder": str(self.folder), "workspace": str(self.workspace)}
+        context = [entry.model_dump(mode="json") for entry in self.context]
+        return json.dumps({**paths, "file": file, "withheld": withheld, "context": context})
+
+    @classmethod
+    def from_json(cls, text: str) -> Task:
+        stored = json.loads(text)
+        path = Path(stored["path"]) if stored["path"] else None
+        folder, workspace = Path(stored["folder"]), Path(stored["workspace"])
+        if not os.path.isdir(workspace):
+            raise ConfigError(f"the task's workspace, {workspace}, is gone. Put it back to go on")
+        if stored["withheld"]:
+            _restore(stored["file"], [tuple(keys) for keys in stored["withheld"]], path)
+        source = Source(path.name if path else _NAMELESS)
+        problems = Problems(source)
+        file, _ = _validate(stored["file"], problems)
+        problems.raise_any()
+        # A file's path is its id, and may be longer than an id that is typed.
+        context = tuple(ContextSection.model_construct(**entry) for entry in stored["context"])
+        return cls(file, path, folder, workspace, read_env(folder), context, source)
+
+
+def load_task(source: str | Path | Mapping[str, Any]) -> Task:
+    """Reads a task file, or takes a mapping as if it were one in the current folder. Reports all mistakes at once."""
+    if isinstance(source, Mapping):
+        path, folder, origin = None, Path.cwd(), Source(_NAMELESS)
+        data, problems = without_nulls(source, section_shape(TaskFile)), Problems(origin)
+    else:
+        path = Path(os.path.abspath(os.path.expanduser(source)))
+        folder = Path(os.path.realpath(path.parent))
+        origin, data, problems = _read(path, str(source))
+    file, unread = _validate(data, problems)
+    check_references(file, unread, problems)
+    workspace = Path(os.path.realpath(folder / os.path.expanduser(file.workspace or ".")))
+    if not os.path.isdir(workspace):
+        problems.add(("workspace",), f"{file.workspace!r} is not a folder (looked for {workspace})")
+    for index, entry in enumerate(data["context"] if file.context and isinstance(data["context"], list) else ()):
+        if isinstance(entry, str) and os.path.isfile(folder / entry):
+            problems.add(("context", index), f"this names a file. Write `file: {entry}`, or `text:` for the bare name")
+    context = read_context(file.context, folder, path, problems)
+    problems.raise_any()
+    return Task(file, path, folder, workspace, read_env(folder), context, origin)
+
+
+def _read(path: Path, name: str) -> tuple[Source, dict[str, Any], Problems]:
+    if not os.path.exists(path):
+        raise ConfigError(f"{name} does not exist. `orchestrate init` writes a task file to start from")
+    try:
+        tree, slips = document.parse(read_text(path, MAX_FILE_BYTES, name))
+    except document.Unreadable as error:
+        raise ConfigError(f"{name}:{error.line}: {error}") from None
+    if not isinstance(tree.value, dict):
+        raise ConfigError(f"{name}:{tree.line}: a task file is a mapping of keys, such as `goal: Summarise the notes`")
+    source = Source(name, tree)
+    problems = Problems(source)
+    for slip in slips:
+        problems.add_at_line(*slip)
+    shape = section_shape(TaskFile)
+    return source, without_nulls(to_data(tree, shape), shape), problems
+
+
+def _validate(data: Mapping[str, Any], problems: Problems) -> tuple[TaskFile, set[str]]:
+    """The file, or else its sound top-level keys for the later checks to go through, and the names of the others."""
+    try:
+        return TaskFile.model_validate(data), set()
+    except ValidationError as invalid:
+        errors = invalid.errors(include_url=False)
+    problems.add_invalid(errors, data, section_shape(TaskFile))
+    unread = {str(error["loc"][0]) for error in errors if error["loc"]}
+    known = section_shape(TaskFile).keys or {}
+    sound = {key: value for key, value in data.items() if key in known and key not in unread}
+    return TaskFile.model_validate({"goal": "unread", **sound}), unread
+
+
+def _dump(file: TaskFile) -> dict[str, Any]:
+    return file.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def _restore(file: dict[str, Any], places: list[Keys], path: Path | None) -> None:
+    """Puts back the values that were too secret to store, from the file as it is now."""
+
+    def refusal(keys: Keys, cause: str) -> ConfigError:
+        return ConfigError(f"{Source(_NAMELESS).where(*keys)} may be a secret, so it was not stored, and {cause}")
+
+    if path is None:
+        raise refusal(places[0], "there is no task file to read it from. Write such values as ${VARIABLE}")
+    if not os.path.isfile(path):
+        raise refusal(places[0], f"{path} is gone. Put that file back to go on")
+    _, data, problems = _read(path, str(path))
+    current = _dump(_validate(data, problems)[0])
+    problems.raise_any()
+    for keys in places:
+        try:
+            value_at(file, keys[:-1])[keys[-1]] = value_at(current, keys)
+        except (LookupError, TypeError):
+            raise refusal(keys, f"{path} no longer has it. Put it back to go on") from None

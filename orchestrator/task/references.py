@@ -1,0 +1,51 @@
+"""Checks that the names in a task file point at something."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import islice
+
+from orchestrator.task.problems import Problems, suggest
+from orchestrator.task.schema import IntentSection, TaskFile
+
+DEFAULT_ROLE = "worker"
+_MOST_REPORTED = 20  # a suggestion compares a name with all the others
+
+
+def check_references(file: TaskFile, unread: Collection[str], problems: Problems) -> None:
+    """`unread` names the top-level keys that were left out of `file` for having mistakes of their own."""
+    if "roles" not in unread:
+        _check_roles(file, problems)
+    _check_dependencies(file.intents, problems)
+    if file.planner == "none" and not file.intents and "intents" not in unread:
+        problems.add(("planner",), "with no planner and no `intents`, there is nothing to run")
+
+
+def _check_roles(file: TaskFile, problems: Problems) -> None:
+    roles = [DEFAULT_ROLE, *file.roles]
+    strays = ((index, i.role) for index, i in enumerate(file.intents) if i.role and i.role not in roles)
+    for index, role in islice(strays, _MOST_REPORTED):
+        problems.add(("intents", index, "role"), f"unknown role {role!r}. {suggest(role, roles, 'roles')}")
+    readers = ["planner", "workers", *file.roles]
+    for index, entry in enumerate(file.context):
+        for name in entry.to or ():
+            if name not in readers:
+                problems.add(("context", index, "to"), f"unknown reader {name!r}. {suggest(name, readers, 'choices')}")
+
+
+def _check_dependencies(intents: Sequence[IntentSection], problems: Problems) -> None:
+    named: dict[str, int] = {}
+    for index, intent in enumerate(intents):
+        if intent.name and named.setdefault(intent.name, index) != index:
+            problems.add(("intents", index, "name"), f"{intent.name!r} already names intents[{named[intent.name]}]")
+    strays = ((index, name) for index, intent in enumerate(intents) for name in intent.depends_on if name not in named)
+    for index, name in islice(strays, _MOST_REPORTED):
+        advice = suggest(name, islice(named, 5000), "names")
+        problems.add(("intents", index, "depends_on"), f"no intent has the name {name!r}. {advice}")
+    try:
+        TopologicalSorter({name: intents[index].depends_on for name, index in named.items()}).prepare()
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        shown = " -> ".join(circle[:20]) + (" -> ..." if len(circle) > 20 else "")
+        problems.add(("intents", named[circle[0]], "depends_on"), f"circular dependency: {shown}")

@@ -1,0 +1,137 @@
+"""Turns a document into plain data. The key's type decides what an unquoted scalar is, not the scalar's looks."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+from orchestrator.task.document import Node
+
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,100})(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+_WORDS = {
+    spelling: value
+    for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
+    for spelling in (word, word.title(), word.upper())
+}
+_TEXT_KEYWORDS = ("type", "title", "description", "pattern", "format", "required")
+_INSTANCE_KEYWORDS = ("enum", "const", "default", "examples")
+
+
+@dataclass
+class Shape:
+    """What a type annotation accepts. With nothing set, it accepts any JSON value."""
+
+    scalars: set[type] = field(default_factory=set)
+    keys: dict[str, Shape] | None = None  # a section's keys, as they are written
+    entries: Shape | None = None  # a list's items, or the values of a mapping with free keys
+
+    @property
+    def free(self) -> bool:
+        return not self.scalars and self.keys is None and self.entries is None
+
+    def child(self, key: str | int) -> Shape:
+        return (self.keys or {}).get(str(key)) or self.entries or _ANYTHING
+
+
+_ANYTHING = Shape()
+
+
+@cache
+def section_shape(section: type[BaseModel]) -> Shape:
+    return Shape(keys={info.alias or name: _shape(info.annotation) for name, info in section.model_fields.items()})
+
+
+def _shape(annotation: Any, shape: Shape | None = None) -> Shape:
+    shape = shape or Shape()
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        for option in arguments[:1] if origin is Annotated else arguments:
+            _shape(option, shape)
+    elif origin is Literal:
+        shape.scalars.update(map(type, arguments))
+    elif arguments:
+        shape.entries = _shape(arguments[-1] if issubclass(origin, Mapping) else arguments[0])
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        shape.keys = section_shape(annotation).keys
+    elif isinstance(annotation, type) and annotation not in (Any, object, type(None)):
+        shape.scalars.add(annotation)
+    return shape
+
+
+def to_data(node: Node, shape: Shape) -> Any:
+    if isinstance(node.value, list):
+        return [to_data(item, shape.child(0)) for item in node.value]
+    if isinstance(node.value, dict):
+        return {
+            key: _schema(item) if key == "output_schema" else to_data(item, shape.child(key))
+            for key, item in node.value.items()
+        }
+    value = _resolved(node)
+    if value is None or shape.free or type(value) in shape.scalars or (type(value) is int and float in shape.scalars):
+        return value
+    return node.value
+
+
+def without_nulls(data: Any, shape: Shape) -> Any:
+    """A known key with nothing after it is a key left out, and a section with nothing in it is an empty one."""
+    if isinstance(data, list) and not shape.free:
+        return [None if item is None else without_nulls(item, shape.child(0)) for item in data]
+    if isinstance(data, Mapping) and not shape.free:
+        known = shape.keys or {}
+        kept = ((key, item) for key, item in data.items() if item is not None or key not in known)
+        return {key: without_nulls(item, shape.child(key)) for key, item in kept}
+    return {} if data is None and shape.keys is not None else data
+
+
+def _resolved(node: Node) -> Any:
+    """Only JSON's spellings are numbers and booleans: `no`, `1:30`, `010` and `2026-01-02` are text."""
+    text = node.value
+    if not node.plain or not isinstance(text, str):
+        return text
+    if _NUMBER.fullmatch(text) and math.isfinite(number := json.loads(text)):
+        return number
+    return _WORDS.get(text, text)
+
+
+def _schema(node: Node) -> Any:
+    """JSON Schema, in which `type: null` and `{type: string, enum: [1.10, true]}` mean text."""
+    if isinstance(node.value, list):
+        return [_schema(item) for item in node.value]
+    if not isinstance(node.value, dict):
+        return _resolved(node)
+    declared = node.value.get("type")
+    types = [str(item.value) for item in _scalars(declared)] if declared else []
+    schema = {}
+    for keyword, item in node.value.items():
+        if keyword in _TEXT_KEYWORDS and (parts := _scalars(item)):
+            values = [part.value for part in parts]
+        elif keyword in _INSTANCE_KEYWORDS and (parts := _scalars(item)):
+            values = [_instance(part, types) for part in parts]
+        else:
+            schema[keyword] = _schema(item)
+            continue
+        schema[keyword] = values if isinstance(item.value, list) else values[0]
+    return schema
+
+
+def _scalars(node: Node) -> list[Node]:
+    """The node itself or its items, if they are all scalars."""
+    items = node.value if isinstance(node.value, list) else [node]
+    return items if all(isinstance(item.value, str) for item in items) else []
+
+
+def _instance(node: Node, types: list[str]) -> Any:
+    value = _resolved(node)
+    if value is None:
+        return None
+    only_text = "string" in types and set(types) <= {"string", "null"}
+    respelt = not types and isinstance(value, float) and str(value) != node.value
+    return node.value if only_text or respelt else value
