@@ -6,7 +6,7 @@ from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.history import native, replayed_name, sendable
 from workers.models.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.protocol import Draft, Post, Protocol, Reader, ReportedError, Stop
+from workers.models.protocol import Draft, Post, Protocol, Reader, ReportedError, Stop, bearer
 from workers.models.usage import anthropic_usage
 
 # Always the five-minute cache: writing to the longer one costs more than a hold allows for.
@@ -31,7 +31,8 @@ _DELTA_FIELDS = {
 
 
 def _headers(key: str | None) -> dict[str, str]:
-    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    # Anthropic's SDK has moved from x-api-key to a bearer token, and a compatible server may know only one of them.
+    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {}) | bearer(key)
 
 
 def _body(model: Model, request: Request) -> Json:

@@ -177,6 +177,8 @@ class _Reader(Reader):
             return None
         texts = {key: "".join(parts) for key, parts in self._texts.items()}
         text, refusal = texts.pop("content", ""), texts.pop("refusal", "")
+        if not (self._finish or self._usage or self._calls or text or refusal):
+            return None  # a gateway's [DONE] after a stream that never got going
         kept: Json = {}
         if fields := {key: value for key, value in texts.items() if value or key == "reasoning_content"} | self._fields:
             kept["fields"] = fields

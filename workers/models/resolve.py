@@ -100,9 +100,8 @@ def _preset(settings: ModelSettings, presets: Presets) -> Preset:
 def _base_url(settings: ModelSettings, preset: Preset) -> str:
     address = settings.base_url or preset.base_url
     if address is None:
-        raise ConfigError(
-            f"model.base_url: {settings.provider} needs your resource's address: https://{preset.hosts[0].replace('*', 'NAME')}"
-        )
+        example = preset.hosts[0].replace("*", "NAME")
+        raise ConfigError(f"model.base_url: {settings.provider} needs your resource's address: https://{example}")
     url = urlsplit(address)
     # People paste the endpoint for its base, and there is only one thing that they can mean.
     endpoint = r"/v1(/messages)?$" if preset.wire == "anthropic" else r"/(chat/completions|responses)$"

@@ -38,9 +38,11 @@ class PriceSettings(_Strict):
 
     input: float = Field(ge=0, le=100_000, description="Input that is not cached.")
     output: float = Field(ge=0, le=100_000, description="Output, reasoning included.")
-    cache_read: float | None = Field(None, ge=0, le=100_000, description="Input read from the cache. Default: input.")
+    cache_read: float | None = Field(
+        default=None, ge=0, le=100_000, description="Input read from the cache. Default: input."
+    )
     cache_write: float | None = Field(
-        None, ge=0, le=100_000, description="Input written to the cache. Default: 1.25 times input."
+        default=None, ge=0, le=100_000, description="Input written to the cache. Default: 1.25 times input."
     )
 
 
@@ -53,24 +55,38 @@ class ModelSettings(_Strict):
         description="A protocol (openai, openai-responses, anthropic), a preset such as ollama, or local.",
     )
     name: str | None = Field(
-        None, min_length=1, max_length=1000, description="The provider's name for the model. Default: the preset's."
+        default=None,
+        min_length=1,
+        max_length=1000,
+        description="The provider's name for the model. Default: the preset's.",
     )
     base_url: str | None = Field(
-        None, description="The server's address, as the vendor's SDK takes it: with /v1 for openai, not for anthropic."
+        default=None,
+        description="The server's address, as the vendor's SDK takes it: with /v1 for openai, not for anthropic.",
     )
-    api_key_env: str | None = Field(None, description="The name of the environment variable that holds the key.")
+    api_key_env: str | None = Field(
+        default=None, description="The name of the environment variable that holds the key."
+    )
     context_window: int | None = Field(
-        None, ge=256, le=100_000_000, description="Tokens of input and output that fit. Default: from genai-prices."
+        default=None,
+        ge=256,
+        le=100_000_000,
+        description="Tokens of input and output that fit. Default: from genai-prices.",
     )
     max_output_tokens: int | None = Field(
-        None, ge=16, le=10_000_000, description="The cap on one reply. Default: 4096, or 16384 with reasoning."
+        default=None, ge=16, le=10_000_000, description="The cap on one reply. Default: 4096, or 16384 with reasoning."
     )
-    price: PriceSettings | None = Field(None, description="US dollars per million tokens. Default: from genai-prices.")
-    tools: StrictBool | None = Field(None, description="False for a model that cannot call tools.")
+    price: PriceSettings | None = Field(
+        default=None, description="US dollars per million tokens. Default: from genai-prices."
+    )
+    tools: StrictBool | None = Field(default=None, description="False for a model that cannot call tools.")
     reasoning: StrictBool | Effort | None = Field(
-        None, description="Whether the model reasons before it answers, or how hard. Default: as the model does."
+        default=None,
+        description="Whether the model reasons before it answers, or how hard. Default: as the model does.",
     )
-    timeout: float | None = Field(None, gt=0, le=86_400, description="Seconds for one whole request. Default: 600.")
+    timeout: float | None = Field(
+        default=None, gt=0, le=86_400, description="Seconds for one whole request. Default: 600."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,85 @@
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from math import ceil
+
+import genai_prices
+import pytest
+from genai_prices.data_snapshot import get_snapshot
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from budgets.amounts import NANO, Usage
+from budgets.price_list import look_up
+from budgets.prices import Rates
+
+NOW = datetime(2026, 12, 25, 12, tzinfo=UTC)
+VARYING = [
+    ("anthropic", "claude-haiku-5-5"),
+    ("openai", "gpt-6.2-sol"),
+    ("deepseek", "deepseek-flash"),
+    ("google", "gemini-3.8-flash"),
+]
+
+
+def test_each_kind_of_token_has_its_rate():
+    cost = Rates.per_million(3, 15, 0.3, 3.75).cost(Usage(1000, 100, 600, 300, 40), NOW)
+    assert cost == 100 * 3000 + 600 * 300 + 300 * 3750 + 100 * 15_000
+
+
+def test_a_cost_is_rounded_up_once():
+    rates = Rates.per_million(0.0004, 0.0004)
+    assert [rates.cost(Usage(n, 1), NOW) for n in (1, 2, 4)] == [1, 2, 2]
+    assert Rates.per_million(1e-12, 0).cost(Usage(1), NOW) == 1
+
+
+def test_missing_cache_rates_never_undercharge():
+    assert Rates.per_million(4, 8) == Rates.per_million(4, 8, cache_read=4, cache_write=5)
+    assert Rates.per_million(4, 8, 0, 0).cost(Usage(10, 0, 5, 5), NOW) == 0
+
+
+def test_listed_costs_agree_with_genai_prices():
+    checked = 0
+    for provider in get_snapshot().providers:
+        if provider.id not in ("anthropic", "openai", "google", "deepseek", "perplexity", "x-ai"):
+            continue
+        for model in provider.models:
+            price = look_up(model.id, provider=provider.id, now=NOW).price
+            for tokens, hours in [(1000, 0), (100_000, 14), (100_001, 0), (272_001, 24 * 30)] if price else []:
+                at = NOW + timedelta(hours=hours)
+                usage = genai_prices.Usage(
+                    input_tokens=tokens, output_tokens=77, cache_read_tokens=300, cache_write_tokens=200
+                )
+                theirs = genai_prices.calc_price(usage, model.id, provider_id=provider.id, genai_request_timestamp=at)
+                assert price.cost(Usage(tokens, 77, 300, 200), at) == ceil(theirs.total_price * Decimal(NANO)), model.id
+                checked += 1
+    assert checked > 400
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(
+    st.sampled_from(VARYING),
+    st.lists(st.integers(0, 150_000), min_size=6, max_size=6),
+    st.integers(0, 24 * 60),
+)
+def test_no_request_within_a_ceilings_sizes_costs_more(listed, counts, hours):
+    plain, read, written, output, more_input, more_output = counts
+    usage = Usage(plain + read + written, output, read, written)
+    for price in (look_up(listed[1], provider=listed[0], now=NOW).price, Rates.per_million(1, 2, 3)):
+        tight = price.ceiling(usage.input_tokens, output)
+        assert price.cost(usage, NOW + timedelta(hours=hours)) <= tight
+        assert tight <= price.ceiling(usage.input_tokens + more_input, output + more_output)
+
+
+def test_a_ceiling_leaves_out_tiers_out_of_reach_and_prices_that_are_over():
+    haiku = look_up("claude-haiku-5-5", provider="anthropic", now=NOW).price
+    assert (haiku.ceiling(100_000, 0), haiku.uncached(100_000)) == (12_500_000, 10_000_000)
+    before, after = (look_up("o3", provider="openai", now=at).price for at in (NOW.replace(2025, 5), NOW))
+    assert (before.ceiling(1000, 0), after.ceiling(1000, 0)) == (10_000_000, 2_000_000)
+
+
+@pytest.mark.parametrize(
+    ("provider", "name"),
+    [("openai", "made-up"), ("made-up", "o3"), ("openai", "moderation"), ("openai", "text-embedding-3-small")],
+)
+def test_a_missing_or_zero_price_is_not_free(provider, name):
+    assert look_up(name, provider=provider).price is None
