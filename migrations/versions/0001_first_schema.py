@@ -3,13 +3,16 @@
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, DateTime, Float, Integer, Text
 
+from orchestrator.store.upgrade import view_statements
+
 revision = "0001_first_schema"
 down_revision = None
 
 
 def upgrade() -> None:
     _create_tables()
-    _create_views()
+    for view in view_statements(revision):
+        op.execute(view)
 
 
 def _create_tables() -> None:
@@ -223,44 +226,3 @@ def _create_tables() -> None:
         Column("tokens", BigInteger, nullable=False, server_default="0"),
         Column("nanousd", BigInteger, nullable=False, server_default="0"),
     )
-
-
-# Every request and every priced tool call. A cast keeps Postgres from widening sums and quotients to NUMERIC.
-_CHARGES = """
-    SELECT task_id, intent_id, pool, role, phase, model, status, started_at, CAST(date(started_at) AS TEXT) AS day,
-           1 AS turns, input_tokens + output_tokens AS tokens, cost_nanousd
-    FROM llm_usage
-    UNION ALL
-    SELECT task_id, intent_id, pool, NULL, NULL, NULL, status, started_at, CAST(date(started_at) AS TEXT),
-           0, CAST(0 AS BIGINT), cost_nanousd
-    FROM tool_calls WHERE cost_nanousd <> 0"""
-
-_SPEND = """
-    CAST(coalesce(sum(c.turns), 0) AS BIGINT) AS turns,
-    CAST(coalesce(sum(c.tokens), 0) AS BIGINT) AS tokens,
-    CAST(sum(c.cost_nanousd) AS DOUBLE PRECISION) / 1e9 AS usd,
-    CAST(coalesce(sum(CASE WHEN c.status IN ('pending', 'unknown') THEN c.tokens END), 0) AS BIGINT)
-        AS unconfirmed_tokens"""
-
-_VIEWS = {
-    "charges": _CHARGES,
-    "task_spend": f"""
-        SELECT t.id AS task_id, t.status, t.pool, t.created_at, {_SPEND},
-               t.cap_turns, t.cap_tokens, CAST(t.cap_nanousd AS DOUBLE PRECISION) / 1e9 AS cap_usd, t.goal
-        FROM tasks t LEFT JOIN charges c ON c.task_id = t.id GROUP BY t.id""",
-    "intent_spend": f"""
-        SELECT s.*, i.status, i.description
-        FROM (SELECT c.task_id, c.intent_id, {_SPEND} FROM charges c GROUP BY c.task_id, c.intent_id) s
-        LEFT JOIN intents i ON i.id = s.intent_id""",
-    "model_spend": f"SELECT c.model, {_SPEND} FROM charges c GROUP BY c.model",
-    "daily_spend": f"SELECT c.day, c.pool, {_SPEND} FROM charges c GROUP BY c.day, c.pool",
-    "overruns": """
-        SELECT task_id, id, intent_id, model, started_at,
-               input_tokens + output_tokens AS tokens, held_tokens, cost_nanousd, held_nanousd
-        FROM llm_usage WHERE input_tokens + output_tokens > held_tokens OR cost_nanousd > held_nanousd""",
-}
-
-
-def _create_views() -> None:
-    for name, query in _VIEWS.items():
-        op.execute(f"CREATE VIEW {name} AS {query}")

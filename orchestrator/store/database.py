@@ -76,8 +76,8 @@ class Database:
 
     def connect_driver(self) -> Any:
         """A connection of the driver's own, in autocommit mode, which the caller closes."""
-        pooled = self.engine.raw_connection()
-        connection: Any = pooled.driver_connection
+        pooled: Any = self.engine.raw_connection()
+        connection = pooled.driver_connection
         pooled.detach()
         pooled.dbapi_connection = None  # or the pool's wrapper would close it when collected
         if self.path:

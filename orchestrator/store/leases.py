@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, insert, select, text, update
 
-from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount, Budget
+from budgets.amounts import NOTHING, Amount, Budget
 from orchestrator.store.database import Database
 from orchestrator.store.faults import Fenced
 from orchestrator.store.locks import locked_among
-from orchestrator.store.pools import Pool, all_pools, ceiling_of, family, period_start, read_chain
+from orchestrator.store.pools import Pool, all_pools, ceiling_of, family, left_of, period_start, read_chain
 from orchestrator.store.schema import intents, leases, tasks
 from orchestrator.store.spend import (
     add_closed_spend,
@@ -120,9 +120,8 @@ class Lease:
             for other in level.others:
                 taken = _firm_of(other) if firm_only else amount_of(other)
                 used += (taken - level.earlier.get(other.id, NOTHING)).at_least(NOTHING)
-            left = (UNLIMITED if cap >= UNLIMITED_FROM else cap - n for cap, n in zip(level.ceiling, used, strict=True))
-            room = room.at_most(Amount(*left))
-        return room.at_least(NOTHING)
+            room = room.at_most(left_of(level.ceiling, used))
+        return room
 
     def _pool_levels(self, connection: Connection, chain: list[Pool], now: datetime) -> Iterator[_Level]:
         known = all_pools(connection) if chain else {}

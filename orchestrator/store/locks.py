@@ -137,11 +137,11 @@ class _AdvisoryLock(Lock):
             taken = False
             try:
                 self._connection.execute(_SESSION_SETTINGS)
-                taken = self._connection.execute(f"SELECT pg_try_advisory_lock({self._key})").fetchone()[0]
+                taken = self._connection.execute(f"SELECT pg_try_advisory_lock({self._key})").fetchone() == (True,)
             finally:
                 if not taken:
                     self._disconnect()
-            return taken
+            return bool(taken)
 
     def release(self) -> None:
         with self._in_use:

@@ -41,6 +41,11 @@ def ceiling_of(*caps: int | None) -> Amount:
     return Amount(*(UNLIMITED if cap is None else cap for cap in caps))
 
 
+def left_of(ceiling: Amount, used: Amount) -> Amount:
+    pairs = zip(ceiling, used, strict=True)
+    return Amount(*(UNLIMITED if cap >= UNLIMITED_FROM else max(cap - taken, 0) for cap, taken in pairs))
+
+
 def period_start(pool: Pool, now: datetime) -> datetime | None:
     """None for a pool that never refills."""
     if pool.per is None:

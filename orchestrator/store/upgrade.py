@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from budgets.errors import ConfigError
 from orchestrator.resources import resource_folder
 from orchestrator.store.faults import patiently
+from orchestrator.store.schema import metadata
 
 if TYPE_CHECKING:
     from orchestrator.store.database import Database
@@ -17,10 +18,14 @@ if TYPE_CHECKING:
 # Every revision in migrations/, oldest first. Listed here because importing Alembic to ask would slow every start.
 REVISIONS = ("0001_first_schema",)
 HEAD = REVISIONS[-1]
+_VIEWS_FROM = "0001_first_schema"  # the last revision that replaced the views
 
 _UPGRADE_LOCK = 0x6F72_6368_6573_7472
 _alembic_in_use = threading.Lock()  # it keeps its context in module globals
 
+_VERSION_TABLE = """
+    CREATE TABLE alembic_version (
+        version_num VARCHAR(32) NOT NULL, CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num))"""
 _SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND substr(name, 1, 7) <> 'sqlite_'"
 _POSTGRES_TABLES = """
     SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -36,7 +41,7 @@ def bring_up_to_date(db: Database, *, create: bool) -> None:
     if db.path and create:
         patiently(_use_write_ahead_log, db)
     if version != HEAD:
-        patiently(_migrate, db)
+        patiently(_upgrade, db)
 
 
 def _read_version(db: Database) -> str | None:
@@ -72,17 +77,36 @@ def _use_write_ahead_log(db: Database) -> None:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
 
 
-def _migrate(db: Database) -> None:
-    # Imported before the lock is taken, so that racing first starts wait for the DDL alone.
+def view_statements(revision: str) -> list[str]:
+    """The CREATE VIEW statements that a revision brought."""
+    script = resource_folder("migrations") / "views" / f"{revision}.sql"
+    return [statement for statement in script.read_text(encoding="utf-8").split(";") if statement.strip()]
+
+
+def run_migrations(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
-    config = Config()
+    config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(resource_folder("migrations")).replace("%", "%%"))
-    with _alembic_in_use, db.write() as connection:
+    with _alembic_in_use:
+        command.upgrade(config, HEAD)
+
+
+def _create_at_head(connection: Connection) -> None:
+    """What the migrations add up to, as a test proves, without Alembic's 0.2 s on everyone's first run."""
+    metadata.create_all(connection, checkfirst=False)
+    for statement in [*view_statements(_VIEWS_FROM), _VERSION_TABLE, f"INSERT INTO alembic_version VALUES ('{HEAD}')"]:
+        connection.exec_driver_sql(statement)
+
+
+def _upgrade(db: Database) -> None:
+    with db.write() as connection:
         if not db.path:
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_UPGRADE_LOCK})")
-        if _version(db, connection) != HEAD:
-            config.attributes["connection"] = connection
-            command.upgrade(config, HEAD)
+        version = _version(db, connection)  # another process may have been first
+        if version is None:
+            _create_at_head(connection)
+        elif version != HEAD:
+            run_migrations(connection)

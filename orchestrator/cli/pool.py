@@ -1,0 +1,126 @@
+"""`orchestrate pool set|list|show`"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from budgets.amounts import Amount, Budget, Dimension, format_usd, to_nanousd
+from budgets.errors import ConfigError
+from orchestrator.cli import output
+from orchestrator.cli.output import DatabaseOption, JsonOption
+
+if TYPE_CHECKING:
+    from orchestrator.store.balances import Balance
+
+Name = Annotated[str, typer.Argument(help="The name that task files give as budget.pool.")]
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Budgets that tasks share.", no_args_is_help=True, rich_markup_mode=None)
+    group.command("set")(set_command)
+    group.command("list")(list_command)
+    group.command("show")(show_command)
+    app.add_typer(group, name="pool")
+
+
+def set_command(
+    name: Name,
+    tokens: Annotated[str | None, typer.Option(metavar="N", help="Such as 5M. 0 is unlimited.")] = None,
+    usd: Annotated[str | None, typer.Option(metavar="X", help="Such as 250. 0 is unlimited.")] = None,
+    per: Annotated[str | None, typer.Option(help="day or month (UTC), or total, as a new pool is.")] = None,
+    parent: Annotated[str | None, typer.Option(help="The pool that this one is inside. '' is none.")] = None,
+    as_json: JsonOption = False,
+    database: DatabaseOption = None,
+) -> None:
+    """Create or change a pool. A flag left out keeps its value."""
+    from orchestrator.store.balances import balances
+    from orchestrator.store.database import utc_now
+    from orchestrator.store.pools import set_pool
+
+    token_cap = None if tokens is None else int(_cap("tokens", tokens))
+    nanousd = None if usd is None else to_nanousd(_cap("usd", usd))
+    with output.opened(database, create=True) as db:
+        set_pool(db, name, tokens=token_cap, nanousd=nanousd, per=per, parent=parent)
+        balance = balances(db, utc_now())[name]
+    if as_json:
+        output.print_json(_record(balance))
+    else:
+        _print_balances([balance])
+
+
+def _cap(dimension: Dimension, text: str) -> float:
+    from budgets.units import parse_limit
+
+    try:
+        return parse_limit(dimension, text)
+    except ConfigError as error:
+        raise ConfigError(f"--{dimension}: {error}") from None
+
+
+def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -> None:
+    """Show every pool's balance in its current period."""
+    from orchestrator.store.balances import balances
+    from orchestrator.store.database import utc_now
+
+    with output.opened(database) as db:
+        found = balances(db, utc_now())
+    if as_json:
+        output.print_json([_record(balance) for balance in found.values()])
+    elif found:
+        _print_balances(found.values())
+    else:
+        output.print_lines("There are no pools yet. `orchestrate pool set NAME --usd X` creates one.")
+
+
+def show_command(name: Name, as_json: JsonOption = False, database: DatabaseOption = None) -> None:
+    """Show a pool's balance, the pools around it, and the tasks that drew on it in this period."""
+    from orchestrator.store.balances import balance_of, balances, spend_by_task
+    from orchestrator.store.database import utc_now
+    from orchestrator.store.pools import pool_chain
+
+    now = utc_now()
+    with output.opened(database) as db:
+        found = balances(db, now)
+        balance = balance_of(name, found)
+        chain = {pool.name for pool in pool_chain(db, name)}
+        tasks = spend_by_task(db, balance.pool, now)
+    if as_json:
+        listed = [{"task_id": id, "status": status, "pool": pool, **_pair(n)} for id, status, pool, n in tasks]
+        output.print_json(_record(balance) | {"tasks": listed})
+        return
+    _print_balances(each for each in found.values() if each.pool.name in chain or each.pool.parent == name)
+    if tasks:
+        output.print_lines("")
+        rows = [[id, status, pool, f"{n.tokens:,}", format_usd(n.nanousd)] for id, status, pool, n in tasks]
+        output.print_table(["task", "status", "pool", "tokens", "cost"], rows, right=("tokens", "cost"))
+
+
+def _pair(amount: Amount) -> dict[str, Any]:
+    """Null is unlimited."""
+    budget = Budget.of(amount)
+    return {"tokens": budget.tokens, "usd": budget.usd}
+
+
+def _amounts(balance: Balance) -> dict[str, Amount]:
+    return {"cap": balance.pool.ceiling, "spent": balance.spent, "held": balance.held, "free": balance.free}
+
+
+def _record(balance: Balance) -> dict[str, Any]:
+    pool = balance.pool
+    about = {"name": pool.name, "parent": pool.parent, "per": pool.per or "total", "refills_at": balance.refills_at}
+    return about | {name: _pair(amount) for name, amount in _amounts(balance).items()}
+
+
+def _print_balances(balances: Iterable[Balance]) -> None:
+    rows: list[list[str | None]] = []
+    for balance in balances:
+        pool, amounts = balance.pool, [Budget.of(amount) for amount in _amounts(balance).values()]
+        refill = f"{balance.refills_at:%Y-%m-%d %H:%M} UTC, each {pool.per}" if balance.refills_at else "never"
+        tokens = ["unlimited" if each.tokens is None else f"{each.tokens:,}" for each in amounts]
+        dollars = ["unlimited" if each.nanousd is None else format_usd(each.nanousd) for each in amounts]
+        rows += [[pool.name, pool.parent, "tokens", *tokens, refill], ["", "", "dollars", *dollars, ""]]
+    figures = ["cap", "spent", "held", "free"]
+    output.print_table(["pool", "inside", "", *figures, "refills"], rows, right=figures)
