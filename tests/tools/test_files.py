@@ -21,12 +21,6 @@ CALLS = {
 
 
 @pytest.fixture
-def root(tmp_path):
-    (tmp_path / "ws").mkdir()
-    return tmp_path / "ws"
-
-
-@pytest.fixture
 def scope(root):
     hidden = (root / "data/state.db", root / "data/state.db-wal", root / "data/locks")
     return ToolScope(root, hidden=hidden, read_only=(root / "task.yaml",))

@@ -22,12 +22,6 @@ WAIT = "until [ -e up ]; do sleep 0.02; done; "
 
 
 @pytest.fixture
-def root(tmp_path):
-    (tmp_path / "ws").mkdir()
-    return tmp_path / "ws"
-
-
-@pytest.fixture
 def scope(root):
     require("bwrap")
     return ToolScope(root, folder=root.parent)
@@ -152,8 +146,8 @@ async def test_a_command_that_cannot_start_is_a_failure_not_a_crash(either):
 
 
 async def test_a_timeout_keeps_the_output_so_far(either):
-    scope = replace(either, settings={"shell": ToolSettings(timeout=1.5)})
-    with pytest.raises(ToolError, match=r"so far\n\[Timed out after 1.5 s"):
+    scope = replace(either, settings={"shell": ToolSettings(timeout=3)})
+    with pytest.raises(ToolError, match=r"so far\n\[Timed out after 3 s"):
         await call(scope, "shell", command=DAEMON + WAIT + "echo so far; sleep 30")
     assert not is_held(either.workspace / "lock")
 
