@@ -30,16 +30,17 @@ _ADVISORY_LOCKS = text("""
     WHERE locktype = 'advisory' AND objsubid = 1 AND granted
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())""")
 
-_descriptors: set[int] = set()
+# By descriptor. This also keeps a lock held until it is released, whether or not its taker keeps a reference.
+_held: dict[int, Lock] = {}
 
 
 def _disown_after_fork() -> None:
     """A forked child shares our descriptors, and would keep the locks alive after we die."""
-    for descriptor in _descriptors:
+    for descriptor in _held:
         null = os.open(os.devnull, os.O_RDWR)
         os.dup2(null, descriptor, inheritable=False)
         os.close(null)
-    _descriptors.clear()
+    _held.clear()
 
 
 os.register_at_fork(after_in_child=_disown_after_fork)
@@ -74,7 +75,7 @@ class _FileLock(Lock):
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
             if _flock(descriptor, fcntl.LOCK_EX) and self._is_current(descriptor):
                 self._descriptor = descriptor
-                _descriptors.add(descriptor)
+                _held[descriptor] = self
                 break
             os.close(descriptor)
             if _file_is_locked(self._path):
@@ -95,7 +96,7 @@ class _FileLock(Lock):
             with suppress(OSError):
                 if self._is_current(descriptor):
                     self._path.unlink()
-            _descriptors.discard(descriptor)
+            _held.pop(descriptor, None)
             os.close(descriptor)
 
 
@@ -133,7 +134,7 @@ class _AdvisoryLock(Lock):
             self._disconnect()
             self._connection = self._db.connect_driver()
             self._descriptor = self._connection.fileno()
-            _descriptors.add(self._descriptor)
+            _held[self._descriptor] = self
             taken = False
             try:
                 self._connection.execute(_SESSION_SETTINGS)
@@ -163,7 +164,8 @@ class _AdvisoryLock(Lock):
 
     def _disconnect(self) -> None:
         if self._connection is not None:
-            _descriptors.discard(self._descriptor)
+            if _held.get(self._descriptor) is self:  # a broken connection's number may be in use again
+                del _held[self._descriptor]
             self._connection.close()
             self._connection = None
 

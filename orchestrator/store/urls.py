@@ -39,8 +39,8 @@ def parse_url(text: str | None) -> URL:
         return _sqlite(url.database)
     if kind not in ("postgres", "postgresql"):
         raise ConfigError(f"The database must be SQLite or Postgres, not {kind}. {_FORMS}")
-    if "@" in f"{url.host}{url.database}":
-        raise ConfigError("The database URL has more than one @. Write an @ in the password as %40.")
+    if text.count("@") > 1:  # part of the password would be taken for the host, and printed
+        raise ConfigError("The database URL has more than one @. Write an @ in the user or password as %40.")
     return url.set(drivername="postgresql+psycopg")
 
 
