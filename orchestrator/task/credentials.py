@@ -15,6 +15,7 @@ _SECRET_WORD = r"(?:key|token|secret|passw(?:or)?d|pwd|auth(?:orization)?|creden
 _SECRET_FLAG = re.compile(rf"-[\w-]*{_SECRET_WORD}|--header|-H", re.IGNORECASE)
 _CREDENTIAL = re.compile(
     rf"{_SECRET_WORD}[\"']?\s*[=:]\s*(?!\s|bearer\s*$)[^&]"  # token=abc, Authorization: Bearer abc
+    r"|^(?-i:[A-Z_][A-Z0-9_]*)=."  # a variable, as in docker run -e
     r"|://[^/@\s]*[^/@\s:]@"  # user:password@host
     r"|[?&][\w-]+=[^&]"  # any value in a query
     r"|(?<![A-Za-z0-9])(?=[a-z]*\d)(?=\d*[a-z])[a-z0-9]{16}"  # a long run of letters and digits
@@ -38,6 +39,9 @@ def value_at(data: Any, keys: Keys) -> Any:
 
 
 def _secret_places(file: dict[str, Any]) -> Iterator[Keys]:
+    yield from (
+        ("shell", "env", key) for key, value in file.get("shell", {}).get("env", {}).items() if _is_literal(value)
+    )
     for name, server in file.get("mcpServers", {}).items():
         for group in ("env", "headers"):
             literal = (key for key, value in (server.get(group) or {}).items() if _is_literal(value))

@@ -15,6 +15,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 MAX_CHARACTERS = 64_000_000
 
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _PROSE_KEYS = ("goal", "goals", "description", "instructions", "text", "fallback", "intents", "context")
@@ -147,7 +148,7 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Unreadable(line, f"values are nested more than {MAX_DEPTH} deep")
+            raise Unreadable(line, _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
             raise Unreadable(line, f"with its aliases expanded, the file has more than {limit}")
@@ -192,12 +193,20 @@ def _json_events(text: str) -> Iterator[yaml.Event]:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
     """Never quotes the line, which may hold a key."""
     number = error.problem_mark.line if error.problem_mark else 0
+    if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may meet its own limit first
+        return Unreadable(number + 1, _TOO_DEEP)
     line = next(iter(text.split("\n")[number:]), "")
     reason = f"not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != number:
         reason += f" ({error.context} from line {error.context_mark.line + 1})"
     if "\t" in line[: len(line) - len(line.lstrip())]:
         reason += ". Indent with spaces, not tabs"
+    elif line.startswith("```"):
+        reason += ". Remove the lines that start with ```"
+    elif re.search(r"^ *\xa0|:\xa0", text, re.MULTILINE):
+        reason += ". Replace the file's no-break spaces with plain ones"
+    elif re.search(r"^\s*//", text, re.MULTILINE):
+        reason += ". Start a comment with #, not //"
     elif "alias" in (error.context or ""):
         reason += '. Quote text that starts with *, as in "*.txt"'
     elif "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):

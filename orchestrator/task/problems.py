@@ -74,8 +74,9 @@ class Problems:
         self._found.append((line, f"{self._source.name}:{line}: {message}"))
 
     def add_invalid(self, errors: Sequence[ErrorDetails], data: Mapping[str, Any], shape: Shape) -> None:
-        for number, error in enumerate(errors):
-            keys = _written_keys(error, data)
+        # A value that fits no branch of a union has an error for each. The last branch is the most telling.
+        by_place = {_written_keys(error, data): error for error in errors}
+        for number, (keys, error) in enumerate(by_place.items()):
             # Suggestions are slow, and only the first errors are shown.
             self.add(keys, _explain(error, keys, shape) if number < 10 * _MOST_SHOWN else error["msg"])
 
@@ -133,6 +134,8 @@ def _explain(error: ErrorDetails, keys: Keys, root: Shape) -> str:
 
 def _key_advice(keys: Keys, root: Shape) -> str:
     word, parent = str(keys[-1]), _shape_at(keys[:-1], root)
+    if "\xa0" in word:
+        return "Replace the no-break spaces on this line with plain ones"
     advice = suggest(word, parent.keys or {}, "keys here")
     if " " in word and not advice.endswith("?"):
         return "If this is part of a text that holds ': ' or a comma, quote the whole text"

@@ -29,8 +29,6 @@ from workers.tools.settings import HttpSettings, McpServerSettings, ShellSetting
 
 MAX_INTENTS = 100_000
 
-Model = Annotated[ModelSettings, OrText()]
-
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
@@ -66,7 +64,7 @@ class GoalSection(Section):
 
 
 class PlannerSection(Section):
-    model: Model | None = Field(default=None, description="The planner's model, if not the task's.")
+    model: ModelSettings | None = Field(default=None, description="The planner's model, if not the task's.")
     instructions: str = Field(default="", description="Added to the planner's prompt.")
 
 
@@ -74,7 +72,7 @@ class RoleSection(Section):
     """What a role leaves unset, it takes from `workers`."""
 
     description: str = Field(default="", description="Tells the planner when to pick this role.")
-    model: Model | None = Field(default=None, description="This role's model.")
+    model: ModelSettings | None = Field(default=None, description="This role's model.")
     instructions: str | None = Field(default=None, description="Added to this role's prompt.")
     tools: list[Name] | None = Field(default=None, description="This role's tools.")
     max_turns: MaxTurns | None = Field(default=None, description="The most turns of one run.")
@@ -82,7 +80,7 @@ class RoleSection(Section):
 
 
 class WorkersSection(Section):
-    model: Model | None = Field(default=None, description="The workers' model, if not the task's.")
+    model: ModelSettings | None = Field(default=None, description="The workers' model, if not the task's.")
     instructions: str = Field(default="", description="Added to each worker's prompt.")
     concurrency: int = Field(default=8, ge=1, le=10_000, description="The most workers that run at once.")
     max_turns: MaxTurns = Field(default=40, description="The most turns of one run; the last is a write-back.")
@@ -134,7 +132,7 @@ class TaskFile(Section):
     workspace: PathText | None = Field(
         default=None, description="The folder that tools work in, relative to this file. Default: this file's folder."
     )
-    model: Model | None = Field(default=None, description="The model, as provider:name or in full.")
+    model: ModelSettings | None = Field(default=None, description="The model, as provider:name or in full.")
     planner: PlannerSection | Literal["none"] = Field(
         default=PlannerSection(), description="The planner's settings, or `none` to run only the intents given here."
     )

@@ -101,12 +101,17 @@ def _for_each(task: Task, source: str, template: str) -> Iterator[tuple[str, Any
     wanted = [column for column in columns if column]
     table = _find_table(task, source)
     items, lookup = _table_items(table, source, wanted) if table else _file_items(task, source, wanted)
+    blank = True
     for item in items:
         values = {column: lookup(item, column) for column in columns}
         pieces = [values[part] if index % 2 else part for index, part in enumerate(parts)]
         if sum(map(len, pieces)) > MAX_TOTAL_BYTES:
             raise _too_much()
-        yield "".join(pieces), item
+        if (description := "".join(pieces)).strip():
+            blank = False
+            yield description, item
+    if blank:
+        raise ConfigError("the description comes out empty for every item")
 
 
 def _file_items(task: Task, pattern: str, wanted: list[str]) -> tuple[list[Any], _Lookup]:

@@ -10,7 +10,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from budgets.errors import ConfigError
@@ -52,6 +52,8 @@ def column_key(name: str) -> str:
 def csv_rows(text: str, name: str, wanted: Collection[str]) -> Iterator[dict[str, str]]:
     """The rows below the header. The `wanted` columns, which may be missing, help to tell it from a title."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    if text.startswith("```"):
+        raise ConfigError(f"{name}:1: this is a Markdown code fence. Remove the lines that start with ```")
     declared = _SEPARATOR_LINE.match(text)
     if declared:
         text = text[declared.end() :]
@@ -112,32 +114,59 @@ def _layout(text: str, delimiters: str, wanted: set[str], name: str) -> _Layout 
             rows.extend(islice(_rows(text, delimiter, name), _SAMPLE_ROWS))
     one_column = samples.pop(_ONE_COLUMN)
     if wanted:
-        named = [_measure(d, row, rows) for d, rows in samples.items() if (row := _header_with(wanted, rows, 2))]
+        named = [_measure(d, row, rows) for d, rows in samples.items() if (row := _header_with(wanted, rows))]
         if named:
             return max(named)
-        if header := _header_with(wanted, one_column, 1):
+        if header := next((row for row in one_column if wanted == {column_key(row.cells[0])}), None):
             return _Layout(1, 1, _ONE_COLUMN, header)
+    layout, doubt = _guess(samples, one_column)
+    if layout is None:
+        next(_rows(text, delimiters[0], name), None)  # raises, unless the file is empty
+    if layout and doubt and not wanted:
+        advice = "Use one of its columns in the description, as ${item.COLUMN}, or make it the first line"
+        raise ConfigError(f"{name}:{layout.header.line}: cannot tell which line is the header: {doubt}. {advice}")
+    return layout
+
+
+def _guess(samples: dict[str, list[_Row]], lines: list[_Row]) -> tuple[_Layout | None, str | None]:
+    """The likeliest layout by shape alone, and any reason to doubt it."""
     shaped = [_measure(d, row, rows) for d, rows in samples.items() if (row := _header_by_shape(rows))]
     best = max(shaped, default=None)
-    # Delimiters that only some rows of a file have are punctuation, unless its first row has them too.
-    if best and (best.regularity > 0.9 or best.header == samples[best.delimiter][0]):
-        above = [row for row in samples[best.delimiter] if row.line == best.header.line - 1]
-        if above and above[0].filled > 1 and not wanted:
-            doubt = f"the header could be this line or the next, which has {best.columns} cells"
-            raise ConfigError(f"{name}:{above[0].line}: {doubt}. Name each column, or put an empty line below a title")
-        return best
-    first = one_column[0] if one_column else next(_rows(text, _ONE_COLUMN, name), None)
-    return _Layout(1, 1, _ONE_COLUMN, first) if first else None
+    # Delimiters that only a few rows of a file have are punctuation, unless its first row has them too.
+    if best and (best.regularity > 0.5 or best.header == samples[best.delimiter][0]):
+        rows, header = samples[best.delimiter], best.header
+        above = [row for row in rows if row.line == header.line - 1]
+        if above and above[0].filled > 1:
+            return best, "this line has more cells than the one above"
+        if header != rows[0] and best.regularity <= 0.9:
+            return best, "the rows differ in length"
+        gaps = [index for index in range(1, header.extent) if not header.cells[index]]
+        below = rows[rows.index(header) + 1 :][:1]
+        spans = gaps and below and all(any(below[0].cells[index : index + 1]) for index in gaps)
+        return best, "this line leaves columns unnamed" if spans else None
+    if not lines:
+        return None, None
+    first = lines[0]
+    title_like = first.cells[0].startswith("#") or (lines[2:] and lines[1].line > first.line + 1)
+    return _Layout(1, 1, _ONE_COLUMN, first), "this line looks like a title" if title_like else None
 
 
-def _header_with(wanted: set[str], rows: list[_Row], least: int) -> _Row | None:
-    return next((row for row in rows if len(row.cells) >= least and wanted <= set(map(column_key, row.cells))), None)
+def _header_with(wanted: set[str], rows: list[_Row]) -> _Row | None:
+    least = 2 if any(row.filled > 1 for row in rows) else 1
+    for above, row in pairwise([_Row(0, []), *rows]):
+        # Right below a row that is as full, the names are only a row's values.
+        is_data = above.line == row.line - 1 and above.filled >= row.filled
+        if len(row.cells) > 1 and row.filled >= least and not is_data and wanted <= set(map(column_key, row.cells)):
+            return row
+    return None
 
 
 def _header_by_shape(rows: list[_Row]) -> _Row | None:
     """The first row that is as wide as most. A title is narrower, even when it is padded with empty cells."""
     extents = Counter(row.extent for row in rows if row.filled > 1)
-    usual = max(extents, key=lambda extent: (extents[extent], extent), default=0)
+    if not extents:
+        return next((row for row in rows[:1] if len(row.cells) > 1), None)
+    usual = max(extents, key=lambda extent: (extents[extent], extent))
     return next((row for row in rows if row.filled > 1 and row.extent >= usual), None)
 
 

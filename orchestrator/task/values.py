@@ -21,6 +21,7 @@ _WORDS = {
     for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
     for spelling in (word, word.title(), word.upper())
 }
+_SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _TEXT_KEYWORDS = ("type", "title", "description", "pattern", "format", "required")
 _INSTANCE_KEYWORDS = ("enum", "const", "default", "examples")
 
@@ -75,6 +76,10 @@ def to_data(node: Node, shape: Shape) -> Any:
             for key, item in node.value.items()
         }
     value = _resolved(node)
+    if bool in shape.scalars and node.plain:
+        value = _SWITCHES.get(node.value.lower(), value)
+    elif isinstance(value, float) and value >= 1 and value.is_integer() and "e" in node.value.lower():
+        value = int(value) if shape.scalars == {int} else value
     if value is None or shape.free or type(value) in shape.scalars or (type(value) is int and float in shape.scalars):
         return value
     return node.value

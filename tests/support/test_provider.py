@@ -2,8 +2,9 @@
 
 import json
 import socket
+import sqlite3
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import anthropic
@@ -11,6 +12,7 @@ import openai
 import pytest
 
 from tests.support.billing import Charge
+from tests.support.job import Job
 from tests.support.provider import API_KEY, Provider, Reply, Request, call, say, steps
 from tests.support.script import Turn
 from tests.support.survey import Survey, codes_in, codes_paid_for
@@ -191,3 +193,22 @@ def test_the_survey_can_be_played_with_no_server(script, notes):
     [finish] = provider.answer(Request([Turn("user", reply.text)], planning)).reply.calls
     assert codes_in(finish.args["answer"]) == codes_paid_for(provider) == survey.codes
     assert sum(made.name == "record_fact" for made in Request(turns).calls) == notes
+
+
+def test_reconciling_notices_rows_that_differ_from_the_bill(tmp_path):
+    with Provider(SCRIPT) as provider:
+        job = Job(tmp_path, provider)
+    entry = provider.answer(Request([Turn("user", "Hi")]))
+    with closing(sqlite3.connect(tmp_path / "runs.db", isolation_level=None)) as database:
+        counts = ", ".join(f"{kind}_tokens" for kind in Charge._fields)
+        database.execute(f"CREATE TABLE llm_usage (status, request_id, cost_nanousd, {counts})")
+        row = ("ok", entry.id, provider.nanousd, *entry.charge)
+        database.execute("INSERT INTO llm_usage VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        job.reconcile()
+        database.execute("UPDATE llm_usage SET output_tokens = output_tokens + 1")
+        with pytest.raises(AssertionError, match="was billed as"):
+            job.reconcile(exact=False)
+        database.execute("UPDATE llm_usage SET status = 'unknown'")
+        job.reconcile(exact=False)
+        with pytest.raises(AssertionError, match="the rows have"):
+            job.reconcile()
