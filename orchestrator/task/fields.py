@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler, WithJsonSchema
@@ -40,7 +41,7 @@ def _not_blank(text: str) -> str:
 
 
 def _path(text: str) -> str:
-    if "\0" in text or "\n" in text:
+    if re.search(r"[\0\n\ud800-\udc7f\udd00-\udfff]", text):
         raise ValueError("must be a path, on one line")
     return _not_blank(text)
 
@@ -54,19 +55,30 @@ def _role_name(name: str) -> str:
 
 
 def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        text = json.dumps(schema, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"is not JSON: {error}") from None
+    _check_schema(text)
+    return schema
+
+
+@lru_cache(maxsize=32)  # many intents often share one schema
+def _check_schema(text: str) -> None:
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
-    from referencing import Registry
+    from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
 
-    draft = validator_for(schema, Draft202012Validator) if isinstance(schema.get("$schema"), str) else None
+    schema = json.loads(text)
+    draft = validator_for(schema if isinstance(schema.get("$schema"), str) else {}, Draft202012Validator)
     try:
-        (draft or Draft202012Validator).check_schema(schema)
+        draft.check_schema(schema)
     except SchemaError as error:
         place = ".".join(map(str, error.absolute_path))
         raise ValueError(f"is not valid JSON Schema at {place}: {error.message[:200]}") from None
-    resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
+    resolver = Registry[Any]().resolver_with_root(Resource.from_contents(schema, DRAFT202012))
     for reference in _references(schema):
         if not reference.startswith("#"):
             raise ValueError(f"$ref {reference!r} points outside the schema. Copy its target under $defs")
@@ -74,7 +86,8 @@ def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
             resolver.lookup(reference)
         except (Unresolvable, ValueError, TypeError):
             raise ValueError(f"$ref {reference!r} points at nothing") from None
-    return schema
+    if (target := schema.get("$ref")) and resolver.lookup(target).contents is schema:
+        raise ValueError(f"$ref {target!r} points at itself, so no value could be checked against it")
 
 
 def _references(schema: object) -> Iterator[str]:

@@ -155,6 +155,7 @@ def test_anchors_and_merges_work(load):
         ("context: [{file: missing.md}]", "context[0].file: cannot read missing.md"),
         ("context: [{file: .env}]", "may hold keys"),
         ("context: [task.yaml]", "Write `file: task.yaml`"),
+        ("output_schema: {$ref: '#'}", "points at itself"),
         ("output_schema: {type: strng}", "is not valid JSON Schema at type"),
         ("output_schema: {items: {$ref: 'other.json'}}", "points outside the schema"),
         ("output_schema: {properties: {enum: {$ref: '#/$defs/gone'}}}", "points at nothing"),
