@@ -5,7 +5,7 @@ python benchmarks/audit.py [URL of an empty database]
 
 from __future__ import annotations
 
-import statistics
+import os
 import subprocess
 import sys
 import tempfile
@@ -65,12 +65,14 @@ async def time_journal(db: Database) -> None:
 
 
 def report(name: str, work: Callable[[], object]) -> None:
-    seconds = []
+    """The median of three runs. CPU is this process's and its children's, so not a Postgres server's."""
+    runs = []
     for _ in range(3):
-        start = time.perf_counter()
+        wall, cpu = time.perf_counter(), sum(os.times()[:4])
         work()
-        seconds.append(time.perf_counter() - start)
-    print(f"{name}: {statistics.median(seconds):.2f} s")
+        runs.append((time.perf_counter() - wall, sum(os.times()[:4]) - cpu))
+    wall, cpu = sorted(runs)[1]
+    print(f"{name}: {wall:.2f} s ({cpu:.2f} s of CPU)")
 
 
 def main(url: str) -> None:

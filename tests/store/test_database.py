@@ -176,3 +176,11 @@ def test_a_task_is_found_by_a_unique_start_of_its_id(db):
     for absent in ("", "%", "ab_1", "\udcff"):
         with pytest.raises(ConfigError, match="There is no task"):
             find_task(db, absent)
+
+
+def test_a_postgres_schema_of_its_own_can_sit_beside_another_programs_tables(postgres_url):
+    with Database(parse_url(postgres_url)) as theirs, theirs.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE tasks (theirs INTEGER); CREATE SCHEMA ours")
+    with open_database(f"{postgres_url}?options=-csearch_path%3Dours") as db:
+        add_task(db)
+        assert query(db, "SELECT id FROM ours.tasks") == [("t1",)]
