@@ -15,13 +15,12 @@ _ERRORS_ONLY = 1
 
 
 def _threads() -> int:
-    """One for each usable core if the process is confined, or else -1, which leaves the choice to llama.cpp."""
-    cores = os.cpu_count() or 1
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
+    """Half of the usable cores. The threads move in step, so one that shares its core holds up all the rest."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota = Path("/sys/fs/cgroup/cpu.max")
     if quota.exists() and (share := quota.read_text().split())[0] != "max":
         usable = min(usable, math.ceil(int(share[0]) / int(share[1])))
-    return usable if usable < cores else -1
+    return max(usable // 2, 1)
 
 
 def main() -> None:

@@ -1,0 +1,24 @@
+# Digests support tickets on a small local model, under a budget that runs out partway.
+# The tickets are made up and model-written. To use a better model, see docs/local-model.md.
+goal: Summarize each customer report above in a bullet point.
+workspace: tickets
+
+model:
+  provider: local
+  name: HuggingFaceTB/SmolLM2-360M-Instruct
+  max_output_tokens: 400
+
+workers:
+  concurrency: 1 # the local model answers one request at a time
+
+budget:
+  task: {tokens: 3000} # too little for all 30 tickets
+  reserve: {tokens: 1000} # kept back for the digest; the default of 20,000 suits larger jobs
+  estimate: {tokens: 150} # one ticket
+
+intents:
+  - for_each: "*.txt"
+    description: |-
+      Support ticket:
+      ${item.text}
+      What does the customer report or ask for? Answer in one short sentence that starts with "The customer".
