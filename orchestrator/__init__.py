@@ -1,0 +1,25 @@
+"""Give agents a goal and a budget: `orchestrator.run("task.yaml")`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from budgets.errors import ConfigError
+    from orchestrator.api import resume, resume_async, run, run_async
+    from orchestrator.result import Result
+    from workers.capabilities import Capability, Stage, Turn
+
+__all__ = ["Capability", "ConfigError", "Result", "Stage", "Turn", "resume", "resume_async", "run", "run_async"]
+
+_HOMES = {"ConfigError": "budgets.errors", "Result": "orchestrator.result"}
+_HOMES |= dict.fromkeys(("Capability", "Stage", "Turn"), "workers.capabilities")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Imported on first use, so that the command starts fast."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES.get(name, "orchestrator.api")), name)

@@ -50,7 +50,8 @@ class Database:
 
     @property
     def lock_folder(self) -> Path:
-        return Path(f"{self.path}-locks")
+        assert self.path is not None
+        return self.path.with_name(f".{self.path.name}-locks")  # hidden, so that `cp NAME*` copies only files
 
     @property
     def files(self) -> tuple[Path, ...]:

@@ -1,0 +1,63 @@
+"""Running tasks from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import trio
+from pydantic import BaseModel
+
+from budgets.amounts import DIMENSIONS, Budget
+from budgets.errors import ConfigError
+from orchestrator.options import Options
+from orchestrator.result import Result
+from orchestrator.resumption import resume_task
+from orchestrator.start import TaskSource, start_task
+from orchestrator.task.variables import read_env
+from workers.capabilities import Capability
+from workers.messages import Json
+
+
+class Extras(TypedDict, total=False):
+    database: str | None
+    tools: Sequence[Callable[..., Any]]
+    capabilities: Sequence[Capability]
+    output_schema: type[BaseModel] | Json | None
+    approve: Callable[[str, Json], bool | Awaitable[bool]] | None
+    on_event: Callable[[Json], object] | None
+
+
+async def run_async(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[Extras]) -> Result:
+    """Run a task file, or a mapping of its keys, under trio. The caps that `budget` sets beat all others.
+
+    Raises ConfigError before any spend. Every other ending is a Result.
+    """
+    caps = {f"task.{name}": cap for name in DIMENSIONS if (cap := getattr(budget, name, None)) is not None}
+    if 0 in caps.values():
+        raise ConfigError("budget: a cap of 0 is already spent. Leave it as None to set no cap.")
+    return await start_task(task, _options(extras, {key: format(Decimal(str(cap)), "f") for key, cap in caps.items()}))
+
+
+def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[Extras]) -> Result:
+    """`run_async` for code that is not running under trio."""
+    return trio.run(partial(run_async, task, budget=budget, **extras))
+
+
+async def resume_async(task_id: str, *, add: Budget | None = None, **extras: Unpack[Extras]) -> Result:
+    """Go on with a stored task. `add` tops up its caps."""
+    return await resume_task(task_id, add or Budget(), _options(extras, {}), read_env(Path()))
+
+
+def resume(task_id: str, *, add: Budget | None = None, **extras: Unpack[Extras]) -> Result:
+    """`resume_async` for code that is not running under trio."""
+    return trio.run(partial(resume_async, task_id, add=add, **extras))
+
+
+def _options(extras: Extras, caps: dict[str, str]) -> Options:
+    if unknown := extras.keys() - Extras.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return Options(caps=caps, **extras)

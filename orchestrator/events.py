@@ -1,0 +1,49 @@
+"""Events: what `--events` prints and `on_event` gets. docs/watching.md lists their fields."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from workers.journal import Journal
+from workers.messages import Json
+from workers.models.base import Model
+from workers.shared import Emit
+
+# The other kinds have rows of their own.
+STORED_KINDS = {"task_started", "task_ended", "intent_started", "intent_ended", "round", "phase", "warning", "note"}
+
+
+class Events:
+    def __init__(self, task_id: str, listener: Callable[[Json], object] | None, now: Callable[[], datetime]) -> None:
+        self.task_id = task_id
+        self.journal: Journal | None = None  # once the task has a row
+        self.listeners = [listener] if listener else []
+        self._now = now
+
+    def __call__(self, kind: str, /, **data: Any) -> None:
+        if self.journal and kind in STORED_KINDS:
+            row = {"id": self.journal.new_id(), "intent_id": data.get("intent_id"), "at": self._now()}
+            self.journal.insert("events", row | {"kind": kind, "data": json.dumps(data)})
+        if self.listeners:
+            event = {"kind": kind, "task_id": self.task_id, "at": self._now().isoformat() + "Z", **data}
+            for listener in list(self.listeners):
+                try:
+                    listener(event)
+                except Exception as error:  # a broken listener must not cost the work that was paid for
+                    self.listeners.remove(listener)
+                    self.warn(f"An event listener failed and gets no more events: {type(error).__name__}: {error}")
+
+    def warn(self, message: str) -> None:
+        self("warning", message=message)
+
+    def sink_for(self, role: str, model: Model) -> Emit:
+        """Events of one role's conversations, whose calls name its model."""
+
+        def emit(kind: str, /, **data: Any) -> None:
+            about = {"role": role, "provider": model.provider, "model": model.name} if kind == "call" else {}
+            self(kind, **data, **about)
+
+        return emit

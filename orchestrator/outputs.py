@@ -1,0 +1,57 @@
+"""--output-dir: the answer, the artifacts, and a JSON line for each intent."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from budgets.errors import ConfigError
+from orchestrator.result import Result
+
+LONGEST_NAME = 120
+
+
+def prepare_folder(folder: Path) -> None:
+    """Find out before any spend whether it can be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ConfigError(f"--output-dir: cannot write in {folder}: {error.strerror}. Name another folder.") from None
+
+
+def write_outputs(result: Result, folder: Path) -> None:
+    structured = result.output is not None
+    _write(folder / ("answer.json" if structured else "answer.md"), result.answer + "\n")
+    (folder / ("answer.md" if structured else "answer.json")).unlink(missing_ok=True)
+    _write(folder / "result.json", json.dumps(result.to_dict(), indent=2) + "\n")
+    _write(folder / "intents.jsonl", "".join(json.dumps(intent) + "\n" for intent in result.intents))
+    artifacts, taken = folder / "artifacts", set[str]()
+    if result.artifacts:
+        if artifacts.is_symlink():
+            artifacts.unlink()
+        artifacts.mkdir(exist_ok=True)
+    for artifact in result.artifacts:
+        _write(artifacts / _file_name(artifact["name"], taken), artifact["content"])
+
+
+def _file_name(name: str, taken: set[str]) -> str:
+    """A model chose the name, so it is made one plain, visible file name that no other artifact has."""
+    plain = re.sub(r"[^\w.-]+", "_", name).strip("._-").encode()[-LONGEST_NAME:].decode(errors="ignore")
+    stem, suffix = os.path.splitext(plain.lstrip(".-") or "artifact")
+    candidate, number = stem + suffix, 1
+    while candidate.casefold() in taken:
+        number += 1
+        candidate = f"{stem}-{number}{suffix}"
+    taken.add(candidate.casefold())
+    return candidate
+
+
+def _write(path: Path, text: str) -> None:
+    """The folder may lie in the workspace, where a worker could have left a link under this name."""
+    path.unlink(missing_ok=True)
+    with path.open("x", encoding="utf-8", errors="replace", newline="") as file:
+        file.write(text)

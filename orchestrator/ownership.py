@@ -1,0 +1,111 @@
+"""What starting and resuming have in common: a locked task gets its models, its funds and its journal, and runs."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+
+from budgets.errors import ConfigError
+from budgets.ledger import Ledger
+from budgets.rules import where_capped
+from orchestrator.blueprint import Blueprint
+from orchestrator.events import Events
+from orchestrator.execution import Execution
+from orchestrator.funds import Funds, least_cap, show, size_funds
+from orchestrator.options import Options
+from orchestrator.store.database import Database
+from orchestrator.store.faults import patiently
+from orchestrator.store.journal import Fence, SqlJournal, open_journal
+from orchestrator.store.leases import Lease, open_lease
+from orchestrator.store.locks import Lock
+from orchestrator.store.pools import pool_chain, refills_at
+from orchestrator.store.restore import Stored
+from orchestrator.supply import Supply
+from orchestrator.team import Team, connect_models
+from workers.journal import StorageError
+
+
+@dataclass(frozen=True)
+class Owner:
+    db: Database
+    task_id: str
+    token: str  # in the task's row, it fences off every other process
+    lock: Lock
+    options: Options
+    events: Events
+
+
+def funds_for(blueprint: Blueprint, db: Database) -> Funds:
+    name = blueprint.task.file.budget.pool
+    try:
+        chain = pool_chain(db, name) if name else []
+    except ConfigError as error:
+        raise ConfigError(f"{blueprint.task.where('budget', 'pool')}: {error}") from None
+    return size_funds(blueprint, least_cap([pool.ceiling for pool in chain]))
+
+
+@asynccontextmanager
+async def open_execution(
+    owner: Owner,
+    blueprint: Blueprint,
+    funds: Funds,
+    ledger: Ledger,
+    stored: Stored,
+    admitted: Callable[[SqlJournal], None],
+    spends: bool = True,
+) -> AsyncIterator[Execution]:
+    """`admitted` makes the task's first writes, once nothing more can refuse it."""
+    db, options, events, pool = owner.db, owner.options, owner.events, blueprint.task.file.budget.pool
+    async with AsyncExitStack() as stack:
+        lines = await stack.enter_async_context(connect_models(blueprint, options, events))
+        lease = stack.enter_context(_leased(owner, pool)) if pool and spends else None
+        journal = await stack.enter_async_context(
+            open_journal(
+                db,
+                owner.task_id,
+                fence=Fence.owner(owner.task_id, owner.token),
+                pool=pool,
+                lease_id=lease.id if lease else None,
+                lock=owner.lock,
+                inline=options.inline_storage,
+                now=options.now,
+            )
+        )
+        team = Team(blueprint, lines, ledger, journal, events, options)
+        supply = Supply(lease, ledger, team.shared.gate, journal) if lease else None
+        if supply and pool:
+            await _admit(owner, pool, supply, funds, ledger)
+        admitted(journal)
+        events.journal = journal
+        yield Execution(blueprint, team, team, stored, events, supply)
+
+
+async def _admit(owner: Owner, pool: str, supply: Supply, funds: Funds, ledger: Ledger) -> None:
+    chain, now = pool_chain(owner.db, pool), owner.options.now()
+    ceiling = least_cap([level.ceiling for level in chain])
+    ledger.wanted_reserve = ledger.base_reserve.at_least(where_capped(funds.wrap_up, ceiling))
+    needed = where_capped(funds.minimum.at_least(ledger.wanted_reserve + funds.work), ceiling)
+    if await supply.admit(needed):
+        return
+    index = next((i for i in range(3) if supply.room[i] < needed[i]), 0)
+    refills = [
+        f"{level.name!r} refills at {at:%Y-%m-%d %H:%M} UTC" for level in chain if (at := refills_at(level, now))
+    ]
+    when = "; pool ".join(refills) or f"{pool!r} never refills"
+    raise ConfigError(
+        f"Pool {pool!r} cannot admit the task: it has {show(index, max(supply.room[index], 0))} left, and one worker "
+        f"and the wrap-up need {show(index, needed[index])}. Pool {when}. "
+        f"See `orchestrate pool show {pool}`, and raise it with `orchestrate pool set`."
+    )
+
+
+@contextmanager
+def _leased(owner: Owner, pool: str | None) -> Iterator[Lease]:
+    now = owner.options.now()
+    lease = patiently(lambda: open_lease(owner.db, id=owner.token, task_id=owner.task_id, pool=pool, now=now))
+    try:
+        yield lease
+    finally:
+        with suppress(StorageError):  # then the next process to draw closes it
+            patiently(lease.close)

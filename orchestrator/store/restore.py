@@ -1,0 +1,102 @@
+"""Reads a task's state back from its rows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from budgets.amounts import NOTHING, Amount, Budget
+from orchestrator.store import schema
+from orchestrator.store.database import Database
+from orchestrator.store.spend import spend_by
+from planner.board import Goal, Intent
+from workers.notes import COLUMNS, Note, read_note
+
+
+@dataclass(frozen=True)
+class History:
+    """A conversation that was under way."""
+
+    messages: Sequence[Mapping[str, Any]]
+    lost_calls: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Stored:
+    goals: list[Goal]
+    intents: list[Intent]
+    notes: list[Note] = field(default_factory=list)
+    histories: Mapping[str, History] = field(default_factory=dict)  # by the id of each running intent
+    spent: Amount = NOTHING
+    planner_spent: Amount = NOTHING
+    priced: bool = True
+    wrapped_up_for: str | None = None  # why, if a wrap-up may have been billed since the task was last reopened
+
+
+def restore_task(db: Database, task_id: str) -> Stored:
+    usage = schema.llm_usage
+    with db.read() as connection:
+        spent = spend_by(connection, lambda table: table.c.task_id == task_id, lambda table: table.c.intent_id)
+        of_task = schema.intents.c.task_id == task_id
+        rows = connection.execute(select(schema.intents).where(of_task).order_by(schema.intents.c.number)).mappings()
+        intents = [_intent(row, spent.get((row["id"],), NOTHING)) for row in rows]
+        goals = select(schema.goals).where(schema.goals.c.task_id == task_id).order_by(schema.goals.c.number)
+        running = [intent for intent in intents if intent.status == "running"]
+        calls = select(usage.c.id).where(usage.c.task_id == task_id).limit(1)
+        return Stored(
+            goals=[Goal(g.number, g.text, g.check_command, g.status, g.evidence) for g in connection.execute(goals)],
+            intents=intents,
+            notes=read_notes(connection, task_id),
+            histories={i.id: read_history(connection, task_id, i.conversation or "") for i in running},
+            spent=sum(spent.values(), NOTHING),
+            planner_spent=spent.get((None,), NOTHING),
+            priced=connection.scalar(calls.where(usage.c.cost_nanousd.is_(None))) is None,
+            wrapped_up_for=_wrap_up_reason(connection, task_id),
+        )
+
+
+def _wrap_up_reason(connection: Connection, task_id: str) -> str | None:
+    usage, top_ups, events = schema.llm_usage.c, schema.top_ups.c, schema.events.c
+    reopened = connection.scalar(select(func.max(top_ups.id)).where(top_ups.task_id == task_id))
+    billed = (usage.task_id == task_id) & (usage.phase == "wrap_up") & (usage.status != "error")
+    if connection.scalar(select(usage.id).where(billed, usage.id > (reopened or "")).limit(1)) is None:
+        return None
+    phases = select(events.data).where(events.task_id == task_id, events.kind == "phase").order_by(events.id.desc())
+    return str(json.loads(connection.execute(phases.limit(1)).scalar_one())["reason"])
+
+
+def read_notes(connection: Connection, task_id: str) -> list[Note]:
+    notes = []
+    for kind, (name, _, _) in COLUMNS.items():
+        table = schema.metadata.tables[name]
+        rows = connection.execute(select(table).where(table.c.task_id == task_id)).mappings()
+        notes += [read_note(kind, dict(row)) for row in rows]
+    return sorted(notes, key=lambda note: note.id)
+
+
+def read_history(connection: Connection, task_id: str, conversation: str) -> History:
+    messages, calls = schema.messages, schema.tool_calls
+    of_conversation = select(messages).where(messages.c.task_id == task_id, messages.c.conversation == conversation)
+    lost = select(calls.c.id).where(calls.c.task_id == task_id, calls.c.status.in_(("unknown", "running")))
+    rows = connection.execute(of_conversation.order_by(messages.c.position)).mappings()
+    return History([dict(row) for row in rows], frozenset(connection.scalars(lost)))
+
+
+def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
+    plain = ("name", "priority", "continues", "seed", "status", "stop_reason", "conversation", "seconds_used")
+    return Intent(
+        row["number"],
+        row["id"],
+        row["description"],
+        row["role"],
+        depends_on=tuple(json.loads(row["depends_on"] or "[]")),
+        budget=Budget(**json.loads(row["budget"])) if row["budget"] else None,
+        item=json.loads(row["item"] or "null"),
+        result=row["result"] or "",
+        spent=spent,
+        **{name: row[name] for name in plain},
+    )

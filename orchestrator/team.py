@@ -1,0 +1,121 @@
+"""Binds a blueprint's plans to live clients and tools."""
+
+from __future__ import annotations
+
+import inspect
+import resource
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+
+import trio
+
+from budgets.ledger import Ledger, Meter
+from orchestrator.blueprint import Blueprint
+from orchestrator.events import Events
+from orchestrator.options import Options
+from orchestrator.texts import load_texts
+from workers.agent import Agent
+from workers.assignment import Assignment, Outcome
+from workers.brake import Brake
+from workers.context import Masking
+from workers.journal import Journal
+from workers.line import Line
+from workers.messages import Json
+from workers.notes import Note
+from workers.shared import Approver, Shared
+from workers.tools.base import Effect
+from workers.worker import Worker
+
+
+@asynccontextmanager
+async def connect_models(blueprint: Blueprint, options: Options, events: Events) -> AsyncIterator[Mapping[str, Line]]:
+    """A line for each plan. Plans with the same model share one."""
+    _allow_many_sockets()
+    async with AsyncExitStack() as stack:
+        lines: dict[str, Line] = {}
+        for name, plan in blueprint.plans.items():
+            line = next((line for line in lines.values() if line.model == plan.model), None)
+            if line is None:
+                connecting = options.connect(plan.model, blueprint.task.env, events.warn)
+                line = Line(plan.model, await stack.enter_async_context(connecting))
+            lines[name] = line
+        yield lines
+
+
+def _allow_many_sockets() -> None:
+    """Each call in flight has a socket, and the usual soft limit is 1,024 or 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+    if 0 < soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+class Team:
+    """The agents of one task. As a Crew, it runs workers in this process."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        lines: Mapping[str, Line],
+        ledger: Ledger,
+        journal: Journal,
+        events: Events,
+        options: Options,
+    ) -> None:
+        task, toolbox = blueprint.task, blueprint.toolbox
+        self._context = task.file.workers.context
+        self.shared = Shared(
+            task.file.goal,
+            task.workspace,
+            ledger,
+            journal,
+            events,
+            load_texts(),
+            _approver(options),
+            toolbox.scope.secrets,
+        )
+        self.agents = {
+            name: Agent(
+                plan,
+                self.shared,
+                lines[name],
+                blueprint.counter(name),
+                sink_for=partial(events.sink_for, plan.role),
+                tools=toolbox.by_role.get(name, ()),
+                needs_approval=toolbox.needs_approval,
+                capabilities=options.capabilities,
+            )
+            for name, plan in blueprint.plans.items()
+        }
+
+    def hire(
+        self, assignment: Assignment, meter: Meter, brake: Brake, on_note: Callable[[Note], None]
+    ) -> Callable[[], Awaitable[Outcome]]:
+        agent = self.agents[assignment.role]
+        return Worker(agent, assignment, meter, brake, on_note, self._masking(agent)).run
+
+    def _masking(self, agent: Agent) -> Masking:
+        if self._context != "auto":
+            return "always" if self._context == "mask" else "never"
+        # A worker that edits files or runs commands needs the exact text of what it has read.
+        edits = any(Effect.SHELL in tool.effects or tool.name in ("write_file", "edit_file") for tool in agent.tools)
+        return "never" if edits else "when it pays"
+
+
+def _approver(options: Options) -> Approver | None:
+    if (ask := options.approve) is None:
+        return None
+    one_at_a_time = trio.Lock()
+
+    async def approve(name: str, arguments: Json) -> bool:
+        async with one_at_a_time:
+            try:
+                # In a list, since trio refuses a thread's result that is a coroutine.
+                (answer,) = await trio.to_thread.run_sync(lambda: [ask(name, arguments)], abandon_on_cancel=True)
+                return (await answer if inspect.isawaitable(answer) else answer) is True
+            except Exception:
+                return False
+
+    return approve

@@ -1,0 +1,79 @@
+"""Decides which tools each role has, and opens them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from budgets.errors import ConfigError
+from budgets.ledger import DEFAULT_ROLE
+from orchestrator.options import Notify, Options
+from orchestrator.task.load import Task
+from orchestrator.task.problems import suggest
+from workers.models.base import Model
+from workers.tools.base import Tool
+from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
+from workers.tools.scope import ToolScope
+
+SHORTEST_SECRET = 8  # local servers take keys such as "none", and that word must survive in text
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    scope: ToolScope
+    by_role: Mapping[str, Sequence[Tool]]
+    needs_approval: frozenset[str]
+
+
+@asynccontextmanager
+async def open_toolbox(
+    task: Task, models: Mapping[str, Model], options: Options, private: Sequence[Path], notify: Notify
+) -> AsyncIterator[Toolbox]:
+    """`private` is the database's files."""
+    file = task.file
+    keys = (task.env.get(model.api_key_env or "", "").strip() for model in models.values())
+    scope = ToolScope(
+        workspace=task.workspace,
+        folder=task.folder,
+        hidden=(*private, task.folder / ".env"),
+        read_only=(task.path,) if task.path else (),
+        env=task.env,
+        secrets=tuple({key for key in keys if len(key) >= SHORTEST_SECRET}),
+        sandbox=file.sandbox,
+        shell=file.shell,
+        http=file.http,
+        mcp_servers=file.mcp_servers,
+        settings=file.tools,
+        functions=options.tools,
+        notify=notify,
+    )
+    names = _names_by_role(task, models, scope)
+    async with open_tools(list(dict.fromkeys(name for listed in names.values() for name in listed)), scope) as opened:
+        by_role = {
+            role: list({tool.name: tool for name in listed for tool in opened[name]}.values())
+            for role, listed in names.items()
+        }
+        by_name = {tool.name: (tool,) for tools in opened.values() for tool in tools} | dict(opened)
+        for index, name in enumerate(file.approve):
+            if name not in by_name:
+                hint = suggest(name, by_name, "tools")
+                raise ConfigError(f"{task.where('approve', index)}: no worker has a tool {name!r}. {hint}")
+        yield Toolbox(scope, by_role, frozenset(tool.name for name in file.approve for tool in by_name[name]))
+
+
+def _names_by_role(task: Task, models: Mapping[str, Model], scope: ToolScope) -> dict[str, list[str]]:
+    file = task.file
+    listed = {name for tools in (file.workers.tools, *(r.tools for r in file.roles.values())) for name in tools or ()}
+    listed |= {server for server, settings in file.mcp_servers.items() if not listed.isdisjoint(settings.tools)}
+    unlisted = [name for name in declared_names(scope) if name not in listed]
+
+    def inherited(role: str) -> list[str]:
+        if file.workers.tools is None:
+            return [*(DEFAULT_TOOLS if models[role].tools else ()), *unlisted]
+        # Passing a function names it, so it is not left out for want of a line in the file.
+        return [*file.workers.tools, *(name for name in unlisted if name not in file.tools | file.mcp_servers)]
+
+    names = {DEFAULT_ROLE: inherited(DEFAULT_ROLE)}
+    return names | {name: inherited(name) if role.tools is None else role.tools for name, role in file.roles.items()}

@@ -1,0 +1,207 @@
+"""The board: goals, intents and notes. It is all that the planner knows of the work."""
+
+from __future__ import annotations
+
+import heapq
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from budgets.amounts import NOTHING, Amount, Budget
+from workers.assignment import TASK_REASONS
+from workers.journal import Journal
+from workers.messages import Json
+from workers.notes import Note
+
+Status = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
+Lane = tuple[str, Budget | None]  # intents that cost alike: their role, and the budget that the planner gave them
+
+
+@dataclass(eq=False, slots=True)
+class Intent:
+    number: int
+    id: str
+    description: str
+    role: str
+    name: str | None = None
+    priority: int = 0
+    depends_on: tuple[int, ...] = ()
+    continues: int | None = None
+    budget: Budget | None = None
+    item: Any = None
+    seed: int | None = None
+    output_schema: Json | None = None
+    status: Status = "queued"
+    stop_reason: str | None = None
+    result: str = ""
+    conversation: str | None = None
+    spent: Amount = NOTHING
+    seconds_used: float = 0.0
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return f"i{self.number}"
+
+    @property
+    def lane(self) -> Lane:
+        return self.role, self.budget
+
+    @property
+    def paused(self) -> bool:
+        """Cut short by the task's limits and not by its own, so it goes on if the task can pay."""
+        return self.status == "partial" and self.stop_reason in TASK_REASONS
+
+    @property
+    def has_result(self) -> bool:
+        return self.status == "done" or (self.status == "partial" and not self.paused)
+
+
+@dataclass(eq=False, slots=True)
+class Goal:
+    number: int
+    text: str
+    check: str | None = None
+    status: Literal["unproven", "proven", "failed"] = "unproven"
+    evidence: str | None = None
+
+
+class Board:
+    def __init__(self, journal: Journal, goals: Sequence[Goal] = ()) -> None:
+        self.journal, self.goals = journal, goals
+        self.intents: list[Intent] = []  # number n is at n - 1
+        self.notes: list[Note] = []
+        self.counts: Counter[str] = Counter()
+        self.news = 0  # rises with everything that the planner has not done itself
+        self.alarms = 0  # findings and failures
+        self.on_change: Callable[[Intent | Note], None] = lambda changed: None
+        self._knowledge: set[int] = set()
+        self._lanes: dict[Lane, list[tuple[int, int]]] = defaultdict(list)
+        self._waiting_on: dict[int, set[int]] = {}
+        self._dependents: dict[int, list[Intent]] = defaultdict(list)
+
+    @property
+    def progress(self) -> int:
+        """How many different facts, findings and results there are."""
+        return len(self._knowledge)
+
+    def intent_id(self, number: int) -> str:
+        return f"{self.journal.task_id}-{number}"
+
+    def add(self, intents: Sequence[Intent]) -> None:
+        """Take new intents, numbered on from the last, whose dependencies have been checked."""
+        for intent in intents:
+            self.journal.insert("intents", intent_row(intent))
+        self.restore(intents, ())
+
+    def restore(self, intents: Sequence[Intent], notes: Iterable[Note]) -> None:
+        self.intents += intents
+        self.counts.update(intent.status for intent in intents)
+        for intent in intents:
+            self._learn(intent.result if intent.status != "failed" else "")
+            self.on_change(intent)
+        for note in notes:
+            self.take_note(note)
+        self.enqueue([intent for intent in intents if intent.status in ("queued", "blocked")])
+
+    def enqueue(self, intents: Sequence[Intent]) -> None:
+        """Open these intents. One that ran before will start again from its notes."""
+        for intent in intents:
+            if intent.status != "queued":
+                self._set(intent, "queued", None)
+        for intent in intents:
+            unmet = [self.intents[n - 1] for n in intent.depends_on if not self.intents[n - 1].has_result]
+            if not unmet:
+                heapq.heappush(self._lanes[intent.lane], (-intent.priority, intent.number))
+            elif intent.status == "queued":
+                self._waiting_on[intent.number] = {other.number for other in unmet}
+                for other in unmet:
+                    self._dependents[other.number].append(intent)
+                for other in unmet:
+                    if other.status in ("failed", "blocked", "dropped"):
+                        self._block_dependents(other)
+
+    def reopen(self, intents: Sequence[Intent]) -> None:
+        """Open intents that had ended, and with them whatever they had blocked."""
+        blocked = [intent for intent in self.intents if intent.status == "blocked"]
+        self.enqueue([*intents, *blocked] if intents else ())
+
+    def ready(self) -> list[Intent]:
+        """The next intent of each lane, most urgent first."""
+        return [self.intents[number - 1] for _, number in sorted(lane[0] for lane in self._lanes.values() if lane)]
+
+    def start(self, intent: Intent) -> None:
+        """Start one of those that `ready` gave."""
+        heapq.heappop(self._lanes[intent.lane])
+        intent.conversation = self.journal.new_id()
+        self._set(intent, "running", None, conversation=intent.conversation, started_at=self.journal.now())
+
+    def end(self, intent: Intent, status: Status, reason: str | None, result: str) -> None:
+        intent.result = result or intent.result
+        ending = {"result": intent.result, "seconds_used": intent.seconds_used, "ended_at": self.journal.now()}
+        self.news += 1
+        self._set(intent, status, reason, **ending)
+        if status == "failed":
+            self.alarms += 1
+            self._block_dependents(intent)
+            return
+        self._learn(result)
+        for dependent in self._dependents.pop(intent.number, ()) if intent.has_result else ():
+            waiting_on = self._waiting_on.get(dependent.number)
+            if waiting_on is not None and intent.number in waiting_on:
+                waiting_on.remove(intent.number)
+                if not waiting_on:
+                    self.enqueue([dependent])
+
+    def take_note(self, note: Note) -> None:
+        self.notes.append(note)
+        self.intents[int(note.intent_id.rpartition("-")[2]) - 1].notes.append(note)
+        self._learn(note.title + note.text)
+        self.news += 1
+        self.alarms += note.kind == "finding"
+        self.on_change(note)
+
+    def judge(self, goal: Goal, status: Literal["unproven", "proven", "failed"], evidence: str) -> None:
+        goal.status, goal.evidence = status, evidence
+        self.journal.update("goals", {"number": goal.number}, {"status": status, "evidence": evidence})
+
+    def close_queue(self, dropped: bool) -> None:
+        """Nothing more will start. What is queued is dropped, or else left for a resume."""
+        self._lanes.clear()
+        for intent in self.intents:
+            if intent.status == "queued" and dropped:
+                self._set(intent, "dropped", "finished")
+            elif intent.status == "queued" and self._waiting_on.get(intent.number):
+                self._set(intent, "blocked", "dependency")
+
+    def _block_dependents(self, intent: Intent) -> None:
+        causes = [intent]
+        while causes:
+            for dependent in self._dependents.pop(causes.pop().number, ()):
+                if dependent.status == "queued":
+                    del self._waiting_on[dependent.number]
+                    self.news += 1
+                    self._set(dependent, "blocked", "dependency")
+                    causes.append(dependent)
+
+    def _learn(self, text: str) -> None:
+        if text:
+            self._knowledge.add(hash(text))
+
+    def _set(self, intent: Intent, status: Status, reason: str | None, **columns: Any) -> None:
+        self.counts[intent.status] -= 1
+        self.counts[status] += 1
+        intent.status, intent.stop_reason = status, reason
+        self.journal.update("intents", {"id": intent.id}, {"status": status, "stop_reason": reason, **columns})
+        self.on_change(intent)
+
+
+def intent_row(intent: Intent) -> Json:
+    plain = ("id", "number", "name", "description", "status", "role", "priority", "continues", "seed")
+    return {name: getattr(intent, name) for name in plain} | {
+        "depends_on": json.dumps(intent.depends_on) if intent.depends_on else None,
+        "item": None if intent.item is None else json.dumps(intent.item),
+        "budget": json.dumps(asdict(intent.budget)) if intent.budget else None,
+    }

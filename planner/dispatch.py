@@ -1,0 +1,137 @@
+"""Starts the intents that the task can afford, and records how they end."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import trio
+
+from budgets.admission import admits
+from budgets.amounts import NOTHING, Budget
+from budgets.ledger import Meter
+from budgets.rules import effective_budget
+from planner.board import Board, Intent, Lane, Status
+from planner.roles import Role
+from workers.assignment import Assignment, Outcome
+from workers.brake import Brake
+from workers.notes import Note
+from workers.shared import Shared
+
+
+class Crew(Protocol):
+    """The seam between planning and working. Workers may run in this process or on other machines."""
+
+    def hire(
+        self, assignment: Assignment, meter: Meter, brake: Brake, on_note: Callable[[Note], None]
+    ) -> Callable[[], Awaitable[Outcome]]: ...
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    intent: Intent
+    meter: Meter
+    brake: Brake
+    work: Callable[[], Awaitable[Outcome]]
+    counted_until: float  # on trio's clock: the time up to which `intent.seconds_used` is right
+    endings_before: int
+
+    def count_time(self) -> None:
+        now = trio.current_time()
+        self.intent.seconds_used += now - self.counted_until
+        self.counted_until = now
+
+
+class Dispatcher:
+    def __init__(self, shared: Shared, board: Board, crew: Crew, roles: Mapping[str, Role], concurrency: int) -> None:
+        self._shared, self._board, self._crew, self._roles = shared, board, crew, roles
+        self._ledger, self._concurrency = shared.ledger, concurrency
+        self.running: dict[Meter, Run] = {}
+        self.on_note: Callable[[Note], None] = board.take_note
+        self._starved: set[Lane] = set()  # lanes whose first call could not be held
+        self._endings = 0
+
+    @property
+    def has_free_workers(self) -> bool:
+        return len(self.running) < self._concurrency
+
+    def next(self) -> Run | None:
+        """Start the most urgent intent that may start now."""
+        if self.has_free_workers and not (self._shared.gate.waiting and self.running):
+            for intent in self._board.ready():
+                if self.affordable(intent):
+                    self._board.start(intent)
+                    return self.take_on(intent)
+        return None
+
+    def affordable(self, intent: Intent) -> bool:
+        headroom = self._shared.gate.largest_hold
+        return intent.lane not in self._starved and admits(
+            self._ledger, self.running, intent.role, self._budget(intent), headroom
+        )
+
+    def funds_came_back(self) -> None:
+        self._endings += 1
+        self._starved.clear()
+
+    def take_on(self, intent: Intent, resumed: Callable[[Assignment], Assignment] = lambda fresh: fresh) -> Run:
+        assert intent.conversation is not None
+        budget, brake = self._budget(intent), Brake()
+        meter = self._ledger.start_intent(budget, intent.role)
+        meter.spent = intent.spent
+        seconds = None if budget.seconds is None else max(budget.seconds - intent.seconds_used, 0)
+        assignment = Assignment(intent.id, intent.conversation, intent.role, intent.description)
+        assignment = replace(
+            assignment, background=self._background(intent), output_schema=intent.output_schema, seconds=seconds
+        )
+        work = self._crew.hire(resumed(assignment), meter, brake, self.on_note)
+        run = self.running[meter] = Run(intent, meter, brake, work, trio.current_time(), self._endings)
+        self._shared.gate.join()
+        description = intent.description[:200]
+        self._shared.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
+        return run
+
+    def settle(self, run: Run, outcome: Outcome, if_halted: tuple[Status, str] | None) -> None:
+        """A halted run is ended as `if_halted` says, or else left as running for a resume."""
+        intent, meter = run.intent, run.meter
+        del self.running[meter]
+        run.count_time()
+        intent.spent = meter.spent
+        if outcome.status == "unstarted":
+            if run.endings_before == self._endings:
+                self._starved.add(intent.lane)
+            self._board.enqueue([intent])
+        elif outcome.status != "halted":
+            self._board.end(intent, outcome.status, outcome.reason, outcome.text.strip())
+            self.funds_came_back()
+            if meter.spent.tokens:
+                meter.finish()
+        elif if_halted:
+            self._board.end(intent, *if_halted, "")
+        meter.hold(NOTHING)
+        self._shared.gate.leave()
+        spent = {"tokens": meter.spent.tokens, "turns": meter.spent.turns, "cost_nanousd": meter.spent.nanousd}
+        ending = {"status": intent.status, "reason": intent.stop_reason, "result": intent.result[:200]}
+        self._shared.emit("intent_ended", intent_id=intent.id, **ending, **spent)
+
+    def _budget(self, intent: Intent) -> Budget:
+        default = self._roles[intent.role].budget
+        return effective_budget(intent.budget, default) if intent.budget else default
+
+    def _background(self, intent: Intent) -> list[tuple[str, str]]:
+        intents, earlier = self._board.intents, [intent]
+        while earlier[-1].continues:
+            earlier.append(intents[earlier[-1].continues - 1])
+        parts = [(f"notes of {i.label}", self._shared.texts["continuing"], i) for i in reversed(earlier)]
+        for other in (intents[number - 1] for number in intent.depends_on):
+            parts.append((f"result of {other.label}", f"Result ({other.status}) of: {other.description[:200]}", other))
+        return [(id, "\n".join([heading, *lines])) for id, heading, source in parts if (lines := _knowledge(source))]
+
+
+def _knowledge(intent: Intent) -> list[str]:
+    notes = [
+        f"- {note.title + ': ' if note.title else ''}{note.text}{f' ({note.source})' if note.source else ''}"
+        for note in intent.notes
+    ]
+    return notes + [intent.result] * bool(intent.result)

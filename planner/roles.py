@@ -1,0 +1,29 @@
+"""The kinds of worker that the planner can choose from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from budgets.amounts import Budget, format_usd
+from budgets.ledger import Ledger
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    name: str
+    description: str
+    model: str
+    tools: tuple[str, ...]
+    budget: Budget
+
+    def summary(self, ledger: Ledger) -> str:
+        facts = [f"model {self.model}", f"tools: {', '.join(self.tools) or 'none'}"]
+        budget = self.budget
+        caps = [f"{n:g} {unit}" for n, unit in ((budget.turns, "turns"), (budget.seconds, "seconds")) if n]
+        caps += [f"{budget.tokens} tokens"] * bool(budget.tokens) + [format_usd(budget.nanousd or 0)] * bool(budget.usd)
+        if caps:
+            facts.append(f"at most {', '.join(caps)} an intent")
+        if mean := ledger.observed(self.name):
+            cost = f", {format_usd(mean.nanousd)}" if mean.nanousd else ""
+            facts.append(f"so far {mean.tokens} tokens{cost} an intent")
+        return f"- {self.name}: {self.description + ' ' if self.description else ''}({'; '.join(facts)})"

@@ -1,0 +1,264 @@
+"""Runs a task from its first intent to its answer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import trio
+
+from budgets.amounts import UNLIMITED_FROM
+from budgets.prompt import PromptTooLarge
+from budgets.rules import time_reserve, wind_down_after
+from planner.board import Board, Intent, Status
+from planner.briefing import Kind
+from planner.dispatch import Dispatcher, Run
+from planner.goals import Judge
+from planner.rounds import Planner
+from planner.wakeups import Wakeups
+from workers.agent import StageFailed
+from workers.assignment import Assignment, Outcome
+from workers.brake import Brake
+from workers.journal import StorageError
+from workers.models.base import ModelError
+from workers.notes import Note
+from workers.nurseries import background
+from workers.shared import Shared
+
+BUDGET_REASONS = ("token_budget", "turn_budget", "usd_budget", "pool", "deadline")
+ABORT_REASONS = ("interrupted", "provider_error", "storage_error")
+SETTLE_SECONDS = {"interrupted": 5.0, "provider_error": 30.0, "storage_error": 30.0}
+
+Phase = Literal["working", "write_back", "wrap_up", "closing", "answered"]
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    reason: str
+    error: str | None = None
+
+
+class Scheduler:
+    def __init__(self, shared: Shared, board: Board, dispatcher: Dispatcher, judge: Judge, planner: Planner | None):
+        self._shared, self._ledger, self._board = shared, shared.ledger, board
+        self._dispatcher, self._judge, self._planner = dispatcher, judge, planner
+        self._wakeups = Wakeups(planner, board, shared.ledger) if planner else None
+        self.phase: Phase = "working"
+        self._stop: Stop | None = None
+        self._changed = trio.Event()
+        self._round: Brake | None = None  # of the planner round under way
+        self._round_unpaid = False
+        self._limit = trio.CancelScope()  # cuts off whatever the current phase still has running
+        self._started_at = trio.current_time() - shared.ledger.seconds
+        self._deadline = self._started_at + (shared.ledger.task.seconds or math.inf)
+        self.look_for_funds: Callable[[], Awaitable[None]] | None = None  # where others may have given some back
+        dispatcher.on_note = self._take_note
+
+    async def run(self, resumed: Mapping[Intent, Callable[[Assignment], Assignment]]) -> Stop:
+        """`resumed` has the intents that were running when the last process ended."""
+        runs = [self._dispatcher.take_on(intent, restore) for intent, restore in resumed.items()]
+        if self._planner:
+            self._planner.board_changed()
+        async with background() as watchers:
+            watchers.start_soon(self._watch_deadline)
+            with self._limit:
+                async with trio.open_nursery() as nursery:
+                    for run in runs:
+                        nursery.start_soon(self._work, run)
+                    await self._steer(nursery)
+        assert self._stop is not None
+        if self._stop.reason not in ABORT_REASONS:
+            self._board.close_queue(dropped=self._stop.reason == "finished")
+            if self._stop.reason != "finished":
+                await self._conclude()
+        self.count_time()
+        return self._stop
+
+    def abort(self, reason: str, error: str | None = None) -> None:
+        """Stop with no write-back and no wrap-up, so that a resume can go on. Calls in flight get time to settle."""
+        if not (self._planner and self._planner.answer) and not (self._stop and self._stop.reason in ABORT_REASONS):
+            self._stop = Stop(reason, error and self._shared.redact(error))
+        self._limit.deadline = min(self._limit.deadline, trio.current_time() + SETTLE_SECONDS[reason])
+        for brake in self._brakes():
+            brake.halt(reason)
+        self._changed.set()
+
+    def count_time(self) -> None:
+        self._ledger.seconds = trio.current_time() - self._started_at
+
+    async def _steer(self, nursery: trio.Nursery) -> None:
+        dispatcher, gate = self._dispatcher, self._shared.gate
+        while self._stop is None:
+            self._changed = trio.Event()
+            while run := dispatcher.next():
+                nursery.start_soon(self._work, run)
+            ready = self._board.ready()
+            if self._round is None and not dispatcher.running:
+                await self._when_idle(nursery, ready)
+                continue
+            workers_idle = dispatcher.has_free_workers and not ready
+            if self._round is None and self._worth_a_round(workers_idle):
+                self._start_round(nursery)
+            # An intent that is kept back only by others' holds may be admitted when any call settles.
+            gate.on_change = self._changed.set if dispatcher.has_free_workers else lambda: None
+            await self._changed.wait()
+
+    def _worth_a_round(self, workers_idle: bool) -> bool:
+        wakeups = self._wakeups
+        if not wakeups or self._round_unpaid or self._shared.gate.waiting:
+            return False
+        return wakeups.due_while_working(workers_idle) and self._ledger.state().dispatch
+
+    async def _when_idle(self, nursery: trio.Nursery, ready: list[Intent]) -> None:
+        """Nothing runs and nothing could be started."""
+        paused = [intent for intent in self._board.intents if intent.paused] if self._board.counts["partial"] else []
+        if affordable := [intent for intent in paused if self._dispatcher.affordable(intent)]:
+            self._board.enqueue(affordable[:1])
+        elif ready or paused or self._round_unpaid:
+            before = self._ledger.spendable
+            if self._planner:
+                await self._planner.tighten_reserve()
+            if self.look_for_funds:
+                await self.look_for_funds()
+            if not before.covers(self._ledger.spendable):
+                self._funds_came_back()
+            else:
+                self._end(self._what_ran_out())
+        elif self._wakeups and self._wakeups.has_news:
+            self._start_round(nursery)
+        else:
+            self._end("stalled" if self._wakeups and self._wakeups.stalled else "all_done")
+
+    def _funds_came_back(self) -> None:
+        self._round_unpaid = False
+        self._dispatcher.funds_came_back()
+
+    def _what_ran_out(self) -> str:
+        ledger = self._ledger
+        need = ledger.estimate().at_least(self._shared.gate.largest_hold)
+        capped = [index for index in range(3) if ledger.limit[index] < UNLIMITED_FROM]
+        tightest = min(capped, key=lambda index: ledger.spendable[index] / max(need[index], 1), default=0)
+        return "pool" if ledger.limit[tightest] < ledger.cap[tightest] else BUDGET_REASONS[tightest]
+
+    def _end(self, reason: str) -> None:
+        """Dispatch stops, for good."""
+        if self._stop is None:
+            self._stop = Stop(reason)
+            self._changed.set()
+            if reason in BUDGET_REASONS:
+                self._ledger.begin_wrapup()
+                self._enter("write_back")
+
+    def _enter(self, phase: Phase) -> None:
+        assert self._stop is not None
+        self.phase, journal = phase, self._shared.journal
+        journal.update("tasks", {"id": journal.task_id}, {"phase": phase, "stop_reason": self._stop.reason})
+        self._shared.emit("phase", phase=phase, reason=self._stop.reason)
+
+    def _brakes(self) -> list[Brake]:
+        return [run.brake for run in self._dispatcher.running.values()] + ([self._round] if self._round else [])
+
+    async def _watch_deadline(self) -> None:
+        if (seconds := self._ledger.task.seconds) is None:
+            return
+        pace = self._shared.pace
+        while (wait := self._started_at + wind_down_after(seconds, pace.typical) - trio.current_time()) > 1e-3:
+            await trio.sleep(min(wait, seconds / 50))
+        self._end("deadline")
+        for brake in self._brakes():
+            brake.wind_down("deadline")
+        for_wrap_up = time_reserve(seconds, pace.typical) / 2 if self._planner else 0
+        self._limit.deadline = min(self._limit.deadline, self._deadline - for_wrap_up)
+
+    async def _work(self, run: Run) -> None:
+        outcome = Outcome("halted")
+        try:
+            outcome = await run.work()
+        except (ModelError, StorageError) as error:
+            self._fail(error)
+        except Exception as error:  # one failing worker does not stop the others
+            outcome = Outcome("failed", "error", self._shared.redact(f"{type(error).__name__}: {error}"))
+        finally:
+            reason = self._stop.reason if self._stop else None
+            endings: dict[str | None, tuple[Status, str]] = {
+                "finished": ("dropped", "finished"),
+                "deadline": ("partial", "deadline"),
+            }
+            self._dispatcher.settle(run, outcome, endings.get(reason))
+            self._round_unpaid = False
+            self._changed.set()
+
+    def _take_note(self, note: Note) -> None:
+        self._board.take_note(note)
+        text = f"{note.title}: {note.text[:200]}" if note.kind == "finding" else note.title or note.text
+        self._shared.emit(note.kind, intent_id=note.intent_id, text=text[:300], source=note.source)
+        if note.kind == "finding":
+            self._changed.set()
+
+    def _fail(self, error: ModelError | StorageError) -> None:
+        self.abort("storage_error" if isinstance(error, StorageError) else "provider_error", str(error))
+
+    def _start_round(self, nursery: trio.Nursery) -> None:
+        assert self._wakeups is not None
+        self._wakeups.round_starts()
+        self._round = Brake()
+        nursery.start_soon(self._plan, self._round)
+
+    async def _plan(self, brake: Brake) -> None:
+        assert self._planner is not None and self._wakeups is not None
+        alone = not self._dispatcher.running
+        try:
+            paid = await self._try_round("normal", brake)
+        finally:
+            self._round = None
+            self._changed.set()
+        if self._planner.answer:
+            self._stop, self.phase = Stop("finished"), "answered"
+            for other in self._brakes():
+                other.halt("finished")
+        elif paid is False:
+            self._wakeups.round_unpaid()
+            self._round_unpaid = alone or bool(self._dispatcher.running)
+        else:
+            self._funds_came_back()
+
+    async def _try_round(self, kind: Kind, brake: Brake) -> bool | None:
+        """Whether the round could be paid for, or None if it failed."""
+        assert self._planner is not None
+        self.count_time()
+        self._shared.emit("round", round=kind)
+        try:
+            return await self._planner.round(kind, brake)
+        except StorageError as error:
+            self._fail(error)
+        except (ModelError, StageFailed, PromptTooLarge) as error:
+            if isinstance(error, ModelError) and error.kind == "fatal":
+                self._fail(error)
+            else:
+                message = self._shared.redact(f"The planner's round failed: {error}")
+                self._shared.emit("warning", message=message)
+                if kind != "normal" and self._stop:
+                    self._stop = Stop(self._stop.reason, message)
+        return None
+
+    async def _conclude(self) -> None:
+        """Run the goals' checks, and then the one round that must answer."""
+        assert self._stop is not None
+        stop, now = self._stop, trio.current_time()
+        self._limit = trio.CancelScope(deadline=(now + self._deadline) / 2 if self._planner else self._deadline)
+        with self._limit:
+            await self._judge.failing_checks()
+        if self._planner is None or self._stop is not stop:
+            return
+        for_budget = stop.reason in BUDGET_REASONS
+        self._enter("wrap_up" if for_budget else "closing")
+        self._ledger.release_reserve()
+        self._limit, self._round = trio.CancelScope(deadline=self._deadline), Brake()
+        with self._limit:
+            await self._try_round("wrap-up" if for_budget else "closing", self._round)
+        if self._planner.answer:
+            self._stop, self.phase = stop, "answered"
+        elif self._stop is stop and trio.current_time() >= self._deadline:
+            self._stop = stop if for_budget else Stop("deadline")

@@ -1,0 +1,69 @@
+"""The planner's tools, as its model is told of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from workers.messages import Json, ToolSpec
+from workers.schemas import object_schema
+
+_REFERENCE = {"type": ["string", "integer"]}
+_INTENT_OPTIONS: Json = {
+    "name": "string",
+    "priority": {"type": "integer", "description": "Higher starts first"},
+    "depends_on": {"type": "array", "items": {"type": "string"}, "description": "Ids, or names given in this call"},
+    "continues": {"type": "string", "description": "Id of an intent that was cut short; this one gets its notes"},
+    "role": "string",
+    "budget": object_schema({}, {"tokens": "integer", "turns": "integer", "usd": "number"}),
+}
+
+
+def _add_intents(options: Json) -> Json:
+    return object_schema({"intents": {"type": "array", "items": object_schema({"description": "string"}, options)}})
+
+
+# What is accepted is a little wider than what is asked for.
+ADD_INTENTS_ARGUMENTS = _add_intents(
+    _INTENT_OPTIONS | {"depends_on": {"type": "array", "items": _REFERENCE}, "continues": _REFERENCE}
+)
+PROVE_GOAL_ARGUMENTS = object_schema({"goal": _REFERENCE, "evidence": "string"})
+
+PROVE_GOAL = ToolSpec(
+    "prove_goal",
+    "Mark a numbered goal as met, citing the board. A goal with a check is decided by running it.",
+    object_schema({"goal": "integer", "evidence": "string"}),
+)
+
+
+def add_intents_spec(roles: Collection[str], budgeted: bool) -> ToolSpec:
+    options = _INTENT_OPTIONS | {"role": {"type": "string", "enum": list(roles)}}
+    unused = ["role"] * (len(roles) < 2) + ["budget"] * (not budgeted)
+    description = "Queue work. Each intent is one worker run."
+    return ToolSpec("add_intents", description, _add_intents({k: v for k, v in options.items() if k not in unused}))
+
+
+def finish_spec(output_schema: Json | None, has_goals: bool) -> ToolSpec:
+    verdict = object_schema({"goal": "integer", "proven": "boolean", "evidence": "string"})
+    parameters = object_schema(
+        {"answer": _nested(output_schema) if output_schema else "string"},
+        {"goals": {"type": "array", "items": verdict}} if has_goals else None,
+    )
+    # Definitions stay at the root, where both the references to them and the providers expect them.
+    for key in ("$defs", "definitions"):
+        if key in parameters["properties"]["answer"]:
+            parameters[key] = parameters["properties"]["answer"].pop(key)
+    return ToolSpec("finish", "End the task with the final answer for the user.", parameters)
+
+
+def _nested(schema: Any, top: bool = True) -> Any:
+    """A copy of the schema whose references still hold once it is the `answer` parameter."""
+    if isinstance(schema, list):
+        return [_nested(item, False) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: _nested(value, False) for key, value in schema.items() if not (top and key in ("$schema", "$id"))}
+    target = copy.get("$ref")
+    if isinstance(target, str) and target.split("/")[0] == "#" and not target.startswith(("#/$defs", "#/definitions")):
+        copy["$ref"] = "#/properties/answer" + target[1:]
+    return copy

@@ -1,0 +1,32 @@
+"""What a worker is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from workers.messages import Json
+
+TASK_REASONS = ("task_budget", "deadline")  # a run that these cut short goes on if the task gets more
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    intent_id: str
+    conversation: str
+    role: str
+    description: str
+    background: Sequence[tuple[str, str]] = ()  # (id, text): earlier notes, and the results that it depends on
+    output_schema: Json | None = None
+    seconds: float | None = None  # what is left of its own time
+    history: Sequence[Mapping[str, Any]] = ()  # the conversation's stored messages, when it is resumed
+    lost_calls: Collection[str] = ()  # tool calls that were running when the last process died
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    # unstarted: the task could not pay for its first call. halted: it can go on from its stored messages.
+    status: Literal["done", "partial", "failed", "unstarted", "halted"]
+    reason: str | None = None
+    text: str = ""

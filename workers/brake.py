@@ -1,0 +1,47 @@
+"""How a running conversation is told to stop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import trio
+
+
+class Brake:
+    """Winding down leaves a worker its write-back. Halting allows no further request."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.halted = False
+        self._scopes: dict[trio.CancelScope, tuple[bool, float]] = {}
+
+    def wind_down(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        for scope, (ends_at_wind_down, _) in self._scopes.items():
+            if ends_at_wind_down:
+                scope.cancel()
+
+    def halt(self, reason: str) -> None:
+        if not self.halted:
+            self.reason, self.halted = reason, True
+        for scope, (_, grace) in self._scopes.items():
+            scope.deadline = min(scope.deadline, trio.current_time() + grace)
+
+    def until_stopped(self, grace: float = 0) -> AbstractContextManager[trio.CancelScope]:
+        """A scope that is cancelled at the wind-down, or `grace` seconds after a halt."""
+        return self._scope(True, grace)
+
+    def until_halted(self, grace: float = 0) -> AbstractContextManager[trio.CancelScope]:
+        return self._scope(False, grace)
+
+    @contextmanager
+    def _scope(self, ends_at_wind_down: bool, grace: float) -> Iterator[trio.CancelScope]:
+        with trio.CancelScope() as scope:
+            if self.halted or (ends_at_wind_down and self.reason):
+                scope.cancel()
+            self._scopes[scope] = ends_at_wind_down, grace
+            try:
+                yield scope
+            finally:
+                del self._scopes[scope]

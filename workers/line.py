@@ -1,0 +1,50 @@
+"""A connected model, and what this run has learned of it."""
+
+from __future__ import annotations
+
+import math
+
+from budgets.bounds import Bounds
+from workers.models.base import Client, Model
+
+SHRINK = 0.75
+REPLIES_TO_JUDGE_BY = 3
+
+
+class Line:
+    def __init__(self, model: Model, client: Client) -> None:
+        self.model, self.client = model, client
+        self.bounds = Bounds(model.price)
+        self.window = model.context_window  # lowered, or first set, by an overflow error
+        self.replies = 0
+        self.failures_in_a_row = 0
+        self._longest_reply = 0
+
+    @property
+    def output_cap(self) -> int:
+        cap = self.model.max_output_tokens
+        return cap if self.window is None else max(min(cap, self.window // 2), 16)
+
+    @property
+    def output_floor(self) -> int:
+        return min(self.model.output_floor, self.output_cap)
+
+    @property
+    def lean_output_cap(self) -> int:
+        """A cap sized from the replies so far, for when a full one would keep other workers waiting."""
+        if self.replies < REPLIES_TO_JUDGE_BY:
+            return self.output_cap
+        return min(max(2 * self._longest_reply, self.output_floor), self.output_cap)
+
+    def output_room(self, input_bound: int) -> int:
+        """The largest output cap that the window leaves."""
+        return self.output_cap if self.window is None else min(self.output_cap, self.window - input_bound)
+
+    def replied(self, output_tokens: int) -> None:
+        self.replies += 1
+        self.failures_in_a_row = 0
+        self._longest_reply = max(self._longest_reply, output_tokens)
+
+    def overflowed(self, tokens: int) -> None:
+        """A request of about this size, output cap included, was too long."""
+        self.window = min(self.window or tokens, math.floor(tokens * SHRINK))
