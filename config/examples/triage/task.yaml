@@ -6,13 +6,12 @@ workspace: tickets
 model:
   provider: local
   name: HuggingFaceTB/SmolLM2-360M-Instruct
-  max_output_tokens: 400
 
 workers:
   concurrency: 1 # the local model answers one request at a time
 
 budget:
-  task: {tokens: 3000} # too little for all 30 tickets
+  task: {tokens: 2500} # too little for all 30 tickets
   reserve: {tokens: 1000} # kept back for the digest; the default of 20,000 suits larger jobs
   estimate: {tokens: 150} # one ticket
 
