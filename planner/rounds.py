@@ -231,7 +231,7 @@ class Planner:
         self.answer = Answer(text, cut_off, view.shortened, view.omitted)
         journal = self._shared.journal
         reason = {"stop_reason": "finished"} if kind == "normal" else {}
-        journal.update("tasks", {"id": journal.task_id}, {"phase": "answered", "answer": text, **reason})
+        journal.update("tasks", {}, {"phase": "answered", "answer": text, **reason})
 
     def _plan_from_text(self, text: str) -> None:
         lines = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s*", "", line).strip() for line in text.splitlines())

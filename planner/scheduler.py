@@ -154,7 +154,8 @@ class Scheduler:
     def _enter(self, phase: Phase) -> None:
         assert self._stop is not None
         self.phase, journal = phase, self._shared.journal
-        journal.update("tasks", {"id": journal.task_id}, {"phase": phase, "stop_reason": self._stop.reason})
+        reserve = {f"reserve_{name}": value for name, value in self._ledger.reserve._asdict().items()}
+        journal.update("tasks", {}, {"phase": phase, "stop_reason": self._stop.reason} | reserve)
         self._shared.emit("phase", phase=phase, reason=self._stop.reason)
 
     def _brakes(self) -> list[Brake]:

@@ -63,7 +63,9 @@ def entry_of(item: Intent | Note, plain: bool = False) -> Entry:
         if plain and item.result:
             return Entry("intents", rank, "- ", "", item.result)
         name = f" {item.name[:40]}" if item.name else ""
-        state = ", ".join(filter(None, [item.status, item.stop_reason, None if item.role == DEFAULT_ROLE else item.role]))
+        state = ", ".join(
+            filter(None, [item.status, item.stop_reason, None if item.role == DEFAULT_ROLE else item.role])
+        )
         about = shorten(item.description, DESCRIPTION_CHARS)
         return Entry("intents", rank, f"{item.label}{name} [{state}] ", about, item.result)
     origin = f"i{item.intent_id.rpartition('-')[2]}" + (f", {shorten(item.source, 300)}" if item.source else "")

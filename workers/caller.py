@@ -109,6 +109,7 @@ class Caller:
             reply = await line.client.send(conversation.request(hold.output_cap, self.cache_history))
             self.shared.pace.add(trio.current_time() - sent)
             details = {"request_id": reply.request_id or "", "served_model": reply.served_model or ""}
+            details["stop"] = reply.stop
             if reply.usage is None:
                 details["error"] = "the reply reported no usage"
             else:
@@ -128,7 +129,7 @@ class Caller:
             raise
         finally:
             purse.meter.settle(usage.amount, keep)
-            self._store_outcome(id, phase, status, usage, details, started_at)
+            self._store_outcome(id, phase, hold, status, usage, details, started_at)
             self.shared.gate.serve()
 
     def _priced(self, usage: Usage, at: datetime) -> Usage:
@@ -169,7 +170,14 @@ class Caller:
         }
 
     def _store_outcome(
-        self, id: str, phase: Phase, status: str, usage: Usage, details: dict[str, str], started_at: datetime
+        self,
+        id: str,
+        phase: Phase,
+        hold: Hold,
+        status: str,
+        usage: Usage,
+        details: dict[str, str],
+        started_at: datetime,
     ) -> None:
         journal, price = self.shared.journal, self.purse.line.model.price
         saved = None
@@ -188,8 +196,18 @@ class Caller:
         outcome |= {name: details.get(name) or None for name in ("request_id", "served_model", "error")}
         stored = {"cache_saved_nanousd": saved, "raw_usage": details.get("raw_usage"), "ended_at": journal.now()}
         journal.update("llm_usage", {"id": id}, outcome | stored)
-        seconds = (journal.now() - started_at).total_seconds()
-        self.emit("call", intent_id=self.purse.conversation.intent_id, phase=phase, seconds=seconds, **outcome)
+        conversation, stop = self.purse.conversation, details.get("stop")
+        self.emit(
+            "call",
+            intent_id=conversation.intent_id,
+            conversation=conversation.id,
+            position=len(conversation.entries) if stop else None,
+            phase=phase,
+            max_output_tokens=hold.output_cap,
+            stop=stop,
+            seconds=(journal.now() - started_at).total_seconds(),
+            **outcome,
+        )
 
 
 def _worth_retrying(error: ModelError, failures: int) -> bool:

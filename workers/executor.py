@@ -49,12 +49,22 @@ class Executor:
             assert reply is not None
             id = f"{conversation.id}/{reply.position}/{index}"
             cut_off = reply.marks.get("stop") == "cut" and index == len(reply.message.calls) - 1
+            started = trio.current_time()
             if outcome := await self._answer(id, call, cut_off, write_back_only):
                 status, text, arguments = outcome
                 sources = [value for value in arguments.values() if isinstance(value, str) and 0 < len(value) < 2000]
                 marks = {"sources": sources} if sources and len(text) > 100 else {}
-                conversation.add(Message("tool", text or "(no output)", (), call.id, status != "ok"), **marks)
-                self.emit("tool", intent_id=conversation.intent_id, name=call.name[:200], status=status)
+                result = conversation.add(Message("tool", text or "(no output)", (), call.id, status != "ok"), **marks)
+                self.emit(
+                    "tool",
+                    intent_id=conversation.intent_id,
+                    conversation=conversation.id,
+                    position=result.position,
+                    call_id=call.id,
+                    name=call.name[:200],
+                    status=status,
+                    seconds=round(trio.current_time() - started, 6),
+                )
                 statuses.append(status)
         return statuses
 
