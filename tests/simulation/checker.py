@@ -1,0 +1,126 @@
+"""Rebuilds the balances from the rows and holds them to the promises. It uses none of the product's code."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+
+from tests.support.survey import assignment, codes_in, codes_paid_for
+
+DIMENSIONS = ("tokens", "turns", "usd")
+DEAREST_INPUT, OUTPUT = 3750, 15_000  # nano-dollars a token
+
+
+def check(world, database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.row_factory = sqlite3.Row
+
+        def rows(query, *values):
+            return connection.execute(query, values).fetchall()
+
+        for process in world.processes:
+            _check_task(world.case, process, rows)
+        billed = sum(process.provider.tokens for process in world.processes)
+        charged = _totals(rows("select * from llm_usage"))["tokens"]
+        for cap in world.case.pools:
+            assert billed <= charged <= cap, "a pool's cap was passed"
+
+
+def _totals(usage):
+    tokens = sum(row["input_tokens"] + row["output_tokens"] for row in usage)
+    return {"tokens": tokens, "turns": len(usage), "usd": sum(row["cost_nanousd"] for row in usage)}
+
+
+def _bill(entries, price):
+    tokens = sum(entry.charge.tokens for entry in entries)
+    return {"tokens": tokens, "turns": len(entries), "usd": sum(entry.charge.nanousd(price) for entry in entries)}
+
+
+def _in_units(caps):
+    return {name: round(cap * 1e9) if name == "usd" else cap for name, cap in caps.items() if name in DIMENSIONS}
+
+
+def _check_task(case, process, rows):
+    provider, result = process.provider, process.result
+    usage = rows("select * from llm_usage where task_id = ? order by id", process.task_id)
+    charged, billed = _totals(usage), _bill(provider.bill, provider.price)
+    assert not [entry.rejected for entry in provider.bill if entry.rejected], "a request was malformed"
+    assert all(entry.fault != "overflow" for entry in provider.bill), "a request overflowed the declared window"
+    for name, cap in _in_units(process.caps).items():
+        assert max(billed[name], charged[name]) <= cap, f"the task's cap on {name} was passed"
+    assert all(billed[name] <= charged[name] for name in DIMENSIONS), "the rows fall short of the bill"
+    _check_intents(case, provider, usage)
+    if result is None:  # refused: at the start for its budget, or on a resume by its pool
+        assert case.pools or not provider.bill
+        return
+
+    (task,) = rows("select * from tasks where id = ?", process.task_id)
+    assert task["answer"] and (task["answer"], task["status"]) == (result.answer, result.status), "there is no answer"
+    assert result.status in ("completed", "wrapped_up") or case.fault_rate or case.padding, result.error
+    assert (result.spent.tokens, result.spent.turns) == (charged["tokens"], charged["turns"])
+    assert not [row for row in usage if row["status"] == "pending"], "a hold is still open"
+    assert not rows("select 1 from leases where open and task_id = ?", task["id"]), "a lease is still open"
+    assert not rows("select 1 from intents where status = 'running' and task_id = ?", task["id"])
+    assert all(row["input_tokens"] + row["output_tokens"] <= row["held_tokens"] for row in usage), "a hold was too low"
+    if all(row["status"] != "unknown" and row["error"] != "never sent" for row in usage):
+        assert billed == charged, "the rows are not the bill"
+    assert task["seconds_used"] <= process.caps.get("seconds", float("inf")) + 1e-6, "the deadline was passed"
+
+    _check_wrap_ups(process, usage)
+    if not (case.fault_rate or case.crashes or case.padding or "seconds" in case.caps or case.output_cap < 1024):
+        assert codes_in(result.answer) >= codes_paid_for(provider), "what was paid for is not in the answer"
+    if task["stop_reason"].endswith("_budget") and not case.pools:
+        _check_nothing_was_affordable(case, process, task, usage, rows)
+
+
+def _check_intents(case, provider, usage):
+    stored, entries = defaultdict(list), defaultdict(list)
+    for row in usage:
+        stored[row["intent_id"]] += [row] if row["intent_id"] else []
+    for entry in provider.bill:
+        entries[assignment(entry.request)] += [] if entry.request.is_planner else [entry]
+    spends = [*map(_totals, stored.values()), *(_bill(group, provider.price) for group in entries.values())]
+    for name, cap in _in_units(case.intent_caps).items():
+        assert all(spend[name] <= cap for spend in spends), f"an intent's cap on {name} was passed"
+
+
+def _check_wrap_ups(process, usage):
+    """One answered wrap-up for each time that the budget ran out, and no work after it."""
+    answered = [
+        entry
+        for entry in process.provider.bill
+        if entry.request.told("[Task budget wrap-up]") and entry.delivered and entry.fault != "bad-arguments"
+    ]
+    assert len(answered) <= 1 + process.top_ups, "there was more than one wrap-up"
+    phases = [row["phase"] for row in usage]
+    if "wrap_up" in phases and not process.top_ups:
+        assert set(phases[phases.index("wrap_up") :]) == {"wrap_up"}, "work went on after the wrap-up"
+    undisturbed = all(row["status"] == "ok" for row in usage) and "seconds" not in process.caps
+    if process.result.status == "wrapped_up" and undisturbed:
+        assert phases[-1] == "wrap_up", "the wrap-up was skipped"
+
+
+def _check_nothing_was_affordable(case, process, task, usage, rows):
+    """By the dispatch rule, and with room for a first call and its write-back."""
+    if not rows("select 1 from intents where status = 'queued' and task_id = ?", task["id"]):
+        return
+    while usage and usage[-1]["phase"] == "wrap_up":
+        usage = usage[:-1]
+    spent, caps = _totals(usage), _in_units(process.caps)
+    ended = rows("select data from events where kind = 'intent_ended' and task_id = ?", task["id"])
+    runs = [run for run in (json.loads(row["data"]) for row in ended) if run["tokens"] and run["status"] != "queued"]
+    # A run that goes on after a pause is counted again, so the dearest run is the estimate's only simple bound.
+    repeated = len({run["intent_id"] for run in runs}) < len(runs)
+    first_input, floor = 2000 if case.counting else 7000, min(1024, case.output_cap)
+    first_hold = {
+        "tokens": 2 * first_input + 3 * floor,
+        "turns": 2,
+        "usd": (2 * first_input + floor) * DEAREST_INPUT + 2 * floor * OUTPUT,
+    }
+    for name, cap in caps.items():
+        left, reserve = cap - spent[name], task[f"reserve_{'nanousd' if name == 'usd' else name}"]
+        costs = [run["cost_nanousd" if name == "usd" else name] for run in runs]
+        estimate = (max(costs) if repeated else sum(costs) // len(costs)) if costs else (cap - reserve) // 2
+        if left < estimate or left - reserve < first_hold[name]:
+            return
+    raise AssertionError("the task stopped while it could afford a worker")

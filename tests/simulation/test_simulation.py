@@ -1,0 +1,76 @@
+"""The promises under random budgets, concurrency, latencies, reply sizes, faults and crashes.
+
+SIMULATION_CASES and SIMULATION_SEED choose a longer or another run than the quick one.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, event, given, seed, settings
+
+from budgets.ledger import Ledger
+from tests.simulation.cases import Case, cases
+from tests.simulation.checker import check
+from tests.simulation.world import World
+from tests.support.survey import Survey
+
+CASES = int(os.environ.get("SIMULATION_CASES", "120"))
+SEED = int(os.environ.get("SIMULATION_SEED", "1"))
+IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # a simulated crash needs no real fsync
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("documents")
+    Survey(documents=96).write(folder)
+    return folder
+
+
+def simulate(case, workspace):
+    with tempfile.TemporaryDirectory(dir=IN_MEMORY) as folder:
+        database = Path(folder, "state.db")
+        world = World(case, workspace, database)
+        world.run()
+        check(world, database)
+    return world
+
+
+@seed(SEED)
+@settings(
+    max_examples=CASES, deadline=None, database=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+)
+@given(case=cases())
+def test_the_promises_hold(case, workspace):
+    result = simulate(case, workspace).processes[0].result
+    event(f"{result.status}, {result.stop_reason}" if result else "refused")
+
+
+def test_the_checker_catches_a_ledger_that_ignores_holds(workspace, monkeypatch):
+    crowded = Case(
+        seed=0,
+        caps={"turns": 30},
+        intent_caps={},
+        hopeful=True,
+        pools=(),
+        tasks=1,
+        intents=12,
+        documents_each=8,
+        seeded=True,
+        concurrency=16,
+        latency=1.0,
+        padding=0,
+        output_cap=1024,
+        window=128_000,
+        takes_notes=False,
+        counting=False,
+        fault_rate=0,
+        crashes=(),
+        top_up=False,
+    )
+    simulate(crowded, workspace)
+
+    monkeypatch.setattr(Ledger, "free", property(lambda ledger: ledger.granted - ledger.spent - ledger.reserve))
+    with pytest.raises(AssertionError, match="cap on turns was passed"):
+        simulate(crowded, workspace)

@@ -1,0 +1,185 @@
+"""Runs a case through the real product on virtual time. Only the network, the clock and death are simulated."""
+
+import random
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from unittest.mock import patch
+
+import trio
+import trio.testing
+
+from budgets import Budget, Usage
+from budgets.errors import ConfigError
+from orchestrator.options import Options
+from orchestrator.resumption import resume_task
+from orchestrator.start import start_task
+from orchestrator.store.database import open_database
+from orchestrator.store.journal import SqlJournal
+from orchestrator.store.leases import Lease
+from orchestrator.store.pools import set_pool
+from tests.simulation.cases import FAULTS
+from tests.support.billing import prefixes
+from tests.support.provider import Provider, Request
+from tests.support.survey import Survey
+from workers.messages import Message, Reply, ToolCall
+from workers.models.base import ModelError
+
+DEADLOCK_SECONDS = 600  # of virtual time; the slowest sound case takes a fraction of it
+START = datetime(2030, 1, 1, 12)
+TOP_UP = {"tokens": 60_000, "turns": 20, "usd": 0.4, "seconds": 10}
+
+
+@dataclass
+class Process:
+    """One task, over all its lives."""
+
+    provider: Provider
+    caps: dict
+    task_id: str | None = None
+    result: object = None  # None if it was refused
+    top_ups: int = 0
+    commits_to_live: float = float("inf")
+    life: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+    @property
+    def dead(self):
+        return self.life.cancel_called
+
+
+class Network:
+    """A model client with no HTTP between it and the scripted provider."""
+
+    def __init__(self, provider, case, rng):
+        self.provider, self.case, self.rng = provider, case, rng
+
+    async def count(self, request):
+        await trio.sleep(self.case.latency / 10)
+        return prefixes(Request.of(request))[-1][1] if self.case.counting else None
+
+    async def send(self, request):
+        await trio.lowlevel.checkpoint()
+        entry = self.provider.answer(Request.of(request))
+        await trio.sleep(self.case.latency * self.rng.uniform(0.1, 2))
+        if not entry.delivered:
+            kind = "rejected" if entry.rejected else "overflow" if entry.fault == "overflow" else "transient"
+            raise ModelError(str(entry.rejected or entry.fault), kind=kind, billed=entry.charge.tokens > 0)
+        reply, charge = entry.reply, entry.charge
+        calls = tuple(ToolCall(made.id, made.name, made.arguments) for made in reply.calls)
+        usage = Usage(charge.input, charge.output, charge.cache_read, charge.cache_write)
+        message = Message("assistant", reply.text, calls)
+        return Reply(
+            message, "cut" if reply.cut else "done", None if entry.fault == "no-usage" else usage, {}, entry.id
+        )
+
+
+class World:
+    def __init__(self, case, workspace, database):
+        self.case, self.workspace, self.url = case, workspace, f"sqlite:///{database}"
+        self.survey = Survey(case.intents * case.documents_each, case.documents_each)
+        self.rng = random.Random(case.seed)
+        faults = dict.fromkeys(FAULTS, case.fault_rate / len(FAULTS))
+        self.processes = [
+            Process(Provider(self._model, faults=faults, window=case.window, seed=case.seed + n), dict(case.caps))
+            for n in range(case.tasks)
+        ]
+
+    def run(self):
+        with open_database(self.url) as db:
+            for level, tokens in reversed(list(enumerate(self.case.pools))):
+                above = f"pool{level + 1}" if level + 1 < len(self.case.pools) else None
+                set_pool(db, f"pool{level}", tokens=tokens, parent=above)
+        with self._mortal():
+            trio.run(self._run_all, clock=trio.testing.MockClock(autojump_threshold=0))
+
+    def _model(self, request):
+        reply = (self.survey.note_taking_model if self.case.takes_notes else self.survey.model)(request)
+        words = self.rng.randint(0, self.case.padding) if self.rng.random() < 0.5 else 0
+        return replace(reply, text=reply.text + " and so on" * (words // 3))
+
+    async def _run_all(self):
+        self._epoch = trio.current_time()
+        with trio.fail_after(DEADLOCK_SECONDS):
+            async with trio.open_nursery() as nursery:
+                for number, process in enumerate(self.processes):
+                    nursery.start_soon(self._live, process, self.case.crashes if number == 0 else ())
+
+    async def _live(self, process, crashes):
+        await trio.sleep(self.rng.uniform(0, 3 * self.case.latency))
+        options = self._options(process)
+        for process.commits_to_live in (*crashes, float("inf")):
+            with trio.CancelScope() as process.life:
+                try:
+                    if process.task_id is None:
+                        process.result = await start_task(self._task(process), options)
+                    else:
+                        process.result = await resume_task(process.task_id, Budget(), options, {})
+                except ConfigError:
+                    process.result = None
+            if not process.dead:
+                break
+            await trio.sleep(self.rng.uniform(0, 1))
+        process.commits_to_live = float("inf")
+        if self.case.top_up and process.caps and process.result and process.result.status == "wrapped_up":
+            await self._top_up(process, options)
+
+    async def _top_up(self, process, options):
+        added = {name: TOP_UP[name] for name in process.caps}
+        try:
+            process.result = await resume_task(process.task_id, Budget(**added), options, {})
+        except ConfigError:
+            return
+        process.top_ups += 1
+        process.caps = {name: cap + added[name] for name, cap in process.caps.items()}
+
+    def _task(self, process):
+        case = self.case
+        model = {"provider": "openai", "name": "scripted", "base_url": "http://127.0.0.1/v1"}
+        model |= {"context_window": case.window, "max_output_tokens": case.output_cap, "price": process.provider.price}
+        budget = {"task": case.caps, "intent": case.intent_caps, "pool": "pool0" if case.pools else None}
+        return {
+            "goal": self.survey.goal,
+            "workspace": str(self.workspace),
+            "model": model,
+            "workers": {"concurrency": case.concurrency, "tools": ["read_file"]},
+            "budget": budget | ({"estimate": {"tokens": 500, "turns": 1, "usd": 0.001}} if case.hopeful else {}),
+            "intents": self.survey.descriptions if case.seeded else [],
+        }
+
+    def _options(self, process):
+        @asynccontextmanager
+        async def connect(model, env, notify):
+            yield Network(process.provider, self.case, self.rng)
+
+        def started(execution):
+            process.task_id = execution.task_id
+
+        ticks = iter(range(10**9))  # as on a real clock, no two readings are the same
+
+        def now():
+            return START + timedelta(seconds=trio.current_time() - self._epoch, microseconds=next(ticks))
+
+        return Options(database=self.url, connect=connect, now=now, inline_storage=True, on_start=started)
+
+    @contextmanager
+    def _mortal(self):
+        """A dead process writes nothing more: not its last batch, and none of its tidying up."""
+        commit, close = SqlJournal._commit, Lease.close
+
+        def owner(task_id):
+            return next((process for process in self.processes if process.task_id == task_id), None)
+
+        def commit_or_die(journal, batch):
+            process = owner(journal.task_id)
+            process.commits_to_live -= 1
+            if not process.dead and (process.commits_to_live > 0 or self.rng.random() < 0.5):
+                commit(journal, batch)
+            if process.commits_to_live <= 0:
+                process.life.cancel()
+
+        def close_if_alive(lease):
+            if not ((process := owner(lease.task_id)) and process.dead):
+                close(lease)
+
+        with patch.object(SqlJournal, "_commit", commit_or_die), patch.object(Lease, "close", close_if_alive):
+            yield
