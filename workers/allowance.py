@@ -50,18 +50,19 @@ class Allowance:
             if not self._window_is_full:
                 # The last reply was shorter than its cap, so part of the way out is no longer needed.
                 self._meter.hold(self._meter.held.at_most(self._way_out(self._conversation.input_bound)))
-                return await self._purse.hold(self._line.output_floor, self._output_cap(), self._way_out)
+                return await self._purse.hold(self._least_output(), self._output_cap(), self._way_out)
         return None
 
     async def fund_write_back(self) -> Hold | None:
         """Show all that was read if funds allow, else clip the newest results to what was paid for in advance."""
-        purse, floor, most = self._purse, self._line.output_floor, self._output_cap()
+        purse, most = self._purse, self._output_cap()
 
         def fees(_: int) -> Amount:
             return self._write_back_fees
 
         with self._brake.until_halted():
             self._context.fit_window()
+            floor = self._least_output()
             if self._brake.reason and self._meter.held.turns:  # time is short, so there is no waiting for others
                 hold = purse.hold_now(floor, most, fees)
             else:
@@ -78,9 +79,18 @@ class Allowance:
         if self._window_is_full:
             return "context_window"
         needed = (
-            self._meter.held + Amount(nanousd=fee) if fee else self._purse.quote(self._line.output_floor, self._way_out)
+            self._meter.held + Amount(nanousd=fee) if fee else self._purse.quote(self._least_output(), self._way_out)
         )
         return "task_budget" if self._meter.own_room.covers(needed) else "intent_budget"
+
+    def why_cut(self, output_tokens: int) -> str:
+        """Which limit cut a reply of this length."""
+        if output_tokens >= self._line.output_cap * 0.9:
+            return "output_cap"
+        retry = self._purse.quote(min(2 * output_tokens, self._line.output_cap), self._way_out)
+        if self._meter.eventual_room.covers(retry):
+            return "output_cap"
+        return "task_budget" if self._meter.own_room.covers(retry) else "intent_budget"
 
     def budget_line(self, seconds: float | None = None) -> str | None:
         """What is left, in a few words: at the start, and again each time that it has halved."""
@@ -99,10 +109,14 @@ class Allowance:
     def _way_out(self, conversation_tokens: int) -> Amount:
         if not self.reads:
             return NOTHING
-        floor, tokens = self._line.output_floor, conversation_tokens + self._margin
+        floor, tokens = self._line.useful_output, conversation_tokens + self._margin
         if self._line.window is not None:
             tokens = min(tokens, self._line.window - floor)
         return self._line.bounds.worst(tokens, floor) + self._write_back_fees
+
+    def _least_output(self) -> int:
+        line = self._line
+        return max(min(line.useful_output, line.output_room(self._conversation.input_bound)), line.output_floor)
 
     def _output_cap(self) -> int:
         """The full cap, unless money is too short for everyone to hold it with as much again to spare."""

@@ -68,6 +68,8 @@ class Caller:
                 cut_at = hold.output_cap
                 self.discarded_text = reply.message.text or self.discarded_text
                 continue
+            if phase == "normal":
+                self.discarded_text = ""
             self.purse.conversation.add_reply(reply, usage.input_tokens, usage.output_tokens)
             return reply
         return None

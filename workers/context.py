@@ -24,9 +24,7 @@ WORTH_MASKING = 300  # characters; a shorter result saves too little beside its 
 STUB_BYTES = 64
 FULL_AT = 0.8  # of what the window leaves for input
 
-RECALL = ToolSpec(
-    "recall", "Show a hidden or clipped result again.", object_schema({"id": "integer"}, {"offset": "integer"})
-)
+RECALL = ToolSpec("recall", "Show a hidden result.", object_schema({"id": "integer"}, {"offset": "integer"}))
 
 Masking = Literal["when it pays", "always", "never"]
 

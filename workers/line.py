@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 
 from budgets.bounds import Bounds
 from workers.models.base import Client, Model
@@ -18,7 +19,8 @@ class Line:
         self.window = model.context_window  # lowered, or first set, by an overflow error
         self.replies = 0
         self.failures_in_a_row = 0
-        self._longest_reply = 0
+        self._longest_reply = self._usual_reply = 0
+        self._recent_replies: deque[int] = deque(maxlen=16)
 
     @property
     def output_cap(self) -> int:
@@ -28,6 +30,11 @@ class Line:
     @property
     def output_floor(self) -> int:
         return min(self.model.output_floor, self.output_cap)
+
+    @property
+    def useful_output(self) -> int:
+        """The floor, or more for a model whose usual reply the floor would cut."""
+        return min(max(self._usual_reply * 5 // 4, self.model.output_floor), self.output_cap)
 
     @property
     def lean_output_cap(self) -> int:
@@ -44,6 +51,8 @@ class Line:
         self.replies += 1
         self.failures_in_a_row = 0
         self._longest_reply = max(self._longest_reply, output_tokens)
+        self._recent_replies.append(output_tokens)
+        self._usual_reply = sorted(self._recent_replies)[(len(self._recent_replies) - 1) * 3 // 4]
 
     def overflowed(self, tokens: int) -> None:
         """A request of about this size, output cap included, was too long."""

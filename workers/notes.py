@@ -7,23 +7,23 @@ from dataclasses import dataclass
 from typing import Literal
 
 from workers.executor import InternalTool
+from workers.journal import Journal
 from workers.messages import Json, ToolSpec
 from workers.schemas import object_schema
-from workers.shared import Shared
 from workers.tools.base import Tool, ToolError
 
 RECORD_FACT = ToolSpec(
     "record_fact",
-    "Save one thing you learned. source: the path or URL it came from.",
+    "Save what you learned, with its path or URL.",
     object_schema({"text": "string"}, {"source": "string"}),
 )
 REPORT_FINDING = ToolSpec(
     "report_finding",
-    "Alert the planner to something that answers the goal or changes the plan.",
+    "Alert the planner to what answers the goal or changes the plan.",
     object_schema({"title": "string", "evidence": "string"}, {"source": "string"}),
 )
 SAVE_ARTIFACT = ToolSpec(
-    "save_artifact", "Save a document for the user.", object_schema({"name": "string", "content": "string"})
+    "save_artifact", "Save a file for the user.", object_schema({"name": "string", "content": "string"})
 )
 NOTE_SPECS = (RECORD_FACT, REPORT_FINDING, SAVE_ARTIFACT)
 
@@ -51,18 +51,26 @@ def read_note(kind: Kind, row: Json) -> Note:
     return Note(row["id"], kind, row["intent_id"], row[title] if title else "", row[text], row.get("source"))
 
 
-def note_tools(shared: Shared, intent_id: str, on_note: Callable[[Note], None]) -> list[Tool]:
-    def tool(spec: ToolSpec, kind: Kind) -> Tool:
-        async def write(arguments: Json) -> str:
-            row = {name: arguments.get(name) for name in spec.parameters["properties"]}
-            row |= {"id": shared.journal.new_id(), "intent_id": intent_id, "at": shared.journal.now()}
-            note = read_note(kind, row)
-            if not (note.title + note.text).strip():
-                raise ToolError("Nothing was saved, since the text is empty.")
-            on_note(note)
-            shared.journal.insert(COLUMNS[kind][0], row)
+class Notebook:
+    """One intent's way to the board."""
+
+    def __init__(self, journal: Journal, intent_id: str, on_note: Callable[[Note], None]) -> None:
+        self._journal, self._intent_id, self._on_note = journal, intent_id, on_note
+
+    def write(self, kind: Kind, columns: Json) -> None:
+        row = columns | {"id": self._journal.new_id(), "intent_id": self._intent_id, "at": self._journal.now()}
+        note = read_note(kind, row)
+        if not (note.title + note.text).strip():
+            raise ToolError("Nothing was saved, since the text is empty.")
+        self._journal.insert(COLUMNS[kind][0], row)
+        self._on_note(note)
+
+    def tools(self) -> list[Tool]:
+        return [self._tool(spec, kind) for spec, kind in zip(NOTE_SPECS, COLUMNS, strict=True)]
+
+    def _tool(self, spec: ToolSpec, kind: Kind) -> Tool:
+        async def save(arguments: Json) -> str:
+            self.write(kind, {name: arguments.get(name) for name in spec.parameters["properties"]})
             return "Saved."
 
-        return InternalTool(spec, write, write_back=True)
-
-    return [tool(RECORD_FACT, "fact"), tool(REPORT_FINDING, "finding"), tool(SAVE_ARTIFACT, "artifact")]
+        return InternalTool(spec, save, write_back=True)

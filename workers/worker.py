@@ -21,12 +21,12 @@ from workers.executor import Executor
 from workers.funding import Purse
 from workers.messages import Message
 from workers.models.base import ModelError
-from workers.notes import Note, note_tools
+from workers.notes import Note, Notebook
 from workers.nurseries import background
 from workers.opening import opening_message
 from workers.repetition import Repetition
 from workers.schemas import REPAIRS, Invalid, Schema
-from workers.write_back import NOTICE, last_words, write_back
+from workers.write_back import NOTICE, last_words, unsaved_results, write_back
 
 NO_FIRST_CALL = {
     "context_window": "The intent does not fit the model's context window.",
@@ -59,7 +59,8 @@ class Worker:
         self._context = Context(shared, purse, masking, self._max_turns)
         self._allowance = Allowance(purse, self._context, brake, agent.tools, shared.texts["budget-reached"])
         self._caller = Caller(shared, purse, brake, agent.plan.role, agent.emit, cache_history=self._allowance.reads)
-        tools = [*agent.tools, *note_tools(shared, assignment.intent_id, self._noted), recall_tool(conversation)]
+        self._notebook = Notebook(shared.journal, assignment.intent_id, self._noted)
+        tools = [*agent.tools, *self._notebook.tools(), recall_tool(conversation)]
         planned = {tool.name: tool for tool in tools if tool.name in agent.schemas}
         self._executor = Executor(
             shared, purse, brake, agent.emit, planned, agent.schemas, agent.needs_approval, assignment.lost_calls
@@ -88,6 +89,10 @@ class Worker:
             await self._open()
             ended = await self._work()
             return ended if isinstance(ended, Outcome) else await self._stop_early(ended)
+        except trio.Cancelled:
+            if self._brake.reason in ("deadline", "intent_deadline"):
+                self._hand_in_unsaved_results()
+            raise
         except (PromptTooLarge, StageFailed) as error:
             return Outcome("failed", "prompt", str(error))
         except ModelError as error:
@@ -120,20 +125,23 @@ class Worker:
                     return "repetition"
                 if verdict == "warn":
                     conversation.add_notice("repeating", self._shared.texts["repeating"])
-            elif conversation.entries[-1] is conversation.last_reply and (outcome := self._conclude()):
-                return outcome
+            elif conversation.entries[-1] is conversation.last_reply and (ended := self._conclude()):
+                return ended
             if self._agent.specs and conversation.replies >= self._max_turns - 1:
                 return "max_turns"
             if executor.unpaid_fee or not await self._caller.ask("normal", self._allowance.fund_turn):
                 return self._allowance.why_unfunded(executor.unpaid_fee)
 
-    def _conclude(self) -> Outcome | None:
+    def _conclude(self) -> Outcome | str | None:
         """Judge a last reply that called no tool. None if the model is asked to repair it."""
         conversation = self._conversation
         reply = conversation.entries[-1]
         text, stop = reply.message.text.strip(), reply.marks.get("stop")
         if stop == "refused":
             return Outcome("failed", "refusal", text or "The model refused.")
+        if stop == "cut" and self._allowance.reads and conversation.replies < self._max_turns:
+            self._caller.discarded_text = text
+            return self._allowance.why_cut(reply.marks["output"])
         if stop == "cut" and not self._schema:
             return Outcome("partial" if text else "failed", "output_cap", text or "The output cap left no reply.")
         try:
@@ -166,8 +174,14 @@ class Worker:
             )
         if self._finished_after_all(reply):
             return Outcome("done", text=self._result(reply))
-        text = last_words(conversation) or self._caller.discarded_text or reply.message.text.strip()
-        return Outcome("partial", reason, text)
+        self._hand_in_unsaved_results()
+        text = "\n".join(filter(None, [self._caller.discarded_text, last_words(conversation)]))
+        return Outcome("partial", reason, text or reply.message.text.strip())
+
+    def _hand_in_unsaved_results(self) -> None:
+        """Where no write-back got through, what the worker was paid to read goes on the board as it is."""
+        for text, source in unsaved_results(self._executor):
+            self._notebook.write("fact", {"text": f"{self._shared.texts['unprocessed']} {text}", "source": source})
 
     def _finished_after_all(self, reply: Entry) -> bool:
         """A write-back's text is the whole result if it is valid output, or if there was nothing to look up."""

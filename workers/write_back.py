@@ -11,6 +11,8 @@ from workers.schemas import salvage
 
 TRIES = 2
 NOTICE = "budget_reached"
+UNSAVED_CHARS = 8000
+MOST_UNSAVED = 25
 
 
 async def write_back(caller: Caller, executor: Executor, allowance: Allowance, reason: str, max_turns: int) -> None:
@@ -38,6 +40,28 @@ async def write_back(caller: Caller, executor: Executor, allowance: Allowance, r
             return
 
 
+def unsaved_results(executor: Executor) -> list[tuple[str, str | None]]:
+    """The text and source of each result that the worker read after it last saved anything."""
+    conversation = executor.purse.conversation
+    notices, reply = conversation.notices(NOTICE), conversation.last_reply
+    if notices and reply and reply.position > notices[0].position and _saved_something(reply, executor):
+        return []
+    unsaved: dict[str, str | None] = {}
+    names: dict[str | None, str] = {}
+    asked_at = 0
+    for entry in conversation.entries:
+        message = entry.message
+        if message.role == "assistant":
+            names, asked_at = {call.id: call.name for call in message.calls}, len(unsaved)
+        elif message.role == "tool" and not message.is_error:
+            tool = executor.tools.get(names.get(message.call_id, ""))
+            if tool and tool.write_back:
+                unsaved, asked_at = dict(list(unsaved.items())[asked_at:]), 0
+            else:
+                unsaved[message.text[:UNSAVED_CHARS]] = next(iter(entry.marks.get("sources", ())), None)
+    return list(unsaved.items())[-MOST_UNSAVED:]
+
+
 def last_words(conversation: Conversation) -> str:
     """The text of the write-back's replies, with whatever can be read of a note that was cut off."""
     notices, texts = conversation.notices(NOTICE), []
@@ -50,6 +74,8 @@ def last_words(conversation: Conversation) -> str:
 
 
 def _saved_something(reply: Entry, executor: Executor) -> bool:
+    if reply.marks.get("stop") != "done":
+        return False
     if not reply.message.calls:
         return bool(reply.message.text.strip())
     tools, results = executor.tools, executor.purse.conversation.since_reply()
