@@ -65,29 +65,21 @@ def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=32)  # many intents often share one schema
 def _check_schema(text: str) -> None:
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
-    from referencing import Registry, Resource
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
+    import jsonschema_rs
 
     schema = json.loads(text)
-    draft = validator_for(schema if isinstance(schema.get("$schema"), str) else {}, Draft202012Validator)
-    try:
-        draft.check_schema(schema)
-    except SchemaError as error:
-        place = ".".join(map(str, error.absolute_path))
-        raise ValueError(f"is not valid JSON Schema at {place}: {error.message[:200]}") from None
-    resolver = Registry[Any]().resolver_with_root(Resource.from_contents(schema, DRAFT202012))
     for reference in _references(schema):
         if not reference.startswith("#"):
             raise ValueError(f"$ref {reference!r} points outside the schema. Copy its target under $defs")
-        try:
-            resolver.lookup(reference)
-        except (Unresolvable, ValueError, TypeError):
-            raise ValueError(f"$ref {reference!r} points at nothing") from None
-    if (target := schema.get("$ref")) and resolver.lookup(target).contents is schema:
-        raise ValueError(f"$ref {target!r} points at itself, so no value could be checked against it")
+    if schema.get("$ref") in ("#", "#/"):
+        raise ValueError("$ref '#' points at itself, so no value could be checked against it")
+    try:
+        jsonschema_rs.validator_for(schema, offline=True)
+    except jsonschema_rs.ValidationError as error:
+        if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Referencing):
+            raise ValueError(f"a $ref or $schema points at nothing: {error.message[:200]}") from None
+        place = ".".join(map(str, error.instance_path))
+        raise ValueError(f"is not valid JSON Schema at {place}: {error.message[:200]}") from None
 
 
 def _references(schema: object) -> Iterator[str]:
