@@ -60,6 +60,7 @@ class Ledger:
         self.first_estimate = estimate
         self.base_reserve = wrapup_margin(task) if reserve is None else reserve
         self.reserve = self.wanted_reserve = self.base_reserve
+        self._reserve_released = False
         self.cap = task.ceiling()
         # Under a budget that other processes share, `limit` is what the task could reach if they gave back all that
         # they only hold, and `granted` is what it has drawn. Otherwise both are the cap.
@@ -124,12 +125,12 @@ class Ledger:
         self.top_up_reserve()
 
     def top_up_reserve(self) -> None:
-        if self.reserve != self.wanted_reserve:
+        if self.reserve != self.wanted_reserve and not self._reserve_released:
             self.reserve = self.wanted_reserve.at_most(self.reserve + self.free.at_least(NOTHING))
 
     def release_reserve(self) -> None:
-        """Let the last round spend what was kept for it."""
-        self.reserve = self.wanted_reserve = self.base_reserve = NOTHING
+        """Let the last round spend what was kept for it. It stays wanted, so that no shared budget takes it back."""
+        self.reserve, self._reserve_released = NOTHING, True
 
     def share(self, granted: Amount, limit: Amount) -> None:
         """Take in what a shared budget has granted, and could at most, as totals of this task's spend."""

@@ -12,6 +12,7 @@ from orchestrator.blueprint import LAST_ROUND, PLANNER, Blueprint
 from orchestrator.events import Events
 from orchestrator.options import Options
 from orchestrator.result import Result, Spent, Status, with_board
+from orchestrator.store.database import Database
 from orchestrator.store.restore import History, Stored
 from orchestrator.supply import Supply
 from orchestrator.task.schema import TaskFile
@@ -35,7 +36,14 @@ EVIDENCE_BYTES = 6000
 
 class Execution:
     def __init__(
-        self, blueprint: Blueprint, team: Team, crew: Crew, stored: Stored, events: Events, supply: Supply | None
+        self,
+        blueprint: Blueprint,
+        team: Team,
+        crew: Crew,
+        stored: Stored,
+        events: Events,
+        supply: Supply | None,
+        db: Database,
     ) -> None:
         self.blueprint, self.events, self.shared = blueprint, events, team.shared
         self.ledger, self._journal, self._stored = team.shared.ledger, team.shared.journal, stored
@@ -53,7 +61,7 @@ class Execution:
         self.board.restore(stored.intents, stored.notes)
         for agent in team.agents.values():
             agent.store_receipt(agent.plan.prompt, None, None)
-        self._supply = supply
+        self._supply, self.db = supply, db
 
     @property
     def task_id(self) -> str:

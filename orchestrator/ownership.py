@@ -78,7 +78,7 @@ async def open_execution(
             await _admit(owner, pool, supply, funds, ledger)
         admitted(journal)
         events.journal = journal
-        yield Execution(blueprint, team, team, stored, events, supply)
+        yield Execution(blueprint, team, team, stored, events, supply, db)
 
 
 async def _admit(owner: Owner, pool: str, supply: Supply, funds: Funds, ledger: Ledger) -> None:

@@ -171,7 +171,7 @@ class Board:
         """Nothing more will start. What is queued is dropped, or else left for a resume."""
         self._lanes.clear()
         for intent in self.intents:
-            if intent.status == "queued" and dropped:
+            if dropped and intent.status in ("queued", "running"):
                 self._set(intent, "dropped", "finished")
             elif intent.status == "queued" and self._waiting_on.get(intent.number):
                 self._set(intent, "blocked", "dependency")

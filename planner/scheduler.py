@@ -61,6 +61,7 @@ class Scheduler:
         runs = [self._dispatcher.take_on(intent, restore) for intent, restore in resumed.items()]
         if self._planner:
             self._planner.board_changed()
+        self._wind_down_if_due()  # a resumed task may be out of time already
         async with background() as watchers:
             watchers.start_soon(self._watch_deadline)
             with self._limit:
@@ -162,16 +163,22 @@ class Scheduler:
         return [run.brake for run in self._dispatcher.running.values()] + ([self._round] if self._round else [])
 
     async def _watch_deadline(self) -> None:
+        while wait := self._wind_down_if_due():
+            await trio.sleep(wait)
+
+    def _wind_down_if_due(self) -> float:
+        """If it is not, gives the seconds after which to look again, since the pace of calls may change."""
         if (seconds := self._ledger.task.seconds) is None:
-            return
+            return 0
         pace = self._shared.pace
-        while (wait := self._started_at + wind_down_after(seconds, pace.typical) - trio.current_time()) > 1e-3:
-            await trio.sleep(min(wait, seconds / 50))
+        if (wait := self._started_at + wind_down_after(seconds, pace.typical) - trio.current_time()) > 1e-3:
+            return min(wait, seconds / 50)
         self._end("deadline")
         for brake in self._brakes():
             brake.wind_down("deadline")
         for_wrap_up = time_reserve(seconds, pace.typical) / 2 if self._planner else 0
         self._limit.deadline = min(self._limit.deadline, self._deadline - for_wrap_up)
+        return 0
 
     async def _work(self, run: Run) -> None:
         outcome = Outcome("halted")
