@@ -5,17 +5,16 @@ from __future__ import annotations
 import re
 import ssl
 from collections.abc import Mapping
-from contextlib import aclosing
 from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
-import httpx2
 import trio
 
 from workers.messages import Json, Reply, Request
 from workers.models.anthropic import ANTHROPIC
 from workers.models.base import Dialect, Model, ModelError
 from workers.models.chat import CHAT
+from workers.models.connection import Broken, Response, Unreachable
 from workers.models.counting import Counting
 from workers.models.failures import adapt, classify
 from workers.models.jsontext import encode, mend
@@ -30,7 +29,7 @@ _LINGER = 0.5  # seconds to wait, after a reply's last event, for the end of the
 _LONGEST_REPLY = 256 << 20
 _LONGEST_ERROR = 1 << 16
 _LONGEST_DETAIL = 500
-_REQUEST_ID_HEADERS = (b"x-request-id", b"request-id", b"x-generation-id", b"apim-request-id")
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-generation-id", "apim-request-id")
 _KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{8,}")  # providers quote a bad key in part
 
 
@@ -62,20 +61,21 @@ class HttpClient:
         try:
             with trio.move_on_after(model.timeout) as scope:
                 async with self._transport.post(self._protocol.path, encode(body)) as response:
-                    request_id = _request_id(response)
-                    if response.is_success:
+                    status, headers = response.status, response.headers
+                    request_id = next((label(headers[name]) for name in _REQUEST_ID_HEADERS if name in headers), None)
+                    if status < 300:
                         await _read(response, reader, scope)
                         mishap = "ended its reply early, or answered in another protocol"
                     else:
                         # The status stands even if its body never comes.
-                        refusal = response.status_code, response.headers, b""
-                        refusal = response.status_code, response.headers, await read_some(response, _LONGEST_ERROR)
+                        refusal = status, headers, b""
+                        refusal = status, headers, await read_some(response, _LONGEST_ERROR)
         except ReportedError as error:
-            refusal = 200, response.headers, encode(error.body)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            refusal = 200, headers, encode(error.body)
+        except Unreachable as error:
             raise self._unreachable(error) from None
-        except (httpx2.HTTPError, OSError) as error:
-            mishap = f"broke the connection ({str(error) or type(error).__name__})"
+        except Broken as error:
+            mishap = f"broke the connection ({error})"
         except Garbled:
             message = f"{self._server} sent a reply that is not {model.wire}"
             raise ModelError(message, kind="transient", billed=True, request_id=request_id) from None
@@ -129,22 +129,16 @@ class HttpClient:
         return "".join(character if character.isprintable() else "?" for character in text)
 
 
-async def _read(response: httpx2.Response, reader: Reader, scope: trio.CancelScope) -> None:
+async def _read(response: Response, reader: Reader, scope: trio.CancelScope) -> None:
     feed, size = Feed(reader), 0
-    async with aclosing(response.aiter_bytes()) as chunks:
-        async for chunk in chunks:
-            size += len(chunk)
-            if size > _LONGEST_REPLY:
-                raise Garbled
-            feed.add(chunk)
-            if reader.ended:
-                scope.deadline = min(scope.deadline, trio.current_time() + _LINGER)
+    while chunk := await response.read():
+        size += len(chunk)
+        if size > _LONGEST_REPLY:
+            raise Garbled
+        feed.add(chunk)
+        if reader.ended:
+            scope.deadline = min(scope.deadline, trio.current_time() + _LINGER)
     feed.close()
-
-
-def _request_id(response: httpx2.Response) -> str | None:
-    found = {name.lower(): value for name, value in response.headers.raw}
-    return next((label(found[name].decode("latin-1")) for name in _REQUEST_ID_HEADERS if name in found), None)
 
 
 def _causes(error: BaseException) -> list[BaseException]:

@@ -1,4 +1,4 @@
-"""Opens a client for a model, first starting its server if that runs in this process."""
+"""Opens a client for a model, first starting the child process that serves a local one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from workers.models.base import Client, Model
 @asynccontextmanager
 async def connect(model: Model, env: Mapping[str, str], notify: Callable[[str], None]) -> AsyncIterator[Client]:
     """Sends nothing by itself. Raises ConfigError for a key or a proxy that cannot be used."""
-    from workers.models.client import HttpClient  # httpx2 is slow to import, and `check` has no use for it
+    from workers.models.client import HttpClient  # `check` has no use for it
 
     async with AsyncExitStack() as stack:
         key: str | None

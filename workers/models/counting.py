@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import httpx2
 import trio
 
 from workers.messages import Json, Request
 from workers.models.base import Model
+from workers.models.connection import Broken, Unreachable
 from workers.models.jsontext import as_object, decode, encode
 from workers.models.protocol import Counter
 from workers.models.transport import Transport, read_some
@@ -44,7 +44,7 @@ class Counting:
         try:
             with trio.fail_after(min(_TIMEOUT, model.timeout)):
                 tokens = await counter(self._post, model, request)
-        except (_Mishap, trio.TooSlowError, httpx2.HTTPError, OSError):
+        except (_Mishap, trio.TooSlowError, Unreachable, Broken):
             pass
         else:
             if type(tokens) is int and tokens > 0:
@@ -64,10 +64,10 @@ class Counting:
 
     async def _post(self, path: str, body: Json) -> Json:
         async with self._transport.post(path, encode(body)) as response:
-            content = await read_some(response, _LONGEST_BODY)
-        if response.status_code in (408, 429, 500, 502, 503, 504, 529):
+            status, content = response.status, await read_some(response, _LONGEST_BODY)
+        if status in (408, 429, 500, 502, 503, 504, 529):
             raise _Mishap
         try:
-            return as_object(decode(content)) if response.status_code == 200 else {}
+            return as_object(decode(content)) if status == 200 else {}
         except ValueError:
             return {}

@@ -1,0 +1,38 @@
+"""What the transport needs of one HTTP connection, and the two ways in which it can fail."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Protocol
+
+# Below the five seconds after which many servers close an idle connection. A request that
+# crosses such a close cannot be told from one that was received, and would be charged as unknown.
+IDLE_SECONDS = 4.0
+
+
+class Unreachable(Exception):
+    """The request never left. The cause says why."""
+
+
+class Broken(Exception):
+    """The request may have arrived, and its response was lost or is not HTTP."""
+
+
+class Response(Protocol):
+    status: int
+    headers: Mapping[str, str]  # names in lower case
+
+    async def read(self) -> bytes:
+        """The next piece of the body, or nothing at its end. Raises Broken."""
+
+
+class Connection(Response, Protocol):
+    """Carries one request at a time, and is its response. It connects whenever it has to, and never sends twice."""
+
+    async def post(self, target: str, body: bytes) -> None:
+        """Returns once the response's headers are in. Raises Unreachable or Broken."""
+
+    async def release(self) -> None:
+        """Ends the request, even under cancellation. Hangs up if the response was not read to its end."""
+
+    async def aclose(self) -> None: ...
