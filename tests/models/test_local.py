@@ -13,15 +13,17 @@ import pytest
 import trio
 
 from budgets.errors import ConfigError
+from tests.models.canned import CONFIG
 from workers.encodings import load_estimator
-from workers.models.local import describe, gguf_path, serve
+from workers.models.local import gguf_path, serve
+from workers.models.resolve import resolve_model
 from workers.models.settings import ModelSettings
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def local(folder, **settings):
-    return describe(ModelSettings(provider="local", **settings), folder)
+    return resolve_model(ModelSettings(provider="local", **settings), env={}, config=CONFIG, folder=folder)
 
 
 @pytest.fixture

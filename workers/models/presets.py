@@ -54,7 +54,7 @@ class Presets:
     profiles: Sequence[Profile]
 
     def profile(self, name: str) -> Profile:
-        bare = name.rpartition("/")[2].lower()
+        bare = name.rstrip("/").rpartition("/")[2].lower()
         return next((profile for profile in self.profiles if re.match(profile.match, bare)), Profile())
 
 

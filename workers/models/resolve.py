@@ -33,14 +33,14 @@ def resolve_model(settings: ModelSettings | None, *, env: Mapping[str, str], con
     name = settings.name or preset.default_model
     if name is None:
         raise ConfigError(f"model.name: {settings.provider} has no default model. Write {settings.provider}:NAME.")
+    profile = presets.profile(name)
+    tools = profile.tools if settings.tools is None else settings.tools
     if settings.provider == "local":
         from workers.models.local import describe
 
-        return describe(settings.model_copy(update={"name": name}), folder)
+        return describe(settings.model_copy(update={"name": name, "tools": tools}), folder)
 
     base_url = _base_url(settings, preset)
-    profile = presets.profile(name)
-    tools = profile.tools if settings.tools is None else settings.tools
     reasoning = _reasoning(settings, name, preset, profile, base_url, tools)
     reasons = profile.reasons if reasoning is None else bool(reasoning)
     key_env = _key_env(settings, preset, base_url)

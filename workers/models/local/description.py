@@ -55,7 +55,7 @@ def describe(settings: ModelSettings, folder: Path) -> Model:
         max_output_tokens=cap,
         output_floor=min(floor, cap),
         price=Rates.per_million(**settings.price.model_dump()) if settings.price else Rates.per_million(0, 0),
-        tools=not is_smollm2 if settings.tools is None else settings.tools,  # its chat template drops them silently
+        tools=settings.tools is not False,
         json_schema=True,
         reasoning=bool(settings.reasoning),
         timeout=settings.timeout or 1800.0,  # requests take turns, and the wait counts
