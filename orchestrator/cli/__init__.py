@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -13,9 +14,13 @@ from orchestrator.terminal import printable
 
 COMMAND_MODULES = ("init", "check", "run", "tasks", "show", "audit", "report", "pool", "db", "worker")
 EXIT_REFUSED = 2
+# Python's default of 700 has it search the libraries for garbage again and again while they load.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_RUN_NO_USER_CODE = ("--help", "init", "list", "show", "audit", "sql", "report", "pool", "db")
 
 
-def build_app() -> typer.Typer:
+def build_app(command: str = "") -> typer.Typer:
+    """With every command, unless the one that is wanted has a module of its name."""
     app = typer.Typer(
         help="Give agents a goal and a budget. The cap holds, and there is always an answer.",
         no_args_is_help=True,
@@ -23,7 +28,7 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for name in COMMAND_MODULES:
+    for name in [command] if command in COMMAND_MODULES else COMMAND_MODULES:
         if importlib.util.find_spec(f"{__name__}.{name}"):
             importlib.import_module(f"{__name__}.{name}").register(app)
     app.callback()(lambda: None)
@@ -31,8 +36,13 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
-        build_app()(prog_name="orchestrate")
+        build_app(command)(prog_name="orchestrate")
     except ConfigError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(EXIT_REFUSED)
+    finally:
+        if command in _RUN_NO_USER_CODE:  # so no file waits for a finalizer to flush it
+            gc.freeze()  # spares the exit from taking the libraries apart, object by object
