@@ -1,0 +1,36 @@
+"""`orchestrate report`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import output
+from orchestrator.cli.output import DatabaseOption
+from orchestrator.terminal import printable
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
+
+
+def report(
+    task_id: Annotated[str, typer.Argument(metavar="TASK_ID", help="As `orchestrate list` shows it, or its start.")],
+    file: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE.html", help="Default: report-TASK_ID.html.")
+    ] = None,
+    no_transcripts: Annotated[
+        bool, typer.Option("--no-transcripts", help="Leave out prompts and messages, which hold workspace text.")
+    ] = False,
+    database: DatabaseOption = None,
+) -> None:
+    """Write one self-contained HTML page: the answer, and where the money went."""
+    from orchestrator.report.page import write_report
+
+    with output.opened(database) as db:
+        written = write_report(db, task_id, file, transcripts=not no_transcripts)
+    typer.echo(f"Wrote {printable(str(written))}", err=True)
+    if not no_transcripts:
+        typer.echo("Its transcripts hold what the workers read. --no-transcripts leaves them out.", err=True)
