@@ -16,7 +16,7 @@ COMMAND_MODULES = ("init", "check", "run", "tasks", "show", "audit", "report", "
 EXIT_REFUSED = 2
 # Python's default of 700 has it search the libraries for garbage again and again while they load.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_RUN_NO_USER_CODE = ("--help", "init", "list", "show", "audit", "sql", "report", "pool", "db")
+_LOAD_USER_CODE = ("check", "run", "resume", "worker")
 
 
 def build_app(command: str = "") -> typer.Typer:
@@ -31,8 +31,18 @@ def build_app(command: str = "") -> typer.Typer:
     for name in [command] if command in COMMAND_MODULES else COMMAND_MODULES:
         if importlib.util.find_spec(f"{__name__}.{name}"):
             importlib.import_module(f"{__name__}.{name}").register(app)
-    app.callback()(lambda: None)
+    app.callback()(_load_library)
     return app
+
+
+def _load_library(context: typer.Context) -> None:
+    # Frozen objects are left alone by every collection, and at exit, which together saves a fifth of a small run.
+    # The user's code is loaded later, so that its objects are finalized as usual and its files flushed.
+    if context.invoked_subcommand in _LOAD_USER_CODE and "--help" not in sys.argv:
+        gc.disable()
+        importlib.import_module("orchestrator.execution")
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
@@ -44,5 +54,5 @@ def main() -> None:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(EXIT_REFUSED)
     finally:
-        if command in _RUN_NO_USER_CODE:  # so no file waits for a finalizer to flush it
-            gc.freeze()  # spares the exit from taking the libraries apart, object by object
+        if command not in _LOAD_USER_CODE:
+            gc.freeze()
