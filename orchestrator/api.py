@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from decimal import Decimal
 from functools import partial
@@ -18,6 +19,7 @@ from orchestrator.result import Result
 from orchestrator.resumption import resume_task
 from orchestrator.start import TaskSource, start_task
 from orchestrator.task.variables import read_env
+from orchestrator.telemetry import traced
 from workers.capabilities import Capability
 from workers.messages import Json
 
@@ -39,7 +41,8 @@ async def run_async(task: TaskSource, *, budget: Budget | None = None, **extras:
     caps = {f"task.{name}": cap for name in DIMENSIONS if (cap := getattr(budget, name, None)) is not None}
     if 0 in caps.values():
         raise ConfigError("budget: a cap of 0 is already spent. Leave it as None to set no cap.")
-    return await start_task(task, _options(extras, {key: format(Decimal(str(cap)), "f") for key, cap in caps.items()}))
+    as_flags = {key: format(Decimal(str(cap)), "f") for key, cap in caps.items()}
+    return await traced(partial(start_task, task), _options(extras, as_flags))
 
 
 def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[Extras]) -> Result:
@@ -49,7 +52,7 @@ def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[Extr
 
 async def resume_async(task_id: str, *, add: Budget | None = None, **extras: Unpack[Extras]) -> Result:
     """Go on with a stored task. `add` tops up its caps."""
-    return await resume_task(task_id, add or Budget(), _options(extras, {}), read_env(Path()))
+    return await traced(partial(resume_task, task_id, add or Budget(), env=read_env(Path())), _options(extras, {}))
 
 
 def resume(task_id: str, *, add: Budget | None = None, **extras: Unpack[Extras]) -> Result:
@@ -60,4 +63,6 @@ def resume(task_id: str, *, add: Budget | None = None, **extras: Unpack[Extras])
 def _options(extras: Extras, caps: dict[str, str]) -> Options:
     if unknown := extras.keys() - Extras.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if inspect.iscoroutinefunction(extras.get("on_event")):
+        raise ConfigError("on_event is never awaited, so it cannot be async. Give a plain function.")
     return Options(caps=caps, **extras)

@@ -16,6 +16,10 @@ from workers.shared import Emit
 STORED_KINDS = {"task_started", "task_ended", "intent_started", "intent_ended", "round", "phase", "warning", "note"}
 
 
+def new_event(kind: str, task_id: str | None, at: datetime, data: Json) -> Json:
+    return {"kind": kind, "task_id": task_id, "at": at.isoformat(timespec="microseconds") + "Z", **data}
+
+
 class Events:
     def __init__(self, task_id: str, listener: Callable[[Json], object] | None, now: Callable[[], datetime]) -> None:
         self.task_id = task_id
@@ -28,11 +32,13 @@ class Events:
             row = {"id": self.journal.new_id(), "intent_id": data.get("intent_id"), "at": self._now()}
             self.journal.insert("events", row | {"kind": kind, "data": json.dumps(data)})
         if self.listeners:
-            event = {"kind": kind, "task_id": self.task_id, "at": self._now().isoformat() + "Z", **data}
+            event = new_event(kind, self.task_id, self._now(), data)
             for listener in list(self.listeners):
                 try:
-                    listener(event)
+                    listener(dict(event))  # its own, to keep or change
                 except Exception as error:  # a broken listener must not cost the work that was paid for
+                    if listener not in self.listeners:  # it has just failed on the warning about another
+                        continue
                     self.listeners.remove(listener)
                     self.warn(f"An event listener failed and gets no more events: {type(error).__name__}: {error}")
 

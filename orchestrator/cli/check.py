@@ -1,0 +1,46 @@
+"""`orchestrate check`"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+
+import typer
+
+from orchestrator.cli.output import DatabaseOption, JsonOption, print_json, print_lines
+from orchestrator.cli.run import IntentCap, Seconds, TaskFileArgument, Tokens, Turns, Usd, caps_of
+
+
+def check(
+    context: typer.Context,
+    task_file: TaskFileArgument,
+    tokens: Tokens = None,
+    turns: Turns = None,
+    usd: Usd = None,
+    seconds: Seconds = None,
+    intent_tokens: IntentCap = None,
+    intent_turns: IntentCap = None,
+    intent_usd: IntentCap = None,
+    intent_seconds: IntentCap = None,
+    as_json: JsonOption = False,
+    database: DatabaseOption = None,
+) -> None:
+    """Check a task and forecast its cost, with no model call."""
+    import trio
+
+    from orchestrator.check.checkup import check_task
+    from orchestrator.check.record import record_of
+    from orchestrator.check.text import check_lines
+    from orchestrator.options import Options
+
+    sys.dont_write_bytecode = True  # the task's Python tools are imported
+    with redirect_stdout(sys.stderr):
+        record = record_of(trio.run(check_task, task_file, Options(database=database, caps=caps_of(context))))
+    if as_json:
+        print_json(record)
+    else:
+        print_lines(*check_lines(record))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)
