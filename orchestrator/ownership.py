@@ -21,8 +21,10 @@ from orchestrator.store.leases import Lease, open_lease
 from orchestrator.store.locks import Lock
 from orchestrator.store.pools import pool_chain, refills_at
 from orchestrator.store.restore import Stored
+from orchestrator.store.tasks import release_workers
 from orchestrator.supply import Supply
 from orchestrator.team import Team, connect_models
+from planner.dispatch import Crew
 from workers.journal import StorageError
 
 
@@ -58,8 +60,16 @@ async def open_execution(
     """`admitted` makes the task's first writes, once nothing more can refuse it."""
     db, options, events, pool = owner.db, owner.options, owner.events, blueprint.task.file.budget.pool
     async with AsyncExitStack() as stack:
+        temporal = None
+        if options.temporal and spends:
+            from orchestrator.fleet import coordinator
+
+            temporal = await stack.enter_async_context(coordinator.reach_fleet(options, blueprint, db))
+            options = coordinator.for_planning_only(options, blueprint)
+        elif stored.histories:
+            release_workers(db, owner.task_id, pool)
         lines = await stack.enter_async_context(connect_models(blueprint, options, events))
-        lease = stack.enter_context(_leased(owner, pool)) if pool and spends else None
+        lease = stack.enter_context(_leased(owner, pool)) if temporal or (pool and spends) else None
         journal = await stack.enter_async_context(
             open_journal(
                 db,
@@ -78,7 +88,11 @@ async def open_execution(
             await _admit(owner, pool, supply, funds, ledger)
         admitted(journal)
         events.journal = journal
-        yield Execution(blueprint, team, team, stored, events, supply, db)
+        crew: Crew = team
+        if temporal and supply:
+            fleet = coordinator.open_crew(temporal, db, owner.token, pool, journal, team.shared, supply)
+            crew = await stack.enter_async_context(fleet)
+        yield Execution(blueprint, team, crew, stored, events, supply, db)
 
 
 async def _admit(owner: Owner, pool: str, supply: Supply, funds: Funds, ledger: Ledger) -> None:

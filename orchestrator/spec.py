@@ -46,7 +46,7 @@ def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:
     options = replace(
         options,
         output_schema=options.output_schema or spec["output_schema"],
-        temporal=options.temporal or spec["temporal"],
+        temporal=spec["temporal"] if options.temporal is None else options.temporal,
     )
     return task, Budgets(stored_caps(row), Budget(**spec["intent_budget"]), spec["origins"]), options
 

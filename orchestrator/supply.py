@@ -16,22 +16,40 @@ from workers.gate import Gate
 
 REFRESH_SECONDS = 0.5
 RETRY_SECONDS = 0.05
+# Draws take turns at one lock, so among many leases each asks less often.
+REFRESH_SECONDS_A_LEASE, RETRY_SECONDS_A_LEASE = 0.05, 0.02
+AMPLE_HOLDS = 8  # how far to draw ahead where that deprives nobody
 PATIENCE_SECONDS = 660.0  # longer than a request may take, so a holder that is still silent has been paused
 
 
 class Supply:
-    def __init__(self, lease: Lease, ledger: Ledger, gate: Gate, journal: SqlJournal) -> None:
+    def __init__(
+        self, lease: Lease, ledger: Ledger, gate: Gate, journal: SqlJournal, one_draw: trio.Lock | None = None
+    ) -> None:
+        """Supplies that are given the same `one_draw` need only one connection between them."""
         self._lease, self._ledger, self._gate, self._journal = lease, ledger, gate, journal
         self.outside = ledger.spent  # the part of the task's spend that is not under this lease
+        self.remote = 0  # members of the gate that run in other processes, and so neither hold nor wait here
         self._grant = Grant(NOTHING, ledger.cap, 0, 0)
         self._short = trio.Event()
-        self._one_draw = trio.Lock()
-        gate.on_short = lambda: self._short.set()
+        self._one_draw = one_draw or trio.Lock()
+        gate.on_short = self.draw_soon
 
     @property
     def room(self) -> Amount:
         """What the shared budget had left for this task at the last draw, not counting others' holds."""
         return self._grant.eventual - (self._ledger.spent - self.outside)
+
+    @property
+    def _stuck(self) -> bool:
+        return 0 < self._gate.members - self.remote <= self._gate.waiting
+
+    @property
+    def _only_leading(self) -> bool:
+        return 0 < self._gate.members <= self.remote
+
+    def draw_soon(self) -> None:
+        self._short.set()
 
     def spent_elsewhere(self, amount: Amount) -> None:
         """Another process has spent this for the task, under a lease of its own."""
@@ -52,38 +70,54 @@ class Supply:
                 await trio.sleep(RETRY_SECONDS * random.uniform(1, 3))
         return False
 
+    async def lead(self) -> None:
+        """From now on, share the task's own caps with a fleet's workers. They must be in its row."""
+        self._lease.shares_task = self._lease.leads = True
+        await self._draw(NOTHING)
+
     async def keep_up(self) -> None:
         """Runs until cancelled."""
         gate, changed_at = self._gate, trio.current_time()
         while True:
-            self._short, was_stuck, before = trio.Event(), gate.stuck, self._grant
+            with trio.move_on_after(max(REFRESH_SECONDS, REFRESH_SECONDS_A_LEASE * self._grant.others)):
+                await self._short.wait()
+            self._short, was_stuck, before = trio.Event(), self._stuck, self._grant
             await self._draw(self._slack())
             gate.serve()
-            if not gate.stuck or self._grant.eventual != before.eventual:
+            if not self._stuck or self._grant.eventual != before.eventual:
                 changed_at = trio.current_time()
-            if was_stuck and gate.stuck:
+            if was_stuck and self._stuck:
                 # Giving way frees nothing where nothing is held, and others who wait will give way themselves.
                 can_wait = self._grant.others_busy or (self._grant.others and self._ledger.held == NOTHING)
                 if can_wait and trio.current_time() - changed_at < PATIENCE_SECONDS:
                     await self._draw(NOTHING)  # part of what is needed is of no use here, and may be enough elsewhere
                 else:
                     gate.evict()
+                    self.draw_soon()  # to tell the others, or they would all give way
             if gate.waiting and self._grant.amount == before.amount:
-                await trio.sleep(RETRY_SECONDS * random.uniform(1, 2))
-            with trio.move_on_after(REFRESH_SECONDS):
-                await self._short.wait()
+                await trio.sleep(max(RETRY_SECONDS, RETRY_SECONDS_A_LEASE * self._grant.others) * random.uniform(1, 2))
 
-    async def refresh(self) -> None:
-        await self._draw(NOTHING)
+    async def refresh(self, slack: Amount = NOTHING) -> None:
+        """Learn what others have given back, and draw this much beyond what is spent, held and reserved."""
+        await self._draw(slack)
+
+    async def park(self) -> None:
+        """Give back all but what is held, and leave that for a successor."""
+        async with self._one_draw:
+            kept = self._ledger.spent - self.outside + self._ledger.held
+            await self._journal.run(self._lease.draw, kept, kept, kept, False, self._journal.now())
 
     def _slack(self) -> Amount:
         """Enough for the next few calls, but with what is held no more than a fair share, and a newcomer's besides."""
         ledger, gate = self._ledger, self._gate
+        if self._only_leading:
+            return NOTHING
         shortfalls = gate.shortfalls()
         ahead = sum(shortfalls, gate.largest_hold + Amount(*(held // 2 for held in ledger.held)))
         fair = Amount(*(left // (self._grant.others + 2) for left in self.room - ledger.reserve)) - ledger.held
-        slack = ahead.at_most(fair).at_least(NOTHING)
-        return reduce(Amount.at_least, shortfalls, slack) if gate.stuck else slack
+        ample = Amount(*(n * AMPLE_HOLDS for n in gate.largest_hold)).at_most(Amount(*(n // 4 for n in fair)))
+        slack = ahead.at_least(ample).at_most(fair).at_least(NOTHING)
+        return reduce(Amount.at_least, shortfalls, slack) if self._stuck else slack
 
     async def _draw(self, slack: Amount) -> None:
         async with self._one_draw:
@@ -94,7 +128,7 @@ class Supply:
             keep = self._grant.amount.at_most(want).at_least(spent + ledger.held)
             if self._grant.amount != NOTHING:
                 self._apply(keep)
-            firm, busy = spent + ledger.wanted_reserve, not self._gate.stuck
+            firm, busy = spent + ledger.wanted_reserve, not (self._stuck or self._only_leading)
             self._grant = await self._journal.run(self._lease.draw, keep, want, firm, busy, self._journal.now())
             self._apply(self._grant.amount)
 
@@ -103,4 +137,6 @@ class Supply:
         eventual = self._grant.eventual
         # In a dimension that no shared level caps, nothing has to be drawn.
         unshared = eventual - where_capped(eventual, eventual)
-        self._ledger.share(self.outside + granted.at_least(unshared), self.outside + eventual)
+        # A coordinator hears of its workers' spend a moment late, so its limit takes the draw's own count of it.
+        elsewhere = self._grant.elsewhere if self._lease.leads else self.outside
+        self._ledger.share(self.outside + granted.at_least(unshared), elsewhere + eventual)

@@ -218,7 +218,30 @@ def _create_tables() -> None:
         Column("opened_at", DateTime, nullable=False),
     )
     op.create_index("leases_by_task", "leases", ["task_id"])
+    op.create_index("leases_by_intent", "leases", ["intent_id"])
     op.create_index("leases_open", "leases", ["open", "pool"])
+    op.create_table(
+        "assignments",
+        Column("task_id", Text, primary_key=True),
+        Column("conversation", Text, primary_key=True),
+        Column("intent_id", Text, nullable=False),
+        Column("terms", Text),
+        Column("brake", Text),
+        Column("halted", Boolean),
+        Column("grace_seconds", Float),
+        Column("worker", Text),
+        Column("lease_id", Text),
+        Column("losses", BigInteger, nullable=False, server_default="0"),
+        Column("claimed_at", DateTime),
+        Column("outcome", Text),
+    )
+    op.create_table(
+        "reports",
+        Column("task_id", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("conversation", Text, nullable=False),
+        Column("data", Text, nullable=False),
+    )
     op.create_table(
         "pool_spend",
         Column("pool", Text, primary_key=True),

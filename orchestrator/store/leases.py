@@ -43,6 +43,7 @@ class Grant(NamedTuple):
     eventual: Amount  # the most that it could reach if the others gave back all that is not firm
     others: int  # open leases that share a capped level with it
     others_busy: int  # those of them that may give some back
+    elsewhere: Amount = NOTHING  # for a lease that leads: what `eventual` took the rest of its own task to have used
 
 
 class _Level(NamedTuple):
@@ -75,6 +76,7 @@ class Lease:
     task_id: str
     pool: str | None
     shares_task: bool
+    leads: bool = False  # it is a fleet's coordinator's
     _reclaimed_at: float = float("-inf")
 
     def draw(self, keep: Amount, want: Amount, firm: Amount, busy: bool, now: datetime) -> Grant:
@@ -104,14 +106,16 @@ class Lease:
         with self.db.write() as connection:
             chain, task_cap = self._lock_levels(connection)
             levels = list(self._pool_levels(connection, chain, now))
-            if task_cap != _NO_CAP:
-                levels.append(self._task_level(connection, task_cap))
+            elsewhere = NOTHING
+            if task_cap != _NO_CAP or (self.leads and levels):
+                levels.append(task := self._task_level(connection, task_cap))
+                elsewhere = sum(map(_firm_of, task.others), task.gone) if self.leads else NOTHING
             amount = keep.at_least(want.at_most(self._room(levels, firm_only=False)))
             ours = update(leases).where(leases.c.id == self.id, leases.c.open)
             if not connection.execute(ours.values(busy=busy, **_columns(amount, firm.at_most(amount)))).rowcount:
                 raise Fenced(Fence.lease(self.id).breach)
         others = {other.id: other.busy for level in levels for other in level.others}
-        return Grant(amount, self._room(levels, firm_only=True), len(others), sum(others.values()))
+        return Grant(amount, self._room(levels, firm_only=True), len(others), sum(others.values()), elsewhere)
 
     def _room(self, levels: list[_Level], *, firm_only: bool) -> Amount:
         room = _NO_CAP
@@ -190,12 +194,15 @@ def lock_task(connection: Connection, task_id: str) -> Amount:
     return ceiling_of(*row) if row else _NO_CAP
 
 
-def close_lease(connection: Connection, lease_id: str) -> None:
-    """Cut an open lease to its rows and charge them to its pool. The caller has locked the levels above it."""
+def close_lease(connection: Connection, lease_id: str) -> Amount:
+    """Cut an open lease to its rows, charge them to its pool, and give what it had left.
+
+    The caller has locked the levels above it.
+    """
     query = select(leases).where(leases.c.id == lease_id, leases.c.open).with_for_update()
     lease = connection.execute(query).first()
     if lease is None:
-        return
+        return NOTHING
     mark_unknown(connection, lambda table: table.c.lease_id == lease_id)
     days = spend_by(connection, lambda table: table.c.lease_id == lease_id, day_of)
     total = sum(days.values(), NOTHING)
@@ -205,6 +212,22 @@ def close_lease(connection: Connection, lease_id: str) -> None:
     if lease.pool is not None:
         for (day,), amount in days.items():
             add_closed_spend(connection, lease.pool, day, amount)
+    return (amount_of(lease) - total).at_least(NOTHING)
+
+
+def hand_over(connection: Connection, id: str, intent_id: str, task_id: str, pool: str | None, now: datetime) -> None:
+    """Close an intent's leases and open one with what they had left, which pays for its write-back.
+
+    That is firm until it is first drawn on, since nobody can tell when a worker will come for it.
+    """
+    left = sum((close_lease(connection, lease_id) for lease_id in leases_of(connection, [intent_id])), NOTHING)
+    whose = {"id": id, "task_id": task_id, "intent_id": intent_id, "pool": pool}
+    connection.execute(insert(leases).values(**whose, **_columns(left, left), open=True, busy=False, opened_at=now))
+
+
+def leases_of(connection: Connection, intent_ids: Collection[str]) -> Sequence[str]:
+    """The ids of those that are open."""
+    return connection.scalars(select(leases.c.id).where(leases.c.intent_id.in_(intent_ids), leases.c.open)).all()
 
 
 def open_leases(connection: Connection, pools: Collection[str]) -> Sequence[LeaseRow]:

@@ -220,6 +220,35 @@ leases = Table(
     Column("opened_at", DateTime, nullable=False),
     Index("leases_open", "open", "pool"),
     Index("leases_by_task", "task_id"),
+    Index("leases_by_intent", "intent_id"),
+)
+
+# A conversation that a fleet's workers are to carry on.
+assignments = Table(
+    "assignments",
+    metadata,
+    _task_id(),
+    Column("conversation", Text, primary_key=True),
+    Column("intent_id", Text, nullable=False),
+    Column("terms", Text),  # JSON: what the worker is given; null once the coordinator has taken the work back
+    Column("brake", Text),  # why it must wind down
+    Column("halted", Boolean),  # with no write-back
+    Column("grace_seconds", Float),  # after which whatever still runs is cut off
+    Column("worker", Text),  # the last to claim it, as process@host
+    Column("lease_id", Text),  # of the attempt under way; null once that has handed the work back
+    _count("losses"),  # attempts that vanished
+    Column("claimed_at", DateTime),  # first
+    Column("outcome", Text),  # JSON
+)
+
+# From a fleet's workers to their coordinator, which deletes each once it has read it.
+reports = Table(
+    "reports",
+    metadata,
+    _task_id(),
+    Column("id", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("data", Text, nullable=False),  # JSON
 )
 
 # What closed leases spent, so that a pool's balance needs no scan of llm_usage.

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Row, func, insert, select, update
+from sqlalchemy import Row, delete, func, insert, select, update
 
 from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.store.faults import patiently
-from orchestrator.store.leases import close_lease
+from orchestrator.store.leases import close_lease, hand_over, lock_task
 from orchestrator.store.pools import read_chain
-from orchestrator.store.schema import intents, leases, tasks
+from orchestrator.store.schema import intents, leases, reports, tasks
 from orchestrator.store.spend import mark_unknown
 from orchestrator.store.values import clean_row, clean_text
 from workers.journal import StorageError
@@ -30,7 +30,10 @@ def create_task(db: Database, row: dict[str, Any]) -> None:
 
 
 def take_over(db: Database, task_id: str, token: str) -> None:
-    """Fence off every earlier process, and charge what they left in flight. The caller holds the task's lock."""
+    """Fence off every earlier process, and charge what they left in flight. The caller holds the task's lock.
+
+    What a fleet's workers had drawn and not spent is kept for their intents.
+    """
 
     def take() -> None:
         with db.write() as connection:
@@ -40,12 +43,30 @@ def take_over(db: Database, task_id: str, token: str) -> None:
             connection.execute(update(tasks).where(tasks.c.id == task_id).values(owner=token))
             running = (intents.c.task_id == task_id) & (intents.c.status == "running")
             connection.execute(update(intents).where(running).values(attempt=intents.c.attempt + 1))
-            for lease in connection.execute(select(leases.c.id, leases.c.pool).where(still_open)).all():
+            for lease in connection.execute(select(leases).where(still_open)).all():
                 read_chain(connection, lease.pool, lock=True)  # held already, unless the lease is a moment old
-                close_lease(connection, lease.id)
+                if lease.intent_id is None:
+                    close_lease(connection, lease.id)
+                elif lease.id != (kept := f"{lease.intent_id}/{token}"):
+                    hand_over(connection, kept, lease.intent_id, task_id, lease.pool, lease.opened_at)
             mark_unknown(connection, lambda table: table.c.task_id == task_id)
+            connection.execute(delete(reports).where(reports.c.task_id == task_id))
 
     _before_any_spend(take)
+
+
+def release_workers(db: Database, task_id: str, pool: str | None) -> None:
+    """Give back what `take_over` kept for a fleet's workers, where none is going to come for it."""
+
+    def release() -> None:
+        with db.write() as connection:
+            read_chain(connection, pool, lock=True)
+            lock_task(connection, task_id)
+            kept = (leases.c.task_id == task_id) & leases.c.open & leases.c.intent_id.is_not(None)
+            for lease_id in connection.scalars(select(leases.c.id).where(kept)).all():
+                close_lease(connection, lease_id)
+
+    _before_any_spend(release)
 
 
 def _before_any_spend(write: Callable[[], None]) -> None:

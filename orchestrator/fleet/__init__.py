@@ -1,0 +1,18 @@
+"""Intents on many machines: Temporal finds each a worker, and all else goes through Postgres. See docs/fleet.md."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from budgets.errors import ConfigError
+
+
+def require_fleet(*, postgres: bool) -> None:
+    """Only once this has passed can the modules that speak to Temporal be imported."""
+    if not postgres:
+        raise ConfigError(
+            "--temporal needs a database that every machine can reach, and SQLite is a file. Give the run and its "
+            "workers the same Postgres, with --database postgresql://... or ORCHESTRATE_DATABASE_URL."
+        )
+    if importlib.util.find_spec("temporalio") is None:
+        raise ConfigError("--temporal needs Temporal's SDK. Install orchestrate with the `temporal` extra.")

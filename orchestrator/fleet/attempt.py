@@ -1,0 +1,131 @@
+"""One attempt at an intent, in a worker process: the same Worker as in a local run, under a lease of its own."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+
+import trio
+
+from budgets.amounts import NOTHING
+from budgets.ledger import Ledger
+from orchestrator.events import Events
+from orchestrator.fleet.kits import Kit
+from orchestrator.fleet.messages import REPORT_SECONDS, Report, ReportKind, Ticket
+from orchestrator.fleet.rows import Claim
+from orchestrator.store.database import Database
+from orchestrator.store.journal import SqlJournal
+from orchestrator.store.leases import Lease
+from orchestrator.supply import Supply
+from orchestrator.team import Team
+from workers.assignment import Assignment, Outcome
+from workers.brake import Brake
+from workers.journal import StorageError
+from workers.messages import Json
+from workers.models.base import ModelError
+from workers.nurseries import background
+
+MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
+HANDING_BACK = "handed_back"  # the brake's reason, when it is not the coordinator's
+
+
+class Attempt:
+    def __init__(self, db: Database, kit: Kit, ticket: Ticket, claim: Claim, journal: SqlJournal, brake: Brake) -> None:
+        self._kit, self._ticket, self._claim, self._journal, self._brake = kit, ticket, claim, journal, brake
+        blueprint, role = kit.blueprint, claim.terms.role
+        # The reserve is in the coordinator's lease, and all that others spend is outside this one.
+        ledger = Ledger(blueprint.budgets.task, reserve=NOTHING)
+        self.meter = ledger.start_intent(claim.terms.budget, role)
+        self.meter.spent = claim.spent
+        events = Events(ticket.task_id, self._relay, journal.now)
+        one_role = replace(blueprint, plans={role: blueprint.plans[role]})
+        self._team = Team(one_role, kit.lines, ledger, journal, events, kit.options)
+        self._supply: Supply | None = None
+        if kit.pool or ledger.capped:
+            lease = Lease(db, claim.lease_id, ticket.task_id, kit.pool, shares_task=True)
+            self._supply = Supply(lease, ledger, self._team.shared.gate, journal, kit.one_at_the_task)
+
+    async def run(self, limit: trio.CancelScope) -> Outcome | None:
+        """None if it hands the work back. `limit` cuts off a call in flight. Raises StorageError, as when fenced."""
+        shared, outcome = self._team.shared, Outcome("halted")
+        self._report("alive")
+        try:
+            with limit:
+                outcome = await self._work()
+        except StorageError:
+            raise
+        except ModelError as error:
+            self._report("fatal", {"reason": shared.redact(str(error))})
+            await self._journal.flush()
+            return outcome
+        except Exception as error:
+            outcome = Outcome("failed", "error", shared.redact(f"{type(error).__name__}: {error}"))
+        key = {"conversation": self._ticket.conversation}
+        if outcome.status == "halted" and self._brake.reason == HANDING_BACK:
+            self._journal.update("assignments", key, {"lease_id": None})
+            await self._journal.flush()
+            if self._supply:
+                await self._supply.park()
+            return None
+        if outcome.status != "halted":
+            self._journal.update("assignments", key, {"outcome": json.dumps(asdict(outcome))})
+        self._report("ended")
+        await self._journal.flush()
+        return outcome
+
+    async def _work(self) -> Outcome:
+        if self._claim.losses >= MOST_LOSSES:
+            return Outcome("failed", "error", f"{MOST_LOSSES} workers in a row died or were cut off while running it.")
+        role, bounds = self._claim.terms.role, self._kit.preamble_bounds
+        preamble = self._team.agents[role].usual_preamble
+        preamble.was_within(bounds.get(role, 0))
+        try:
+            async with background() as beside:
+                beside.start_soon(self._keep_reporting)
+                work = await self._hire()
+                if self._supply:
+                    beside.start_soon(self._supply.keep_up)
+                return await work()
+        except BaseExceptionGroup as group:  # a fence is felt by the work and its supply at once
+            raise next((error for error in group.exceptions if isinstance(error, StorageError)), group) from None
+        finally:
+            bounds[role] = min(preamble.bound, bounds.get(role, preamble.bound))
+
+    async def _hire(self) -> Callable[[], Awaitable[Outcome]]:
+        ticket, claim, terms, meter = self._ticket, self._claim, self._claim.terms, self.meter
+        waited = (self._journal.now() - claim.first_claimed_at).total_seconds()
+        assignment = Assignment(
+            ticket.intent_id,
+            ticket.conversation,
+            terms.role,
+            terms.description,
+            terms.background,
+            terms.output_schema,
+            None if terms.seconds is None else max(terms.seconds - max(waited, 0), 0),
+            claim.history.messages,
+            claim.history.lost_calls,
+        )
+        work = self._team.hire(assignment, meter, self._brake, lambda note: self._report("note", asdict(note)))
+        self._team.shared.gate.join()
+        if self._supply:
+            # A resumed worker has taken back its write-back from a ledger that knows no lease yet. Draw that first.
+            way_out = meter.held
+            meter.hold(NOTHING)
+            await self._supply.refresh(way_out)
+            meter.hold(way_out.at_most(meter.room).at_least(NOTHING))
+        return work
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            await trio.sleep(REPORT_SECONDS)
+            self._report("alive")
+            await self._journal.flush()
+
+    def _relay(self, event: Json) -> None:
+        self._report("event", {name: value for name, value in event.items() if name not in ("task_id", "at")})
+
+    def _report(self, kind: ReportKind, data: Json | None = None) -> None:
+        report = Report(kind, data or {}, self.meter.spent, self.meter.held, self._team.shared.gate.largest_hold)
+        row = {"id": self._journal.new_id(), "conversation": self._ticket.conversation, "data": report.to_json()}
+        self._journal.insert("reports", row)

@@ -1,0 +1,78 @@
+"""Sets a run up as a fleet's coordinator, which plans here and works elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from budgets.errors import ConfigError
+from orchestrator.blueprint import PLANNER, Blueprint
+from orchestrator.fleet import require_fleet
+from orchestrator.options import Notify, Options
+from orchestrator.store.database import Database
+from orchestrator.store.journal import SqlJournal
+from orchestrator.supply import Supply
+from planner.dispatch import Crew
+from workers.messages import Reply, Request
+from workers.models.base import Client, Model
+from workers.nurseries import background
+from workers.shared import Shared
+
+if TYPE_CHECKING:
+    from orchestrator.fleet.temporal import Temporal
+
+
+def reach_fleet(options: Options, blueprint: Blueprint, db: Database) -> AbstractAsyncContextManager[Temporal]:
+    """Raises ConfigError for a task that no fleet could run."""
+    assert options.temporal
+    if options.tools or options.capabilities:
+        raise ConfigError(
+            "Tools and capabilities that are passed from Python cannot reach a fleet's workers. "
+            "Declare the tools under `tools:` in the task file, or run without Temporal."
+        )
+    if blueprint.toolbox.needs_approval:
+        raise ConfigError(
+            f"{blueprint.task.where('approve')}: nobody can approve a call on a fleet's worker. "
+            "Remove `approve` or the tools that it names, or run without --temporal."
+        )
+    require_fleet(postgres=not db.path)
+    from orchestrator.fleet.temporal import connect_temporal
+
+    return connect_temporal(options.temporal)
+
+
+class _Elsewhere:
+    """Stands for a model that only workers call."""
+
+    async def send(self, request: Request) -> Reply:
+        raise AssertionError("a coordinator calls only the planner's model")
+
+    async def count(self, request: Request) -> int | None:
+        return None
+
+
+def for_planning_only(options: Options, blueprint: Blueprint) -> Options:
+    """Options under which no key is needed but the planner's."""
+    planner = blueprint.plans.get(PLANNER)
+
+    def connect(model: Model, env: Mapping[str, str], notify: Notify) -> AbstractAsyncContextManager[Client]:
+        return options.connect(model, env, notify) if planner and model == planner.model else nullcontext(_Elsewhere())
+
+    return replace(options, connect=connect)
+
+
+@asynccontextmanager
+async def open_crew(
+    temporal: Temporal, db: Database, owner: str, pool: str | None, journal: SqlJournal, shared: Shared, supply: Supply
+) -> AsyncIterator[Crew]:
+    from orchestrator.fleet.crew import FleetCrew
+
+    await journal.flush()  # a top-up's caps
+    await supply.lead()
+    crew = FleetCrew(temporal, db, owner, pool, journal, shared, supply)
+    async with background() as nursery:
+        await nursery.start(crew.listen)
+        yield crew
+        await crew.tidy_up()

@@ -1,0 +1,146 @@
+"""A worker process: it takes tickets from Temporal, and its orders from the database."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import trio
+
+from budgets.errors import ConfigError
+from orchestrator.fleet import rows
+from orchestrator.fleet.attempt import HANDING_BACK, Attempt
+from orchestrator.fleet.kits import Kit, Kits, UnknownTask
+from orchestrator.fleet.messages import Ticket, Verdict
+from orchestrator.fleet.temporal import connect_temporal, process_name
+from orchestrator.options import Notify
+from orchestrator.store.database import Database, utc_now
+from orchestrator.store.faults import Fenced, patiently
+from orchestrator.store.journal import Fence, open_journal
+from workers.brake import Brake
+from workers.journal import StorageError
+from workers.nurseries import background
+
+ORDERS_SECONDS = 0.2
+SETTLE_SECONDS = 25.0  # for a call in flight at a hand-back; service managers commonly allow 30 s after SIGTERM
+ORPHANED_SECONDS = 3.0  # a coordinator that has only lost its connection takes its lock again sooner
+
+T = TypeVar("T")
+
+
+async def serve(db: Database, address: str, concurrency: int, stop: trio.Event, say: Notify) -> None:
+    """Returns once `stop` is set and every intent under way has ended or been handed back."""
+    async with connect_temporal(address) as temporal, background() as nursery:
+        service = _Service(db, nursery, say)
+        nursery.start_soon(service.follow_orders)
+        say(f"Worker {process_name()} serves up to {concurrency} intents at once from {address}, on {db.label}.")
+        await temporal.serve(service.begin, concurrency, stop)
+
+
+@dataclass(eq=False)
+class _Job:
+    ticket: Ticket
+    brake: Brake = field(default_factory=Brake)
+    limit: trio.CancelScope = field(default_factory=trio.CancelScope)
+    led_at: float = field(default_factory=trio.current_time)  # when its coordinator was last known to live
+
+    def hand_back(self) -> None:
+        self.brake.halt(HANDING_BACK)
+        self._cut_off_after(SETTLE_SECONDS)
+
+    def obey(self, order: rows.Order) -> None:
+        if order.brake:
+            (self.brake.halt if order.halted else self.brake.wind_down)(order.brake)
+        if order.grace_seconds is not None:
+            self._cut_off_after(order.grace_seconds)
+
+    def _cut_off_after(self, seconds: float) -> None:
+        self.limit.deadline = min(self.limit.deadline, trio.current_time() + seconds)
+
+
+class _Service:
+    def __init__(self, db: Database, nursery: trio.Nursery, say: Notify) -> None:
+        self._db, self._nursery, self._say = db, nursery, say
+        self._kits = Kits(db, nursery, say)
+        self._jobs: dict[str, _Job] = {}  # by lease
+        self._threads = trio.CapacityLimiter(8)  # of our own, so that tools that use up trio's hold back no order
+
+    def begin(self, ticket: Ticket, ended: Future[Verdict]) -> Callable[[], None]:
+        job = _Job(ticket)
+
+        async def run() -> None:
+            ended.set_result(await self._serve(job))
+
+        self._nursery.start_soon(run)
+        return job.hand_back
+
+    async def follow_orders(self) -> None:
+        """Runs until cancelled. One look serves all attempts."""
+        while True:
+            await trio.sleep(ORDERS_SECONDS)
+            if not (jobs := dict(self._jobs)):
+                continue
+            try:
+                orders, led = await self._ask(rows.read_orders, [job.ticket for job in jobs.values()])
+            except StorageError:
+                continue  # each attempt's journal fails by itself
+            for lease_id, job in jobs.items():
+                if lease_id not in orders:  # fenced: nothing that it does can be stored
+                    job.hand_back()
+                    job.limit.cancel()
+                    continue
+                job.obey(orders[lease_id])
+                if job.ticket.task_id in led:
+                    job.led_at = trio.current_time()
+                elif trio.current_time() - job.led_at > ORPHANED_SECONDS:
+                    job.hand_back()  # nobody keeps the deadline now
+
+    async def _serve(self, job: _Job) -> Verdict:
+        ticket = job.ticket
+        try:
+            async with self._kits.borrow(ticket) as kit:
+                return await self._attempt(job, kit)
+        except UnknownTask:
+            self._say(f"{ticket.intent_id}: refused, as {self._db.label} has no such task. Use the run's --database.")
+            return "other_database"
+        except Fenced:
+            self._say(f"{ticket.intent_id}: no longer this worker's.")
+            return "handed_back"
+        except StorageError as error:
+            self._say(f"{ticket.intent_id}: {error}")
+            return "no_database"
+        except Exception as error:
+            reason = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
+            self._say(f"{ticket.intent_id}: refused: {reason}")
+            with suppress(StorageError):
+                await self._ask(rows.refuse, ticket, os.urandom(8).hex(), reason)
+            return "unfit"
+
+    async def _attempt(self, job: _Job, kit: Kit) -> Verdict:
+        ticket = job.ticket
+        async with kit.one_at_the_task:
+            if job.brake.halted:
+                return "handed_back"
+            claim = await self._ask(rows.claim, ticket, kit.pool, process_name(), utc_now())
+        if claim is None:
+            return "not_on_offer"
+        job.obey(claim.order)
+        job.led_at, self._jobs[claim.lease_id] = trio.current_time(), job
+        self._say(f"{ticket.intent_id}: {'continuing' if claim.history.messages else 'started'}.")
+        fence = Fence.attempt(ticket.intent_id, claim.attempt)
+        try:
+            async with open_journal(
+                self._db, ticket.task_id, fence=fence, pool=kit.pool, lease_id=claim.lease_id
+            ) as journal:
+                outcome = await Attempt(self._db, kit, ticket, claim, journal, job.brake).run(job.limit)
+        finally:
+            del self._jobs[claim.lease_id]
+        self._say(f"{ticket.intent_id}: {outcome.status if outcome else 'handed back'}.")
+        return "ended" if outcome else "handed_back"
+
+    async def _ask(self, transaction: Callable[..., T], *args: object) -> T:
+        return await trio.to_thread.run_sync(lambda: patiently(transaction, self._db, *args), limiter=self._threads)
