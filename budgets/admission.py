@@ -24,4 +24,5 @@ def admits(ledger: Ledger, running: Collection[Meter], role: str, budget: Budget
         tokens += max(estimate[0] - spent[0], held[0])
         turns += max(estimate[1] - spent[1], held[1])
         nanousd += max(estimate[2] - spent[2], held[2])
-    return ledger.spendable.covers(Amount(tokens, turns, nanousd))
+    # Other tasks' workers have needs too, so beyond its first worker a task counts on only its share of a pool.
+    return ledger.fair_share.covers(Amount(tokens, turns, nanousd))

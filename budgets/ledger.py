@@ -65,6 +65,8 @@ class Ledger:
         # Under a budget that other processes share, `limit` is what the task could reach if they gave back all that
         # they only hold, and `granted` is what it has drawn. Otherwise both are the cap.
         self.limit = self.granted = self.cap
+        self._shared_limit = UNCAPPED.ceiling()
+        self.sharers = 1  # the tasks that are drawing on that budget, this one included
         self._runs: dict[str, tuple[int, Amount]] = {}
 
     def record(self, usage: Usage) -> None:
@@ -116,6 +118,12 @@ class Ledger:
         return self.limit - self.spent - self.reserve
 
     @property
+    def fair_share(self) -> Amount:
+        """What is spendable, with a shared budget divided among those who draw on it."""
+        shared = Amount(*(left // self.sharers for left in self._shared_limit - self.spent - self.reserve))
+        return self.spendable.at_most(shared)
+
+    @property
     def free(self) -> Amount:
         return self.granted - self.spent - self.held - self.reserve
 
@@ -134,7 +142,7 @@ class Ledger:
 
     def share(self, granted: Amount, limit: Amount) -> None:
         """Take in what a shared budget has granted, and could at most, as totals of this task's spend."""
-        self.granted = granted.at_most(self.cap)
+        self.granted, self._shared_limit = granted.at_most(self.cap), limit
         self.limit = limit.at_least(where_capped(granted, limit)).at_most(self.cap)
         self.top_up_reserve()
 

@@ -66,6 +66,8 @@ def size_funds(blueprint: Blueprint, pool: Amount = NO_CAP) -> Funds:
     share = RESERVE_PERCENT if wrap_up.turns else 0
     minimum = (work + floor.at_least(wrap_up)).at_least(Amount(*(-(-n * 100 // (100 - share)) for n in work)))
 
+    minimum = _rounded_up(minimum)
+
     price = blueprint.plans[DEFAULT_ROLE].model.price
     estimate = _given(section.estimate, FIRST_ESTIMATE)
     if section.estimate.usd is None and price:
@@ -87,7 +89,7 @@ def require_workable(blueprint: Blueprint, funds: Funds) -> None:
                 f"The minimum is {show(index, funds.minimum[index])}. Raise the budget{lower}."
             )
     for name, role in blueprint.roles.items():
-        call = _call(blueprint, name, blueprint.plans[name].model.output_floor)
+        call = _rounded_up(_call(blueprint, name, blueprint.plans[name].model.output_floor))
         for index, cap in enumerate(role.budget.ceiling()):
             if cap < call[index]:
                 inherited = cap == blueprint.budgets.intent.ceiling()[index]
@@ -113,6 +115,12 @@ def _require_prices(blueprint: Blueprint, pool: Amount) -> None:
                 "could not be held. Give its `price: {input: ..., output: ...}` in USD per million tokens, "
                 "or cap tokens instead."
             )
+
+
+def _rounded_up(amount: Amount) -> Amount:
+    """To the digits that are shown, so that a minimum which is named is accepted."""
+    step = 100_000 if amount.nanousd >= 10**7 else 1_000
+    return amount._replace(nanousd=-(-amount.nanousd // step) * step)
 
 
 def _given(section: Amounts, default: Amount) -> Amount:

@@ -10,8 +10,9 @@ from functools import partial
 
 import trio
 
+from budgets.bounds import Bounds
 from budgets.ledger import Ledger, Meter
-from orchestrator.blueprint import Blueprint
+from orchestrator.blueprint import LAST_ROUND, PLANNER, Blueprint
 from orchestrator.events import Events
 from orchestrator.options import Options
 from orchestrator.texts import load_texts
@@ -30,16 +31,18 @@ from workers.worker import Worker
 
 @asynccontextmanager
 async def connect_models(blueprint: Blueprint, options: Options, events: Events) -> AsyncIterator[Mapping[str, Line]]:
-    """A line for each plan. Plans with the same model share one."""
+    """A line for each plan. Those with the same model share its client and its bounds."""
     _allow_many_sockets()
     async with AsyncExitStack() as stack:
         lines: dict[str, Line] = {}
         for name, plan in blueprint.plans.items():
-            line = next((line for line in lines.values() if line.model == plan.model), None)
-            if line is None:
-                connecting = options.connect(plan.model, blueprint.task.env, events.warn)
-                line = Line(plan.model, await stack.enter_async_context(connecting))
-            lines[name] = line
+            if name == LAST_ROUND:
+                lines[name] = lines[PLANNER]
+            elif same := next((line for line in lines.values() if line.model == plan.model), None):
+                lines[name] = Line(plan.model, same.client, same.bounds)
+            else:
+                client = await stack.enter_async_context(options.connect(plan.model, blueprint.task.env, events.warn))
+                lines[name] = Line(plan.model, client, Bounds(plan.model.price))
         yield lines
 
 

@@ -123,10 +123,14 @@ class Dispatcher:
         intents, earlier = self._board.intents, [intent]
         while earlier[-1].continues:
             earlier.append(intents[earlier[-1].continues - 1])
-        parts = [(f"notes of {i.label}", self._shared.texts["continuing"], i) for i in reversed(earlier)]
+        parts = []
+        for run in reversed(earlier):
+            lines = [f"Its intent was: {run.description}"] * (run is not intent) + _knowledge(run)
+            parts.append((f"notes of {run.label}", self._shared.texts["continuing"], lines))
         for other in (intents[number - 1] for number in intent.depends_on):
-            parts.append((f"result of {other.label}", f"Result ({other.status}) of: {other.description[:200]}", other))
-        return [(id, "\n".join([heading, *lines])) for id, heading, source in parts if (lines := _knowledge(source))]
+            heading = f"Result ({other.status}) of: {other.description[:200]}"
+            parts.append((f"result of {other.label}", heading, _knowledge(other)))
+        return [(id, "\n".join([heading, *lines])) for id, heading, lines in parts if lines]
 
 
 def _knowledge(intent: Intent) -> list[str]:

@@ -30,6 +30,7 @@ from workers.shared import Shared
 BUDGET_REASONS = ("token_budget", "turn_budget", "usd_budget", "pool", "deadline")
 ABORT_REASONS = ("interrupted", "provider_error", "storage_error")
 SETTLE_SECONDS = {"interrupted": 5.0, "provider_error": 30.0, "storage_error": 30.0}
+FAILED_ROUNDS = 3  # in a row, with nothing else to do; the task then stops, to be resumed
 
 Phase = Literal["working", "write_back", "wrap_up", "closing", "answered"]
 
@@ -50,6 +51,7 @@ class Scheduler:
         self._changed = trio.Event()
         self._round: Brake | None = None  # of the planner round under way
         self._round_unpaid = False
+        self._failed_rounds = 0
         self._limit = trio.CancelScope()  # cuts off whatever the current phase still has running
         self._started_at = trio.current_time() - shared.ledger.seconds
         self._deadline = self._started_at + (shared.ledger.task.seconds or math.inf)
@@ -218,7 +220,7 @@ class Scheduler:
         assert self._planner is not None and self._wakeups is not None
         alone = not self._dispatcher.running
         try:
-            paid = await self._try_round("normal", brake)
+            outcome = await self._try_round("normal", brake)
         finally:
             self._round = None
             self._changed.set()
@@ -226,30 +228,31 @@ class Scheduler:
             self._stop, self.phase = Stop("finished"), "answered"
             for other in self._brakes():
                 other.halt("finished")
-        elif paid is False:
-            self._wakeups.round_unpaid()
-            self._round_unpaid = alone or bool(self._dispatcher.running)
-        else:
+        elif outcome is True:
+            self._failed_rounds = 0
             self._funds_came_back()
+        else:
+            self._wakeups.round_unheard()
+            # Either way there is no use in asking again until a worker has ended.
+            self._round_unpaid = bool(self._dispatcher.running) or (alone and outcome is False)
+            self._failed_rounds += alone and outcome is not False
+            if isinstance(outcome, str) and self._failed_rounds >= FAILED_ROUNDS and self._stop is None:
+                self.abort("provider_error", outcome)
 
-    async def _try_round(self, kind: Kind, brake: Brake) -> bool | None:
-        """Whether the round could be paid for, or None if it failed."""
+    async def _try_round(self, kind: Kind, brake: Brake) -> bool | str:
+        """Whether the round could be paid for, or else why it failed."""
         assert self._planner is not None
         self.count_time()
         self._shared.emit("round", round=kind)
         try:
             return await self._planner.round(kind, brake)
-        except StorageError as error:
-            self._fail(error)
-        except (ModelError, StageFailed, PromptTooLarge) as error:
-            if isinstance(error, ModelError) and error.kind == "fatal":
+        except (StorageError, ModelError, StageFailed, PromptTooLarge) as error:
+            message = self._shared.redact(f"The planner's round failed: {error}")
+            if isinstance(error, StorageError) or (isinstance(error, ModelError) and error.kind == "fatal"):
                 self._fail(error)
             else:
-                message = self._shared.redact(f"The planner's round failed: {error}")
                 self._shared.emit("warning", message=message)
-                if kind != "normal" and self._stop:
-                    self._stop = Stop(self._stop.reason, message)
-        return None
+            return message
 
     async def _conclude(self) -> None:
         """Run the goals' checks, and then the one round that must answer."""
@@ -264,9 +267,12 @@ class Scheduler:
         self._enter("wrap_up" if for_budget else "closing")
         self._ledger.release_reserve()
         self._limit, self._round = trio.CancelScope(deadline=self._deadline), Brake()
+        outcome: bool | str = False
         with self._limit:
-            await self._try_round("wrap-up" if for_budget else "closing", self._round)
+            outcome = await self._try_round("wrap-up" if for_budget else "closing", self._round)
         if self._planner.answer:
             self._stop, self.phase = stop, "answered"
         elif self._stop is stop and trio.current_time() >= self._deadline:
             self._stop = stop if for_budget else Stop("deadline")
+        elif self._stop is stop and isinstance(outcome, str):
+            self._stop = Stop(stop.reason, outcome)

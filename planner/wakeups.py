@@ -39,9 +39,10 @@ class Wakeups:
         self._fruitless_rounds = self._fruitless_rounds + 1 if board.progress == self._progress else 0
         self._news, self._alarms, self._progress = board.news, board.alarms, board.progress
 
-    def round_unpaid(self) -> None:
+    def round_unheard(self) -> None:
         """The planner never saw the news, so it is owed a round when the work is done."""
         self._news -= 1
+        self._fruitless_rounds = max(self._fruitless_rounds - 1, 0)
 
     def _within_share(self) -> bool:
         """Counting this round and the final one. Tokens always count, and the other dimensions where capped."""

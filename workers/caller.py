@@ -55,7 +55,7 @@ class Caller:
                 failures += 1
                 if error.kind == "overflow" and failures < ATTEMPTS_WHEN_TOLD_TO_WAIT:
                     known, added = self.purse.conversation.known_and_added()
-                    line.overflowed(known + added // 3 + hold.output_cap)
+                    line.overflowed(hold.input_bound, known + added // 3, hold.output_cap)
                 elif error.unbind and self.purse.conversation.unbind():
                     pass
                 elif _worth_retrying(error, failures) and self.lost - lost_before < lost_limit:
@@ -118,7 +118,8 @@ class Caller:
                 status, usage = "ok", self._priced(reply.usage, started_at)
                 details["raw_usage"] = json.dumps(reply.raw_usage, separators=(",", ":"))
                 self._learn(hold, usage, worst)
-            line.replied(reply.usage.output_tokens if reply.usage else 0)
+            reported = reply.usage or Usage()
+            line.replied(reported.input_tokens, reported.output_tokens)
             return reply, usage
         except ModelError as error:
             details = {"error": self.shared.redact(str(error))[:2000], "request_id": error.request_id or ""}

@@ -1,4 +1,4 @@
-"""A connected model, and what this run has learned of it."""
+"""A role's connection to its model, and what this run has learned of the two."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from budgets.bounds import Bounds
 from workers.models.base import Client, Model
 
 SHRINK = 0.75
+NOTICE_TOKENS = 500
 REPLIES_TO_JUDGE_BY = 3
 
 
 class Line:
-    def __init__(self, model: Model, client: Client) -> None:
-        self.model, self.client = model, client
-        self.bounds = Bounds(model.price)
+    def __init__(self, model: Model, client: Client, bounds: Bounds) -> None:
+        self.model, self.client, self.bounds = model, client, bounds
         self.window = model.context_window  # lowered, or first set, by an overflow error
         self.replies = 0
         self.failures_in_a_row = 0
-        self._longest_reply = self._usual_reply = 0
+        self._longest_reply = self._usual_reply = self._largest_accepted = 0
         self._recent_replies: deque[int] = deque(maxlen=16)
 
     @property
@@ -47,13 +47,19 @@ class Line:
         """The largest output cap that the window leaves."""
         return self.output_cap if self.window is None else min(self.output_cap, self.window - input_bound)
 
-    def replied(self, output_tokens: int) -> None:
+    def replied(self, input_tokens: int, output_tokens: int) -> None:
+        self._largest_accepted = max(self._largest_accepted, input_tokens)
         self.replies += 1
         self.failures_in_a_row = 0
         self._longest_reply = max(self._longest_reply, output_tokens)
         self._recent_replies.append(output_tokens)
         self._usual_reply = sorted(self._recent_replies)[(len(self._recent_replies) - 1) * 3 // 4]
 
-    def overflowed(self, tokens: int) -> None:
-        """A request of about this size, output cap included, was too long."""
-        self.window = min(self.window or tokens, math.floor(tokens * SHRINK))
+    def overflowed(self, input_bound: int, likely_input: int, output_cap: int) -> None:
+        """A request was too long, so the window is smaller than was thought."""
+        if self.window is not None and input_bound + output_cap > self.window:
+            return  # another has found that out since this one was sent
+        # Going below what was accepted would mask results before their worker has had a turn to take notes.
+        proven = self._largest_accepted + NOTICE_TOKENS + self.output_cap
+        shrunk = math.floor((likely_input + output_cap) * SHRINK)
+        self.window = max(shrunk, proven) if self._largest_accepted and proven < input_bound + output_cap else shrunk

@@ -6,6 +6,7 @@ import codecs
 from dataclasses import dataclass
 
 _SAMPLE_BYTES = 8192
+_CONTROLS = bytes((*range(0x07), *range(0x0E, 0x1A)))
 # UTF-32 comes first because its little-endian mark begins with that of UTF-16.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -53,7 +54,8 @@ def is_binary(data: bytes) -> bool:
     _, encoding = _wide_or_marked(data) or (b"", "latin-1")
     head = data[:_SAMPLE_BYTES].decode(encoding, "replace")
     # One stray NUL in a log does not make it binary, but real binaries are full of control characters.
-    controls = sum(head.count(chr(code)) for code in (*range(0x07), *range(0x0E, 0x1A)))
+    narrow = head.encode("latin-1", "replace")
+    controls = len(narrow) - len(narrow.translate(None, _CONTROLS))
     return controls > 1 + len(head) // 100 or head.startswith("%PDF-")
 
 
