@@ -78,7 +78,7 @@ def _spend(record: Record, intent: Intent | None) -> str:
 
 def _headline(record: Record, intent: Intent) -> str:
     name = f" {one_line(intent.name, 60)}" if intent.name else ""
-    why = "" if intent.status == "done" else wording.why_undone(intent, record.live)
+    why = "" if intent.status == "done" else wording.why_undone(record, intent)
     spend = f" {_spend(record, intent)}" if intent.id in record.charges_by_intent else ""
     return f"{intent.label}{name} [{intent.status}{': ' if why else ''}{why}]{spend}"
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from orchestrator.report import wording
 from orchestrator.report.record import Record
 
-MOST_TICKS = 5
+MOST_TICKS = 6
 _MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)
 _STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, *(60 * n for n in _MINUTES))
 
@@ -62,7 +62,8 @@ class Clock:
         days = _STEPS[-1] * (1 + self.length // (_STEPS[-1] * MOST_TICKS))
         step = next((step for step in _STEPS if self.length / step < MOST_TICKS), days)
         times = [step * n for n in range(int(self.length / step) + 1)]
-        return [Mark(self._percent(time), f"{time:g} s" if step < 1 else wording.duration(time)) for time in times]
+        size, unit = (1, "s") if step < 60 else (60, "min") if step < 3600 else (3600, "h")
+        return [Mark(self._percent(time), f"{time / size:g} {unit}") for time in times]
 
     @property
     def marks(self) -> list[Mark]:

@@ -107,6 +107,7 @@ def render(record: Record, connection: Connection, *, transcripts: bool) -> str:
             longest_message=longest,
             warnings=Counter(str(event.data.get("message")) for event in record.events if event.kind == "warning"),
         )
+        .lstrip()
     )
 
 
@@ -149,7 +150,6 @@ def _environment(record: Record, spenders: list[Spender], listed: set[str]) -> j
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=finalize,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     # Every column of dollars has the same number of decimals, enough to show the cheapest intent.

@@ -62,7 +62,7 @@ def read_transcripts(
     receipts = {receipt.conversation: receipt for receipt in record.receipts}
     requests = grouped(record.charges, lambda charge: charge.conversation)
     calls = select(tool_calls.c.id, tool_calls.c.status).where(*_of_intents(tool_calls, task_id, intent_ids))
-    statuses = {id: status for id, status in connection.execute(calls)}
+    statuses = {call.id: call.status for call in connection.execute(calls)}
     text = row.text if longest is None else func.substr(row.text, 1, longest)
     query = select(text.label("text"), func.length(row.text).label("length"), *(c for c in row if c is not row.text))
     query = query.where(*_of_intents(messages, task_id, intent_ids)).order_by(row.conversation, row.position)

@@ -75,7 +75,10 @@ def why_it_stopped(record: Record) -> str:
     return _TASK_REASONS.get(reason, reason)
 
 
-def why_undone(intent: Intent, live: bool) -> str:
+def why_undone(record: Record, intent: Intent) -> str:
+    live = record.live
+    if intent.status == "queued" and intent.id in record.charges_by_intent:
+        return "it was cut short, and waits to go on"
     if intent.status == "queued":
         return "it is waiting to start" if live else "it was never started"
     if intent.status == "running":
