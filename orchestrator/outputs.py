@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -14,16 +15,21 @@ from orchestrator.result import Result
 LONGEST_NAME = 120
 
 
-def prepare_folder(folder: Path) -> None:
-    """Find out before any spend whether it can be written."""
+def prepare_folder(folder: Path) -> Path:
+    """Find out before any spend whether it can be written, and where it really is."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise ConfigError(f"--output-dir: cannot write in {folder}: {error.strerror}. Name another folder.") from None
+    return folder.resolve()
 
 
 def write_outputs(result: Result, folder: Path) -> None:
+    """`folder` is what `prepare_folder` gave. If it lies in the workspace, a worker may have removed or replaced it."""
+    if os.path.realpath(folder) != str(folder):
+        raise OSError(errno.ELOOP, "a link has taken its place during the run")
+    folder.mkdir(parents=True, exist_ok=True)
     structured = result.output is not None
     _write(folder / ("answer.json" if structured else "answer.md"), result.answer + "\n")
     (folder / ("answer.md" if structured else "answer.json")).unlink(missing_ok=True)
@@ -51,7 +57,7 @@ def _file_name(name: str, taken: set[str]) -> str:
 
 
 def _write(path: Path, text: str) -> None:
-    """The folder may lie in the workspace, where a worker could have left a link under this name."""
+    """Anew, so as not to follow a link that was left under this name."""
     path.unlink(missing_ok=True)
     with path.open("x", encoding="utf-8", errors="replace", newline="") as file:
         file.write(text)

@@ -50,17 +50,29 @@ async def open_toolbox(
         notify=notify,
     )
     names = _names_by_role(task, models, scope)
-    async with open_tools(list(dict.fromkeys(name for listed in names.values() for name in listed)), scope) as opened:
+    wanted = list(dict.fromkeys(name for listed in names.values() for name in listed))
+    async with open_tools(wanted, scope, _places(task)) as opened:
         by_role = {
             role: list({tool.name: tool for name in listed for tool in opened[name]}.values())
             for role, listed in names.items()
         }
         by_name = {tool.name: (tool,) for tools in opened.values() for tool in tools} | dict(opened)
         for index, name in enumerate(file.approve):
-            if name not in by_name:
-                hint = suggest(name, by_name, "tools")
-                raise ConfigError(f"{task.where('approve', index)}: no worker has a tool {name!r}. {hint}")
+            if not by_name.get(name):
+                hint = suggest(name, [known for known, tools in by_name.items() if tools], "tools")
+                raise ConfigError(f"{task.where('approve', index)}: no worker has a tool {name!r} to approve. {hint}")
         yield Toolbox(scope, by_role, frozenset(tool.name for name in file.approve for tool in by_name[name]))
+
+
+def _places(task: Task) -> dict[str, str]:
+    """Where each tool is defined, or else listed."""
+    file = task.file
+    lists: dict[tuple[str, ...], list[str] | None] = {("roles", name): role.tools for name, role in file.roles.items()}
+    lists[("workers",)] = file.workers.tools
+    places = {
+        name: task.where(*keys, "tools", n) for keys, names in lists.items() for n, name in enumerate(names or ())
+    }
+    return places | {name: task.where("tools", name) for name, settings in file.tools.items() if settings.function}
 
 
 def _names_by_role(task: Task, models: Mapping[str, Model], scope: ToolScope) -> dict[str, list[str]]:

@@ -116,6 +116,7 @@ async def test_a_mount_that_holds_the_workspace_leaves_it_writable(scope, root):
     scope = replace(scope, hidden=(put(root.parent / ".env"),), shell=ShellSettings(mounts=["."]))
     assert SECRET not in await sh(scope, "cat ../.env; touch new ../new")
     assert (root / "new").exists() and not (root.parent / "new").exists()
+    assert scope.files.locate("new", writing=True) == ("new",)
 
 
 @pytest.mark.parametrize(("mount", "complaint"), [("no", "not exist"), ("/", "undo"), ("ws/link", "repoint")])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib.util
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Literal
@@ -22,7 +22,8 @@ from workers.tools.shell import shell
 from workers.tools.writing import edit_file, write_file
 
 DEFAULT_TOOLS = ("read_file", "list_files", "search_files")
-_RESERVED = ("record_fact", "report_finding", "save_artifact", "recall", "finish", "add_intents", "prove_goal")
+_ALWAYS_ON = ("record_fact", "report_finding", "save_artifact", "recall")
+_RESERVED = (*_ALWAYS_ON, "finish", "add_intents", "prove_goal")
 _UNUSABLE = re.compile(r"[^A-Za-z0-9_-]")  # in a tool's name, by the providers' rules
 _LONGEST_NAME = 64
 
@@ -67,13 +68,21 @@ def declared_names(scope: ToolScope) -> list[str]:
 
 
 @asynccontextmanager
-async def open_tools(names: Sequence[str], scope: ToolScope) -> AsyncIterator[Mapping[str, tuple[Tool, ...]]]:
-    """Each name's tools. MCP servers run for as long as the block does."""
-    known = _sources(names, scope)
-    chosen = {name: _resolve(name, known, scope) for name in names}
+async def open_tools(
+    names: Sequence[str], scope: ToolScope, places: Mapping[str, str] | None = None
+) -> AsyncIterator[Mapping[str, tuple[Tool, ...]]]:
+    """Each name's tools. MCP servers run for as long as the block does. `places` has where each name was written."""
+    known, places = _sources(names, scope), places or {}
+    chosen: dict[str, list[_Source]] = {}
+    for name in names:
+        with _at(places.get(name)):
+            chosen[name] = _resolve(name, known, scope)
     sources = _distinct(source for group in chosen.values() for source in group)
     _check_settings(known, scope)
-    tools = {source.name: _build(source, scope) for source in sources if source.kind != "mcp"}
+    tools: dict[str, Tool] = {}
+    for name, group in chosen.items():
+        with _at(places.get(name)):
+            tools |= {s.name: _build(s, scope) for s in group if s.kind != "mcp" and s.name not in tools}
     async with AsyncExitStack() as stack:
         if servers := [name for name in scope.mcp_servers if name in chosen or any(s.server == name for s in sources)]:
             if importlib.util.find_spec("mcp") is None:
@@ -84,6 +93,14 @@ async def open_tools(names: Sequence[str], scope: ToolScope) -> AsyncIterator[Ma
             tools |= {s.name: running[s.server].tool(s.remote_name, s.name) for s in sources if s.kind == "mcp"}
         ready = {source.name: _guarded(_configured(tools[source.name], source, scope), scope) for source in sources}
         yield {name: tuple(ready[source.name] for source in group) for name, group in chosen.items()}
+
+
+@contextmanager
+def _at(place: str | None) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{place}: {error}" if place else str(error)) from None
 
 
 def _sources(names: Sequence[str], scope: ToolScope) -> list[_Source]:
@@ -114,8 +131,10 @@ def _resolve(name: str, known: list[_Source], scope: ToolScope) -> list[_Source]
         return [source for source in known if source.server == name]
     if found:
         return found  # two of them clash, which _distinct reports
+    if name in _ALWAYS_ON:
+        return []
     if name in _RESERVED:
-        raise ConfigError(f"{name} is one of orchestrate's own tools and is there when needed. Take it off the list.")
+        raise ConfigError(f"{name} is the planner's tool, not a worker's. Take it off the list.")
     raise ConfigError(f"There is no tool named {name!r}. {_suggestion(name, known, scope)}")
 
 

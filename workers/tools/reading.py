@@ -20,6 +20,7 @@ PAGE_CHARS = 40_000
 LINE_CHARS = 10_000  # a longer line counts as several, so that line numbers can page through a file with no line ends
 _SMALL_BYTES = 128 * 1024  # reading this much is cheaper than a trip to a thread
 _HEAD_BYTES = 1024 * 1024
+_EMPTY = "[The file is empty.]"
 
 
 def read_file(scope: ToolScope) -> Tool:
@@ -28,7 +29,10 @@ def read_file(scope: ToolScope) -> Tool:
         offset, limit = max(int(arguments.get("offset", 1)), 1), int(arguments.get("limit", 0))
         with explained(path):
             with scope.files.open(scope.files.locate(path)) as file:
-                if os.fstat(file.fileno()).st_size <= _SMALL_BYTES:
+                size = os.fstat(file.fileno()).st_size
+                if size <= PAGE_CHARS and offset == 1 and limit <= 0:  # one page, so no lines need counting
+                    return decode(_head(file, path)) or _EMPTY
+                if size <= _SMALL_BYTES:
                     return _page(lines(file, path), offset, limit)
             job = partial(_read_large, scope.files, path, offset, limit)
             return await trio.to_thread.run_sync(job, abandon_on_cancel=True)
@@ -40,9 +44,7 @@ def read_file(scope: ToolScope) -> Tool:
 
 def lines(file: BinaryIO, path: str) -> Iterator[str]:
     """A text file's lines, in bounded memory."""
-    head = file.read(min(os.fstat(file.fileno()).st_size + 1, _HEAD_BYTES))
-    if is_binary(head):
-        raise ToolRefused(f"{path} is a binary file, not text.")
+    head = _head(file, path)
     stream: io.TextIOBase
     if len(head) < _HEAD_BYTES:
         stream = io.StringIO(decode(head))
@@ -52,6 +54,13 @@ def lines(file: BinaryIO, path: str) -> Iterator[str]:
         stream = io.TextIOWrapper(file, form.encoding, "replace", newline="\n" if form.newline == "\n" else None)
     with stream:
         yield from iter(partial(stream.readline, LINE_CHARS), "")
+
+
+def _head(file: BinaryIO, path: str) -> bytes:
+    head = file.read(min(os.fstat(file.fileno()).st_size + 1, _HEAD_BYTES))
+    if is_binary(head):
+        raise ToolRefused(f"{path} is a binary file, not text.")
+    return head
 
 
 def until_cancelled(source: Iterator[str]) -> Iterator[str]:
@@ -80,4 +89,4 @@ def _page(source: Iterator[str], offset: int, limit: int) -> str:
         page.append(line)
     if number and not page:
         raise ToolError(f"offset {offset} is past the end: the file has {number} lines.")
-    return "".join(page) or "[The file is empty.]"
+    return "".join(page) or _EMPTY

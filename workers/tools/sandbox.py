@@ -36,10 +36,8 @@ _placeholders: Counter[Path] = Counter()  # how many running commands rely on ea
 
 
 def mounts(scope: ToolScope) -> list[Path]:
-    """shell.mounts as absolute paths, spelled as the user did."""
-    found = []
-    for entry in scope.shell.mounts:
-        path = Path(os.path.abspath(scope.folder / os.path.expanduser(scope.expand(entry, "shell.mounts"))))
+    """The scope's mounts, if each is safe to show."""
+    for path in scope.mounts:
         if not os.path.exists(path):
             raise ConfigError(f"shell.mounts: {path} does not exist.")
         if path.resolve() == Path("/") or path.resolve().parts[1] in ("proc", "dev"):
@@ -48,8 +46,7 @@ def mounts(scope: ToolScope) -> list[Path]:
             each.is_symlink() and _within(each.parent.resolve(), [scope.files.root]) for each in (path, *path.parents)
         ):
             raise ConfigError(f"shell.mounts: {path} is a link that a command could repoint. List {path.resolve()}.")
-        found.append(path)
-    return found
+    return scope.mounts
 
 
 def isolation(scope: ToolScope) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +36,16 @@ class ToolScope:
 
     @cached_property
     def files(self) -> Workspace:
-        return Workspace(self.workspace, self.hidden, self.read_only)
+        # What the shell may not change, the file tools may not either. A mount around the workspace locks nothing.
+        root = self.workspace.resolve()
+        locked = [path for path in self.mounts if Path(os.path.realpath(path)).is_relative_to(root)]
+        return Workspace(self.workspace, self.hidden, (*self.read_only, *locked))
+
+    @cached_property
+    def mounts(self) -> list[Path]:
+        """shell.mounts as absolute paths, spelled as the user did."""
+        entries = (os.path.expanduser(self.expand(entry, "shell.mounts")) for entry in self.shell.mounts)
+        return [Path(os.path.abspath(self.folder / entry)) for entry in entries]
 
     def expand(self, text: str, place: str) -> str:
         """Replace ${VAR} and ${VAR:-default}. `place` is the task file's key, for the error."""
