@@ -101,7 +101,10 @@ class Dispatcher:
         if outcome.status == "unstarted":
             if run.endings_before == self._endings:
                 self._starved.add(intent.lane)
-            self._board.enqueue([intent])
+            if intent.notes or intent.result:  # it was to go on from an earlier run
+                self._board.end(intent, "partial", outcome.reason, "")
+            else:
+                self._board.enqueue([intent])
         elif outcome.status != "halted":
             self._board.end(intent, outcome.status, outcome.reason, outcome.text.strip())
             self.funds_came_back()

@@ -55,21 +55,19 @@ class Allowance:
 
     async def fund_write_back(self) -> Hold | None:
         """Show all that was read if funds allow, else clip the newest results to what was paid for in advance."""
-        purse, most = self._purse, self._output_cap()
+        purse, floor, most = self._purse, self._line.output_floor, self._output_cap()
 
         def fees(_: int) -> Amount:
             return self._write_back_fees
 
         with self._brake.until_halted():
             self._context.fit_window()
-            floor = self._least_output()
-            if self._brake.reason and self._meter.held.turns:  # time is short, so there is no waiting for others
-                hold = purse.hold_now(floor, most, fees)
-            else:
-                hold = await purse.hold(floor, most, fees, prepaid=True)
-            if hold is None:
-                self._context.clip_unseen(lambda bound: self._meter.room.covers(purse.quote(floor, fees, bound)))
-            return hold or purse.hold_now(floor, most, fees) or purse.hold_now(min(floor, LAST_RESORT_OUTPUT), floor)
+            hurried = self._brake.reason and self._meter.held.turns  # time is short, so no waiting for others
+            hold = None if hurried else await purse.hold(self._least_output(), most, fees, prepaid=True)
+            if hold := hold or purse.hold_now(floor, most, fees):
+                return hold
+            self._context.clip_unseen(lambda bound: self._meter.room.covers(purse.quote(floor, fees, bound)))
+            return purse.hold_now(floor, most, fees) or purse.hold_now(min(floor, LAST_RESORT_OUTPUT), floor)
         return None
 
     def why_unfunded(self, fee: int) -> str:
