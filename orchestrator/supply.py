@@ -45,8 +45,8 @@ class Supply:
         return 0 < self._gate.members - self.remote <= self._gate.waiting
 
     @property
-    def _only_leading(self) -> bool:
-        return 0 < self._gate.members <= self.remote
+    def _idle(self) -> bool:
+        return self._gate.members <= self.remote
 
     def draw_soon(self) -> None:
         self._short.set()
@@ -110,7 +110,7 @@ class Supply:
     def _slack(self) -> Amount:
         """Enough for the next few calls, but with what is held no more than a fair share, and a newcomer's besides."""
         ledger, gate = self._ledger, self._gate
-        if self._only_leading:
+        if self._idle:
             return NOTHING
         shortfalls = gate.shortfalls()
         ahead = sum(shortfalls, gate.largest_hold + Amount(*(held // 2 for held in ledger.held)))
@@ -128,8 +128,9 @@ class Supply:
             keep = self._grant.amount.at_most(want).at_least(spent + ledger.held)
             if self._grant.amount != NOTHING:
                 self._apply(keep)
-            firm, busy = spent + ledger.wanted_reserve, not (self._stuck or self._only_leading)
+            firm, busy = spent + ledger.wanted_reserve, not (self._stuck or self._idle)
             self._grant = await self._journal.run(self._lease.draw, keep, want, firm, busy, self._journal.now())
+            ledger.sharers = self._lease.sharers
             self._apply(self._grant.amount)
 
     def _apply(self, granted: Amount) -> None:

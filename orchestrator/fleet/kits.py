@@ -95,11 +95,13 @@ class Kits:
 
     @asynccontextmanager
     async def _open(self, row: TaskRow) -> AsyncIterator[Kit]:
-        task, budgets, options = read_spec(row, Options())
-        task = replace(task, env={**task.env, **{name: value for name, value in read_env(Path()).items() if value}})
+        task, budgets, _ = read_spec(row, options := Options())
+        env = {**task.env, **{name: value for name, value in read_env(Path()).items() if value}}
+        # Planning is the coordinator's, so its model needs no key here.
+        file = task.file.model_copy(update={"planner": "none", "output_schema": None, "goals": []})
+        task = replace(task, env=env, file=file)
         events = Events(row.id, lambda event: self._say(f"{row.id}: {event['message']}"), options.now)
-        async with open_blueprint(task, budgets, options, [Path(".env").resolve()], events.warn) as whole:
-            blueprint = replace(whole, plans={role: whole.plans[role] for role in whole.roles})  # no planner's key
-            await trio.to_thread.run_sync(patiently, funds_for, whole, self._db)  # refuses a dollar cap with no price
+        async with open_blueprint(task, budgets, options, [Path(".env").resolve()], events.warn) as blueprint:
+            await trio.to_thread.run_sync(patiently, funds_for, blueprint, self._db)  # refuses an unknown price
             async with connect_models(blueprint, options, events) as lines:
                 yield Kit(blueprint, lines, options, row.pool)

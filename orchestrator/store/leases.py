@@ -77,6 +77,7 @@ class Lease:
     pool: str | None
     shares_task: bool
     leads: bool = False  # it is a fleet's coordinator's
+    sharers: int = 1  # at the last draw: the tasks with an open lease on its capped levels, its own included
     _reclaimed_at: float = float("-inf")
 
     def draw(self, keep: Amount, want: Amount, firm: Amount, busy: bool, now: datetime) -> Grant:
@@ -114,6 +115,7 @@ class Lease:
             ours = update(leases).where(leases.c.id == self.id, leases.c.open)
             if not connection.execute(ours.values(busy=busy, **_columns(amount, firm.at_most(amount)))).rowcount:
                 raise Fenced(Fence.lease(self.id).breach)
+        self.sharers = len({self.task_id, *(other.task_id for level in levels for other in level.others)})
         others = {other.id: other.busy for level in levels for other in level.others}
         return Grant(amount, self._room(levels, firm_only=True), len(others), sum(others.values()), elsewhere)
 
