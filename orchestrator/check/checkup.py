@@ -52,6 +52,9 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
                 "`orchestrate pool set NAME --usd X` creates both."
             )
         async with open_blueprint(task, budgets, options, db.files if db else (), warnings.append) as blueprint:
+            # `run` only warns of these, and goes on without the server's tools.
+            if unavailable := [message for message in warnings if message.startswith("MCP server ")]:
+                raise ConfigError(f"{task.where('mcpServers')}: " + "\n".join(unavailable))
             funds = funds_for(blueprint, db) if db else size_funds(blueprint)
             require_workable(blueprint, funds)
             await _try_clients(blueprint, options, warnings)

@@ -56,6 +56,7 @@ def draw_frame(
     notes = _notes(execution, min(NEWEST_NOTES, (height - len(lines)) // 2 - 2), width)
     lines += _workers(execution, last_tools, priced, height - len(lines) - len(notes), width) + notes
     for line in lines:
+        line.rstrip()
         line.truncate(width, overflow="ellipsis")
     return lines[:height]
 

@@ -50,6 +50,8 @@ class LiveView(PlainLines):
             self._last_tools.pop(event["intent_id"], None)
         if kind in LASTING_KINDS or (kind == "intent_ended" and event["status"] == "failed"):
             super().on_event(event)
+        if not self._started:
+            self.stderr.drain(REFRESH_SECONDS)  # a progress bar may follow at once, and it does not queue
 
     def capturing(self) -> AbstractContextManager[None]:
         """Until the view starts, the terminal is left to a download's progress bar."""
