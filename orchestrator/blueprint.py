@@ -64,7 +64,7 @@ async def open_blueprint(
     task: Task, budgets: Budgets, options: Options, private: Sequence[Path], notify: Notify
 ) -> AsyncIterator[Blueprint]:
     """It stays open for as long as its tools are needed. `private` is the database's files."""
-    file, models = task.file, _resolve_models(task)
+    file, models = task.file, _resolve_models(task, on_fleet=options.temporal is not None)
     output_schema = _output_schema(task, options)
     async with open_toolbox(task, models, options, private, notify) as toolbox:
         if any(goal.check for goal in file.goals):
@@ -98,7 +98,8 @@ def _at(task: Task, *keys: str | int) -> Iterator[None]:
         raise ConfigError(f"{task.where(*keys)}: {error}") from None
 
 
-def _resolve_models(task: Task) -> dict[str, Model]:
+def _resolve_models(task: Task, on_fleet: bool) -> dict[str, Model]:
+    """On a fleet each process needs only the keys of the models that it connects to, and finds out when it does."""
     file = task.file
     Choice = tuple[ModelSettings | None, tuple[str, ...]]
     default: Choice = file.model, ("model",)
@@ -112,7 +113,9 @@ def _resolve_models(task: Task) -> dict[str, Model]:
         if keys not in resolved:
             with _at(task, *keys):
                 config = resource_folder("config")
-                resolved[keys] = resolve_model(settings, env=task.env, config=config, folder=task.folder)
+                resolved[keys] = resolve_model(
+                    settings, env=task.env, config=config, folder=task.folder, needs_key=not on_fleet
+                )
     return {name: resolved[keys] for name, (_, keys) in choices.items()}
 
 

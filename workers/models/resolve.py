@@ -25,7 +25,9 @@ _PLAIN_OUTPUT = (4_096, 1_024)
 _REASONING_OUTPUT = (16_384, 4_096)
 
 
-def resolve_model(settings: ModelSettings | None, *, env: Mapping[str, str], config: Path, folder: Path) -> Model:
+def resolve_model(
+    settings: ModelSettings | None, *, env: Mapping[str, str], config: Path, folder: Path, needs_key: bool = True
+) -> Model:
     """`config` is the folder of models.toml, and `folder` the task file's. Raises ConfigError."""
     presets = load_presets(config)
     settings = settings or _from_keys(presets, env)
@@ -44,7 +46,7 @@ def resolve_model(settings: ModelSettings | None, *, env: Mapping[str, str], con
     reasoning = _reasoning(settings, name, preset, profile, base_url, tools)
     reasons = profile.reasons if reasoning is None else bool(reasoning)
     key_env = _key_env(settings, preset, base_url)
-    if key_env:
+    if key_env and needs_key:
         read_key(key_env, env)
 
     rates = Rates.per_million(**settings.price.model_dump()) if settings.price else None
