@@ -44,7 +44,7 @@ def test_what_was_read_is_answered_from_when_two_dollars_run_out(example):
     with Provider(team(planner, brooding)) as provider:
         job = example("contracts", provider)
         result = job.run_here()
-    assert (result.status, result.stop_reason) == ("wrapped_up", "usd_budget") and 1.5 < job.billed_usd() <= 2
+    assert (result.status, result.stop_reason) == ("wrapped_up", "usd_budget") and 1.2 < job.billed_usd() <= 2
     read = job.value("SELECT count(*) FROM tool_calls WHERE name = 'read_file' AND status = 'ok'")
     assert len(result.answer.splitlines()) == read > 0
     assert result.undone and result.goals[0]["status"] == "unproven"

@@ -104,7 +104,8 @@ def test_the_wrap_up_kills_a_commands_whole_process_tree(job_for):
         return call("shell", command="setsid flock lock sh -c 'touch began; sleep 100' & sleep 100")
 
     job = job_for(team(in_stages(), worker), intents=["Build."], workers={"tools": ["shell"]})
-    job.task["budget"] = {"task": {"seconds": 6}}
+    job.task["budget"] = {"task": {"seconds": 8}}
+    job.provider.latency = lambda request: 1.5 * (request.number == 1)  # a slow call widens the time for writing back
     result = job.run_here()
     assert (job.workspace / "began").exists() and not is_held(job.workspace / "lock")
     assert (result.status, result.stop_reason) == ("wrapped_up", "deadline")
