@@ -77,7 +77,8 @@ def _spend(record: Record, intent: Intent | None) -> str:
 
 
 def _headline(record: Record, intent: Intent) -> str:
-    name = f" {one_line(intent.name, 60)}" if intent.name else ""
+    names = dict.fromkeys(filter(None, [intent.name, wording.intent_name(intent)]))
+    name = "".join(f" {one_line(name, 60)}" for name in names)
     why = "" if intent.status == "done" else wording.why_undone(record, intent)
     spend = f" {_spend(record, intent)}" if intent.id in record.charges_by_intent else ""
     return f"{intent.label}{name} [{intent.status}{': ' if why else ''}{why}]{spend}"

@@ -18,9 +18,9 @@ from budgets.bounds import largest_fit
 from budgets.errors import ConfigError
 from orchestrator.audit.usage import Figures
 from orchestrator.report import prose, spend, wording
-from orchestrator.report.charges import grouped, tally, unconfirmed
+from orchestrator.report.charges import Charge, grouped, tally, unconfirmed
 from orchestrator.report.clock import Clock
-from orchestrator.report.record import Record, label_of, reading
+from orchestrator.report.record import Record, label_of, reading, without_item_text
 from orchestrator.report.timeline import timeline
 from orchestrator.report.transcripts import Excerpt, fit_transcripts, read_transcripts
 from orchestrator.store.database import Database
@@ -51,7 +51,7 @@ class Spender:
 
 def write_report(db: Database, prefix: str, file: Path | None, *, transcripts: bool) -> Path:
     with reading(db, prefix) as (record, connection):
-        page = render(record, connection, transcripts=transcripts)
+        page = render(record if transcripts else without_item_text(record), connection, transcripts=transcripts)
     file = file or Path(f"report-{record.task.id}.html")
     try:
         if file.is_file() and (file.resolve() in map(Path.resolve, db.files) or not _replaceable(file)):
@@ -115,10 +115,10 @@ def _dearest_first(figures: Figures) -> tuple[int, int]:
     return -figures.spent.nanousd, -figures.spent.tokens
 
 
-def _by_name(record: Record, tools: bool) -> list[tuple[str, int, Figures]]:
-    """Each model or priced tool, with its number of calls."""
+def _by_name(record: Record, tools: bool) -> list[tuple[str, list[Charge], Figures]]:
+    """Each model or priced tool, with its charges and their sums."""
     groups = grouped((charge for charge in record.charges if charge.is_tool == tools), lambda charge: charge.name)
-    rows = [(name, len(charges), tally(charges)) for name, charges in groups.items()]
+    rows = [(name, charges, tally(charges)) for name, charges in groups.items()]
     return sorted(rows, key=lambda row: _dearest_first(row[2]))
 
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -118,6 +118,20 @@ class Record:
         return found[0]
 
 
+def without_item_text(record: Record) -> Record:
+    """A for_each intent's description holds a file or a table's row. This gives it as the task file wrote it."""
+    seeds = json.loads(record.task.spec).get("task", {}).get("file", {}).get("intents", [])
+
+    def as_written(intent: Intent) -> Intent:
+        if intent.item is None or intent.seed is None:
+            return intent
+        seed = seeds[intent.seed]
+        is_path = not seed["for_each"].lower().endswith(".jsonl")  # a line of JSON can be a string too
+        return replace(intent, description=seed["description"], item=intent.item if is_path else None)
+
+    return replace(record, intents=[as_written(intent) for intent in record.intents])
+
+
 def label_of(intent_id: str | None) -> str:
     return f"i{intent_id.rpartition('-')[2]}" if intent_id else PLANNER
 
@@ -160,9 +174,13 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
 
 
 def _intent(row: Any) -> Intent:
-    plain = ("number", "id", "description", "role", "name", "continues", "status", "stop_reason")
-    depends_on = tuple(json.loads(row.depends_on or "[]"))
-    return Intent(depends_on=depends_on, result=row.result or "", **{name: getattr(row, name) for name in plain})
+    plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "stop_reason")
+    return Intent(
+        depends_on=tuple(json.loads(row.depends_on or "[]")),
+        item=json.loads(row.item or "null"),
+        result=row.result or "",
+        **{name: getattr(row, name) for name in plain},
+    )
 
 
 def _receipt(row: Any) -> Receipt:

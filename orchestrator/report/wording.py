@@ -86,6 +86,11 @@ def why_undone(record: Record, intent: Intent) -> str:
     return _INTENT_REASONS.get(intent.stop_reason or "", intent.stop_reason or "")
 
 
+def intent_name(intent: Intent) -> str:
+    """The intents of one for_each often begin alike, so that only the file tells them apart."""
+    return intent.item if isinstance(intent.item, str) else intent.name or ""
+
+
 def prompt_name(receipt: Receipt) -> str:
     if receipt.conversation is None:
         return f"system prompt of {receipt.role}"

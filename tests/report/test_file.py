@@ -6,6 +6,8 @@ import pytest
 
 from orchestrator.report import page
 from tests.report.made_up import crowded_task, resumed_task
+from tests.support.job import Job
+from tests.support.provider import Provider, say
 from tests.support.rows import query
 
 
@@ -17,6 +19,24 @@ def test_transcripts_can_be_left_out(db, database_url, cli, tmp_path):
     html = (tmp_path / "report-t1.html").read_text()
     assert "PRIVATE" not in html
     assert "Transcripts were left out" in html
+
+
+def test_without_transcripts_no_item_text_is_left_in_descriptions(cli, tmp_path):
+    seeds = [
+        {"for_each": "*.txt", "description": "Sort ${item.text}"},
+        {"for_each": "a.jsonl", "description": "${item}"},
+    ]
+    with Provider(lambda request: say("Sorted.")) as provider:
+        job = Job(tmp_path, provider, intents=seeds)
+        (job.workspace / "letter.txt").write_text("PRIVATE letter")
+        (job.workspace / "a.jsonl").write_text('"PRIVATE line"\n')
+        task_id = job.run_here().task_id
+    cli(job.database, "report", task_id, "-o", "with.html")
+    cli(job.database, "report", task_id, "-o", "without.html", "--no-transcripts")
+    whole, bare = ((tmp_path / name).read_text() for name in ("with.html", "without.html"))
+    assert "PRIVATE letter" in whole and "PRIVATE line" in whole
+    assert "PRIVATE" not in bare
+    assert "letter.txt" in bare
 
 
 @pytest.mark.parametrize("name", ["state.db", "task.yaml", "folder", "task.yaml/report.html"])

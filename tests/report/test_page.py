@@ -228,4 +228,6 @@ def test_two_thousand_intents_stay_small_short_and_searchable(lite, sqlite_url, 
     page.fill("#filter", "ticket 1999")
     assert page.eval_on_selector_all(".intent:not([hidden])", "all => all.map(row => row.id)") == ["i1999"]
     assert page.is_visible("#i1999")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("#undone .entry").last.is_visible()
     assert not overflows(page)

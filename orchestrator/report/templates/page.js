@@ -54,3 +54,11 @@ addEventListener("click", (event) => {
   if (link) reveal(link.getAttribute("href"));
 });
 reveal(location.hash);
+
+// Paper cannot be unfolded, so lists are printed whole unless they would run to many pages.
+addEventListener("beforeprint", () => {
+  const folded = [...document.querySelectorAll("section > .rest:not([open])")];
+  const short = folded.filter((list) => list.childElementCount <= 200);
+  short.forEach((list) => (list.open = true));
+  addEventListener("afterprint", () => short.forEach((list) => (list.open = false)), { once: true });
+});
