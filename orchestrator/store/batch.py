@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from pydantic_core import to_json
-from sqlalchemy import BigInteger, Integer
+from pydantic_core import PydanticSerializationError, to_json
+from sqlalchemy import BigInteger, DateTime, Integer
 
 from orchestrator.store.schema import metadata
-from orchestrator.store.values import clean_text, time_text
+from orchestrator.store.values import clean_row, time_text
 from workers.journal import Row
 
 KEYS = {name: tuple(table.primary_key.columns.keys()) for name, table in metadata.tables.items()}
+_TIMES = {name: {c.name for c in table.c if isinstance(c.type, DateTime)} for name, table in metadata.tables.items()}
 # A number too large for its column, such as a priority that a model made up, must not cost the whole batch.
 _LARGEST = {
     name: {
@@ -30,6 +32,8 @@ class Shape(NamedTuple):
 
 
 class Batch:
+    """Takes the rows that it is given for its own."""
+
     def __init__(self) -> None:
         self._inserts: dict[tuple[Any, ...], Row] = {}
         self._updates: dict[tuple[Any, ...], Row] = {}
@@ -51,9 +55,10 @@ class Batch:
         shapes: dict[tuple[Any, ...], list[Row]] = {}
         for verb, queued in (("insert", self._inserts), ("update", self._updates)):
             for key, row in queued.items():
-                shapes.setdefault((verb, key[0], tuple(row)), []).append(_storable(key[0], row))
-        for shape, rows in shapes.items():
-            yield Shape(*shape), to_json(rows, inf_nan_mode="null").decode()
+                shapes.setdefault((verb, key[0], tuple(row)), []).append(row)
+        for fields, rows in shapes.items():
+            shape = Shape(*fields)
+            yield shape, _as_json(shape, rows)
 
 
 def _may_follow(status: str | None, new: str | None) -> bool:
@@ -61,14 +66,18 @@ def _may_follow(status: str | None, new: str | None) -> bool:
     return new is None or status in (None, "pending") or (status == "unknown" and new != "pending")
 
 
-def _storable(table: str, row: Row) -> Row:
-    stored = row.copy()
-    for name, value in row.items():
-        if isinstance(value, str):
-            if "\x00" in value or not value.isascii():
-                stored[name] = clean_text(value)
-        elif isinstance(value, datetime):
-            stored[name] = time_text(value)
-        elif type(value) is int and not -(2**31) < value < 2**31 and (largest := _LARGEST[table].get(name)):
-            stored[name] = max(-largest, min(value, largest))
-    return stored
+def _as_json(shape: Shape, rows: list[Row]) -> str:
+    """Makes the rows storable, in place. Column by column, as most columns need no look."""
+    for name in shape.columns:
+        if name in _TIMES[shape.table]:
+            for row in rows:
+                if isinstance(row[name], datetime):
+                    row[name] = time_text(row[name])
+        elif largest := _LARGEST[shape.table].get(name):
+            for row in rows:
+                if type(value := row[name]) is int and abs(value) > largest:
+                    row[name] = largest if value > 0 else -largest
+    with suppress(PydanticSerializationError, UnicodeEncodeError):  # a lone surrogate
+        if b"\\u0000" not in (data := to_json(rows, inf_nan_mode="null")):
+            return data.decode()
+    return to_json(list(map(clean_row, rows)), inf_nan_mode="null").decode()
