@@ -139,5 +139,5 @@ class Supply:
         # In a dimension that no shared level caps, nothing has to be drawn.
         unshared = eventual - where_capped(eventual, eventual)
         # A coordinator hears of its workers' spend a moment late, so its limit takes the draw's own count of it.
-        elsewhere = self._grant.elsewhere if self._lease.leads else self.outside
-        self._ledger.share(self.outside + granted.at_least(unshared), elsewhere + eventual)
+        limit = self._grant.task_limit or self.outside + eventual
+        self._ledger.share(self.outside + granted.at_least(unshared), limit)

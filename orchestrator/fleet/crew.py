@@ -257,7 +257,7 @@ class FleetCrew:
                 self._supply.draw_soon()
         elif report.kind == "event":
             if data["kind"] == "call" and data["status"] == "ok":
-                shared.pace.add(data["seconds"])
+                shared.pace.add(data["seconds"] + RELAY_SECONDS)  # so that the time reserve allows for the distance
             shared.emit(data.pop("kind"), **data)
         elif report.kind == "fatal":
             offer.fail(ModelError(data["reason"], kind="fatal", billed=False))

@@ -28,6 +28,7 @@ from temporalio.worker import Worker
 from budgets.errors import ConfigError
 from orchestrator.fleet.messages import REPORT_SECONDS, Ticket, Verdict
 from orchestrator.fleet.workflow import ACTIVITY, WORKFLOW, IntentWorkflow
+from workers.nurseries import background
 
 TASK_QUEUE = "orchestrate"
 CONNECT_SECONDS = 10
@@ -112,10 +113,13 @@ class Temporal:
             await stop.wait()
             self._loop.call_soon_threadsafe(stopping.set)
 
-        async with trio.open_nursery() as nursery:
+        async with background() as nursery:
             nursery.start_soon(relay_stop)
-            await _on_asyncio(self._loop, work())
-            nursery.cancel_scope.cancel()
+            try:
+                await _on_asyncio(self._loop, work())
+            except RuntimeError as error:  # such as a namespace that was deleted, or a key that was revoked
+                reason = str(error.__cause__ or error)[:300]
+                raise ConfigError(f"Temporal at {self.address} will not give this worker work: {reason}") from None
 
     async def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         try:

@@ -43,7 +43,7 @@ class Grant(NamedTuple):
     eventual: Amount  # the most that it could reach if the others gave back all that is not firm
     others: int  # open leases that share a capped level with it
     others_busy: int  # those of them that may give some back
-    elsewhere: Amount = NOTHING  # for a lease that leads: what `eventual` took the rest of its own task to have used
+    task_limit: Amount | None = None  # for a lease that leads: what its pools could let the whole task reach
 
 
 class _Level(NamedTuple):
@@ -107,17 +107,17 @@ class Lease:
         with self.db.write() as connection:
             chain, task_cap = self._lock_levels(connection)
             levels = list(self._pool_levels(connection, chain, now))
-            elsewhere = NOTHING
+            task_limit = self._room(levels, firm_only=True) if self.leads else None
             if task_cap != _NO_CAP or (self.leads and levels):
                 levels.append(task := self._task_level(connection, task_cap))
-                elsewhere = sum(map(_firm_of, task.others), task.gone) if self.leads else NOTHING
+                task_limit = task_limit and sum(map(_firm_of, task.others), task_limit + task.gone)
             amount = keep.at_least(want.at_most(self._room(levels, firm_only=False)))
             ours = update(leases).where(leases.c.id == self.id, leases.c.open)
             if not connection.execute(ours.values(busy=busy, **_columns(amount, firm.at_most(amount)))).rowcount:
                 raise Fenced(Fence.lease(self.id).breach)
         self.sharers = len({self.task_id, *(other.task_id for level in levels for other in level.others)})
         others = {other.id: other.busy for level in levels for other in level.others}
-        return Grant(amount, self._room(levels, firm_only=True), len(others), sum(others.values()), elsewhere)
+        return Grant(amount, self._room(levels, firm_only=True), len(others), sum(others.values()), task_limit)
 
     def _room(self, levels: list[_Level], *, firm_only: bool) -> Amount:
         room = _NO_CAP

@@ -83,7 +83,8 @@ def read_history(connection: Connection, task_id: str, conversation: str) -> His
     of_conversation = select(messages).where(messages.c.task_id == task_id, messages.c.conversation == conversation)
     lost = select(calls.c.id).where(calls.c.task_id == task_id, calls.c.status.in_(("unknown", "running")))
     rows = connection.execute(of_conversation.order_by(messages.c.position)).mappings()
-    return History([dict(row) for row in rows], frozenset(connection.scalars(lost)))
+    stored = [dict(row) for row in rows]
+    return History(stored, frozenset(connection.scalars(lost) if stored else ()))
 
 
 def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
