@@ -132,6 +132,12 @@ class Job:
         with mock.patch.dict(os.environ, self._environment(), clear=True):
             return orchestrator.run(self.write(), **options)
 
+    def resume_here(self, **options):
+        import orchestrator
+
+        with mock.patch.dict(os.environ, self._environment(), clear=True):
+            return orchestrator.resume(self.task_id, **options)
+
     def rows(self, query, **parameters):
         """Rows whose columns are also attributes. Parameters are written :name."""
         import sqlalchemy
