@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import importlib
-import importlib.util
 import sys
 
 import typer
@@ -12,7 +11,19 @@ import typer
 from budgets.errors import ConfigError
 from orchestrator.terminal import printable
 
-COMMAND_MODULES = ("init", "check", "run", "tasks", "show", "audit", "report", "pool", "db", "worker")
+# Each module's commands, in the order of --help.
+COMMAND_MODULES = {
+    "init": ("init",),
+    "check": ("check",),
+    "run": ("run", "resume"),
+    "tasks": ("list",),
+    "show": ("show",),
+    "audit": ("audit", "sql"),
+    "report": ("report",),
+    "pool": ("pool",),
+    "db": ("db",),
+    "worker": ("worker",),
+}
 EXIT_REFUSED = 2
 # Python's default of 700 has it search the libraries for garbage again and again while they load.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -20,17 +31,18 @@ _LOAD_USER_CODE = ("check", "run", "resume", "worker")
 
 
 def build_app(command: str = "") -> typer.Typer:
-    """With every command, unless the one that is wanted has a module of its name."""
+    """With only the module that has `command`, or with every one if none does."""
+    home = [name for name, commands in COMMAND_MODULES.items() if command in commands]
     app = typer.Typer(
         help="Give agents a goal and a budget. The cap holds, and there is always an answer.",
         no_args_is_help=True,
+        add_help_option=not home,  # it could not be given, and typer would import pydantic to find it absent
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for name in [command] if command in COMMAND_MODULES else COMMAND_MODULES:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            importlib.import_module(f"{__name__}.{name}").register(app)
+    for name in home or COMMAND_MODULES:
+        importlib.import_module(f"{__name__}.{name}").register(app)
     app.callback()(_load_library)
     return app
 
