@@ -47,10 +47,10 @@ class Bench:
         for contender in (PRODUCT, *self.durable):
             self.arena.run(contender, TINY)
 
-    def repeat(self, contenders, *cases):
+    def repeat(self, contenders, *cases, runs=None):
         """In turns, so that a slow spell of the machine falls on all alike."""
         new = [(contender, case) for case in cases for contender in contenders if (contender, case) not in self.trials]
-        rounds = [[self._run(*pair) for pair in new] for _ in range(self.runs)]
+        rounds = [[self._run(*pair) for pair in new] for _ in range(runs or self.runs)]
         self.trials.update(zip(new, zip(*rounds, strict=True), strict=True))
 
     def once_each(self, pairs):
@@ -110,7 +110,8 @@ def memory(bench):
 
 
 def scale(bench):
-    bench.repeat([PRODUCT], TINY, SMALLER, LARGER)
+    bench.repeat([PRODUCT], TINY, SMALLER)
+    bench.repeat([PRODUCT], LARGER, runs=1)  # long enough to even out by itself
     cpu, database, peak = (
         bench.median(PRODUCT, LARGER, figure) / bench.median(PRODUCT, SMALLER, figure)
         for figure in ("cpu", "database_mebibytes", "mebibytes")
@@ -126,7 +127,7 @@ def scale(bench):
 
 
 def crowd(bench):
-    bench.repeat([PRODUCT, FLOOR], CROWDED)
+    bench.repeat([PRODUCT, FLOOR], CROWDED, runs=1)
 
     def pace(contender):
         calls, seconds, cpu, provider_cpu, in_flight = (

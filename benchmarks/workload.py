@@ -48,10 +48,16 @@ class Case:
         usual = survey.note_taking_model if self.takes_notes else survey.model
 
         def reply(request):
-            if "delegate" not in request.tools:
-                return usual(request)
-            if request.results:  # a peer's planner, whose workers have all returned
-                return say(" ".join(sorted(codes_in(request.text))) or "No codes.")
-            return Reply(calls=tuple(call("delegate", description=text).calls[0] for text in survey.descriptions))
+            if "delegate" in request.tools:  # a peer's planner, which is called again when all its workers are back
+                if request.results:
+                    return _codes_seen(request)
+                return Reply(calls=tuple(call("delegate", description=text).calls[0] for text in survey.descriptions))
+            wanted = usual(request)
+            # A peer's worker has no tool for notes, so it reports in words.
+            return wanted if all(made.name in request.tools for made in wanted.calls) else _codes_seen(request)
 
         return reply
+
+
+def _codes_seen(request):
+    return say(" ".join(sorted(codes_in(request.text))) or "No codes.")
