@@ -15,6 +15,10 @@ def admits(ledger: Ledger, running: Collection[Meter], role: str, budget: Budget
     state = ledger.state(role, budget)
     if not state.dispatch or not running:
         return state.dispatch
+    # With money to spare, there is no need to look at each of a thousand workers.
+    generous = Amount(*(value * len(running) for value in ledger.largest_estimate))
+    if ledger.fair_share.covers(state.estimate + headroom + ledger.held + generous):
+        return True
     estimates: dict[tuple[str, Amount], Amount] = {}
     tokens, turns, nanousd = state.estimate + headroom
     for meter in running:

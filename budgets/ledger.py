@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount, Budget, Usage, format_usd
 from budgets.rules import FIRST_ESTIMATE, effective_budget, where_capped, wrapup_margin
@@ -99,6 +100,10 @@ class Ledger:
         """What one worker of this role is expected to spend."""
         mean = self.observed(role) or self.first_estimate
         return mean.at_most((self.intent if budget is None else budget).ceiling())
+
+    @property
+    def largest_estimate(self) -> Amount:
+        return reduce(Amount.at_least, (self.observed(role) or NOTHING for role in self._runs), self.first_estimate)
 
     def observed(self, role: str) -> Amount | None:
         count, total = self._runs.get(role, (0, NOTHING))

@@ -51,6 +51,7 @@ class Dispatcher:
         self.on_note: Callable[[Note], None] = board.take_note
         self._starved: set[Lane] = set()  # lanes whose first call could not be held
         self._endings = 0
+        self._paused: dict[Intent, bool] = {}  # whether each is still owed its one turn ahead of new intents
 
     @property
     def has_free_workers(self) -> bool:
@@ -59,11 +60,20 @@ class Dispatcher:
     def next(self) -> Run | None:
         """Start the most urgent intent that may start now."""
         if self.has_free_workers and not (self._shared.gate.waiting and self.running):
+            self._requeue_paused()
             for intent in self._board.ready():
                 if self.affordable(intent):
                     self._board.start(intent)
                     return self.take_on(intent)
         return None
+
+    def _requeue_paused(self) -> None:
+        """Finish few rather than start many: work that the task's budget cut short goes on first, but only once."""
+        for intent, owed in self._paused.items():
+            if owed and intent.paused and self.affordable(intent):
+                self._paused[intent] = False
+                self._board.enqueue([intent])
+                return
 
     def affordable(self, intent: Intent) -> bool:
         headroom = self._shared.gate.largest_hold
@@ -108,6 +118,8 @@ class Dispatcher:
         elif outcome.status != "halted":
             self._board.end(intent, outcome.status, outcome.reason, outcome.text.strip())
             self.funds_came_back()
+            if intent.paused:
+                self._paused.setdefault(intent, True)
             if meter.spent.tokens:
                 meter.finish()
         elif if_halted:

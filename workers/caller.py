@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from workers.funding import Hold, Purse
 from workers.journal import Row
 from workers.messages import Reply
 from workers.models.base import ModelError
+from workers.models.jsontext import encode
 from workers.shared import Emit, Shared
 
 Phase = Literal["normal", "write_back", "wrap_up"]
@@ -116,7 +116,7 @@ class Caller:
                 details["error"] = "the reply reported no usage"
             else:
                 status, usage = "ok", self._priced(reply.usage, started_at)
-                details["raw_usage"] = json.dumps(reply.raw_usage, separators=(",", ":"))
+                details["raw_usage"] = encode(reply.raw_usage).decode()
                 self._learn(hold, usage, worst)
             reported = reply.usage or Usage()
             line.replied(reported.input_tokens, reported.output_tokens)

@@ -79,10 +79,24 @@ class Context:
             conversation.add_notice("context_full", self._shared.texts["context-full"])
             if conversation.input_bound > limit:
                 # These are shown whole once the old results have made way for them.
+                conversation.forget_count(conversation.results(seen=False))
                 for entry in conversation.results(seen=False):
                     if len(entry.message.text) > WORTH_MASKING:
                         conversation.show(entry, 0, held_back=True)
+        await self._clip_by_count(self._line.window - self._line.output_floor, limit)
         return self.fit_window()
+
+    async def _clip_by_count(self, most: int, aim: int) -> None:
+        """Where the input has been counted, clip by that count. Clipping by bytes would keep a quarter as much."""
+        conversation = self._conversation
+        counted, added = conversation.known_and_added()
+        unseen = conversation.results(seen=False)
+        if counted > most and not added and unseen:
+            conversation.forget_count(unseen)
+            size = sum(entry.size for entry in unseen)
+            rest = conversation.input_bound - size
+            self.clip_unseen(lambda bound: rest + (bound - rest) * (counted - rest) / size <= aim)
+            await self._purse.tighten()
 
     def fit_window(self) -> bool:
         """Shrink the request, whatever is lost by it, until the window leaves room for the least output."""

@@ -11,6 +11,8 @@ from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, utf8_size
 from workers.journal import Journal
 from workers.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
 
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Preamble:
     """The system prompt and tools that a role's conversations open with. Both are frozen, as signed thinking needs."""
@@ -84,7 +86,7 @@ class Conversation:
             "intent_id": self.intent_id,
             "role": message.role,
             "text": message.text,
-            "calls": json.dumps(calls) if calls else None,
+            "calls": _compact(calls) if calls else None,
             "extra": _extra(entry),
             "at": self._journal.now(),
         }
@@ -216,4 +218,4 @@ def _extra(entry: Entry) -> str | None:
     extra.pop("counted", None)
     if message.native is not None:
         extra["native"] = message.native
-    return json.dumps(extra, separators=(",", ":")) if extra else None
+    return _compact(extra) if extra else None

@@ -51,7 +51,8 @@ class Gate:
 
     async def acquire(self, meter: Meter, least: Amount, take: Callable[[], None], can_make_do: bool = False) -> bool:
         """Call `take` once the meter has room for `least`. False if it never will, or must give way to the others."""
-        self.largest_hold = self.largest_hold.at_least(least.at_most(meter.eventual_room))
+        if not self.largest_hold.covers(least):
+            self.largest_hold = self.largest_hold.at_least(least.at_most(meter.eventual_room))
         if meter.room.covers(least):
             take()
             return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
@@ -47,7 +48,7 @@ class Worker:
         on_note: Callable[[Note], None],
         masking: Masking,
     ) -> None:
-        self._agent, self._assignment, self._brake, self._on_note = agent, assignment, brake, on_note
+        self._agent, self._assignment, self._brake = agent, assignment, brake
         shared = self._shared = agent.shared
         self._max_turns = agent.plan.max_turns
         self._schema = Schema(assignment.output_schema) if assignment.output_schema else None
@@ -59,7 +60,7 @@ class Worker:
         self._context = Context(shared, purse, masking, self._max_turns)
         self._allowance = Allowance(purse, self._context, brake, agent.tools, shared.texts["budget-reached"])
         self._caller = Caller(shared, purse, brake, agent.plan.role, agent.emit, cache_history=self._allowance.reads)
-        self._notebook = Notebook(shared.journal, assignment.intent_id, self._noted)
+        self._notebook = Notebook(shared.journal, assignment.intent_id, partial(_noted, on_note, self._context))
         tools = [*agent.tools, *self._notebook.tools(), recall_tool(conversation)]
         planned = {tool.name: tool for tool in tools if tool.name in agent.schemas}
         self._executor = Executor(
@@ -137,6 +138,8 @@ class Worker:
         conversation = self._conversation
         reply = conversation.entries[-1]
         text, stop = reply.message.text.strip(), reply.marks.get("stop")
+        if not text and not self._schema and stop == "done":
+            self._hand_in_unsaved_results()
         if stop == "refused":
             return Outcome("failed", "refusal", text or "The model refused.")
         if stop == "cut" and self._allowance.reads and conversation.replies < self._max_turns:
@@ -179,7 +182,7 @@ class Worker:
         return Outcome("partial", reason, text or reply.message.text.strip())
 
     def _hand_in_unsaved_results(self) -> None:
-        """Where no write-back got through, what the worker was paid to read goes on the board as it is."""
+        """With no result and no write-back, what the worker was paid to read goes on the board as it is."""
         for text, source in unsaved_results(self._executor):
             self._notebook.write("fact", {"text": f"{self._shared.texts['unprocessed']} {text}", "source": source})
 
@@ -192,7 +195,9 @@ class Worker:
         except Invalid:
             return False
 
-    def _noted(self, note: Note) -> None:
-        self._on_note(note)
-        if note.source:
-            self._context.cite(note.source)
+
+def _noted(on_note: Callable[[Note], None], context: Context, note: Note) -> None:
+    """Not a method, or each finished worker would be a cycle that keeps its whole conversation in memory."""
+    on_note(note)
+    if note.source:
+        context.cite(note.source)

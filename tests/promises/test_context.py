@@ -28,6 +28,14 @@ def test_no_request_overflows_a_declared_window_and_nothing_is_lost(surveying, p
     job.reconcile()
 
 
+def test_of_two_results_that_fit_only_one_at_a_time_the_first_gets_its_turn_for_notes(surveying):
+    job = surveying(4, 4, protocol="anthropic", provider={"window": 16_000})
+    for path in job.workspace.iterdir():
+        path.write_text(path.read_text() + "and so on and so forth\n" * 1050)
+    assert codes_in(job.run_here().answer) == job.survey.codes
+    assert overflows(job) == 0
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_an_overflow_of_an_undeclared_window_shrinks_the_request(surveying, protocol):
     job = surveying(25, 25, size=4000, protocol=protocol, provider={"window": 16_000, "signed": True})

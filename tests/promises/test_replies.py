@@ -70,6 +70,15 @@ def test_a_worker_whose_reply_is_cut_before_it_acts_still_writes_back(surveying)
     assert_nothing_lost(job, job.run_here().answer)
 
 
+def test_an_empty_last_reply_does_not_lose_what_was_read(surveying):
+    def silent(request):
+        reply = lazy_worker(request)
+        return reply if reply.calls else say("")
+
+    job = surveying(3, worker=silent, seeded=True)
+    assert_nothing_lost(job, job.run_here().answer)
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_text_of_a_cut_finish_is_salvaged_and_the_board_comes_with_it(scripted, protocol):
     survey = Survey(60)
