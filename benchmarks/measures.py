@@ -19,6 +19,7 @@ BUSY = Case(documents=640, workers=64)
 SMALLER, LARGER = Case(documents=1000, workers=256), Case(documents=10_000, workers=256)
 CROWDED = Case(documents=10_000, workers=1000, latency=1)
 CAPPED = Case(documents=400, workers=64, jitter=0.5, cap=CAP)
+SLOW = replace(CAPPED, latency=2)
 SIDE_BY_SIDE = 4  # capped trials that run at once, as they mostly wait and no CPU figure is taken from them
 
 
@@ -54,8 +55,10 @@ class Bench:
         self.trials.update(zip(new, zip(*rounds, strict=True), strict=True))
 
     def once_each(self, pairs):
+        new = [pair for pair in pairs if pair not in self.trials]
         with ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
-            return list(pool.map(lambda pair: self._run(*pair), pairs))
+            self.trials.update(pool.map(lambda pair: (pair, [self._run(*pair)]), new))
+        return [self.trials[pair][0] for pair in pairs]
 
     def median(self, contender, case, figure):
         return median(getattr(trial, figure) for trial in self.trials[contender, case])
@@ -150,7 +153,8 @@ def crowd(bench):
 def cap(bench):
     case, count = replace(CAPPED, latency=3), len(bench.plain)
     pairs = [(peer, replace(case, must_answer=must)) for must in (False, True) for peer in bench.plain]
-    ours, *theirs = bench.once_each([(PRODUCT, case), *pairs])
+    # The wall time's trial is as slow as this one, so they wait together.
+    ours, _, *theirs = bench.once_each([(PRODUCT, case), (PRODUCT, SLOW), *pairs])
 
     def bills(trials):
         answers = sum(trial.answered for trial in trials)
@@ -189,7 +193,7 @@ def documents(bench):
 
 
 def wall(bench):
-    [trial] = bench.once_each([(PRODUCT, replace(CAPPED, latency=2))])
+    [trial] = bench.once_each([(PRODUCT, SLOW)])
     figures = f"{trial.wall:.0f} s for {trial.codes} documents, with up to {trial.in_flight} calls at once"
     yield Row("Wall time of 200,000 tokens, 64 workers, 2 s calls", figures)
 
