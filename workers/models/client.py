@@ -22,6 +22,7 @@ from workers.models.protocol import Reader, ReportedError, finish, label
 from workers.models.responses import RESPONSES
 from workers.models.stream import Feed, Garbled
 from workers.models.transport import Transport, read_some
+from workers.models.turnstile import Turnstile
 
 _PROTOCOLS = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
 _CONNECT_TIMEOUT = 15.0
@@ -44,6 +45,7 @@ class HttpClient:
         # Connecting gives up first, so that a request which never left is not charged as one that timed out.
         self._transport = Transport(model.base_url, headers, proxy, min(_CONNECT_TIMEOUT, model.timeout / 2))
         self._counting = Counting(self._transport, self._protocol.counters if model.dialect.counts else ())
+        self._turnstile = Turnstile()
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -82,6 +84,7 @@ class HttpClient:
         if refusal:
             raise self._refused(*refusal, sent=body, dialect=model.dialect, request_id=request_id)
         if draft := reader.draft():
+            await self._turnstile.go_through()
             return finish(draft, model, request, request_id)
         raise ModelError(f"{self._server} {self._clean(mishap)}", kind="transient", billed=True, request_id=request_id)
 
