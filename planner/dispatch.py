@@ -49,7 +49,7 @@ class Dispatcher:
         self._ledger, self._concurrency = shared.ledger, concurrency
         self.running: dict[Meter, Run] = {}
         self.on_note: Callable[[Note], None] = board.take_note
-        self._starved: set[Lane] = set()  # lanes whose first call could not be held
+        self._starved: set[Lane | Intent] = set()  # those whose first call could not be held
         self._endings = 0
         self._paused: dict[Intent, bool] = {}  # whether each is still owed its one turn ahead of new intents
 
@@ -77,7 +77,7 @@ class Dispatcher:
 
     def affordable(self, intent: Intent) -> bool:
         headroom = self._shared.gate.largest_hold
-        return intent.lane not in self._starved and admits(
+        return self._starved.isdisjoint((intent, intent.lane)) and admits(
             self._ledger, self.running, intent.role, self._budget(intent), headroom
         )
 
@@ -109,9 +109,10 @@ class Dispatcher:
         run.count_time()
         intent.spent = meter.spent
         if outcome.status == "unstarted":
+            ran_before = bool(intent.notes or intent.result)  # then its notes make it dearer than others of its lane
             if run.endings_before == self._endings:
-                self._starved.add(intent.lane)
-            if intent.notes or intent.result:  # it was to go on from an earlier run
+                self._starved.add(intent if ran_before else intent.lane)
+            if ran_before:
                 self._board.end(intent, "partial", outcome.reason, "")
             else:
                 self._board.enqueue([intent])

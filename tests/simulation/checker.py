@@ -111,7 +111,10 @@ def _check_nothing_was_affordable(case, process, task, usage, rows):
     runs = [run for run in (json.loads(row["data"]) for row in ended) if run["tokens"] and run["status"] != "queued"]
     # A run that goes on after a pause is counted again, so the dearest run is the estimate's only simple bound.
     repeated = len({run["intent_id"] for run in runs}) < len(runs)
-    first_input, floor = 2000 if case.counting else 7000, min(1024, case.output_cap)
+    first_input = 2000 if case.counting else 7000
+    # An output cap is not lowered below the model's usual reply and a quarter more.
+    longest = max((row["output_tokens"] for row in usage if row["status"] == "ok"), default=0)
+    floor = min(max(1024, longest * 5 // 4), case.output_cap)
     first_hold = {
         "tokens": 2 * first_input + 3 * floor,
         "turns": 2,
