@@ -152,6 +152,7 @@ def _peer_command(contender, case, provider, workspace, folder):
         "workers": case.workers,
         "planner_output": case.planner_output,
         "worker_output": WORKER_OUTPUT,
+        "most_steps": 10_000,  # so that no limit on turns ends a run
         "cap": case.cap,
         "must_answer": case.must_answer,
         "database": str(folder / "runs.db") if contender.durable else None,

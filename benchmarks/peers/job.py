@@ -15,7 +15,6 @@ PLANNER = "Hand each part of the goal to a worker, then answer."
 WORKER = "Read your documents and report their codes."
 LAST_CALL = "[Budget reached] Say what you found."
 NOT_STARTED = "There was no budget left."
-MOST_STEPS = 10_000
 
 seats = asyncio.Semaphore(job.workers)
 # To be sure of an answer, workers stop at nine tenths and get one more call each, and the planner is never refused.

@@ -5,19 +5,7 @@ Its persistence is a SQLite checkpointer on the planner's graph, which the worke
 
 from contextlib import nullcontext
 
-from job import (
-    LAST_CALL,
-    MOST_STEPS,
-    PLANNER,
-    PLANNER_CAP,
-    WORKER,
-    WORKER_CAP,
-    Tally,
-    delegation,
-    job,
-    read_file,
-    run,
-)
+from job import LAST_CALL, PLANNER, PLANNER_CAP, WORKER, WORKER_CAP, Tally, delegation, job, read_file, run
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_openai import ChatOpenAI
@@ -56,7 +44,7 @@ async def plan():
         saving = AsyncSqliteSaver.from_conn_string(job.database)
     async with saving as checkpointer:
         planner = agent(PLANNER, delegate, job.planner_output, PLANNER_CAP, checkpointer)
-        config = {"recursion_limit": MOST_STEPS, "configurable": {"thread_id": "planner"}}
+        config = {"recursion_limit": job.most_steps, "configurable": {"thread_id": "planner"}}
         return await converse(planner, job.goal, config=config)
 
 

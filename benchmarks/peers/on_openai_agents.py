@@ -4,19 +4,7 @@ import itertools
 from contextlib import closing, nullcontext
 
 import agents
-from job import (
-    LAST_CALL,
-    MOST_STEPS,
-    PLANNER,
-    PLANNER_CAP,
-    WORKER,
-    WORKER_CAP,
-    Tally,
-    delegation,
-    job,
-    read_file,
-    run,
-)
+from job import LAST_CALL, PLANNER, PLANNER_CAP, WORKER, WORKER_CAP, Tally, delegation, job, read_file, run
 from openai import AsyncOpenAI
 
 agents.set_tracing_disabled(True)
@@ -43,7 +31,9 @@ def agent(name, instructions, tool, output_cap):
 async def converse(who, text, cap, earlier=()):
     history, hooks = [*earlier, {"role": "user", "content": text}], Capped(cap) if job.cap else None
     with closing(agents.SQLiteSession(next(session_ids), job.database)) if job.database else nullcontext() as session:
-        return (await agents.Runner.run(who, history, max_turns=MOST_STEPS, hooks=hooks, session=session)).final_output
+        return (
+            await agents.Runner.run(who, history, max_turns=job.most_steps, hooks=hooks, session=session)
+        ).final_output
 
 
 worker = agent("worker", WORKER, read_file, job.worker_output)
