@@ -13,7 +13,7 @@ from pydantic_core import CoreSchema
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 
 # A rejected value may be a pasted key, so no error repeats its input.
-_CONFIG = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+_CONFIG = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False, defer_build=True)
 _KEY_PREFIX = re.compile(r"(?:^|[/:])(?:sk-|gsk_|hf_|xai-|AIza)[\w-]{16}")
 _KEY_ADVICE = "put the key in an environment variable and give that variable's name as api_key_env"
 
