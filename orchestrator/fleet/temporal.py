@@ -23,7 +23,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from budgets.errors import ConfigError
 from orchestrator.fleet.messages import REPORT_SECONDS, Ticket, Verdict
@@ -97,6 +97,9 @@ class Temporal:
                 workflows=[IntentWorkflow],
                 activities=[attempt],
                 max_concurrent_activities=concurrency,
+                # Each poll that a paused worker has open swallows a task until that times out.
+                activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+                workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
                 max_cached_workflows=0,  # a cached workflow would stick to a worker that has died
                 max_heartbeat_throttle_interval=timedelta(seconds=REPORT_SECONDS),
                 build_id=TASK_QUEUE,  # else it is a hash of every module, which is slow

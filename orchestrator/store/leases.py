@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, insert, select, text, update
+from sqlalchemy import BigInteger, ColumnElement, Connection, Row, case, cast, func, insert, select, text, update
 
 from budgets.amounts import NOTHING, Amount, Budget
 from orchestrator.store.database import Database
@@ -34,6 +34,12 @@ RECLAIM_EVERY_SECONDS = 5.0
 RECONNECT_GRACE = timedelta(seconds=30)
 _NO_CAP = Budget().ceiling()
 _SERVER_AGE = text("SELECT pg_postmaster_start_time() AT TIME ZONE 'UTC', now() - pg_postmaster_start_time()")
+_AMOUNTS = [prefix + name for prefix in ("", "firm_") for name in Amount._fields]
+_SUMS = [
+    *(cast(func.sum(leases.c[name]), BigInteger).label(name) for name in _AMOUNTS),
+    func.count().label("number"),
+    func.count().filter(leases.c.busy).label("busy"),
+]
 
 LeaseRow = Row[*tuple[Any, ...]]
 
@@ -51,8 +57,8 @@ class _Level(NamedTuple):
 
     ceiling: Amount
     gone: Amount  # spent under no open lease
-    others: Sequence[LeaseRow]
-    earlier: dict[str, Amount]  # for each open lease, ours too, what it spent before this period
+    others: Sequence[LeaseRow]  # as `_others` sums them
+    earlier: dict[str, Amount]  # by open lease, ours too, what it spent before this period
 
 
 def amount_of(lease: LeaseRow) -> Amount:
@@ -61,6 +67,10 @@ def amount_of(lease: LeaseRow) -> Amount:
 
 def _firm_of(lease: LeaseRow) -> Amount:
     return Amount(lease.firm_tokens, lease.firm_turns, lease.firm_nanousd)
+
+
+def _number_of(groups: Sequence[LeaseRow]) -> int:
+    return sum(group.number for group in groups)
 
 
 def _columns(amount: Amount, firm: Amount) -> dict[str, int]:
@@ -115,9 +125,11 @@ class Lease:
             ours = update(leases).where(leases.c.id == self.id, leases.c.open)
             if not connection.execute(ours.values(busy=busy, **_columns(amount, firm.at_most(amount)))).rowcount:
                 raise Fenced(Fence.lease(self.id).breach)
-        self.sharers = len({self.task_id, *(other.task_id for level in levels for other in level.others)})
-        others = {other.id: other.busy for level in levels for other in level.others}
-        return Grant(amount, self._room(levels, firm_only=True), len(others), sum(others.values()), task_limit)
+        # Each level takes in the leases of those inside it, so the widest has them all.
+        others = max((level.others for level in levels), key=_number_of, default=())
+        self.sharers = len({self.task_id, *(other.task_id for other in others)})
+        busy_ones = sum(other.busy for other in others)
+        return Grant(amount, self._room(levels, firm_only=True), _number_of(others), busy_ones, task_limit)
 
     def _room(self, levels: list[_Level], *, firm_only: bool) -> Amount:
         room = _NO_CAP
@@ -125,7 +137,7 @@ class Lease:
             used = level.gone - level.earlier.get(self.id, NOTHING)
             for other in level.others:
                 taken = _firm_of(other) if firm_only else amount_of(other)
-                used += (taken - level.earlier.get(other.id, NOTHING)).at_least(NOTHING)
+                used += (taken - level.earlier.get(other.own_id, NOTHING)).at_least(NOTHING)
             room = room.at_most(left_of(level.ceiling, used))
         return room
 
@@ -134,19 +146,26 @@ class Lease:
         for pool in chain:
             if pool.capped:
                 names, start = family(pool.name, known), period_start(pool, now)
-                sharing = open_leases(connection, names)
-                others = [lease for lease in sharing if lease.id != self.id]
-                earlier = spent_before(connection, sharing, start)
+                sharing = leases.c.pool.in_(names)
+                earlier = _spent_before(connection, sharing, start)
+                others = self._others(connection, sharing, apart=earlier)
                 yield _Level(pool.ceiling, closed_spend(connection, names, start), others, earlier)
 
     def _task_level(self, connection: Connection, cap: Amount) -> _Level:
         of_task = leases.c.task_id == self.task_id
-        others = connection.execute(select(leases).where(of_task, leases.c.open, leases.c.id != self.id)).all()
         # A closed lease equals its rows, and there are far fewer leases than rows.
         sums = select(*(func.sum(leases.c[name]) for name in Amount._fields)).where(of_task, ~leases.c.open)
         closed = Amount(*(int(value or 0) for value in connection.execute(sums).one()))
         unleased = spend(connection, lambda table: (table.c.task_id == self.task_id) & table.c.lease_id.is_(None))
-        return _Level(cap, closed + unleased, others, {})
+        return _Level(cap, closed + unleased, self._others(connection, of_task), {})
+
+    def _others(
+        self, connection: Connection, sharing: ColumnElement[bool], apart: Collection[str] = ()
+    ) -> Sequence[LeaseRow]:
+        """The other open leases, summed by task, since a fleet has thousands. Only those `apart` keep their ids."""
+        id = case((leases.c.id.in_(list(apart)), leases.c.id)).label("own_id")
+        query = select(id, leases.c.task_id, *_SUMS).where(sharing, leases.c.open, leases.c.id != self.id)
+        return connection.execute(query.group_by(text("own_id"), leases.c.task_id)).all()
 
     def _reclaim(self) -> bool:
         """Close the leases of other tasks whose owner has died. True if there were any."""
@@ -155,7 +174,8 @@ class Lease:
             return False
         with self.db.read() as connection:
             names = family(read_chain(connection, self.pool)[-1].name, all_pools(connection))
-            others = [lease for lease in open_leases(connection, names) if lease.task_id != self.task_id]
+            of_others = leases.c.open & leases.c.pool.in_(names) & (leases.c.task_id != self.task_id)
+            others = connection.execute(select(leases).where(of_others)).all()
         dead = abandoned(self.db, others)
         for lease in dead:
             with self.db.write() as connection:
@@ -236,9 +256,11 @@ def open_leases(connection: Connection, pools: Collection[str]) -> Sequence[Leas
     return connection.execute(select(leases).where(leases.c.open, leases.c.pool.in_(pools))).all()
 
 
-def spent_before(connection: Connection, among: Sequence[LeaseRow], start: datetime | None) -> dict[str, Amount]:
+def _spent_before(connection: Connection, sharing: ColumnElement[bool], start: datetime | None) -> dict[str, Amount]:
     """What each lease spent in earlier periods. A call in flight is left out: what it frees can be spent in this."""
-    older = [lease.id for lease in among if start and lease.opened_at < start]
+    if start is None:
+        return {}
+    older = connection.scalars(select(leases.c.id).where(sharing, leases.c.open, leases.c.opened_at < start)).all()
     if not older:
         return {}
     totals = spend_by(
