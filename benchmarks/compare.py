@@ -65,7 +65,7 @@ def parse_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"any of {', '.join(MEASURES)}; default: all")
     parser.add_argument("--peers", metavar="PYTHON", help="the python of an environment that has peers.txt")
-    parser.add_argument("--runs", type=int, default=3, metavar="N", help="runs of each short trial; default: 3")
+    parser.add_argument("--runs", type=int, default=7, metavar="N", help="runs of each short trial; default: 7")
     options = parser.parse_args()
     if unknown := [name for name in options.measures if name not in MEASURES]:
         parser.error(f"there is no measure {unknown[0]}; choose from {', '.join(MEASURES)}")

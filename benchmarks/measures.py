@@ -50,7 +50,7 @@ class Bench:
 
     def repeat(self, contenders, *cases, runs=None):
         """In turns, so that a slow spell of the machine falls on all alike."""
-        new = [(contender, case) for case in cases for contender in contenders if (contender, case) not in self.trials]
+        new = [(contender, case) for contender in contenders for case in cases if (contender, case) not in self.trials]
         rounds = [[self._run(*pair) for pair in new] for _ in range(runs or self.runs)]
         self.trials.update(zip(new, zip(*rounds, strict=True), strict=True))
 
@@ -64,9 +64,9 @@ class Bench:
         return median(getattr(trial, figure) for trial in self.trials[contender, case])
 
     def milliseconds_a_call(self, contender, case):
-        """Each run's CPU for one call, with a tiny run's taken off so that starting up is not counted."""
-        cpu, calls = (self.median(contender, TINY, figure) for figure in ("cpu", "calls"))
-        return [1000 * (trial.cpu - cpu) / (trial.calls - calls) for trial in self.trials[contender, case]]
+        """Each run's CPU for one call, less that of the tiny run just before it, so that starting up is not counted."""
+        pairs = zip(self.trials[contender, TINY], self.trials[contender, case], strict=True)
+        return [1000 * (trial.cpu - tiny.cpu) / (trial.calls - tiny.calls) for tiny, trial in pairs]
 
     def _run(self, contender, case):
         trial = self.arena.run(contender, case)
