@@ -25,7 +25,7 @@ from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import try_lock
 from orchestrator.store.restore import Stored, restore_task
-from orchestrator.store.tasks import TaskRow, find_task, take_over
+from orchestrator.store.tasks import TaskRow, close_leases, find_task, take_over
 from orchestrator.task.schema import TaskFile
 from planner.board import Intent
 from workers.schemas import Invalid, Schema
@@ -43,6 +43,7 @@ async def resume_task(prefix: str, added: Budget, options: Options, env: Mapping
             if row.status == "completed" and not added.unlimited:
                 raise ConfigError(f"Task {task_id} is completed, so more budget would buy nothing.")
             if row.status == "completed" or (row.status == "wrapped_up" and not _reopens(row, added)):
+                close_leases(db, task_id)
                 return _stored_result(db, row, options)
             return await _go_on(Owner(db, task_id, os.urandom(8).hex(), lock, options, events), row, added)
 

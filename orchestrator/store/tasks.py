@@ -69,6 +69,22 @@ def release_workers(db: Database, task_id: str, pool: str | None) -> None:
     _before_any_spend(release)
 
 
+def close_leases(db: Database, task_id: str) -> None:
+    """Give back what an ended task still has of its pool, if its owner died before it could."""
+    with db.read() as connection:
+        left_open = connection.execute(select(leases).where(leases.c.task_id == task_id, leases.c.open)).all()
+
+    def close() -> None:
+        with db.write() as connection:
+            for lease in left_open:
+                read_chain(connection, lease.pool, lock=True)
+                lock_task(connection, task_id)
+                close_lease(connection, lease.id)
+
+    if left_open:
+        _before_any_spend(close)
+
+
 def _before_any_spend(write: Callable[[], None]) -> None:
     try:
         patiently(write)

@@ -5,6 +5,8 @@ SIMULATION_CASES and SIMULATION_SEED choose a longer or another run than the qui
 
 import os
 import tempfile
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,27 @@ from tests.support.survey import Survey
 CASES = int(os.environ.get("SIMULATION_CASES", "120"))
 SEED = int(os.environ.get("SIMULATION_SEED", "1"))
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # a simulated crash needs no real fsync
+CROWDED = Case(
+    seed=0,
+    caps={"turns": 30},
+    intent_caps={},
+    hopeful=True,
+    pools=(),
+    tasks=1,
+    intents=12,
+    documents_each=8,
+    seeded=True,
+    concurrency=16,
+    latency=1.0,
+    padding=0,
+    output_cap=1024,
+    window=128_000,
+    takes_notes=False,
+    counting=False,
+    fault_rate=0,
+    crashes=(),
+    top_up=False,
+)
 
 
 @pytest.fixture(scope="module")
@@ -47,30 +70,15 @@ def test_the_promises_hold(case, workspace):
     event(f"{result.status}, {result.stop_reason}" if result else "refused")
 
 
+def test_a_process_that_dies_at_any_commit_leaves_no_lease_open_once_resumed(workspace):
+    pooled = replace(CROWDED, pools=(100_000,), intents=1, documents_each=1)
+    for commit, chance in product(range(1, 13), range(3)):
+        simulate(replace(pooled, crashes=(commit,), seed=chance), workspace)
+
+
 def test_the_checker_catches_a_ledger_that_ignores_holds(workspace, monkeypatch):
-    crowded = Case(
-        seed=0,
-        caps={"turns": 30},
-        intent_caps={},
-        hopeful=True,
-        pools=(),
-        tasks=1,
-        intents=12,
-        documents_each=8,
-        seeded=True,
-        concurrency=16,
-        latency=1.0,
-        padding=0,
-        output_cap=1024,
-        window=128_000,
-        takes_notes=False,
-        counting=False,
-        fault_rate=0,
-        crashes=(),
-        top_up=False,
-    )
-    simulate(crowded, workspace)
+    simulate(CROWDED, workspace)
 
     monkeypatch.setattr(Ledger, "free", property(lambda ledger: ledger.granted - ledger.spent - ledger.reserve))
     with pytest.raises(AssertionError, match="cap on turns was passed"):
-        simulate(crowded, workspace)
+        simulate(CROWDED, workspace)
