@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -53,12 +54,13 @@ class Ledger:
         *,
         reserve: Amount | None = None,
         estimate: Amount = FIRST_ESTIMATE,
+        role_estimates: Mapping[str, Amount] | None = None,
     ) -> None:
         self.task, self.intent = task, intent
         self.spent = self.held = NOTHING
         self.seconds = 0.0  # kept up to date by whoever owns the clock
         self.wrapping_up = False
-        self.first_estimate = estimate
+        self.first_estimate, self._role_estimates = estimate, role_estimates or {}
         self.base_reserve = wrapup_margin(task) if reserve is None else reserve
         self.reserve = self.wanted_reserve = self.base_reserve
         self._reserve_released = False
@@ -98,12 +100,13 @@ class Ledger:
 
     def estimate(self, role: str = DEFAULT_ROLE, budget: Budget | None = None) -> Amount:
         """What one worker of this role is expected to spend."""
-        mean = self.observed(role) or self.first_estimate
+        mean = self.observed(role) or self._role_estimates.get(role, self.first_estimate)
         return mean.at_most((self.intent if budget is None else budget).ceiling())
 
     @property
     def largest_estimate(self) -> Amount:
-        return reduce(Amount.at_least, (self.observed(role) or NOTHING for role in self._runs), self.first_estimate)
+        observed = (self.observed(role) or NOTHING for role in self._runs)
+        return reduce(Amount.at_least, (*observed, *self._role_estimates.values()), self.first_estimate)
 
     def observed(self, role: str) -> Amount | None:
         count, total = self._runs.get(role, (0, NOTHING))

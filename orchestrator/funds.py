@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from budgets.amounts import NOTHING, UNLIMITED, Amount, Budget, format_usd, to_nanousd
@@ -18,6 +18,7 @@ from budgets.rules import (
     wrapup_margin,
 )
 from orchestrator.blueprint import LAST_ROUND, PLANNER, Blueprint
+from orchestrator.store.balances import Balance
 from orchestrator.task.limits import Budgets
 from orchestrator.task.schema import Amounts
 from orchestrator.texts import load_texts
@@ -40,12 +41,19 @@ def show(index: int, value: int) -> str:
 class Funds:
     reserve: Amount  # before the board has grown it
     estimate: Amount  # of one worker, until one has finished
+    role_estimates: Mapping[str, Amount]  # the same for the roles that also pay for tools
     wrap_up: Amount  # the hold of the wrap-up call, on an empty board
     work: Amount  # what must be held to start one worker
     minimum: Amount  # the smallest budget that can run one worker and the wrap-up
 
     def ledger(self, budgets: Budgets) -> Ledger:
-        return Ledger(budgets.task, budgets.intent, reserve=self.reserve, estimate=self.estimate)
+        return Ledger(
+            budgets.task,
+            budgets.intent,
+            reserve=self.reserve,
+            estimate=self.estimate,
+            role_estimates=self.role_estimates,
+        )
 
 
 def size_funds(blueprint: Blueprint, pool: Amount = NO_CAP) -> Funds:
@@ -72,7 +80,14 @@ def size_funds(blueprint: Blueprint, pool: Amount = NO_CAP) -> Funds:
     estimate = _given(section.estimate, FIRST_ESTIMATE)
     if section.estimate.usd is None and price:
         estimate = estimate._replace(nanousd=price.uncached(estimate.tokens))
-    return Funds(reserve, affordable_estimate(estimate, ceiling - reserve.at_least(wrap_up)), wrap_up, work, minimum)
+    spendable = ceiling - reserve.at_least(wrap_up)
+    with_fees = {
+        role: affordable_estimate(estimate + Amount(nanousd=fee * estimate.turns), spendable)
+        for role, tools in blueprint.toolbox.by_role.items()
+        if section.estimate.usd is None
+        and (fee := max((t.price_nanousd for t in tools if not t.write_back), default=0))
+    }
+    return Funds(reserve, affordable_estimate(estimate, spendable), with_fees, wrap_up, work, minimum)
 
 
 def require_workable(blueprint: Blueprint, funds: Funds) -> None:
@@ -99,6 +114,16 @@ def require_workable(blueprint: Blueprint, funds: Funds) -> None:
                     f"{show(index, cap)} cannot hold one call. The minimum is {show(index, call[index])}. "
                     "Raise it, or lower max_output_tokens."
                 )
+
+
+def pool_refusal(level: Balance, index: int, left: int, needed: int) -> ConfigError:
+    name = level.pool.name
+    when = f"refills at {level.refills_at:%Y-%m-%d %H:%M} UTC" if level.refills_at else "never refills"
+    return ConfigError(
+        f"Pool {name!r} cannot admit the task: it has {show(index, max(left, 0))} left, and one worker and the wrap-up "
+        f"need {show(index, needed)}. It {when}. See `orchestrate pool show {name}`, and raise it with "
+        "`orchestrate pool set`."
+    )
 
 
 def least_cap(ceilings: Sequence[Amount]) -> Amount:

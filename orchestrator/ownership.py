@@ -12,14 +12,15 @@ from budgets.rules import where_capped
 from orchestrator.blueprint import Blueprint
 from orchestrator.events import Events
 from orchestrator.execution import Execution
-from orchestrator.funds import Funds, least_cap, show, size_funds
+from orchestrator.funds import Funds, least_cap, pool_refusal, size_funds
 from orchestrator.options import Options
+from orchestrator.store.balances import balances
 from orchestrator.store.database import Database
 from orchestrator.store.faults import patiently
 from orchestrator.store.journal import Fence, SqlJournal, open_journal
 from orchestrator.store.leases import Lease, open_lease
 from orchestrator.store.locks import Lock
-from orchestrator.store.pools import pool_chain, refills_at
+from orchestrator.store.pools import left_of, pool_chain
 from orchestrator.store.restore import Stored
 from orchestrator.store.tasks import release_workers
 from orchestrator.supply import Supply
@@ -103,15 +104,10 @@ async def _admit(owner: Owner, pool: str, supply: Supply, funds: Funds, ledger: 
     if await supply.admit(needed):
         return
     index = next((i for i in range(3) if supply.room[i] < needed[i]), 0)
-    refills = [
-        f"{level.name!r} refills at {at:%Y-%m-%d %H:%M} UTC" for level in chain if (at := refills_at(level, now))
-    ]
-    when = "; pool ".join(refills) or f"{pool!r} never refills"
-    raise ConfigError(
-        f"Pool {pool!r} cannot admit the task: it has {show(index, max(supply.room[index], 0))} left, and one worker "
-        f"and the wrap-up need {show(index, needed[index])}. Pool {when}. "
-        f"See `orchestrate pool show {pool}`, and raise it with `orchestrate pool set`."
-    )
+    standing = balances(owner.db, now)
+    levels = [standing[level.name] for level in chain]
+    emptiest = min(levels, key=lambda level: left_of(level.pool.ceiling, level.spent + level.held)[index])
+    raise pool_refusal(emptiest, index, supply.room[index], needed[index])
 
 
 @contextmanager

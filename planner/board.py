@@ -10,13 +10,17 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from budgets.amounts import NOTHING, Amount, Budget
+from budgets.bounds import utf8_size
 from workers.assignment import TASK_REASONS
 from workers.journal import Journal
 from workers.messages import Json
 from workers.notes import Note
 
 Status = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
-Lane = tuple[str, Budget | None]  # intents that cost alike: their role, and the budget that the planner gave them
+# Intents that cost alike, so that they wait behind the first of them: their role, the budget that the planner gave
+# them, their size to within a factor of two, and whether they are shown others' results.
+Lane = tuple[str, Budget | None, int, bool]
+SMALLEST_LANE_BYTES = 1024
 
 
 @dataclass(eq=False, slots=True)
@@ -47,7 +51,8 @@ class Intent:
 
     @property
     def lane(self) -> Lane:
-        return self.role, self.budget
+        size = (utf8_size(self.description) // SMALLEST_LANE_BYTES).bit_length()
+        return self.role, self.budget, size, bool(self.depends_on or self.continues)
 
     @property
     def paused(self) -> bool:

@@ -51,6 +51,7 @@ class Dispatcher:
         self.on_note: Callable[[Note], None] = board.take_note
         self._starved: set[Lane | Intent] = set()  # those whose first call could not be held
         self._endings = 0
+        self._put_back: dict[Intent, tuple[int, int]] = {}  # how many times, and the endings before the last try
         self._paused: dict[Intent, bool] = {}  # whether each is still owed its one turn ahead of new intents
 
     @property
@@ -61,11 +62,19 @@ class Dispatcher:
         """Start the most urgent intent that may start now."""
         if self.has_free_workers and not (self._shared.gate.waiting and self.running):
             self._requeue_paused()
-            for intent in self._board.ready():
-                if self.affordable(intent):
+            ready = self._board.ready()
+            if self._put_back:
+                ready.sort(key=self._tried_lately)
+            for intent in ready:
+                if not (self.running and self._tried_lately(intent)) and self.affordable(intent):
                     self._board.start(intent)
                     return self.take_on(intent)
         return None
+
+    def _tried_lately(self, intent: Intent) -> bool:
+        """Each try stores its opening again, so one that cannot be paid for is tried ever less often."""
+        times, endings = self._put_back.get(intent, (0, 0))
+        return times > 1 and self._endings < endings + (1 << times)
 
     def _requeue_paused(self) -> None:
         """Finish few rather than start many: work that the task's budget cut short goes on first, but only once."""
@@ -108,7 +117,9 @@ class Dispatcher:
         del self.running[meter]
         run.count_time()
         intent.spent = meter.spent
+        times, _ = self._put_back.pop(intent, (0, 0))
         if outcome.status == "unstarted":
+            self._put_back[intent] = times + 1, run.endings_before
             ran_before = bool(intent.notes or intent.result)  # then its notes make it dearer than others of its lane
             if run.endings_before == self._endings:
                 self._starved.add(intent if ran_before else intent.lane)

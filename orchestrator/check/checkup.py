@@ -15,7 +15,7 @@ from budgets.errors import ConfigError
 from orchestrator.blueprint import Blueprint, open_blueprint
 from orchestrator.check.forecast import Forecast, forecast
 from orchestrator.check.history import earlier_runs
-from orchestrator.funds import NO_CAP, Funds, least_cap, require_workable, show, size_funds
+from orchestrator.funds import NO_CAP, Funds, least_cap, pool_refusal, require_workable, size_funds
 from orchestrator.options import Options
 from orchestrator.ownership import funds_for
 from orchestrator.start import TaskSource
@@ -108,10 +108,5 @@ def _pool_left(db: Database, name: str, funds: Funds, options: Options) -> Amoun
     for level in levels:
         for index, left in enumerate(left_of(level.pool.ceiling, level.spent)):
             if left < funds.minimum[index]:
-                when = f"refills at {level.refills_at:%Y-%m-%d %H:%M} UTC" if level.refills_at else "never refills"
-                raise ConfigError(
-                    f"Pool {level.pool.name!r} cannot admit the task: it has {show(index, left)} left, and one worker "
-                    f"and the wrap-up need {show(index, funds.minimum[index])}. It {when}. "
-                    "Raise it with `orchestrate pool set`."
-                )
+                raise pool_refusal(level, index, left, funds.minimum[index])
     return least_cap([left_of(level.pool.ceiling, level.spent) for level in levels])

@@ -81,6 +81,16 @@ def test_an_empty_pool_exits_2_and_says_when_it_refills(surveying, sqlite_url):
     assert job.value("SELECT count(*) FROM tasks") == 1
 
 
+def test_a_refusal_names_the_pool_that_is_empty(surveying, sqlite_url):
+    create_pool(sqlite_url, "company", tokens=80_000)
+    create_pool(sqlite_url, "customer", nanousd=50 * 10**9, per="day", parent="company")
+    job = surveying(100, database=sqlite_url, budget={"pool": "customer"})
+    job.run_here()
+    with pytest.raises(ConfigError, match=r"^Pool 'company' cannot admit .* It never refills") as refusal:
+        job.run_here()
+    assert "customer" not in str(refusal.value)
+
+
 def test_a_task_that_its_pool_ended_goes_on_once_the_pool_is_raised(surveying, database_url):
     create_pool(database_url, "team", tokens=80_000)
     job = surveying(40, database=database_url, budget={"pool": "team"})
