@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -172,6 +173,20 @@ def http_server(request):
         yield runner
         runner.should_exit = True
         runner.thread.join()
+
+
+async def test_a_refused_token_is_named_as_the_cause(scope_for, warnings):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_error(401)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        server = {"type": "http", "url": f"http://127.0.0.1:{http.server_port}/mcp", "tools": ["whoami"]}
+        async with open_tools(["s"], scope_for(server)):
+            assert "401" in warnings[0] and "headers" in warnings[0]
+        http.shutdown()
 
 
 async def test_a_server_over_streamable_http(scope_for, http_server, monkeypatch):

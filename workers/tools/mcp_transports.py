@@ -103,11 +103,17 @@ async def _stdio(argv: list[str], cwd: Path, env: dict[str, str]) -> AsyncIterat
 @asynccontextmanager
 async def _http(url: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Streams]:
     async with http_client(url, headers | {"Accept-Encoding": "identity"}) as client:
-        client.event_hooks["response"].append(_bound)
+        client.event_hooks["response"] += [_check_access, _bound]
         async with streamable_http_client(
             str(url), http_client=client, max_sse_event_size=_LARGEST_MESSAGE_BYTES, keep_open_on_network_error=True
         ) as streams:
             yield streams
+
+
+async def _check_access(response: httpx2.Response) -> None:
+    """The SDK's own error leaves out the status."""
+    if response.request.method == "POST" and response.status_code in (401, 403):
+        raise PermissionError(f"it refused access with status {response.status_code}. Check the token in its `headers`")
 
 
 async def _bound(response: httpx2.Response) -> None:
