@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -43,8 +44,25 @@ def build_app(command: str = "") -> typer.Typer:
     )
     for name in home or COMMAND_MODULES:
         importlib.import_module(f"{__name__}.{name}").register(app)
-    app.callback()(_load_library)
+    app.callback()(_load_library if home else _with_version)
     return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"orchestrate {version('orchestrate')}")
+        raise typer.Exit
+
+
+def _with_version(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    _load_library(context)
 
 
 def _load_library(context: typer.Context) -> None:
