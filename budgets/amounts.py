@@ -73,6 +73,8 @@ class Budget:
     def __post_init__(self) -> None:
         for name in DIMENSIONS:
             value = getattr(self, name)
+            if isinstance(value, str):
+                raise TypeError(f"a budget's {name} must be a number, not {value!r}")
             if value is not None and not 0 <= value < float("inf"):
                 raise ValueError(f"a budget's {name} must be 0 or more, or None for unlimited, not {value!r}")
 

@@ -38,7 +38,8 @@ async def run_async(task: TaskSource, *, budget: Budget | None = None, **extras:
 
     Raises ConfigError before any spend. Every other ending is a Result.
     """
-    caps = {f"task.{name}": cap for name in DIMENSIONS if (cap := getattr(budget, name, None)) is not None}
+    budget = _checked("budget", budget)
+    caps = {f"task.{name}": cap for name in DIMENSIONS if (cap := getattr(budget, name)) is not None}
     if 0 in caps.values():
         raise ConfigError("budget: a cap of 0 is already spent. Leave it as None to set no cap.")
     as_flags = {key: format(Decimal(str(cap)), "f") for key, cap in caps.items()}
@@ -50,19 +51,40 @@ def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[Extr
     return trio.run(partial(run_async, task, budget=budget, **extras))
 
 
-async def resume_async(task_id: str, *, add: Budget | None = None, **extras: Unpack[Extras]) -> Result:
-    """Go on with a stored task. `add` tops up its caps."""
-    return await traced(partial(resume_task, task_id, add or Budget(), env=read_env(Path())), _options(extras, {}))
+async def resume_async(
+    task_id: str, *, add: Budget | None = None, retry_failed: bool = False, **extras: Unpack[Extras]
+) -> Result:
+    """Go on with a stored task. `add` tops up its caps, and `retry_failed` opens its failed intents again."""
+    go_on = partial(resume_task, task_id, _checked("add", add), env=read_env(Path()), retry_failed=retry_failed)
+    return await traced(go_on, _options(extras, {}))
 
 
-def resume(task_id: str, *, add: Budget | None = None, **extras: Unpack[Extras]) -> Result:
+def resume(task_id: str, *, add: Budget | None = None, retry_failed: bool = False, **extras: Unpack[Extras]) -> Result:
     """`resume_async` for code that is not running under trio."""
-    return trio.run(partial(resume_async, task_id, add=add, **extras))
+    return trio.run(partial(resume_async, task_id, add=add, retry_failed=retry_failed, **extras))
+
+
+def _checked(name: str, budget: object) -> Budget:
+    """Whoever passed something wanted a cap, so what cannot be read as one is never ignored."""
+    if budget is None:
+        return Budget()
+    if not isinstance(budget, Budget):
+        raise ConfigError(
+            f"{name} must be a Budget, not {type(budget).__name__}: `from budgets import Budget`, "
+            f"then {name}=Budget(tokens=200_000, usd=2)."
+        )
+    return budget
 
 
 def _options(extras: Extras, caps: dict[str, str]) -> Options:
     if unknown := extras.keys() - Extras.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if not trio.lowlevel.in_trio_task():
+        raise ConfigError(
+            "This must be awaited under trio. Under asyncio, pass `run` or `resume` to asyncio.to_thread."
+        )
+    if not isinstance(extras.get("database"), str | None):
+        raise ConfigError('database must be a URL, such as "sqlite:///runs.db".')
     if inspect.iscoroutinefunction(extras.get("on_event")):
         raise ConfigError("on_event is never awaited, so it cannot be async. Give a plain function.")
     return Options(caps=caps, **extras)

@@ -67,6 +67,9 @@ async def open_blueprint(
     file, models = task.file, _resolve_models(task, on_fleet=options.temporal is not None)
     output_schema = _output_schema(task, options)
     async with open_toolbox(task, models, options, private, notify) as toolbox:
+        redact = toolbox.scope.redact
+        context = tuple(entry.model_copy(update={"text": redact(entry.text or "")}) for entry in task.context)
+        task = replace(task, context=context)
         if any(goal.check for goal in file.goals):
             with _at(task, "goals"):
                 check_sandbox(toolbox.scope)

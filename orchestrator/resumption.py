@@ -20,18 +20,22 @@ from orchestrator.options import Options
 from orchestrator.ownership import Owner, funds_for, open_execution
 from orchestrator.result import Result, Spent, with_board
 from orchestrator.spec import cap_columns, read_spec, stored_caps
-from orchestrator.start import first_state, store_first_state
+from orchestrator.start import first_state, remove_keys, store_first_state
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import try_lock
 from orchestrator.store.restore import Stored, restore_task
-from orchestrator.store.tasks import TaskRow, close_leases, find_task, take_over
+from orchestrator.store.tasks import TaskRow, close_leases, find_task, has_failed_intents, take_over
 from orchestrator.task.schema import TaskFile
 from planner.board import Intent
 from workers.schemas import Invalid, Schema
 
+ENDED = ("completed", "wrapped_up")
 
-async def resume_task(prefix: str, added: Budget, options: Options, env: Mapping[str, str]) -> Result:
+
+async def resume_task(
+    prefix: str, added: Budget, options: Options, env: Mapping[str, str], retry_failed: bool = False
+) -> Result:
     """`added` is a top-up, in which None adds nothing. `env` may name the database."""
     with open_database(database_url(options.database, env), create=False) as db:
         task_id = find_task(db, prefix).id
@@ -40,12 +44,16 @@ async def resume_task(prefix: str, added: Budget, options: Options, env: Mapping
             raise ConfigError(f"Task {task_id} is running in another process. Stop that one first, or wait for it.")
         with lock:
             row, events = find_task(db, task_id), Events(task_id, options.on_event, options.now)
-            if row.status == "completed" and not added.unlimited:
-                raise ConfigError(f"Task {task_id} is completed, so more budget would buy nothing.")
-            if row.status == "completed" or (row.status == "wrapped_up" and not _reopens(row, added)):
+            retrying = retry_failed and has_failed_intents(db, task_id)
+            if row.status == "completed" and not (added.unlimited or retrying):
+                raise ConfigError(
+                    f"Task {task_id} is completed, so more budget would buy nothing."
+                    + " To try its failed intents again, add --retry-failed." * has_failed_intents(db, task_id)
+                )
+            if row.status in ENDED and not (retrying or _reopens(row, added)):
                 close_leases(db, task_id)
                 return _stored_result(db, row, options)
-            return await _go_on(Owner(db, task_id, os.urandom(8).hex(), lock, options, events), row, added)
+            return await _go_on(Owner(db, task_id, os.urandom(8).hex(), lock, options, events), row, added, retrying)
 
 
 def _reopens(row: TaskRow, added: Budget) -> bool:
@@ -53,7 +61,7 @@ def _reopens(row: TaskRow, added: Budget) -> bool:
     return not added.unlimited or (row.status == "wrapped_up" and row.stop_reason == "pool")
 
 
-async def _go_on(owner: Owner, row: TaskRow, added: Budget) -> Result:
+async def _go_on(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> Result:
     task, budgets, options = read_spec(row, owner.options)
     budgets, owner = replace(budgets, task=_topped_up(budgets.task, added)), replace(owner, options=options)
     async with open_blueprint(task, budgets, options, owner.db.files, owner.events.warn) as blueprint:
@@ -61,12 +69,16 @@ async def _go_on(owner: Owner, row: TaskRow, added: Budget) -> Result:
         take_over(owner.db, row.id, owner.token)
         stored = restore_task(owner.db, row.id)
         died_at_birth = not (stored.intents or stored.goals or stored.spent.turns)
-        stored = first_state(task, row.id) if died_at_birth else stored
+        if died_at_birth:
+            stored = first_state(task, row.id)
+            remove_keys(stored.intents, blueprint.toolbox.scope)
         attach_schemas(stored.intents, task.file)
         ledger = _ledger(funds.ledger(budgets), stored, row)
-        reopened = _reopens(row, added) and row.stop_reason != "finished"
-        if reopened and row.status == "wrapped_up":
-            _require_enough(blueprint, funds, ledger, stored, added)
+        reopened = retrying or (_reopens(row, added) and row.stop_reason != "finished")
+        going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
+        if reopened and row.status in ENDED:
+            waiting = [*going_on, *(intent for intent in stored.intents if intent.status == "queued")]
+            _require_enough(blueprint, funds, ledger, {intent.role for intent in waiting}, added)
         ended_for = None if reopened else stored.wrapped_up_for or (row.phase == "answered" and row.stop_reason)
 
         def admitted(journal: SqlJournal) -> None:
@@ -87,13 +99,13 @@ async def _go_on(owner: Owner, row: TaskRow, added: Budget) -> Result:
         async with open_execution(owner, blueprint, funds, ledger, stored, admitted, spends=not ended_for) as execution:
             if ended_for:
                 return await execution.finish_as_stored(ended_for, row.answer if row.phase == "answered" else None)
-            execution.board.reopen([intent for intent in stored.intents if _goes_on(intent, row, reopened)])
+            execution.board.reopen(going_on)
             return await execution.run(options, resumed=True)
 
 
-def _goes_on(intent: Intent, row: TaskRow, reopened: bool) -> bool:
+def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bool:
     if intent.status == "failed":
-        return row.status == "failed" and intent.stop_reason == "provider"
+        return retrying or (row.status == "failed" and intent.stop_reason == "provider")
     return reopened and intent.paused
 
 
@@ -113,10 +125,9 @@ def _topped_up(caps: Budget, added: Budget) -> Budget:
     return Budget.of(caps.ceiling() + more, caps.seconds and caps.seconds + (added.seconds or 0))
 
 
-def _require_enough(blueprint: Blueprint, funds: Funds, ledger: Ledger, stored: Stored, added: Budget) -> None:
+def _require_enough(blueprint: Blueprint, funds: Funds, ledger: Ledger, roles: set[str], added: Budget) -> None:
     """A top-up that could not start a worker would only pay for a second wrap-up."""
-    waiting = {intent.role for intent in stored.intents if intent.status == "queued" or intent.paused}
-    estimates = [ledger.estimate(role, blueprint.roles[role].budget) for role in waiting]
+    estimates = [ledger.estimate(role, blueprint.roles[role].budget) for role in roles]
     needed = (ledger.reserve.at_least(funds.wrap_up) + funds.work).at_least(min(estimates, default=funds.work))
     flags = []
     for index, lacking in enumerate(needed - (ledger.cap - ledger.spent)):

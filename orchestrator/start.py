@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from orchestrator.task.load import Task, load_task
 from orchestrator.task.seeds import Seed, expand_intents
 from planner.board import Goal, Intent, intent_row
 from workers.journal import Journal
+from workers.tools.scope import ToolScope
 
 TaskSource = str | Path | Mapping[str, Any]
 
@@ -39,6 +41,7 @@ async def start_task(source: TaskSource, options: Options) -> Result:
         async with open_blueprint(task, budgets, options, db.files, events.warn) as blueprint:
             funds = funds_for(blueprint, db)
             require_workable(blueprint, funds)
+            remove_keys(stored.intents, blueprint.toolbox.scope)
 
             def admitted(journal: SqlJournal) -> None:
                 row = {"id": task_id, "goal": task.file.goal, "status": "running", "phase": "working", "owner": token}
@@ -63,6 +66,14 @@ def first_state(task: Task, task_id: str) -> Stored:
     intents = _intents(expand_intents(task), task_id)
     attach_schemas(intents, task.file)
     return Stored(goals, intents)
+
+
+def remove_keys(intents: Sequence[Intent], scope: ToolScope) -> None:
+    """An item's text comes from the workspace, so it is treated as a tool's output is."""
+    for intent in intents if scope.secrets else ():
+        intent.description = scope.redact(intent.description)
+        if (item := json.dumps(intent.item)) != (redacted := scope.redact(item)):
+            intent.item = json.loads(redacted)
 
 
 def store_first_state(stored: Stored, journal: Journal) -> None:

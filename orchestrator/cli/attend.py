@@ -94,9 +94,9 @@ def attend(job: Job, options: Options, manner: Manner) -> NoReturn:
 
 
 def _see_through(job: Job, options: Options, manner: Manner, progress: Progress) -> int:
+    whereabouts = Whereabouts(options.database, output_dir=manner.output_dir)
     if manner.output_dir:
         manner = replace(manner, output_dir=prepare_folder(manner.output_dir))
-    whereabouts = Whereabouts(options.database)
     signals, approver = Signals(progress, whereabouts), terminal_approver(progress)
 
     def on_start(execution: Execution) -> None:

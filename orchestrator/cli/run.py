@@ -79,6 +79,7 @@ def resume(
     add_turns: TopUp = None,
     add_usd: TopUp = None,
     add_seconds: TopUp = None,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Also try the failed intents again.")] = False,
     as_json: JsonOption = False,
     events: EventsOption = False,
     quiet: QuietOption = False,
@@ -101,7 +102,7 @@ def resume(
             added[name] = None if text is None else parse_limit(name, text) or None
         except ConfigError as error:
             raise ConfigError(f"--add-{name}: {error}") from None
-    go_on = partial(resume_task, task_id, Budget(**added), env=read_env(Path()))
+    go_on = partial(resume_task, task_id, Budget(**added), env=read_env(Path()), retry_failed=retry_failed)
     options = Options(database=database, temporal=temporal)
     attend(go_on, options, Manner(as_json, events, quiet, output_dir, fail_on_partial))
 

@@ -69,6 +69,12 @@ def release_workers(db: Database, task_id: str, pool: str | None) -> None:
     _before_any_spend(release)
 
 
+def has_failed_intents(db: Database, task_id: str) -> bool:
+    failed = select(intents.c.id).where(intents.c.task_id == task_id, intents.c.status == "failed")
+    with db.read() as connection:
+        return connection.scalar(failed.limit(1)) is not None
+
+
 def close_leases(db: Database, task_id: str) -> None:
     """Give back what an ended task still has of its pool, if its owner died before it could."""
     with db.read() as connection:

@@ -36,6 +36,7 @@ class Whereabouts:
 
     database_flag: str | None
     execution: Execution | None = None  # None if the result was only read back
+    output_dir: Path | None = None
 
     def database_option(self) -> list[str]:
         """What another command in this folder needs to find the task. It never holds a password."""
@@ -50,7 +51,8 @@ class Whereabouts:
 
 
 def resume_command(task_id: str, whereabouts: Whereabouts, *flags: str) -> str:
-    return printable(shlex.join(["orchestrate", "resume", task_id, *flags, *whereabouts.database_option()]))
+    outputs = ["--output-dir", str(whereabouts.output_dir)] if whereabouts.output_dir else []
+    return printable(shlex.join(["orchestrate", "resume", task_id, *flags, *outputs, *whereabouts.database_option()]))
 
 
 def summary_lines(result: Result, whereabouts: Whereabouts) -> list[str]:
@@ -110,9 +112,11 @@ def _refills(execution: Execution | None) -> Iterator[str]:
 
 
 def _ways_on(result: Result, whereabouts: Whereabouts) -> Iterator[str]:
-    if result.status == "completed":
-        return
     flags = _top_ups(result, whereabouts.execution) if result.status == "wrapped_up" else []
+    if result.stop_reason == "all_done" and any(intent["status"] == "failed" for intent in result.undone):
+        flags.append("--retry-failed")
+    elif result.status == "completed":
+        return
     yield resume_command(result.task_id, whereabouts, *flags)
     if whereabouts.database_flag and urls.parse_url(whereabouts.database_flag).password:
         yield "(The database's password is left out. Put it back, or set PGPASSWORD.)"

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -78,3 +79,30 @@ def test_a_bad_key_is_a_result_and_not_an_exception(job_for):
     job.env[KEY_VARIABLE] = "sk-made-up-and-wrong"
     result = job.run_here()
     assert (result.status, result.stop_reason) == ("failed", "provider_error") and "sk-made-up" not in result.error
+
+
+@pytest.mark.parametrize("cap", [{"tokens": 60_000}, {"task": {"usd": 0.2}}, 0.2, 0, {}, "200k"])
+def test_a_cap_that_is_not_a_budget_is_refused_and_not_ignored(job_for, cap):
+    job = job_for(team(in_stages(), WORKER), intents=["Work."])
+    with pytest.raises(orchestrator.ConfigError, match="budget must be a Budget"):
+        job.run_here(budget=cap)
+    with pytest.raises(orchestrator.ConfigError, match="add must be a Budget"):
+        orchestrator.resume("t0", add=cap, database=job.database)
+    assert not job.provider.bill
+
+
+def test_other_mistaken_arguments_are_named(job_for):
+    job = job_for(team(in_stages(), WORKER), intents=["Work."])
+    with pytest.raises(orchestrator.ConfigError, match="database must be a URL"):
+        job.run_here(database=job.folder / "runs.db")
+    with pytest.raises(TypeError, match="tokens must be a number"):
+        Budget(tokens="200k")
+    with pytest.raises(orchestrator.ConfigError, match=r"asyncio\.to_thread"):
+        asyncio.run(orchestrator.run_async(job.write()))
+    assert not job.provider.bill
+
+
+def test_a_task_runs_beside_asyncio_in_a_thread(job_for):
+    job = job_for(team(in_stages(), WORKER), intents=["Work."])
+    running = asyncio.to_thread(orchestrator.run, job.write(), database=job.database)
+    assert asyncio.run(running).status == "completed"

@@ -1,10 +1,13 @@
 import json
+import shlex
 
 import pytest
 
+from budgets import Budget
+from budgets.errors import ConfigError
 from tests.features.scripts import turns
 from tests.support.programs import require
-from tests.support.provider import Reply, call, say, steps
+from tests.support.provider import API_KEY, Reply, call, say, steps
 
 SCORE = {"type": "object", "properties": {"score": {"type": "integer"}}, "required": ["score"]}
 RUN = ("run", "task.yaml", "--json", "--output-dir")
@@ -94,3 +97,101 @@ def test_an_unwritable_output_folder_is_refused_before_any_spend(job_for):
     job = job_for(steps(say("Done.")), planner="none", intents=["Go."])
     outcome = job.run(*RUN, "task.yaml/out")
     assert outcome.code == 2 and "--output-dir" in outcome.stderr and job.provider.bill == []
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize("cap", [{"tokens": 60_000}, {"usd": 0.25}])
+def test_an_item_that_the_task_cannot_afford_does_not_hold_up_the_rest(job_for, cap, concurrency):
+    job = job_for(
+        lambda request: say("Fine."),
+        planner="none",
+        workers={"tools": [], "concurrency": concurrency},
+        intents=[{"for_each": "*.txt", "description": "Sum up: ${item.text}"}],
+        budget={"task": cap},
+    )
+    for number in range(40):
+        (job.workspace / f"{number:02}.txt").write_text("the crew logged each tide " * (16_000 if number == 2 else 20))
+    result = job.run_here()
+    assert (result.status, [intent["item"] for intent in result.undone]) == ("wrapped_up", ["02.txt"])
+    # Each try stores the item again.
+    assert job.value("SELECT count(*) FROM events WHERE kind = 'intent_started'") <= 39 + 8
+    job.reconcile()
+
+
+def test_the_first_workers_are_expected_to_pay_for_their_tools(job_for):
+    def worker(request):
+        if request.told("[Budget reached]"):
+            return call("record_fact", text="Not yet.")
+        return say("Scored.") if request.step >= 4 else call("look", query=str(request.step))
+
+    def look(query: str) -> str:
+        """Look it up."""
+        return query
+
+    job = job_for(
+        worker,
+        planner="none",
+        tools={"look": {"price": 0.05}},
+        workers={"tools": ["look"], "concurrency": 32},
+        intents=[f"Score row {number}." for number in range(40)],
+        budget={"task": {"usd": 3}},
+    )
+    result = job.run_here(tools=[look])
+    assert sum(intent["status"] == "done" for intent in result.intents) >= 12 and result.spent.usd <= 3
+
+
+@pytest.mark.parametrize(("failing", "status"), [(("Row 1", "Row 3"), "completed"), (("Row",), "failed")])
+def test_the_summary_s_command_tries_the_failed_rows_again_and_updates_the_outputs(job_for, failing, status):
+    broken = [True]
+    job = job_for(
+        lambda request: say("No idea." if broken and request.opening.startswith(failing) else '{"score": 1}'),
+        planner="none",
+        workers={"tools": []},
+        intents=[{"description": f"Row {number}", "output_schema": SCORE} for number in range(5)],
+    )
+    first = job.run(*RUN, "out")
+    assert first.json["status"] == status
+    broken.clear()
+    requests = len(job.provider.bill)
+    job.resume_here()
+    assert len(job.provider.bill) == requests
+
+    command = shlex.split(first.stderr.partition("Go on")[2].splitlines()[0])
+    assert job.run(*command[1:]).code == 0
+    assert len(job.provider.bill) == requests + len(first.json["undone"])
+    lines = (job.folder / "out" / "intents.jsonl").read_text().splitlines()
+    assert [json.loads(line)["result"] for line in lines] == [{"score": 1}] * 5
+    assert job.resume_here(retry_failed=True).status == "completed"
+    job.reconcile()
+
+
+def test_failed_intents_are_tried_again_only_within_the_caps(job_for):
+    broken = [True]
+    job = job_for(
+        lambda request: say("No idea." if broken and "Hard" in request.opening else '{"score": 1}'),
+        planner="none",
+        workers={"tools": [], "concurrency": 1},
+        intents=[{"description": text, "output_schema": SCORE} for text in ("Easy", "Hard")],
+        budget={"task": {"turns": 4}},
+    )
+    assert job.run_here().status == "completed"
+    broken.clear()
+    with pytest.raises(ConfigError, match="--add-turns"):
+        job.resume_here(retry_failed=True)
+    assert not job.resume_here(retry_failed=True, add=Budget(turns=5)).undone
+    assert len(job.provider.bill) == 5
+
+
+def test_a_key_in_an_item_or_in_the_context_is_not_stored_shown_or_sent(job_for):
+    intents = [
+        {"for_each": "*.py", "description": "Review ${item.text}"},
+        {"for_each": "rows.csv", "description": "Review ${item.note}"},
+    ]
+    job = job_for(lambda request: say("Fine."), planner="none", intents=intents, context=[{"file": "workspace/a.py"}])
+    (job.workspace / "a.py").write_text(f"KEY = '{API_KEY}'")
+    (job.workspace / "rows.csv").write_text(f"id,note\n1,{API_KEY}\n")
+    outcome = job.run()
+    assert [intent["status"] for intent in outcome.result["intents"]] == ["done", "done"]
+    sent = "".join(request.text for request in job.provider.requests)
+    stored = "".join(file.read_bytes().decode("latin-1") for file in job.folder.glob("runs.db*") if file.is_file())
+    assert "KEY = '[redacted]'" in sent and API_KEY not in sent + stored + outcome.stdout + outcome.stderr
