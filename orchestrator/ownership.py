@@ -14,7 +14,7 @@ from orchestrator.events import Events
 from orchestrator.execution import Execution
 from orchestrator.funds import Funds, least_cap, pool_refusal, size_funds
 from orchestrator.options import Options
-from orchestrator.store.balances import balances
+from orchestrator.store.balances import chain_balances
 from orchestrator.store.database import Database
 from orchestrator.store.faults import patiently
 from orchestrator.store.journal import Fence, SqlJournal, open_journal
@@ -104,8 +104,7 @@ async def _admit(owner: Owner, pool: str, supply: Supply, funds: Funds, ledger: 
     if await supply.admit(needed):
         return
     index = next((i for i in range(3) if supply.room[i] < needed[i]), 0)
-    standing = balances(owner.db, now)
-    levels = [standing[level.name] for level in chain]
+    levels = chain_balances(owner.db, chain, now)
     emptiest = min(levels, key=lambda level: left_of(level.pool.ceiling, level.spent + level.held)[index])
     raise pool_refusal(emptiest, index, supply.room[index], needed[index])
 

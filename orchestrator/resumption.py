@@ -25,7 +25,7 @@ from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import try_lock
 from orchestrator.store.restore import Stored, restore_task
-from orchestrator.store.tasks import TaskRow, close_leases, find_task, has_failed_intents, take_over
+from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, take_over
 from orchestrator.task.schema import TaskFile
 from planner.board import Intent
 from workers.schemas import Invalid, Schema
@@ -44,14 +44,15 @@ async def resume_task(
             raise ConfigError(f"Task {task_id} is running in another process. Stop that one first, or wait for it.")
         with lock:
             row, events = find_task(db, task_id), Events(task_id, options.on_event, options.now)
-            retrying = retry_failed and has_failed_intents(db, task_id)
+            has_failures = has_failed_intents(db, task_id)
+            retrying = retry_failed and has_failures
             if row.status == "completed" and not (added.unlimited or retrying):
                 raise ConfigError(
                     f"Task {task_id} is completed, so more budget would buy nothing."
-                    + " To try its failed intents again, add --retry-failed." * has_failed_intents(db, task_id)
+                    + " To try its failed intents again, add --retry-failed." * has_failures
                 )
             if row.status in ENDED and not (retrying or _reopens(row, added)):
-                close_leases(db, task_id)
+                release_ended(db, task_id, row.pool)
                 return _stored_result(db, row, options)
             return await _go_on(Owner(db, task_id, os.urandom(8).hex(), lock, options, events), row, added, retrying)
 

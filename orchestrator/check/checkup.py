@@ -19,7 +19,7 @@ from orchestrator.funds import NO_CAP, Funds, least_cap, pool_refusal, require_w
 from orchestrator.options import Options
 from orchestrator.ownership import funds_for
 from orchestrator.start import TaskSource
-from orchestrator.store.balances import balances
+from orchestrator.store.balances import chain_balances
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.faults import explain
 from orchestrator.store.pools import left_of, pool_chain
@@ -103,8 +103,7 @@ async def _try_clients(blueprint: Blueprint, options: Options, warnings: list[st
 
 def _pool_left(db: Database, name: str, funds: Funds, options: Options) -> Amount:
     """What others only hold counts as left, since `run` would wait for it."""
-    standing = balances(db, options.now())
-    levels = [standing[pool.name] for pool in pool_chain(db, name)]
+    levels = chain_balances(db, pool_chain(db, name), options.now())
     for level in levels:
         for index, left in enumerate(left_of(level.pool.ceiling, level.spent)):
             if left < funds.minimum[index]:

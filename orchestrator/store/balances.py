@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -67,6 +68,11 @@ def balances(db: Database, now: datetime) -> dict[str, Balance]:
         found[pool.name] = Balance(pool, spent, held, free, refills_at(pool, now))
         waiting += [(child, free) for child in reversed(known.values()) if child.parent == pool.name]
     return found
+
+
+def chain_balances(db: Database, chain: Sequence[Pool], now: datetime) -> list[Balance]:
+    standing = balances(db, now)
+    return [standing[pool.name] for pool in chain]
 
 
 def balance_of(name: str, among: dict[str, Balance]) -> Balance:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Row, delete, func, insert, select, update
+from sqlalchemy import Row, Select, delete, func, insert, select, update
 
 from budgets.errors import ConfigError
 from orchestrator.store.database import Database
@@ -57,16 +57,15 @@ def take_over(db: Database, task_id: str, token: str) -> None:
 
 def release_workers(db: Database, task_id: str, pool: str | None) -> None:
     """Give back what `take_over` kept for a fleet's workers, where none is going to come for it."""
+    _close_leases(db, task_id, pool, _open_leases_of(task_id).where(leases.c.intent_id.is_not(None)))
 
-    def release() -> None:
-        with db.write() as connection:
-            read_chain(connection, pool, lock=True)
-            lock_task(connection, task_id)
-            kept = (leases.c.task_id == task_id) & leases.c.open & leases.c.intent_id.is_not(None)
-            for lease_id in connection.scalars(select(leases.c.id).where(kept)).all():
-                close_lease(connection, lease_id)
 
-    _before_any_spend(release)
+def release_ended(db: Database, task_id: str, pool: str | None) -> None:
+    """Give back what an ended task still has of its pool, if its owner died before it could."""
+    with db.read() as connection:
+        left_open = connection.scalar(_open_leases_of(task_id).limit(1))
+    if left_open is not None:  # as a rule there is none, and then printing a stored result needs no write
+        _close_leases(db, task_id, pool, _open_leases_of(task_id))
 
 
 def has_failed_intents(db: Database, task_id: str) -> bool:
@@ -75,20 +74,19 @@ def has_failed_intents(db: Database, task_id: str) -> bool:
         return connection.scalar(failed.limit(1)) is not None
 
 
-def close_leases(db: Database, task_id: str) -> None:
-    """Give back what an ended task still has of its pool, if its owner died before it could."""
-    with db.read() as connection:
-        left_open = connection.execute(select(leases).where(leases.c.task_id == task_id, leases.c.open)).all()
+def _open_leases_of(task_id: str) -> Select[Any]:
+    return select(leases.c.id).where(leases.c.task_id == task_id, leases.c.open)
 
+
+def _close_leases(db: Database, task_id: str, pool: str | None, ids: Select[Any]) -> None:
     def close() -> None:
         with db.write() as connection:
-            for lease in left_open:
-                read_chain(connection, lease.pool, lock=True)
-                lock_task(connection, task_id)
-                close_lease(connection, lease.id)
+            read_chain(connection, pool, lock=True)
+            lock_task(connection, task_id)
+            for lease_id in connection.scalars(ids).all():
+                close_lease(connection, lease_id)
 
-    if left_open:
-        _before_any_spend(close)
+    _before_any_spend(close)
 
 
 def _before_any_spend(write: Callable[[], None]) -> None:
