@@ -112,8 +112,13 @@ def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bo
 
 def _ledger(ledger: Ledger, stored: Stored, row: TaskRow) -> Ledger:
     ledger.spent, ledger.seconds = stored.spent, row.seconds_used
-    for intent in stored.intents:
-        if intent.status in ("done", "partial", "failed") and intent.spent.tokens:
+    ran = [
+        intent for intent in stored.intents if intent.status in ("done", "partial", "failed") and intent.spent.tokens
+    ]
+    for intent in sorted(ran, key=lambda intent: intent.paused):
+        # What a paused intent spent is only part of its cost. Lowering the estimate by it would start too many workers.
+        mean = ledger.observed(intent.role)
+        if not (intent.paused and mean and intent.spent.tokens < mean.tokens):
             ledger.count_run(intent.role, intent.spent)
     return ledger
 

@@ -2,11 +2,17 @@
 
 import signal
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from budgets import Budget
+from budgets.amounts import Amount
 from budgets.errors import ConfigError
+from budgets.ledger import Ledger
+from orchestrator import resumption
+from orchestrator.store.restore import Stored
+from planner.board import Intent
 from tests.support.promises import (
     assert_nothing_lost,
     assert_one_wrap_up,
@@ -148,6 +154,16 @@ def test_a_top_up_reopens_a_wrapped_up_task(surveying, database_url, dimension, 
     assert job.value("SELECT count(*) FROM top_ups") == 2
     assert job.value("SELECT count(*) FROM tool_calls WHERE name = 'read_file' AND status = 'ok'") <= 90 + 6
     job.reconcile()
+
+
+@pytest.mark.parametrize(("paused", "estimate"), [(5_000, 20_000), (40_000, 30_000)])
+def test_an_intent_that_the_budget_cut_short_can_raise_the_estimate_but_not_lower_it(paused, estimate):
+    intents = [
+        Intent(1, "t-1", "Cut.", "worker", status="partial", stop_reason="task_budget", spent=Amount(paused, 3)),
+        Intent(2, "t-2", "Whole.", "worker", status="done", spent=Amount(20_000, 6)),
+    ]
+    ledger = resumption._ledger(Ledger(), Stored([], intents), SimpleNamespace(seconds_used=0))
+    assert ledger.estimate().tokens == estimate
 
 
 def test_more_seconds_reopen_a_task_that_its_deadline_ended(surveying):
