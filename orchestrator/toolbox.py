@@ -13,11 +13,10 @@ from orchestrator.options import Notify, Options
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from workers.models.base import Model
+from workers.redaction import SHORTEST_SECRET
 from workers.tools.base import Tool
 from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
 from workers.tools.scope import ToolScope
-
-SHORTEST_SECRET = 8  # local servers take keys such as "none", and that word must survive in text
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from budgets.ledger import Ledger
 from workers.gate import Gate
 from workers.journal import Journal
 from workers.messages import Json
+from workers.redaction import redact
 
 Approver = Callable[[str, Json], Awaitable[bool]]
 
@@ -48,6 +49,4 @@ class Shared:
     pace: Pace = field(default_factory=Pace)
 
     def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[key removed]")
-        return text
+        return redact(text, self.secrets)

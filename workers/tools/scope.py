@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from budgets.errors import ConfigError
+from workers.redaction import redact
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
 from workers.tools.workspace import Workspace
 
 VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_SHORTEST_SECRET = 8  # local servers take keys such as "none", and that word must survive in a tool's output
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,4 @@ class ToolScope:
         return VARIABLE.sub(value, text)
 
     def redact(self, text: str, also: Iterable[str] = ()) -> str:
-        for secret in (*self.secrets, *also):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[redacted]")
-        return text
+        return redact(text, (*self.secrets, *also))
