@@ -22,6 +22,7 @@ def write_spec(blueprint: Blueprint, options: Options) -> str:
     spec = {
         "task": json.loads(task.to_json()),
         "intent_budget": asdict(budgets.intent),
+        "role_budgets": {name: asdict(role.budget) for name, role in blueprint.roles.items()},  # for audits
         "origins": budgets.origins,
         "default_model": _default_model(blueprint),
         "output_schema": blueprint.output_schema and blueprint.output_schema.definition,

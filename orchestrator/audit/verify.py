@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select, text
 
-from budgets.amounts import NOTHING, Amount, format_usd
+from budgets.amounts import NOTHING, Amount, Budget, format_usd
+from budgets.rules import effective_budget
 from orchestrator.audit.usage import scope
 from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
 from orchestrator.store.pools import Pool, all_pools, ceiling_of, family, read_chain
-from orchestrator.store.schema import leases, llm_usage, pool_spend, tasks
+from orchestrator.store.schema import intents, leases, llm_usage, pool_spend, tasks
 from orchestrator.store.spend import day_of, in_flight, spend_by
 
 _OVERRUN = text("(input_tokens + output_tokens > held_tokens OR cost_nanousd > held_nanousd)")
@@ -22,7 +25,7 @@ _PERIOD_LENGTH = {"day": len("2026-03-31"), "month": len("2026-03"), None: 0}
 
 
 class Problem(NamedTuple):
-    kind: str  # hold_overrun, task_overrun, open_hold, pool_overrun, pool_mismatch
+    kind: str  # hold_overrun, intent_overrun, task_overrun, open_hold, pool_overrun, pool_mismatch
     subject: str  # a task's id or a pool's name
     detail: str
 
@@ -32,6 +35,7 @@ def verify(db: Database, *, task_id: str | None = None, since: datetime | None =
     with db.read() as connection:
         problems = [
             *_hold_overruns(connection, task_id, since),
+            *_intent_overruns(connection, task_id, since),
             *_task_overruns(connection, task_id, since),
             *_pool_problems(connection, task_id, since),
         ]
@@ -54,6 +58,22 @@ def _hold_overruns(connection: Connection, task_id: str | None, since: datetime 
         billed = Amount(row.input_tokens + row.output_tokens, 1, row.cost_nanousd or 0)
         excess = _excess(billed, ceiling_of(row.held_tokens, None, row.held_nanousd))
         yield Problem("hold_overrun", row.task_id, f"request {row.id} to {row.model} was billed {excess} held")
+
+
+def _intent_overruns(connection: Connection, task_id: str | None, since: datetime | None) -> Iterator[Problem]:
+    spent = spend_by(connection, lambda table: scope(table, task_id, None), lambda table: table.c.intent_id)
+    charged = intents.c.id.in_(select(llm_usage.c.intent_id).where(scope(llm_usage, task_id, since)))
+    query = select(intents.c.task_id, intents.c.id, intents.c.role, intents.c.budget).where(charged)
+    rows = connection.execute(query.order_by(intents.c.task_id, intents.c.number)).all()
+    for owner, of_task in groupby(rows, key=lambda row: row.task_id):
+        spec = json.loads(connection.execute(select(tasks.c.spec).where(tasks.c.id == owner)).scalar_one())
+        by_role = {role: Budget(**caps) for role, caps in spec["role_budgets"].items()}
+        for row in of_task:
+            cap = by_role[row.role]
+            if row.budget:
+                cap = effective_budget(Budget(**json.loads(row.budget)), cap)
+            if excess := _excess(spent[(row.id,)], ceiling_of(cap.tokens, cap.turns, cap.nanousd)):
+                yield Problem("intent_overrun", owner, f"intent {row.id} spent {excess} allowed")
 
 
 def _task_overruns(connection: Connection, task_id: str | None, since: datetime | None) -> Iterator[Problem]:

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from datetime import datetime
 
 import pytest
@@ -10,7 +11,7 @@ from orchestrator.audit.usage import GROUPINGS, audit, parse_since
 from orchestrator.audit.verify import verify
 from orchestrator.store.locks import try_lock
 from orchestrator.store.pools import set_pool
-from tests.support.rows import NOON, add, tool_call, usage
+from tests.support.rows import NOON, add, add_task, intent, tool_call, usage
 
 
 def test_confirmed_usage_is_kept_apart_from_failures_unknowns_and_tools(books, cli):
@@ -83,6 +84,22 @@ def test_verify_flags_each_kind_of_breach(books, cli):
     assert kinds(since=datetime(2026, 4, 1)) == []
     result = cli("audit", "--verify", "--json")
     assert (result.code, len(result.json()["problems"])) == (1, 6)
+
+
+def test_verify_holds_each_intent_to_its_roles_cap_or_the_planners(db):
+    add_task(db, spec=json.dumps({"role_budgets": {"worker": {"tokens": 100}, "buyer": {"usd": 0.01}}}))
+    smaller, larger = intent(3, budget='{"tokens": 50}'), intent(4, budget='{"tokens": 500}')
+    add(db, "intents", intent(1), intent(2), smaller, larger, intent(5, role="buyer"))
+    add(db, "llm_usage", *(usage(tokens, intent_id=f"t1-{n}") for n, tokens in enumerate([100, 60, 60, 101, 900], 1)))
+    add(db, "llm_usage", usage(60, intent_id="t1-2", started_at=datetime(2026, 4, 2)))
+    add(db, "tool_calls", tool_call(intent_id="t1-5", cost_nanousd=2 * 10**7))
+    assert [(problem.kind, problem.detail) for problem in verify(db)] == [
+        ("intent_overrun", "intent t1-2 spent 120 tokens of 100 allowed"),
+        ("intent_overrun", "intent t1-3 spent 60 tokens of 50 allowed"),
+        ("intent_overrun", "intent t1-4 spent 101 tokens of 100 allowed"),
+        ("intent_overrun", "intent t1-5 spent $0.02 of $0.01 allowed"),
+    ]
+    assert [problem.detail.split()[1] for problem in verify(db, since=datetime(2026, 4, 1))] == ["t1-2"]
 
 
 def test_list_tells_a_living_owner_from_a_dead_one(books, cli):

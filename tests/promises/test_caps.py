@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestrator.audit.verify import verify
+from orchestrator.store.database import open_database
 from tests.support.promises import (
     assert_nothing_lost,
     assert_one_wrap_up,
@@ -14,6 +16,7 @@ from tests.support.promises import (
     worker_requests,
 )
 from tests.support.provider import PROTOCOLS, call, say
+from tests.support.rows import add, usage
 from tests.support.survey import Survey, codes_in, lazy_worker
 
 OVERLAPPING = {"latency": 0.004, "jitter": 0.9}
@@ -75,6 +78,15 @@ def test_an_intent_cap_holds_with_its_write_back_and_the_task_goes_on(surveying,
     assert not any(map(is_wrap_up, job.provider.requests))
     job.reconcile()
     assert_nothing_lost(job, result.answer)
+
+
+def test_an_audit_knows_the_intent_cap_that_a_run_had(surveying):
+    job = surveying(10, 10, budget={"intent": {"turns": 4}})
+    job.run_here()
+    with open_database(job.database) as db:
+        assert verify(db) == []
+        add(db, "llm_usage", usage(intent_id=f"{job.task_id}-1"), task_id=job.task_id)
+        assert [problem.detail for problem in verify(db)] == [f"intent {job.task_id}-1 spent 5 turns of 4 allowed"]
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

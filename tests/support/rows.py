@@ -9,11 +9,12 @@ from orchestrator.store.schema import metadata
 from orchestrator.store.tasks import create_task
 
 NOON = datetime(2026, 3, 31, 12)
+SPEC = '{"role_budgets": {"worker": {}}}'
 _numbers = itertools.count()
 
 
 def add_task(db, id="t1", **values):
-    row = {"goal": "Count.", "status": "running", "phase": "working", "spec": "{}", "plan_digest": "d", "owner": "me"}
+    row = {"goal": "Count.", "status": "running", "phase": "working", "spec": SPEC, "plan_digest": "d", "owner": "me"}
     create_task(db, row | {"id": id, "created_at": NOON} | values)
 
 
