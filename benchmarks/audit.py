@@ -28,13 +28,19 @@ FILL = f"""
     INSERT INTO llm_usage (task_id, id, intent_id, conversation, role, phase, provider, model, status,
                            input_tokens, output_tokens, held_tokens, cost_nanousd, started_at, raw_usage)
     WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < {ROWS - 1})
-    SELECT 't' || (n - n / {TASKS} * {TASKS}), 'u' || ({ROWS} + n), 'i' || (n / 1000), 'c', 'worker', 'normal', 'p',
+    SELECT 't' || (n - n / {TASKS} * {TASKS}), 'u' || ({ROWS} + n),
+           't' || (n - n / {TASKS} * {TASKS}) || '-' || (n / 1000), 'c', 'worker', 'normal', 'p',
            'm', 'ok', 3000, 200, 8000, 12000000, '2026-03-31 12:00:00.000000', '{"x" * 150}'
     FROM numbers"""
+FILL_INTENTS = """
+    INSERT INTO intents (id, task_id, number, description, status, role)
+    SELECT intent_id, task_id, row_number() OVER (PARTITION BY task_id), 'Made up.', 'done', 'worker'
+    FROM llm_usage GROUP BY task_id, intent_id"""
+SPEC = '{"role_budgets": {"worker": {"tokens": 50000}}}'
 
 
 def add_task(db: Database, id: str) -> None:
-    fixed = {"goal": "Made up.", "status": "completed", "phase": "answered", "spec": "{}", "plan_digest": ""}
+    fixed = {"goal": "Made up.", "status": "completed", "phase": "answered", "spec": SPEC, "plan_digest": ""}
     create_task(db, {"id": id, "owner": "me", "created_at": utc_now(), **fixed})
 
 
@@ -81,6 +87,7 @@ def main(url: str) -> None:
             if connection.exec_driver_sql("SELECT count(*) FROM tasks").scalar():
                 sys.exit("This database has tasks in it. Give an empty one.")
             connection.exec_driver_sql(FILL)
+            connection.exec_driver_sql(FILL_INTENTS)
         for number in range(TASKS):
             add_task(db, f"t{number}")
         command = [sys.executable, "-c", "import orchestrator.cli as c; c.main()", "audit", "t7", "--database", url]
