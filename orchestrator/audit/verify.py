@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, select, text
 
 from budgets.amounts import NOTHING, Amount, Budget, format_usd
-from budgets.rules import effective_budget
 from orchestrator.audit.usage import scope
 from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
@@ -22,6 +21,8 @@ from orchestrator.store.spend import day_of, in_flight, spend_by
 
 _OVERRUN = text("(input_tokens + output_tokens > held_tokens OR cost_nanousd > held_nanousd)")
 _PERIOD_LENGTH = {"day": len("2026-03-31"), "month": len("2026-03"), None: 0}
+
+Spend = dict[tuple[Any, ...], Amount]
 
 
 class Problem(NamedTuple):
@@ -33,10 +34,12 @@ class Problem(NamedTuple):
 def verify(db: Database, *, task_id: str | None = None, since: datetime | None = None) -> list[Problem]:
     """`since` picks the requests, tasks and periods to check. A cap is still compared with all that it covers."""
     with db.read() as connection:
+        keys = (lambda table: table.c.task_id), (lambda table: table.c.intent_id)
+        spent = spend_by(connection, lambda table: scope(table, task_id, None), *keys)
         problems = [
             *_hold_overruns(connection, task_id, since),
-            *_intent_overruns(connection, task_id, since),
-            *_task_overruns(connection, task_id, since),
+            *_intent_overruns(connection, spent, task_id, since),
+            *_task_overruns(connection, spent, task_id, since),
             *_pool_problems(connection, task_id, since),
         ]
     return [*problems, *_open_holds(db, task_id, since)]
@@ -60,34 +63,39 @@ def _hold_overruns(connection: Connection, task_id: str | None, since: datetime 
         yield Problem("hold_overrun", row.task_id, f"request {row.id} to {row.model} was billed {excess} held")
 
 
-def _intent_overruns(connection: Connection, task_id: str | None, since: datetime | None) -> Iterator[Problem]:
-    spent = spend_by(connection, lambda table: scope(table, task_id, None), lambda table: table.c.intent_id)
+def _intent_overruns(
+    connection: Connection, spent: Spend, task_id: str | None, since: datetime | None
+) -> Iterator[Problem]:
     charged = intents.c.id.in_(select(llm_usage.c.intent_id).where(scope(llm_usage, task_id, since)))
     query = select(intents.c.task_id, intents.c.id, intents.c.role, intents.c.budget).where(charged)
     rows = connection.execute(query.order_by(intents.c.task_id, intents.c.number)).all()
     for owner, of_task in groupby(rows, key=lambda row: row.task_id):
         spec = json.loads(connection.execute(select(tasks.c.spec).where(tasks.c.id == owner)).scalar_one())
-        by_role = {role: Budget(**caps) for role, caps in spec["role_budgets"].items()}
+        by_role = {role: Budget(**caps).ceiling() for role, caps in spec["role_budgets"].items()}
         for row in of_task:
             cap = by_role[row.role]
             if row.budget:
-                cap = effective_budget(Budget(**json.loads(row.budget)), cap)
-            if excess := _excess(spent[(row.id,)], ceiling_of(cap.tokens, cap.turns, cap.nanousd)):
+                cap = cap.at_most(Budget(**json.loads(row.budget)).ceiling())
+            if excess := _excess(spent[owner, row.id], cap):
                 yield Problem("intent_overrun", owner, f"intent {row.id} spent {excess} allowed")
 
 
-def _task_overruns(connection: Connection, task_id: str | None, since: datetime | None) -> Iterator[Problem]:
-    spent = spend_by(connection, lambda table: scope(table, task_id, None), lambda table: table.c.task_id)
+def _task_overruns(
+    connection: Connection, spent: Spend, task_id: str | None, since: datetime | None
+) -> Iterator[Problem]:
+    totals: dict[str, Amount] = defaultdict(Amount)
+    for (owner, _), amount in spent.items():
+        totals[owner] += amount
     caps = select(tasks.c.id, tasks.c.cap_tokens, tasks.c.cap_turns, tasks.c.cap_nanousd).order_by(tasks.c.id)
     if since:
         caps = caps.where(tasks.c.id.in_(select(llm_usage.c.task_id).where(scope(llm_usage, task_id, since))))
     for id, *cap in connection.execute(caps):
-        if excess := _excess(spent.get((id,), NOTHING), ceiling_of(*cap)):
+        if excess := _excess(totals[id], ceiling_of(*cap)):
             yield Problem("task_overrun", id, f"the task spent {excess} allowed")
 
 
 def _open_holds(db: Database, task_id: str | None, since: datetime | None) -> Iterator[Problem]:
-    def read() -> dict[tuple[Any, ...], Amount]:
+    def read() -> Spend:
         with db.read() as connection:
             return spend_by(
                 connection, lambda table: scope(table, task_id, since) & in_flight(table), lambda table: table.c.task_id
@@ -125,9 +133,7 @@ def _pool_problems(connection: Connection, task_id: str | None, since: datetime 
             yield Problem("pool_mismatch", name, f"its balance counts {both[0]} on {day}, and its rows {both[1]}")
 
 
-def _pool_overruns(
-    pool: Pool, inside: set[str], rows: dict[tuple[Any, ...], Amount], first_day: str
-) -> Iterator[Problem]:
+def _pool_overruns(pool: Pool, inside: set[str], rows: Spend, first_day: str) -> Iterator[Problem]:
     length = _PERIOD_LENGTH[pool.per]
     periods: dict[str, Amount] = defaultdict(Amount)
     for (name, day), amount in rows.items():
