@@ -14,11 +14,11 @@ from collections.abc import Callable
 
 import trio
 
-from orchestrator.audit.usage import audit
-from orchestrator.audit.verify import verify
 from orchestrator.store.database import Database, open_database, utc_now
 from orchestrator.store.journal import Fence, SqlJournal, open_journal
 from orchestrator.store.tasks import create_task
+from orchestrator.views.audit.usage import audit
+from orchestrator.views.audit.verify import verify
 
 ROWS, TASKS = 1_000_000, 100
 CALLERS, CALLS_EACH = 64, 100

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 from budgets.amounts import NOTHING, Amount
+from orchestrator.pools.leases import open_lease
 from orchestrator.store.database import open_database, utc_now
-from orchestrator.store.leases import open_lease
 from tests.support.fleet import DevServer, Fleet
 from tests.support.job import Job
 from tests.support.postgres import Postgres

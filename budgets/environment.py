@@ -10,7 +10,7 @@ from typing import Any
 
 from budgets.amounts import DIMENSIONS, Budget, Dimension
 from budgets.errors import ConfigError
-from budgets.units import parse_limit
+from budgets.parsing import parse_limit
 
 # Each cap by its key, such as "task.tokens".
 CAPS: dict[str, Dimension] = {f"{level}.{name}": name for level in ("task", "intent") for name in DIMENSIONS}

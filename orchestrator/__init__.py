@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from budgets.errors import ConfigError
     from orchestrator.api import resume, resume_async, run, run_async
     from orchestrator.result import Result
-    from workers.capabilities import Capability, Stage, Turn
+    from workers.agent.capabilities import Capability, Stage, Turn
 
 __all__ = ["Capability", "ConfigError", "Result", "Stage", "Turn", "resume", "resume_async", "run", "run_async"]
 
 _HOMES = {"ConfigError": "budgets.errors", "Result": "orchestrator.result"}
-_HOMES |= dict.fromkeys(("Capability", "Stage", "Turn"), "workers.capabilities")
+_HOMES |= dict.fromkeys(("Capability", "Stage", "Turn"), "workers.agent.capabilities")
 
 if not TYPE_CHECKING:
 

@@ -14,13 +14,13 @@ from pydantic import BaseModel
 
 from budgets.amounts import DIMENSIONS, Budget
 from budgets.errors import ConfigError
+from orchestrator.lifecycle.resume import resume_task
+from orchestrator.lifecycle.start import TaskSource, start_task
 from orchestrator.options import Options
 from orchestrator.result import Result
-from orchestrator.resumption import resume_task
-from orchestrator.start import TaskSource, start_task
 from orchestrator.task.variables import read_env
-from orchestrator.telemetry import traced
-from workers.capabilities import Capability
+from orchestrator.views.tracing.traced import traced
+from workers.agent.capabilities import Capability
 from workers.messages import Json
 
 

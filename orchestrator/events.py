@@ -7,10 +7,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from workers.journal import Journal
 from workers.messages import Json
 from workers.models.base import Model
-from workers.shared import Emit
+from workers.records import Journal
+from workers.task_context import Emit
 
 # The other kinds have rows of their own.
 STORED_KINDS = {"task_started", "task_ended", "intent_started", "intent_ended", "round", "phase", "warning", "note"}

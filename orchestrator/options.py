@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from orchestrator.store.database import utc_now
-from workers.capabilities import Capability
+from workers.agent.capabilities import Capability
 from workers.messages import Json
 from workers.models.base import Client, Model
 from workers.models.connect import connect
 
 if TYPE_CHECKING:
-    from orchestrator.execution import Execution
+    from orchestrator.lifecycle.run import Execution
 
 Notify = Callable[[str], None]
 Connect = Callable[[Model, Mapping[str, str], Notify], AbstractAsyncContextManager[Client]]

@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.bounds import utf8_size
+from workers.agent.notes import Note
 from workers.assignment import TASK_REASONS
-from workers.journal import Journal
 from workers.messages import Json
-from workers.notes import Note
+from workers.records import Journal
 
 Status = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
 # Intents that cost alike, so that they wait behind the first of them: their role, the budget that the planner gave

@@ -14,10 +14,10 @@ from budgets.ledger import Meter
 from budgets.rules import effective_budget
 from planner.board import Board, Intent, Lane, Status
 from planner.roles import Role
+from workers.agent.notes import Note
 from workers.assignment import Assignment, Outcome
-from workers.brake import Brake
-from workers.notes import Note
-from workers.shared import Shared
+from workers.stopping import Brake
+from workers.task_context import Shared
 
 
 class Crew(Protocol):

@@ -13,20 +13,20 @@ from budgets.bounds import largest_fit
 from budgets.counting import CHARS_PER_TOKEN
 from budgets.ledger import Meter
 from planner.board import Board, Intent
-from planner.briefing import Briefer, Briefing, Kind
-from planner.drafts import draft_intents
+from planner.board_text import View, Weight
 from planner.goals import Judge
+from planner.new_intents import draft_intents
 from planner.roles import Role
-from planner.specs import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
-from planner.view import View, Weight
-from workers.agent import Agent
-from workers.brake import Brake
-from workers.caller import Caller
-from workers.executor import Executor, InternalTool
-from workers.funding import LAST_RESORT_OUTPUT, Hold, Purse
+from planner.round_prompt import Briefer, Briefing, Kind
+from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
+from workers.agent.agent import Agent
+from workers.agent.notes import Note
+from workers.agent.tool_runner import Executor, InternalTool
 from workers.messages import Json, Reply
-from workers.notes import Note
+from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, Purse
+from workers.metering.retry import Caller
 from workers.schemas import REPAIRS, Invalid, Schema, salvage
+from workers.stopping import Brake
 from workers.tools.base import Tool, ToolError
 
 CALLS_A_ROUND = 4

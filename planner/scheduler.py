@@ -13,19 +13,19 @@ from budgets.amounts import UNLIMITED_FROM
 from budgets.prompt import PromptTooLarge
 from budgets.rules import time_reserve, wind_down_after
 from planner.board import Board, Intent, Status
-from planner.briefing import Kind
 from planner.dispatch import Dispatcher, Run
 from planner.goals import Judge
+from planner.round_prompt import Kind
 from planner.rounds import Planner
 from planner.wakeups import Wakeups
-from workers.agent import StageFailed
+from workers.agent.agent import StageFailed
+from workers.agent.notes import Note
 from workers.assignment import Assignment, Outcome
-from workers.brake import Brake
-from workers.journal import StorageError
 from workers.models.base import ModelError
-from workers.notes import Note
 from workers.nurseries import background
-from workers.shared import Shared
+from workers.records import StorageError
+from workers.stopping import Brake
+from workers.task_context import Shared
 
 BUDGET_REASONS = ("token_budget", "turn_budget", "usd_budget", "pool", "deadline")
 ABORT_REASONS = ("interrupted", "provider_error", "storage_error")

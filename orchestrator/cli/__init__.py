@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from budgets.errors import ConfigError
-from orchestrator.terminal import printable
+from orchestrator.views.terminal import printable
 
 # Each module's commands, in the order of --help.
 COMMAND_MODULES = {
@@ -70,7 +70,7 @@ def _load_library(context: typer.Context) -> None:
     # The user's code is loaded later, so that its objects are finalized as usual and its files flushed.
     if context.invoked_subcommand in _LOAD_USER_CODE and "--help" not in sys.argv:
         gc.disable()
-        importlib.import_module("orchestrator.execution")
+        importlib.import_module("orchestrator.lifecycle.run")
         gc.freeze()
         gc.enable()
 

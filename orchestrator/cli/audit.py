@@ -9,10 +9,10 @@ import typer
 from budgets.amounts import format_usd
 from orchestrator.cli import output
 from orchestrator.cli.output import CsvOption, DatabaseOption, JsonOption
-from orchestrator.terminal import one_line
+from orchestrator.views.terminal import one_line
 
 if TYPE_CHECKING:
-    from orchestrator.audit.usage import Audit, Figures
+    from orchestrator.views.audit.usage import Audit, Figures
 
 _OUTCOME_LABELS = {
     "confirmed": "confirmed by the provider",
@@ -44,10 +44,10 @@ def audit(
     database: DatabaseOption = None,
 ) -> None:
     """Show where the tokens and dollars went."""
-    from orchestrator.audit import usage
-    from orchestrator.audit.verify import verify as find_problems
     from orchestrator.store.database import utc_now
     from orchestrator.store.tasks import find_task
+    from orchestrator.views.audit import usage
+    from orchestrator.views.audit.verify import verify as find_problems
 
     output.one_format(as_json, as_csv)
     start = None if since is None else usage.parse_since(since, utc_now())
@@ -135,7 +135,7 @@ def sql(
     database: DatabaseOption = None,
 ) -> None:
     """Run a read-only query on the database."""
-    from orchestrator.audit.sql import read_only_query
+    from orchestrator.views.audit.sql import read_only_query
 
     output.one_format(as_json, as_csv)
     show = output.print_json_rows if as_json else output.print_csv if as_csv else output.print_table

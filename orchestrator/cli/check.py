@@ -28,10 +28,10 @@ def check(
     """Check a task and forecast its cost, with no model call."""
     import trio
 
-    from orchestrator.check.checkup import check_task
-    from orchestrator.check.record import record_of
-    from orchestrator.check.text import check_lines
     from orchestrator.options import Options
+    from orchestrator.views.check.checkup import check_task
+    from orchestrator.views.check.record import record_of
+    from orchestrator.views.check.text import check_lines
 
     sys.dont_write_bytecode = True  # the task's Python tools are imported
     with redirect_stdout(sys.stderr):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.terminal import printable
+from orchestrator.views.terminal import printable
 
 
 def register(app: typer.Typer) -> None:

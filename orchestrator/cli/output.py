@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from budgets.errors import ConfigError
-from orchestrator.terminal import printable
+from orchestrator.views.terminal import printable
 
 if TYPE_CHECKING:
     from orchestrator.store.database import Database

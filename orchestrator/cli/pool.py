@@ -13,7 +13,7 @@ from orchestrator.cli import output
 from orchestrator.cli.output import DatabaseOption, JsonOption
 
 if TYPE_CHECKING:
-    from orchestrator.store.balances import Balance
+    from orchestrator.pools.balances import Balance
 
 Name = Annotated[str, typer.Argument(help="The name that task files give as budget.pool.")]
 
@@ -36,9 +36,9 @@ def set_command(
     database: DatabaseOption = None,
 ) -> None:
     """Create or change a pool. A flag left out keeps its value."""
-    from orchestrator.store.balances import balances
+    from orchestrator.pools.balances import balances
+    from orchestrator.pools.definitions import set_pool
     from orchestrator.store.database import utc_now
-    from orchestrator.store.pools import set_pool
 
     token_cap = None if tokens is None else int(_cap("tokens", tokens))
     nanousd = None if usd is None else to_nanousd(_cap("usd", usd))
@@ -52,7 +52,7 @@ def set_command(
 
 
 def _cap(dimension: Dimension, text: str) -> float:
-    from budgets.units import parse_limit
+    from budgets.parsing import parse_limit
 
     try:
         return parse_limit(dimension, text)
@@ -62,7 +62,7 @@ def _cap(dimension: Dimension, text: str) -> float:
 
 def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -> None:
     """Show every pool's balance in its current period."""
-    from orchestrator.store.balances import balances
+    from orchestrator.pools.balances import balances
     from orchestrator.store.database import utc_now
 
     with output.opened(database) as db:
@@ -77,9 +77,9 @@ def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -
 
 def show_command(name: Name, as_json: JsonOption = False, database: DatabaseOption = None) -> None:
     """Show a pool's balance, the pools around it, and the tasks that drew on it in this period."""
-    from orchestrator.store.balances import balance_of, balances, spend_by_task
+    from orchestrator.pools.balances import balance_of, balances, spend_by_task
+    from orchestrator.pools.definitions import pool_chain
     from orchestrator.store.database import utc_now
-    from orchestrator.store.pools import pool_chain
 
     now = utc_now()
     with output.opened(database) as db:

@@ -9,7 +9,7 @@ import typer
 
 from orchestrator.cli import output
 from orchestrator.cli.output import DatabaseOption
-from orchestrator.terminal import printable
+from orchestrator.views.terminal import printable
 
 
 def register(app: typer.Typer) -> None:
@@ -27,7 +27,7 @@ def report(
     database: DatabaseOption = None,
 ) -> None:
     """Write one self-contained HTML page: the answer, and where the money went."""
-    from orchestrator.report.page import write_report
+    from orchestrator.views.report.page import write_report
 
     with output.opened(database) as db:
         written = write_report(db, task_id, file, transcripts=not no_transcripts)

@@ -65,9 +65,9 @@ def run(
     database: DatabaseOption = None,
 ) -> None:
     """Run a task. The answer goes to stdout, and progress to stderr."""
-    from orchestrator.cli.attend import Manner, attend
+    from orchestrator.cli.foreground import Manner, attend
+    from orchestrator.lifecycle.start import start_task
     from orchestrator.options import Options
-    from orchestrator.start import start_task
 
     options = Options(database=database, caps=caps_of(context), temporal=temporal)
     attend(partial(start_task, task_file), options, Manner(as_json, events, quiet, output_dir, fail_on_partial))
@@ -90,10 +90,10 @@ def resume(
 ) -> None:
     """Go on with a task that was stopped, under its stored budget or a larger one."""
     from budgets.amounts import DIMENSIONS, Budget
-    from budgets.units import parse_limit
-    from orchestrator.cli.attend import Manner, attend
+    from budgets.parsing import parse_limit
+    from orchestrator.cli.foreground import Manner, attend
+    from orchestrator.lifecycle.resume import resume_task
     from orchestrator.options import Options
-    from orchestrator.resumption import resume_task
     from orchestrator.task.variables import read_env
 
     added: dict[str, Any] = {}

@@ -23,10 +23,10 @@ def show(
     database: DatabaseOption = None,
 ) -> None:
     """Show a task's board, or one intent's transcript."""
-    from orchestrator.report.as_json import board_json, transcripts_json
-    from orchestrator.report.as_text import board_lines, transcript_lines
-    from orchestrator.report.record import reading
-    from orchestrator.report.transcripts import read_transcripts
+    from orchestrator.views.report.as_json import board_json, transcripts_json
+    from orchestrator.views.report.as_text import board_lines, transcript_lines
+    from orchestrator.views.report.record import reading
+    from orchestrator.views.report.transcripts import read_transcripts
 
     with output.opened(database) as db, reading(db, task_id) as (record, connection):
         if intent is not None:

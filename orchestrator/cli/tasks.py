@@ -10,10 +10,10 @@ import typer
 from budgets.amounts import format_usd
 from orchestrator.cli import output
 from orchestrator.cli.output import DatabaseOption, JsonOption
-from orchestrator.terminal import one_line
+from orchestrator.views.terminal import one_line
 
 if TYPE_CHECKING:
-    from orchestrator.audit.standing import Standing
+    from orchestrator.views.audit.task_summary import Standing
 
 
 def register(app: typer.Typer) -> None:
@@ -26,7 +26,7 @@ def list_tasks(
     database: DatabaseOption = None,
 ) -> None:
     """List the tasks, newest first, and say which can be resumed."""
-    from orchestrator.audit.standing import standings
+    from orchestrator.views.audit.task_summary import standings
 
     with output.opened(database) as db:
         tasks = standings(db, limit or None)

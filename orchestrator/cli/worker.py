@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.output import DatabaseOption, opened
-from orchestrator.terminal import printable
+from orchestrator.views.terminal import printable
 
 EXIT_SIGNALLED = 128
 

@@ -11,20 +11,20 @@ import trio
 from budgets.amounts import NOTHING
 from budgets.ledger import Ledger
 from orchestrator.events import Events
-from orchestrator.fleet.kits import Kit
 from orchestrator.fleet.messages import REPORT_SECONDS, Report, ReportKind, Ticket
 from orchestrator.fleet.rows import Claim
+from orchestrator.fleet.task_resources import Kit
+from orchestrator.lifecycle.local_runner import Team
+from orchestrator.pools.lease_keeper import Supply
+from orchestrator.pools.leases import Lease
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from orchestrator.store.leases import Lease
-from orchestrator.supply import Supply
-from orchestrator.team import Team
 from workers.assignment import Assignment, Outcome
-from workers.brake import Brake
-from workers.journal import StorageError
 from workers.messages import Json
 from workers.models.base import ModelError
 from workers.nurseries import background
+from workers.records import StorageError
+from workers.stopping import Brake
 
 MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
 HANDING_BACK = "handed_back"  # the brake's reason, when it is not the coordinator's

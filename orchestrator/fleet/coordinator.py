@@ -8,17 +8,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from budgets.errors import ConfigError
-from orchestrator.blueprint import PLANNER, Blueprint
+from orchestrator.compile.compiled_task import PLANNER, Blueprint
 from orchestrator.fleet import require_fleet
 from orchestrator.options import Notify, Options
+from orchestrator.pools.lease_keeper import Supply
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from orchestrator.supply import Supply
 from planner.dispatch import Crew
 from workers.messages import Reply, Request
 from workers.models.base import Client, Model
 from workers.nurseries import background
-from workers.shared import Shared
+from workers.task_context import Shared
 
 if TYPE_CHECKING:
     from orchestrator.fleet.temporal import Temporal
@@ -67,7 +67,7 @@ def for_planning_only(options: Options, blueprint: Blueprint) -> Options:
 async def open_crew(
     temporal: Temporal, db: Database, owner: str, pool: str | None, journal: SqlJournal, shared: Shared, supply: Supply
 ) -> AsyncIterator[Crew]:
-    from orchestrator.fleet.crew import FleetCrew
+    from orchestrator.fleet.runner import FleetCrew
 
     await journal.flush()  # a top-up's caps
     await supply.lead()

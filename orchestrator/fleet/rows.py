@@ -12,11 +12,11 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, 
 
 from budgets.amounts import Amount
 from orchestrator.fleet.messages import Report, Terms, Ticket
+from orchestrator.pools.definitions import read_chain
+from orchestrator.pools.leases import close_lease, hand_over, leases_of
 from orchestrator.store.database import Database
 from orchestrator.store.faults import Fenced
-from orchestrator.store.leases import close_lease, hand_over, leases_of
 from orchestrator.store.locks import is_locked, locked_among
-from orchestrator.store.pools import read_chain
 from orchestrator.store.restore import History, read_history
 from orchestrator.store.schema import assignments, intents, leases, reports, tasks
 from orchestrator.store.tasks import TaskRow

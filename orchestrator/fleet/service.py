@@ -14,16 +14,16 @@ import trio
 from budgets.errors import ConfigError
 from orchestrator.fleet import rows
 from orchestrator.fleet.attempt import HANDING_BACK, Attempt
-from orchestrator.fleet.kits import Kit, Kits, UnknownTask
 from orchestrator.fleet.messages import Ticket, Verdict
+from orchestrator.fleet.task_resources import Kit, Kits, UnknownTask
 from orchestrator.fleet.temporal import connect_temporal, process_name
 from orchestrator.options import Notify
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.faults import Fenced, patiently
 from orchestrator.store.journal import Fence, open_journal
-from workers.brake import Brake
-from workers.journal import StorageError
 from workers.nurseries import background
+from workers.records import StorageError
+from workers.stopping import Brake
 
 ORDERS_SECONDS = 0.2
 SETTLE_SECONDS = 25.0  # for a call in flight at a hand-back; service managers commonly allow 30 s after SIGTERM

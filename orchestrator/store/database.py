@@ -16,7 +16,7 @@ from budgets.errors import ConfigError
 from orchestrator.store.faults import explain
 from orchestrator.store.upgrade import bring_up_to_date
 from orchestrator.store.urls import DEFAULT_FILE, VARIABLE, database_url, label_of, parse_url
-from workers.journal import StorageError
+from workers.records import StorageError
 
 __all__ = ["Database", "database_url", "open_database", "utc_now"]
 

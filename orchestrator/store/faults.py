@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 
 from sqlalchemy.exc import DBAPIError
 
-from workers.journal import StorageError
+from workers.records import StorageError
 
 PATIENCE_SECONDS = 120.0
 

@@ -17,7 +17,7 @@ from orchestrator.store.faults import Fenced, driver_error, explain, pauses, wil
 from orchestrator.store.locks import Lock
 from orchestrator.store.schema import metadata
 from orchestrator.store.writer import Fence, Writer
-from workers.journal import Row, StorageError
+from workers.records import Row, StorageError
 
 __all__ = ["Fence", "Fenced", "SqlJournal", "open_journal"]
 

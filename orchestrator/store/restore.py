@@ -14,7 +14,7 @@ from orchestrator.store import schema
 from orchestrator.store.database import Database
 from orchestrator.store.spend import spend_by
 from planner.board import Goal, Intent
-from workers.notes import COLUMNS, Note, read_note
+from workers.agent.notes import COLUMNS, Note, read_note
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from typing import Any
 from sqlalchemy import Row, Select, delete, func, insert, select, update
 
 from budgets.errors import ConfigError
+from orchestrator.pools.definitions import read_chain
+from orchestrator.pools.leases import close_lease, hand_over, lock_task
 from orchestrator.store.database import Database
 from orchestrator.store.faults import patiently
-from orchestrator.store.leases import close_lease, hand_over, lock_task
-from orchestrator.store.pools import read_chain
 from orchestrator.store.schema import intents, leases, reports, tasks
 from orchestrator.store.spend import mark_unknown
 from orchestrator.store.values import clean_row, clean_text
-from workers.journal import StorageError
+from workers.records import StorageError
 
 TaskRow = Row[*tuple[Any, ...]]
 

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandle
 from pydantic_core import CoreSchema
 
 from budgets.amounts import Dimension
-from budgets.units import parse_limit
+from budgets.parsing import parse_limit
 
 RESERVED_ROLES = ("planner", "worker", "workers")
 _INSTANCE_KEYWORDS = ("const", "default", "enum", "examples")  # these hold data, not schemas

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 
 from budgets.errors import ConfigError
-from workers.text import decode, is_binary
+from workers.decoding import decode, is_binary
 
 MEGABYTE = 1_000_000
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from budgets.amounts import Budget
 from budgets.environment import CAPS, VARIABLES, budget_of, read_caps
 from budgets.errors import ConfigError
-from budgets.units import parse_limit
+from budgets.parsing import parse_limit
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from budgets.errors import ConfigError
 from orchestrator.task.document import Node
 from orchestrator.task.values import Shape
-from orchestrator.terminal import one_line
+from orchestrator.views.terminal import one_line
 
 Keys = tuple[str | int, ...]
 

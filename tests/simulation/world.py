@@ -11,13 +11,13 @@ import trio.testing
 
 from budgets import Budget, Usage
 from budgets.errors import ConfigError
+from orchestrator.lifecycle.resume import resume_task
+from orchestrator.lifecycle.start import start_task
 from orchestrator.options import Options
-from orchestrator.resumption import resume_task
-from orchestrator.start import start_task
+from orchestrator.pools.definitions import set_pool
+from orchestrator.pools.leases import Lease
 from orchestrator.store.database import open_database
 from orchestrator.store.journal import SqlJournal
-from orchestrator.store.leases import Lease
-from orchestrator.store.pools import set_pool
 from tests.simulation.cases import FAULTS
 from tests.support.billing import prefixes
 from tests.support.provider import Provider, Request

@@ -8,13 +8,13 @@ import signal
 import trio
 
 from budgets.amounts import NOTHING, Amount
+from orchestrator.pools.leases import open_lease
 from orchestrator.store import writer
 from orchestrator.store.database import open_database, utc_now
 from orchestrator.store.journal import Fence, open_journal
-from orchestrator.store.leases import open_lease
 from orchestrator.store.locks import is_locked, try_lock
 from tests.support.rows import NOON, add, add_task, usage
-from workers.journal import StorageError
+from workers.records import StorageError
 
 
 def create_and_use(pipe, url, task_id):

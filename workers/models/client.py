@@ -11,18 +11,18 @@ from urllib.parse import quote, urlsplit
 import trio
 
 from workers.messages import Json, Reply, Request
-from workers.models.anthropic import ANTHROPIC
 from workers.models.base import Dialect, Model, ModelError
-from workers.models.chat import CHAT
-from workers.models.connection import Broken, Response, Unreachable
 from workers.models.counting import Counting
 from workers.models.failures import adapt, classify
-from workers.models.jsontext import encode, mend
-from workers.models.protocol import Reader, ReportedError, finish, label
-from workers.models.responses import RESPONSES
-from workers.models.stream import Feed, Garbled
-from workers.models.transport import Transport, read_some
-from workers.models.turnstile import Turnstile
+from workers.models.http.connection import Broken, Response, Unreachable
+from workers.models.http.reply_pacer import Turnstile
+from workers.models.http.transport import Transport, read_some
+from workers.models.wire.anthropic import ANTHROPIC
+from workers.models.wire.chat import CHAT
+from workers.models.wire.jsontext import encode, mend
+from workers.models.wire.protocol import Reader, ReportedError, finish, label
+from workers.models.wire.responses import RESPONSES
+from workers.models.wire.stream import Feed, Garbled
 
 _PROTOCOLS = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
 _CONNECT_TIMEOUT = 15.0

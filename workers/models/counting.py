@@ -8,10 +8,10 @@ import trio
 
 from workers.messages import Json, Request
 from workers.models.base import Model
-from workers.models.connection import Broken, Unreachable
-from workers.models.jsontext import as_object, decode, encode
-from workers.models.protocol import Counter
-from workers.models.transport import Transport, read_some
+from workers.models.http.connection import Broken, Unreachable
+from workers.models.http.transport import Transport, read_some
+from workers.models.wire.jsontext import as_object, decode, encode
+from workers.models.wire.protocol import Counter
 
 _TIMEOUT = 5.0
 _MOST_MISHAPS = 3  # in a row, before an endpoint is given up

@@ -11,7 +11,7 @@ from typing import Literal
 
 from workers.messages import Json
 from workers.models.base import Dialect
-from workers.models.jsontext import as_object, as_objects, as_text, decode
+from workers.models.wire.jsontext import as_object, as_objects, as_text, decode
 
 Kind = Literal["transient", "overflow", "rejected", "fatal"]
 

@@ -14,10 +14,10 @@ from budgets.amounts import to_nanousd
 from budgets.errors import ConfigError
 from workers.messages import Json
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError
-from workers.tools.finding import list_files, search_files
 from workers.tools.functions import Function, function_name, function_tool, load_function
 from workers.tools.reading import read_file
 from workers.tools.scope import ToolScope
+from workers.tools.search import list_files, search_files
 from workers.tools.shell import shell
 from workers.tools.writing import edit_file, write_file
 

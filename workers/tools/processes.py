@@ -11,7 +11,7 @@ from pathlib import Path
 
 import trio
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_REAPER = str(Path(__file__).with_name("reaper.py"))
 _HARMLESS_VARIABLES = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER")
 _KILL_SECONDS = 3.0
 
@@ -33,11 +33,11 @@ async def process_tree(
     pass_fds: Sequence[int] = (),
     grace: float = 0,
 ) -> AsyncIterator[trio.Process]:
-    """Run a program under the keeper. When the block ends, however it ends, all that the program started is dead."""
+    """Run a program under the reaper. When the block ends, however it ends, all that the program started is dead."""
     lifeline, held = os.pipe()
     try:
         process = await trio.lowlevel.open_process(
-            [sys.executable, "-I", "-S", _KEEPER, str(lifeline), str(grace), *argv],
+            [sys.executable, "-I", "-S", _REAPER, str(lifeline), str(grace), *argv],
             cwd=cwd,
             env=env,
             stdin=stdin,

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import trio
 
+from workers.decoding import decode, is_binary, sniff
 from workers.messages import Json
-from workers.text import decode, is_binary, sniff
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.scope import ToolScope
 from workers.tools.workspace import Workspace, explained

@@ -14,8 +14,8 @@ import httpx2
 import trio
 
 from budgets.errors import ConfigError
+from workers.decoding import decode, is_binary
 from workers.messages import Json
-from workers.text import decode, is_binary
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.scope import ToolScope
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import trio
 
+from workers.decoding import is_binary, sniff
 from workers.messages import Json
-from workers.text import is_binary, sniff
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.scope import ToolScope
 from workers.tools.workspace import Parts, Workspace, explained

@@ -1,0 +1,151 @@
+"""Attends to a running task at the command line: its progress, signals, approvals, and how it ends."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import sys
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+import typer
+
+from budgets.errors import ConfigError
+from orchestrator.cli import EXIT_REFUSED
+from orchestrator.cli.output import print_json, print_lines
+from orchestrator.lifecycle.run import Execution
+from orchestrator.options import Options
+from orchestrator.result import Result
+from orchestrator.views.output_dir import prepare_folder, write_outputs
+from orchestrator.views.tracing.traced import Job, traced
+from orchestrator.views.watch.approval import terminal_approver
+from orchestrator.views.watch.progress import Progress, choose_progress
+from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
+from orchestrator.views.watch.summary import Whereabouts
+from workers.records import StorageError
+
+EXIT_FAILED, EXIT_PARTIAL, EXIT_SIGNALLED = 1, 3, 128
+LAST_WORDS_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Manner:
+    as_json: bool
+    events: bool
+    quiet: bool
+    output_dir: Path | None
+    fail_on_partial: bool
+
+
+class Signals:
+    """The first stops the task in good order. The second ends the process at once."""
+
+    def __init__(self, progress: Progress, whereabouts: Whereabouts) -> None:
+        self.received: int | None = None
+        self.preparing = trio.CancelScope()  # until the task is stored, there is nothing to keep
+        self._progress, self._whereabouts = progress, whereabouts
+
+    def install(self) -> None:
+        token = trio.lowlevel.current_trio_token()
+
+        def handle(number: int, _: object) -> None:
+            if not self.received:
+                self.received = number
+                with suppress(trio.RunFinishedError):
+                    token.run_sync_soon(self._stop)
+            elif number != signal.SIGHUP:  # a terminal that closes sends it twice: by the kernel and by the shell
+                self._exit_at_once(number)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, handle)
+
+    def _stop(self) -> None:
+        if (execution := self._whereabouts.execution) is None:
+            self.preparing.cancel()
+        else:
+            execution.events.warn("Stopping: calls in flight get a few seconds. A second signal exits at once.")
+            execution.interrupt()
+
+    def _exit_at_once(self, number: int) -> NoReturn:
+        try:
+            if execution := self._whereabouts.execution:
+                self._progress.abandoned(execution.task_id, self._whereabouts)
+            self._progress.stderr.drain(LAST_WORDS_SECONDS)
+        finally:
+            os._exit(EXIT_SIGNALLED + number)
+
+
+def attend(job: Job, options: Options, manner: Manner) -> NoReturn:
+    open_missing_streams()
+    progress = choose_progress(Stderr(), events=manner.events, quiet=manner.quiet)
+    try:
+        code = _see_through(job, options, manner, progress)
+    except (ConfigError, StorageError) as error:
+        progress.error(str(error))
+        code = EXIT_REFUSED if isinstance(error, ConfigError) else EXIT_FAILED
+    finally:
+        progress.stderr.drain()
+    raise typer.Exit(code)
+
+
+def _see_through(job: Job, options: Options, manner: Manner, progress: Progress) -> int:
+    whereabouts = Whereabouts(options.database, output_dir=manner.output_dir)
+    if manner.output_dir:
+        manner = replace(manner, output_dir=prepare_folder(manner.output_dir))
+    signals, approver = Signals(progress, whereabouts), terminal_approver(progress)
+
+    def on_start(execution: Execution) -> None:
+        whereabouts.execution = execution
+        if not approver and (names := ", ".join(sorted(execution.blueprint.toolbox.needs_approval))):
+            execution.events.warn(f"There is no terminal to ask for approval, so calls of {names} are refused.")
+        if signals.received:
+            execution.interrupt()
+
+    async def attended() -> Result | None:
+        signals.install()
+        watched = replace(options, on_event=progress.on_event, approve=approver, on_start=on_start)
+        with signals.preparing:
+            return await traced(job, replace(watched, companions=[*options.companions, progress.follow]))
+        return None
+
+    with progress.capturing(), redirect_stdout(sys.stderr):  # what a user's tool prints is no part of the answer
+        result = trio.run(attended)
+    if result is None:
+        return EXIT_SIGNALLED + (signals.received or 0)
+
+    delivered = _deliver(result, manner, progress)
+    progress.summary(result, whereabouts)
+    if result.status == "failed" or not delivered:
+        return EXIT_FAILED
+    if result.status == "interrupted":
+        return EXIT_SIGNALLED + (signals.received or signal.SIGINT)
+    return EXIT_PARTIAL if result.status == "wrapped_up" and manner.fail_on_partial else 0
+
+
+def _deliver(result: Result, manner: Manner, progress: Progress) -> bool:
+    """False if the result could not be put where it was wanted."""
+    problems = []
+    if manner.output_dir:
+        try:
+            write_outputs(result, manner.output_dir)
+        except OSError as error:
+            problems.append(f"Cannot write in {manner.output_dir}: {error.strerror}.")
+    if progress.stderr.is_terminal or os.path.sameopenfile(STDOUT, progress.stderr.descriptor):
+        progress.stderr.drain()  # progress comes before the answer
+    try:
+        if manner.as_json:
+            print_json(result.to_dict())
+        else:
+            print_lines(result.answer)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), STDOUT)  # or Python would try again at exit, and complain
+        if error.errno not in (errno.EPIPE, errno.EIO):  # a reader may leave when it has seen enough
+            problems.append(f"Cannot write to stdout: {error.strerror}.")
+    for problem in problems:
+        progress.error(f"{problem} The result is in the database.")
+    return not problems

@@ -1,0 +1,219 @@
+"""Compiles a task into one plan for each role. Every mistake in the configuration surfaces here, before any call."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from budgets.amounts import DIMENSIONS, Budget
+from budgets.counting import TokenCounter
+from budgets.errors import ConfigError
+from budgets.ledger import DEFAULT_ROLE
+from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust, compile_options, compile_prompt
+from orchestrator.compile.prompts import load_texts
+from orchestrator.compile.toolbox import Toolbox, open_toolbox
+from orchestrator.options import Notify, Options
+from orchestrator.resources import resource_folder
+from orchestrator.task.limits import Budgets
+from orchestrator.task.load import Task
+from orchestrator.task.schema import Limits, RoleSection
+from planner.roles import Role
+from planner.rounds import CALLS_A_ROUND
+from planner.tools import PROVE_GOAL, add_intents_spec, finish_spec
+from workers.agent.notes import NOTE_SPECS
+from workers.agent.plan import Plan, PlannedTool, check_serves_schema, compile_plan
+from workers.agent.trimming import RECALL
+from workers.agent.worker_holds import reads
+from workers.messages import Json, ToolSpec
+from workers.models.base import Model
+from workers.models.resolve import resolve_model
+from workers.models.settings import ModelSettings
+from workers.models.tokenizers import NamedEstimator, load_estimator
+from workers.schemas import REPAIRS, Schema
+from workers.tools.shell import check_sandbox
+
+PLANNER = "planner"
+LAST_ROUND = "planner (last round)"
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    task: Task
+    budgets: Budgets
+    roles: Mapping[str, Role]
+    plans: Mapping[str, Plan]  # for each role and, if there is a planner, for PLANNER and LAST_ROUND
+    estimators: Mapping[str, NamedEstimator]
+    toolbox: Toolbox
+    output_schema: Schema | None
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256("".join(plan.digest for plan in self.plans.values()).encode()).hexdigest()
+
+    def counter(self, name: str) -> TokenCounter:
+        model = self.plans[name].model
+        share = self.task.file.prompt_share
+        return TokenCounter(self.estimators[name], model.context_window, share, model.max_output_tokens)
+
+
+@asynccontextmanager
+async def open_blueprint(
+    task: Task, budgets: Budgets, options: Options, private: Sequence[Path], notify: Notify
+) -> AsyncIterator[Blueprint]:
+    """It stays open for as long as its tools are needed. `private` is the database's files."""
+    file, models = task.file, _resolve_models(task, on_fleet=options.temporal is not None)
+    output_schema = _output_schema(task, options)
+    async with open_toolbox(task, models, options, private, notify) as toolbox:
+        redact = toolbox.scope.redact
+        context = tuple(entry.model_copy(update={"text": redact(entry.text or "")}) for entry in task.context)
+        task = replace(task, context=context)
+        if any(goal.check for goal in file.goals):
+            with _at(task, "goals"):
+                check_sandbox(toolbox.scope)
+        estimators = {name: load_estimator(model, notify) for name, model in models.items()}
+        compiler = _Compiler(task, options, models, estimators)
+        roles, plans = {}, {}
+        for name, section in {DEFAULT_ROLE: RoleSection(), **file.roles}.items():
+            tools, budget = toolbox.by_role[name], _role_budget(section.budget, budgets.intent)
+            roles[name] = Role(name, section.description, models[name].name, tuple(t.name for t in tools), budget)
+            planned = [PlannedTool.of(tool, tool.name in toolbox.needs_approval) for tool in tools]
+            plans[name] = compiler.worker_plan(name, section, planned, reads(tools))
+        if file.planner != "none":
+            budgeted = not (budgets.task.unlimited and all(role.budget.unlimited for role in roles.values()))
+            adding = add_intents_spec(roles, budgeted or file.budget.pool is not None)
+            plans |= compiler.planner_plans(adding, output_schema.definition if output_schema else None)
+            estimators[LAST_ROUND] = estimators[PLANNER]
+        for index, intent in enumerate(file.intents):
+            if intent.output_schema:
+                with _at(task, "intents", index, "output_schema"):
+                    check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
+        yield Blueprint(task, budgets, roles, plans, estimators, toolbox, output_schema)
+
+
+@contextmanager
+def _at(task: Task, *keys: str | int) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{task.where(*keys)}: {error}") from None
+
+
+def _resolve_models(task: Task, on_fleet: bool) -> dict[str, Model]:
+    """On a fleet each process needs only the keys of the models that it connects to, and finds out when it does."""
+    file = task.file
+    Choice = tuple[ModelSettings | None, tuple[str, ...]]
+    default: Choice = file.model, ("model",)
+    workers: Choice = (file.workers.model, ("workers", "model")) if file.workers.model else default
+    choices = {DEFAULT_ROLE: workers}
+    choices |= {name: (r.model, ("roles", name, "model")) if r.model else workers for name, r in file.roles.items()}
+    if file.planner != "none":
+        choices[PLANNER] = (file.planner.model, ("planner", "model")) if file.planner.model else default
+    resolved: dict[tuple[str, ...], Model] = {}
+    for settings, keys in choices.values():
+        if keys not in resolved:
+            with _at(task, *keys):
+                config = resource_folder("config")
+                resolved[keys] = resolve_model(
+                    settings, env=task.env, config=config, folder=task.folder, needs_key=not on_fleet
+                )
+    return {name: resolved[keys] for name, (_, keys) in choices.items()}
+
+
+def _output_schema(task: Task, options: Options) -> Schema | None:
+    given = options.output_schema or task.file.output_schema
+    if given is None:
+        return None
+    if task.file.planner == "none":
+        raise ConfigError(
+            f"{task.where('output_schema')}: with `planner: none` no model writes the answer. "
+            "Give the schema to an intent instead."
+        )
+    try:
+        return Schema(given) if isinstance(given, dict) else Schema.of_class(given)
+    except Exception as error:
+        raise ConfigError(f"output_schema must be a JSON Schema or a pydantic class: {error}") from None
+
+
+def _role_budget(own: Limits, default: Budget) -> Budget:
+    """A role's cap replaces the default one, and its 0 lifts it."""
+    return replace(default, **{name: cap or None for name in DIMENSIONS if (cap := getattr(own, name)) is not None})
+
+
+@dataclass(frozen=True)
+class _Compiler:
+    task: Task
+    options: Options
+    models: Mapping[str, Model]
+    estimators: Mapping[str, NamedEstimator]
+
+    def worker_plan(self, role: str, section: RoleSection, tools: list[PlannedTool], can_read: bool) -> Plan:
+        workers, model = self.task.file.workers, self.models[role]
+        instructions = workers.instructions if section.instructions is None else section.instructions
+        parts = self._parts("worker" if model.tools else "worker-plain", instructions, {"workers", role})
+        if model.tools:
+            goal = f"The larger task: {self.task.file.goal}"
+            parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))
+            tools = [*tools, *map(PlannedTool, NOTE_SPECS), *[PlannedTool(RECALL)] * can_read]
+        return self._plan(role, parts, tools, section.max_turns or workers.max_turns, None)
+
+    def planner_plans(self, add_intents: ToolSpec, schema: Json | None) -> dict[str, Plan]:
+        file = self.task.file
+        assert file.planner != "none"
+        finish = finish_spec(schema, bool(file.goals))
+        rounds: dict[str, tuple[str, list[ToolSpec], int, Json | None]]
+        if self.models[PLANNER].tools:
+            rounds = {
+                PLANNER: ("planner", [add_intents, PROVE_GOAL, finish], CALLS_A_ROUND, schema),
+                LAST_ROUND: ("planner", [finish], 1 + REPAIRS, schema),
+            }
+        else:
+            rounds = {
+                PLANNER: ("planner-plain", [], 1, None),
+                LAST_ROUND: ("planner-plain-finish", [], 1 + REPAIRS, schema),
+            }
+        plans = {}
+        for name, (prompt, specs, calls, response_format) in rounds.items():
+            parts = self._parts(prompt, file.planner.instructions, {PLANNER})
+            plans[name] = self._plan(PLANNER, parts, [PlannedTool(spec) for spec in specs], calls, response_format)
+        return plans
+
+    def _parts(self, prompt: str, instructions: str, audiences: set[str]) -> list[Contribution]:
+        parts = [Contribution("system", load_texts()[prompt], layer=Layer.SYSTEM, trust=Trust.SYSTEM, pinned=True)]
+        parts += [Contribution("instructions", instructions, pinned=True)] if instructions.strip() else []
+        for entry in self.task.context:
+            if entry.to is None or not audiences.isdisjoint(entry.to):
+                id = f"context: {entry.id}" if entry.id in ("system", "instructions", "goal") else entry.id
+                part = Contribution(id or "", entry.text or "", layer=Layer.CONTEXT, fallback=entry.fallback)
+                parts.append(replace(part, priority=entry.priority, pinned=entry.pinned))
+        return parts
+
+    def _plan(
+        self, role: str, parts: list[Contribution], tools: list[PlannedTool], max_turns: int, schema: Json | None
+    ) -> Plan:
+        return compile_plan(
+            role,
+            self.models[role],
+            self._prompt(role, parts),
+            tools,
+            max_turns=max_turns,
+            granted=self.task.file.effects,
+            response_format=schema,
+            capabilities=self.options.capabilities,
+        )
+
+    def _prompt(self, role: str, parts: list[Contribution]) -> CompiledPrompt:
+        model, share = self.models[role], self.task.file.prompt_share
+        with _at(self.task, "prompt_share"):
+            bound = compile_options(model.context_window, share, estimator=self.estimators[role])
+            prompt = compile_prompt(parts, **bound)
+        window, tokens = model.context_window, prompt.budget.total_tokens
+        if window is not None and tokens + model.output_floor >= window:
+            raise ConfigError(
+                f"{self.task.where('context')}: the prompt for {role} has about {tokens:,} tokens, which leaves no "
+                f"room in the window of {window:,}. Shorten it, or set `prompt_share` so that the least important "
+                "parts are dropped."
+            )
+        return prompt

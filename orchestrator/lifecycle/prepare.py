@@ -1,0 +1,120 @@
+"""What starting and resuming have in common: a locked task gets its models, its funds and its journal, and runs."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+
+from budgets.errors import ConfigError
+from budgets.ledger import Ledger
+from budgets.rules import where_capped
+from orchestrator.compile.compiled_task import Blueprint
+from orchestrator.compile.sizing import Funds, least_cap, pool_refusal, size_funds
+from orchestrator.events import Events
+from orchestrator.lifecycle.local_runner import Team, connect_models
+from orchestrator.lifecycle.run import Execution
+from orchestrator.options import Options
+from orchestrator.pools.balances import chain_balances
+from orchestrator.pools.definitions import left_of, pool_chain
+from orchestrator.pools.lease_keeper import Supply
+from orchestrator.pools.leases import Lease, open_lease
+from orchestrator.store.database import Database
+from orchestrator.store.faults import patiently
+from orchestrator.store.journal import Fence, SqlJournal, open_journal
+from orchestrator.store.locks import Lock
+from orchestrator.store.restore import Stored
+from orchestrator.store.tasks import release_workers
+from planner.dispatch import Crew
+from workers.records import StorageError
+
+
+@dataclass(frozen=True)
+class Owner:
+    db: Database
+    task_id: str
+    token: str  # in the task's row, it fences off every other process
+    lock: Lock
+    options: Options
+    events: Events
+
+
+def funds_for(blueprint: Blueprint, db: Database) -> Funds:
+    name = blueprint.task.file.budget.pool
+    try:
+        chain = pool_chain(db, name) if name else []
+    except ConfigError as error:
+        raise ConfigError(f"{blueprint.task.where('budget', 'pool')}: {error}") from None
+    return size_funds(blueprint, least_cap([pool.ceiling for pool in chain]))
+
+
+@asynccontextmanager
+async def open_execution(
+    owner: Owner,
+    blueprint: Blueprint,
+    funds: Funds,
+    ledger: Ledger,
+    stored: Stored,
+    admitted: Callable[[SqlJournal], None],
+    spends: bool = True,
+) -> AsyncIterator[Execution]:
+    """`admitted` makes the task's first writes, once nothing more can refuse it."""
+    db, options, events, pool = owner.db, owner.options, owner.events, blueprint.task.file.budget.pool
+    async with AsyncExitStack() as stack:
+        temporal = None
+        if options.temporal and spends:
+            from orchestrator.fleet import coordinator
+
+            temporal = await stack.enter_async_context(coordinator.reach_fleet(options, blueprint, db))
+            options = coordinator.for_planning_only(options, blueprint)
+        elif stored.histories:
+            release_workers(db, owner.task_id, pool)
+        lines = await stack.enter_async_context(connect_models(blueprint, options, events))
+        lease = stack.enter_context(_leased(owner, pool)) if temporal or (pool and spends) else None
+        journal = await stack.enter_async_context(
+            open_journal(
+                db,
+                owner.task_id,
+                fence=Fence.owner(owner.task_id, owner.token),
+                pool=pool,
+                lease_id=lease.id if lease else None,
+                lock=owner.lock,
+                inline=options.inline_storage,
+                now=options.now,
+            )
+        )
+        team = Team(blueprint, lines, ledger, journal, events, options)
+        supply = Supply(lease, ledger, team.shared.gate, journal) if lease else None
+        if supply and pool:
+            await _admit(owner, pool, supply, funds, ledger)
+        admitted(journal)
+        events.journal = journal
+        crew: Crew = team
+        if temporal and supply:
+            fleet = coordinator.open_crew(temporal, db, owner.token, pool, journal, team.shared, supply)
+            crew = await stack.enter_async_context(fleet)
+        yield Execution(blueprint, team, crew, stored, events, supply, db)
+
+
+async def _admit(owner: Owner, pool: str, supply: Supply, funds: Funds, ledger: Ledger) -> None:
+    chain, now = pool_chain(owner.db, pool), owner.options.now()
+    ceiling = least_cap([level.ceiling for level in chain])
+    ledger.wanted_reserve = ledger.base_reserve.at_least(where_capped(funds.wrap_up, ceiling))
+    needed = where_capped(funds.minimum.at_least(ledger.wanted_reserve + funds.work), ceiling)
+    if await supply.admit(needed):
+        return
+    index = next((i for i in range(3) if supply.room[i] < needed[i]), 0)
+    levels = chain_balances(owner.db, chain, now)
+    emptiest = min(levels, key=lambda level: left_of(level.pool.ceiling, level.spent + level.held)[index])
+    raise pool_refusal(emptiest, index, supply.room[index], needed[index])
+
+
+@contextmanager
+def _leased(owner: Owner, pool: str | None) -> Iterator[Lease]:
+    now = owner.options.now()
+    lease = patiently(lambda: open_lease(owner.db, id=owner.token, task_id=owner.task_id, pool=pool, now=now))
+    try:
+        yield lease
+    finally:
+        with suppress(StorageError):  # then the next process to draw closes it
+            patiently(lease.close)

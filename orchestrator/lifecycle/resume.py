@@ -1,0 +1,170 @@
+"""Goes on with a stored task, under its stored budget or a larger one."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from budgets.amounts import DIMENSIONS, NANO, Amount, Budget
+from budgets.errors import ConfigError
+from budgets.ledger import Ledger
+from budgets.rules import RESERVE_PERCENT, wind_down_after
+from orchestrator.compile.compiled_task import Blueprint, open_blueprint
+from orchestrator.compile.sizing import UNITS, Funds
+from orchestrator.events import Events
+from orchestrator.lifecycle.prepare import Owner, funds_for, open_execution
+from orchestrator.lifecycle.run import attach_schemas
+from orchestrator.lifecycle.spec import cap_columns, read_spec, stored_caps
+from orchestrator.lifecycle.start import first_state, remove_keys, store_first_state
+from orchestrator.options import Options
+from orchestrator.result import Result, Spent, with_board
+from orchestrator.store.database import Database, database_url, open_database
+from orchestrator.store.journal import SqlJournal
+from orchestrator.store.locks import try_lock
+from orchestrator.store.restore import Stored, restore_task
+from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, take_over
+from orchestrator.task.schema import TaskFile
+from planner.board import Intent
+from workers.schemas import Invalid, Schema
+
+ENDED = ("completed", "wrapped_up")
+
+
+async def resume_task(
+    prefix: str, added: Budget, options: Options, env: Mapping[str, str], retry_failed: bool = False
+) -> Result:
+    """`added` is a top-up, in which None adds nothing. `env` may name the database."""
+    with open_database(database_url(options.database, env), create=False) as db:
+        task_id = find_task(db, prefix).id
+        lock = try_lock(db, task_id)
+        if lock is None:
+            raise ConfigError(f"Task {task_id} is running in another process. Stop that one first, or wait for it.")
+        with lock:
+            row, events = find_task(db, task_id), Events(task_id, options.on_event, options.now)
+            has_failures = has_failed_intents(db, task_id)
+            retrying = retry_failed and has_failures
+            if row.status == "completed" and not (added.unlimited or retrying):
+                raise ConfigError(
+                    f"Task {task_id} is completed, so more budget would buy nothing."
+                    + " To try its failed intents again, add --retry-failed." * has_failures
+                )
+            if row.status in ENDED and not (retrying or _reopens(row, added)):
+                release_ended(db, task_id, row.pool)
+                return _stored_result(db, row, options)
+            return await _go_on(Owner(db, task_id, os.urandom(8).hex(), lock, options, events), row, added, retrying)
+
+
+def _reopens(row: TaskRow, added: Budget) -> bool:
+    """A task that its pool ended needs no top-up of its own, only a pool that can admit it again."""
+    return not added.unlimited or (row.status == "wrapped_up" and row.stop_reason == "pool")
+
+
+async def _go_on(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> Result:
+    task, budgets, options = read_spec(row, owner.options)
+    budgets, owner = replace(budgets, task=_topped_up(budgets.task, added)), replace(owner, options=options)
+    async with open_blueprint(task, budgets, options, owner.db.files, owner.events.warn) as blueprint:
+        funds = funds_for(blueprint, owner.db)
+        take_over(owner.db, row.id, owner.token)
+        stored = restore_task(owner.db, row.id)
+        died_at_birth = not (stored.intents or stored.goals or stored.spent.turns)
+        if died_at_birth:
+            stored = first_state(task, row.id)
+            remove_keys(stored.intents, blueprint.toolbox.scope)
+        attach_schemas(stored.intents, task.file)
+        ledger = _ledger(funds.ledger(budgets), stored, row)
+        reopened = retrying or (_reopens(row, added) and row.stop_reason != "finished")
+        going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
+        if reopened and row.status in ENDED:
+            waiting = [*going_on, *(intent for intent in stored.intents if intent.status == "queued")]
+            _require_enough(blueprint, funds, ledger, {intent.role for intent in waiting}, added)
+        ended_for = None if reopened else stored.wrapped_up_for or (row.phase == "answered" and row.stop_reason)
+
+        def admitted(journal: SqlJournal) -> None:
+            if died_at_birth:
+                store_first_state(stored, journal)
+            if reopened:
+                journal.insert("top_ups", {"id": journal.new_id(), "at": journal.now()} | cap_columns(added, ""))
+            if not ended_for:
+                running = {
+                    "status": "running",
+                    "phase": "working",
+                    "stop_reason": None,
+                    "answer": None,
+                    "ended_at": None,
+                }
+                journal.update("tasks", {}, running | cap_columns(budgets.task))
+
+        async with open_execution(owner, blueprint, funds, ledger, stored, admitted, spends=not ended_for) as execution:
+            if ended_for:
+                return await execution.finish_as_stored(ended_for, row.answer if row.phase == "answered" else None)
+            execution.board.reopen(going_on)
+            return await execution.run(options, resumed=True)
+
+
+def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bool:
+    if intent.status == "failed":
+        return retrying or (row.status == "failed" and intent.stop_reason == "provider")
+    return reopened and intent.paused
+
+
+def _ledger(ledger: Ledger, stored: Stored, row: TaskRow) -> Ledger:
+    ledger.spent, ledger.seconds = stored.spent, row.seconds_used
+    ran = [
+        intent for intent in stored.intents if intent.status in ("done", "partial", "failed") and intent.spent.tokens
+    ]
+    for intent in sorted(ran, key=lambda intent: intent.paused):
+        # What a paused intent spent is only part of its cost. Lowering the estimate by it would start too many workers.
+        mean = ledger.observed(intent.role)
+        if not (intent.paused and mean and intent.spent.tokens < mean.tokens):
+            ledger.count_run(intent.role, intent.spent)
+    return ledger
+
+
+def _topped_up(caps: Budget, added: Budget) -> Budget:
+    for name in DIMENSIONS:
+        if getattr(added, name) is not None and getattr(caps, name) is None:
+            raise ConfigError(f"--add-{name}: the task has no cap on {name}, so there is nothing to add to.")
+    more = Amount(added.tokens or 0, added.turns or 0, added.nanousd or 0)
+    return Budget.of(caps.ceiling() + more, caps.seconds and caps.seconds + (added.seconds or 0))
+
+
+def _require_enough(blueprint: Blueprint, funds: Funds, ledger: Ledger, roles: set[str], added: Budget) -> None:
+    """A top-up that could not start a worker would only pay for a second wrap-up."""
+    estimates = [ledger.estimate(role, blueprint.roles[role].budget) for role in roles]
+    needed = (ledger.reserve.at_least(funds.wrap_up) + funds.work).at_least(min(estimates, default=funds.work))
+    flags = []
+    for index, lacking in enumerate(needed - (ledger.cap - ledger.spent)):
+        if lacking > 0:
+            # The reserve grows with the cap.
+            total = (
+                math.ceil(lacking * 100 / (100 - RESERVE_PERCENT))
+                + (added.tokens or 0, added.turns or 0, added.nanousd or 0)[index]
+            )
+            flags.append(
+                f"--add-{UNITS[index]} {math.ceil(total / NANO * 100) / 100 if UNITS[index] == 'usd' else total}"
+            )
+    if (cap := ledger.task.seconds) is not None and wind_down_after(cap, 0) <= ledger.seconds:
+        flags.append(f"--add-seconds {math.ceil(ledger.seconds / 0.9 - cap + (added.seconds or 0)) + 1}")
+    if flags:
+        raise ConfigError(
+            f"That would not pay for another worker, so nothing was added. Give at least {' '.join(flags)}."
+        )
+
+
+def _stored_result(db: Database, row: TaskRow, options: Options) -> Result:
+    spec, stored = json.loads(row.spec), restore_task(db, row.id)
+    attach_schemas(
+        stored.intents, TaskFile.model_validate({"goal": row.goal, "intents": spec["task"]["file"].get("intents", [])})
+    )
+    spent = Spent.of(stored.spent, row.seconds_used, stored.priced)
+    result = Result(row.id, row.status, row.stop_reason, row.answer, spent, stored_caps(row))
+    if schema := options.output_schema or spec["output_schema"]:
+        checker = Schema(schema) if isinstance(schema, dict) else Schema.of_class(schema)
+        try:
+            result = replace(result, output=checker.value_of(checker.read(row.answer)))
+        except Invalid:
+            result = replace(result, output_error="No valid answer could be had; this is the board.")
+    return with_board(result, stored.intents, stored.notes, stored.goals)

@@ -1,0 +1,202 @@
+"""One owner's time with a task: from its stored state to its result."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+
+import trio
+
+from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, Blueprint
+from orchestrator.events import Events
+from orchestrator.lifecycle.local_runner import Team
+from orchestrator.options import Options
+from orchestrator.pools.lease_keeper import Supply
+from orchestrator.result import Result, Spent, Status, with_board
+from orchestrator.store.database import Database
+from orchestrator.store.restore import History, Stored
+from orchestrator.task.schema import TaskFile
+from planner.board import Board, Goal, Intent
+from planner.board_text import shorten
+from planner.dispatch import Crew, Dispatcher
+from planner.fallback_answer import board_answer, with_caveats
+from planner.goals import Judge
+from planner.rounds import Answer, Planner
+from planner.scheduler import ABORT_REASONS, BUDGET_REASONS, Scheduler, Stop
+from workers.assignment import Assignment
+from workers.nurseries import background
+from workers.records import StorageError
+from workers.tools.base import ToolError
+from workers.tools.shell import run_command
+
+HEARTBEAT_SECONDS = 1.0
+EVIDENCE_BYTES = 6000
+
+
+class Execution:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        team: Team,
+        crew: Crew,
+        stored: Stored,
+        events: Events,
+        supply: Supply | None,
+        db: Database,
+    ) -> None:
+        self.blueprint, self.events, self.shared = blueprint, events, team.shared
+        self.ledger, self._journal, self._stored = team.shared.ledger, team.shared.journal, stored
+        concurrency = blueprint.task.file.workers.concurrency
+        self.board = Board(self._journal, stored.goals)
+        judge = Judge(self.board, self._run_check)
+        self.planner: Planner | None = None
+        if PLANNER in team.agents:
+            agents = team.agents[PLANNER], team.agents[LAST_ROUND]
+            self.planner = Planner(*agents, self.board, judge, blueprint.roles, concurrency, blueprint.output_schema)
+            self.planner.meter.spent = stored.planner_spent
+            self.board.on_change = self.planner.board_changed
+        self.dispatcher = Dispatcher(self.shared, self.board, crew, blueprint.roles, concurrency)
+        self.scheduler = Scheduler(self.shared, self.board, self.dispatcher, judge, self.planner)
+        self.board.restore(stored.intents, stored.notes)
+        for agent in team.agents.values():
+            agent.store_receipt(agent.plan.prompt, None, None)
+        self._supply, self.db = supply, db
+
+    @property
+    def task_id(self) -> str:
+        return self._journal.task_id
+
+    def interrupt(self) -> None:
+        self.scheduler.abort("interrupted")
+
+    async def run(self, options: Options, resumed: bool) -> Result:
+        options.on_start(self)
+        budget = asdict(self.ledger.task)
+        self.events("task_started", goal=self.shared.goal[:300], budget=budget, resumed=resumed)
+        running = {i: _resuming(self._stored.histories[i.id]) for i in self.board.intents if i.status == "running"}
+        try:
+            async with background() as beside:
+                beside.start_soon(self._keep_time)
+                if supply := self._supply:
+                    beside.start_soon(self._keep_supplied, supply)
+                    self.scheduler.look_for_funds = supply.refresh
+                for companion in options.companions:
+                    beside.start_soon(companion, self)
+                stop = await self.scheduler.run(running)
+        except BaseException as error:
+            cancelled = not isinstance(error, Exception)
+            self._store_ending(self._result(Stop("interrupted" if cancelled else "error", type(error).__name__)))
+            raise
+        return await self._finish(stop)
+
+    async def finish_as_stored(self, reason: str, answer: str | None) -> Result:
+        """The last process had its answer, or had paid for the wrap-up, when it died."""
+        if answer and self.planner:
+            self.planner.answer = Answer(answer)
+        for intent in self.board.intents:
+            if intent.status == "running":
+                self.board.end(intent, "dropped", "finished", "")
+        self.board.close_queue(dropped=reason == "finished")
+        return await self._finish(Stop(reason))
+
+    async def _finish(self, stop: Stop) -> Result:
+        result = self._result(stop)
+        self._store_ending(result)
+        try:
+            await self._journal.flush()
+        except StorageError as error:
+            result = replace(result, status="failed", stop_reason="storage_error", error=str(error))
+        return result
+
+    def _result(self, stop: Stop) -> Result:
+        board, ledger, schema = self.board, self.ledger, self.blueprint.output_schema
+        answer = self.planner.answer if self.planner else None
+        output = output_error = None
+        if answer is None:
+            text = board_answer(board.intents, board.notes)
+            if schema:
+                invalid = self.planner and self.planner.invalid_output
+                output_error = f"No valid answer could be had{f' ({invalid})' if invalid else ''}; this is the board."
+        elif schema:
+            text, output = answer.text, schema.value_of(json.loads(answer.text))
+            if answer.shortened or answer.omitted:
+                self.events.warn(with_caveats(replace(answer, text=""), (), (), plain=False))
+        else:
+            text = with_caveats(answer, board.intents, board.notes, plain=not self.blueprint.plans[LAST_ROUND].tools)
+        status = self._status(stop.reason, answered=answer is not None)
+        error = stop.error
+        if status == "failed" and not error:
+            error = "The planner gave no usable answer." if self.planner else "Every intent failed."
+        priced = self._stored.priced and all(plan.model.price for plan in self.blueprint.plans.values())
+        spent = Spent.of(ledger.spent, ledger.seconds, priced)
+        result = Result(
+            self.task_id, status, stop.reason, text, spent, self.blueprint.budgets.task, error, output, output_error
+        )
+        return with_board(result, board.intents, board.notes, board.goals)
+
+    def _status(self, reason: str, answered: bool) -> Status:
+        if reason == "interrupted":
+            return "interrupted"
+        if reason in BUDGET_REASONS:
+            return "wrapped_up"
+        if reason in ABORT_REASONS or reason == "error":
+            return "failed"
+        if self.planner is None:
+            answered = any(intent.has_result for intent in self.board.intents)
+        return "completed" if answered else "failed"
+
+    def _store_ending(self, result: Result) -> None:
+        self._store_time()
+        ending = {"status": result.status, "stop_reason": result.stop_reason}
+        self._journal.update("tasks", {}, ending | {"answer": result.answer, "ended_at": self._journal.now()})
+        self.events(
+            "task_ended", **ending, error=result.error, output_error=result.output_error, spent=asdict(result.spent)
+        )
+
+    async def _keep_time(self) -> None:
+        while True:
+            self._store_time()
+            await trio.sleep(HEARTBEAT_SECONDS)
+
+    def _store_time(self) -> None:
+        """Time counts only while the task has an owner, so it is stored as it passes."""
+        self.scheduler.count_time()
+        values: dict[str, float] = {"seconds_used": self.ledger.seconds}
+        if any(self.ledger.reserve):  # once it is released, the row keeps what it had grown to
+            values |= {f"reserve_{name}": value for name, value in self.ledger.reserve._asdict().items()}
+        self._journal.update("tasks", {}, values)
+        for run in self.dispatcher.running.values():
+            if run.meter.budget.seconds is not None:
+                run.count_time()
+                self._journal.update("intents", {"id": run.intent.id}, {"seconds_used": run.intent.seconds_used})
+
+    async def _keep_supplied(self, supply: Supply) -> None:
+        try:
+            await supply.keep_up()
+        except StorageError as error:
+            self.scheduler.abort("storage_error", str(error))
+
+    async def _run_check(self, goal: Goal) -> tuple[bool, str]:
+        assert goal.check is not None
+        timeout = self.blueprint.task.file.goals[goal.number - 1].timeout
+        try:
+            ran = await run_command(goal.check, self.blueprint.toolbox.scope, timeout)
+        except (ToolError, OSError) as error:
+            return False, f"`{goal.check}` could not be run: {error}"
+        ending = f"timed out after {timeout:g} s" if ran.exit_code is None else f"exited with status {ran.exit_code}"
+        output = shorten(self.shared.redact(ran.output.strip()), EVIDENCE_BYTES)
+        return ran.exit_code == 0, f"`{goal.check}` {ending}.\n{output}".strip()
+
+
+def _resuming(history: History) -> Callable[[Assignment], Assignment]:
+    return lambda fresh: replace(fresh, history=history.messages, lost_calls=history.lost_calls)
+
+
+def attach_schemas(intents: Sequence[Intent], file: TaskFile) -> None:
+    """An intent's output schema is kept once, in the task file, and not in each of its items' rows."""
+    for intent in intents:
+        if intent.seed is not None:
+            intent.output_schema = file.intents[intent.seed].output_schema
+        elif intent.continues:
+            intent.output_schema = intents[intent.continues - 1].output_schema

@@ -1,0 +1,76 @@
+"""What is stored of a task's set-up, so that it can be resumed from the database alone."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, replace
+
+from budgets.amounts import Budget
+from budgets.errors import ConfigError
+from budgets.ledger import DEFAULT_ROLE
+from orchestrator.compile.compiled_task import Blueprint
+from orchestrator.options import Options
+from orchestrator.store.tasks import TaskRow
+from orchestrator.task.limits import Budgets
+from orchestrator.task.load import Task
+from workers.models.settings import ModelSettings
+from workers.tools.functions import function_name
+
+
+def write_spec(blueprint: Blueprint, options: Options) -> str:
+    task, budgets = blueprint.task, blueprint.budgets
+    spec = {
+        "task": json.loads(task.to_json()),
+        "intent_budget": asdict(budgets.intent),
+        "role_budgets": {name: asdict(role.budget) for name, role in blueprint.roles.items()},  # for audits
+        "origins": budgets.origins,
+        "default_model": _default_model(blueprint),
+        "output_schema": blueprint.output_schema and blueprint.output_schema.definition,
+        "from_python": _from_python(options),
+        "temporal": options.temporal,
+    }
+    return json.dumps(spec)
+
+
+def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:
+    """The stored caps hold, whatever the environment says now."""
+    spec = json.loads(row.spec)
+    if absent := [name for name in spec["from_python"] if name not in _from_python(options)]:
+        raise ConfigError(
+            f"Task {row.id} was started from Python with {', '.join(absent)}, which cannot be stored. "
+            "Go on with orchestrator.resume(), and pass the same tools and capabilities."
+        )
+    task = Task.from_json(json.dumps(spec["task"]))
+    if spec["default_model"]:  # another key in the environment must not change the model halfway
+        model = ModelSettings.model_validate(spec["default_model"])
+        task = replace(task, file=task.file.model_copy(update={"model": model}))
+    options = replace(
+        options,
+        output_schema=options.output_schema or spec["output_schema"],
+        temporal=spec["temporal"] if options.temporal is None else options.temporal,
+    )
+    return task, Budgets(stored_caps(row), Budget(**spec["intent_budget"]), spec["origins"]), options
+
+
+def stored_caps(row: TaskRow) -> Budget:
+    usd = None if row.cap_nanousd is None else row.cap_nanousd / 1e9
+    return Budget(row.cap_tokens, row.cap_turns, usd, row.cap_seconds)
+
+
+def cap_columns(budget: Budget, prefix: str = "cap_") -> dict[str, float | None]:
+    return {prefix + name: getattr(budget, name) for name in ("tokens", "turns", "nanousd", "seconds")}
+
+
+def _from_python(options: Options) -> list[str]:
+    tools = [f"tool {function_name(function)}" for function in options.tools]
+    return tools + [f"capability {capability.name}" for capability in options.capabilities]
+
+
+def _default_model(blueprint: Blueprint) -> str | None:
+    file = blueprint.task.file
+    if file.model:
+        return None
+    users = [DEFAULT_ROLE] * (not file.workers.model) + ["planner"] * (
+        file.planner != "none" and not file.planner.model
+    )
+    return next((f"{(model := blueprint.plans[name].model).provider}:{model.name}" for name in users), None)

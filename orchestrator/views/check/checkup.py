@@ -1,0 +1,111 @@
+"""Does all that `run` does before it spends, and keeps nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import inspect
+from sqlalchemy.exc import SQLAlchemyError
+
+from budgets.amounts import Amount
+from budgets.errors import ConfigError
+from orchestrator.compile.compiled_task import Blueprint, open_blueprint
+from orchestrator.compile.sizing import NO_CAP, Funds, least_cap, pool_refusal, require_workable, size_funds
+from orchestrator.lifecycle.prepare import funds_for
+from orchestrator.lifecycle.start import TaskSource
+from orchestrator.options import Options
+from orchestrator.pools.balances import chain_balances
+from orchestrator.pools.definitions import left_of, pool_chain
+from orchestrator.store.database import Database, database_url, open_database
+from orchestrator.store.faults import explain
+from orchestrator.store.urls import parse_url
+from orchestrator.task.limits import resolve_budgets
+from orchestrator.task.load import load_task
+from orchestrator.task.seeds import expand_intents
+from orchestrator.views.check.forecast import Forecast, forecast
+from orchestrator.views.check.history import earlier_runs
+
+
+@dataclass(frozen=True)
+class Checkup:
+    blueprint: Blueprint  # its tools are closed
+    funds: Funds
+    pool_left: Amount
+    seeded: int
+    forecast: Forecast
+    warnings: list[str]
+
+
+async def check_task(source: TaskSource, options: Options) -> Checkup:
+    task = load_task(source)
+    budgets = resolve_budgets(task, options.caps)
+    seeds = expand_intents(task)
+    url, pool = database_url(options.database, task.env), task.file.budget.pool
+    warnings: list[str] = []
+    with _existing_database(url) as db:
+        if pool and db is None:
+            raise ConfigError(
+                f"{task.where('budget', 'pool')}: There is no pool named {pool!r}, and no database yet. "
+                "`orchestrate pool set NAME --usd X` creates both."
+            )
+        async with open_blueprint(task, budgets, options, db.files if db else (), warnings.append) as blueprint:
+            # `run` only warns of these, and goes on without the server's tools.
+            if unavailable := [message for message in warnings if message.startswith("MCP server ")]:
+                raise ConfigError(f"{task.where('mcpServers')}: " + "\n".join(unavailable))
+            funds = funds_for(blueprint, db) if db else size_funds(blueprint)
+            require_workable(blueprint, funds)
+            await _try_clients(blueprint, options, warnings)
+        left = _pool_left(db, pool, funds, options) if db and pool else NO_CAP
+        history = earlier_runs(db, blueprint.digest) if db else []
+    return Checkup(blueprint, funds, left, len(seeds), forecast(blueprint, funds, left, seeds, history), warnings)
+
+
+@contextmanager
+def _existing_database(url: str | None) -> Iterator[Database | None]:
+    """None where `run` would create it."""
+    try:
+        db = open_database(url, create=False)
+    except ConfigError:
+        if not _is_blank(url):
+            raise
+        db = None
+    if db is None:
+        yield None
+        return
+    with db:
+        try:
+            yield db
+        except SQLAlchemyError as error:
+            raise ConfigError(f"The database {db.label} failed: {explain(error)}.") from None
+
+
+def _is_blank(url: str | None) -> bool:
+    with Database(parse_url(url)) as db:
+        try:
+            if db.path and not db.path.exists():
+                folder = next(parent for parent in db.path.parents if parent.exists())
+                return folder.is_dir() and os.access(folder, os.W_OK)
+            return not inspect(db.engine).get_table_names()
+        except (SQLAlchemyError, OSError):
+            return False
+
+
+async def _try_clients(blueprint: Blueprint, options: Options, warnings: list[str]) -> None:
+    """Opening a client sends nothing, and shows a proxy that cannot be used. A local model's would download it."""
+    for model in {plan.model.base_url: plan.model for plan in blueprint.plans.values()}.values():
+        if model.provider != "local":
+            async with options.connect(model, blueprint.task.env, warnings.append):
+                pass
+
+
+def _pool_left(db: Database, name: str, funds: Funds, options: Options) -> Amount:
+    """What others only hold counts as left, since `run` would wait for it."""
+    levels = chain_balances(db, pool_chain(db, name), options.now())
+    for level in levels:
+        for index, left in enumerate(left_of(level.pool.ceiling, level.spent)):
+            if left < funds.minimum[index]:
+                raise pool_refusal(level, index, left, funds.minimum[index])
+    return least_cap([left_of(level.pool.ceiling, level.spent) for level in levels])

@@ -1,0 +1,103 @@
+"""A checkup as plain data: what `check --json` prints, and what its text is made from."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+
+from budgets.amounts import DIMENSIONS, NANO, UNLIMITED_FROM, Amount, Budget
+from budgets.ledger import DEFAULT_ROLE
+from budgets.prompt import CompiledPrompt
+from budgets.rules import time_reserve, where_capped
+from orchestrator.compile.compiled_task import Blueprint
+from orchestrator.views.check.checkup import Checkup
+from workers.messages import Json
+
+
+def record_of(checkup: Checkup) -> Json:
+    blueprint, funds, forecast = checkup.blueprint, checkup.funds, checkup.forecast
+    budgets, pool = blueprint.budgets, blueprint.task.file.budget.pool
+    priced = all(plan.model.price for plan in blueprint.plans.values())
+
+    def amount(value: Amount) -> Json:
+        tokens, turns, nanousd = (None if part >= UNLIMITED_FROM else part for part in value)
+        return {"tokens": tokens, "turns": turns, "usd": nanousd / NANO if priced and nanousd is not None else None}
+
+    def span(ends: tuple[Amount, Amount] | None) -> Json | None:
+        return {"low": amount(ends[0]), "high": amount(ends[1])} if ends else None
+
+    def level(name: str, budget: Budget) -> Json:
+        return asdict(budget) | {"from": {each: budgets.origins.get(f"{name}.{each}") for each in DIMENSIONS}}
+
+    deadline, bought = budgets.task.seconds, forecast.intents_bought
+    reserve = where_capped(funds.reserve.at_least(funds.wrap_up), budgets.task.ceiling().at_most(checkup.pool_left))
+    return {
+        "plan_digest": blueprint.digest,
+        "plans": [_plan(blueprint, name) for name in blueprint.plans],
+        "budget": {
+            "task": level("task", budgets.task),
+            "intent": level("intent", budgets.intent),
+            "roles": {name: asdict(role.budget) for name, role in blueprint.roles.items() if name != DEFAULT_ROLE},
+            "pool": {"name": pool, "left": amount(checkup.pool_left)} if pool else None,
+        },
+        "reserve": amount(reserve) | {"seconds": time_reserve(deadline, 0) if deadline else 0},
+        "smallest_budget": amount(funds.minimum),
+        "seeded_intents": checkup.seeded,
+        "forecast": {
+            "ceiling": amount(forecast.ceiling) | {"seconds": deadline},
+            "minimum": amount(forecast.minimum),
+            "earlier_runs": forecast.runs,
+            "cost": span(forecast.cost),
+            "per_intent": span(forecast.per_intent),
+            "intents_bought": {"low": bought[0], "high": bought[1]} if bought else None,
+        },
+        "warnings": checkup.warnings,
+    }
+
+
+def _plan(blueprint: Blueprint, name: str) -> Json:
+    plan, estimator = blueprint.plans[name], blueprint.estimators[name]
+    about_model = ("provider", "name", "wire", "context_window", "max_output_tokens")
+    tools = [
+        {
+            "name": tool.spec.name,
+            "tokens": estimator(json.dumps([tool.spec.name, tool.spec.description, tool.spec.parameters])),
+            "effects": sorted(tool.effects),
+            "preconditions": list(tool.preconditions),
+        }
+        for tool in plan.tools
+    ]
+    return {
+        "name": name,
+        "model": {key: getattr(plan.model, key) for key in about_model} | {"priced": plan.model.price is not None},
+        "tools": tools,
+        "response_format": plan.response_format,
+        "max_turns": plan.max_turns,
+        "stages": [stage.name for stage in plan.stages],
+        "effects": sorted(plan.effects),
+        "digest": plan.digest,
+        "estimator": estimator.name,
+        "prompt": _prompt(plan.prompt),
+    }
+
+
+def _prompt(prompt: CompiledPrompt) -> Json:
+    why = {note.subject: note.detail for note in prompt.diagnostics if note.kind != "cache"}
+    ttls = {mark.region: mark.ttl for mark in prompt.cache_annotations()}
+    regions = [
+        {
+            "layer": region.layer.name.lower(),
+            "tokens": region.tokens,
+            "contributions": list(region.contributions),
+            "cache_seconds": ttls.get(index),
+        }
+        for index, region in enumerate(prompt.regions)
+    ]
+    return {
+        "tokens": prompt.budget.total_tokens,
+        "limit": prompt.budget.limit,
+        "regions": regions,
+        "degraded": {part.id: why.get(part.id, "") for part in prompt.contributions if part.degraded},
+        "dropped": {id: why.get(id, "") for id in prompt.budget.dropped},
+        "digest": prompt.digest,
+    }

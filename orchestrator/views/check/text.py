@@ -1,0 +1,121 @@
+"""A checkup's record in words."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from budgets.amounts import DIMENSIONS, format_usd, to_nanousd
+from orchestrator.views.terminal import one_line
+from workers.messages import Json
+
+WIDTH = 100
+DIGEST_CHARS = 12
+
+
+def check_lines(record: Json) -> list[str]:
+    lines = []
+    for plan in record["plans"]:
+        lines += _section(f"Plan: {plan['name']}", _plan(plan))
+    lines += _section("Budget", _budget(record)) + _section("Forecast", _forecast(record))
+    lines += [f"warning: {message}" for message in record["warnings"]]
+    return [*lines, f"The task can run. No model was called. Plan digest: {record['plan_digest'][:DIGEST_CHARS]}"]
+
+
+def _section(title: str, entries: Iterable[tuple[str, str]]) -> list[str]:
+    lines, previous = [title], ""
+    for label, text in entries:
+        start = f"  {'' if label == previous else label:<11}"
+        lines.append(
+            textwrap.fill(text, WIDTH, initial_indent=start, subsequent_indent=" " * 15, break_on_hyphens=False)
+        )
+        previous = label
+    return [*lines, ""]
+
+
+def _plan(plan: Json) -> Iterator[tuple[str, str]]:
+    model, prompt = plan["model"], plan["prompt"]
+    window = f"window {model['context_window']:,}" if model["context_window"] else "window unknown"
+    yield "model", f"{model['provider']}:{model['name']}, over {model['wire']}"
+    yield "model", f"{window}, output cap {model['max_output_tokens']:,}{'' if model['priced'] else ', price unknown'}"
+    for tool in plan["tools"]:
+        effects = f"; effects: {', '.join(tool['effects'])}" if tool["effects"] else ""
+        needs = f"; needs: {', '.join(tool['preconditions'])}" if tool["preconditions"] else ""
+        yield "tools", f"{tool['name']} ({tool['tokens']:,} tokens){effects}{needs}"
+    if not plan["tools"]:
+        yield "tools", "none"
+    yield "response", "text" if plan["response_format"] is None else "JSON, held to the output schema"
+    yield "rounds", f"at most {plan['max_turns']:,} in a conversation"
+    yield "stages", ", ".join(plan["stages"])
+    yield "granted", ", ".join(plan["effects"])
+    ceiling = "no ceiling" if prompt["limit"] is None else f"ceiling {prompt['limit']:,}"
+    yield "prompt", f"{prompt['tokens']:,} tokens, {ceiling}"
+    for region in prompt["regions"]:
+        cached = f", cached for {region['cache_seconds']} s" if region["cache_seconds"] else ""
+        yield "prompt", f"{region['layer']} ({region['tokens']:,} tokens{cached}): {', '.join(region['contributions'])}"
+    for fate in ("degraded", "dropped"):
+        yield from ((fate, f"{one_line(id)}: {why}") for id, why in prompt[fate].items())
+    yield "estimator", plan["estimator"]
+    yield "digest", plan["digest"][:DIGEST_CHARS]
+
+
+def _budget(record: Json) -> Iterator[tuple[str, str]]:
+    budget = record["budget"]
+    for name in ("task", "intent"):
+        level = budget[name]
+        given = {each: origin for each, origin in level["from"].items() if origin}
+        for each, origin in given.items():
+            yield name, f"{f'no cap on {each}' if level[each] is None else _figure(each, level[each])}, from {origin}"
+        if not given:
+            yield name, "no cap"
+    for name, caps in budget["roles"].items():
+        yield "roles", f"{name}: {_amounts(caps) or 'no cap'}"
+    if pool := budget["pool"]:
+        yield "pool", f"{pool['name']}: {f'{left} left' if (left := _amounts(pool['left'])) else 'no cap'}"
+    yield "reserve", _amounts({name: kept for name, kept in record["reserve"].items() if kept}) or "none"
+    yield "smallest", f"the smallest workable budget is {_amounts(record['smallest_budget'])}"
+    yield "smallest", "(an estimate, which assumes that the provider can count tokens)"
+
+
+def _forecast(record: Json) -> Iterator[tuple[str, str]]:
+    forecast, seeded = record["forecast"], record["seeded_intents"]
+    yield "intents", f"{seeded:,} seeded" if seeded else "none seeded: the planner makes them"
+    ceiling = {name: most for name, most in forecast["ceiling"].items() if most}
+    yield "ceiling", _amounts(ceiling) or "none: nothing limits what this task can spend"
+    yield "minimum", f"about {_amounts(forecast['minimum'])} to finish, if no intent took a second call"
+    if not (runs := forecast["earlier_runs"]):
+        yield "history", "no earlier runs of this plan, so no range of cost can be given"
+        return
+    yield "history", f"{runs} earlier run{'s' * (runs > 1)} of this plan"
+    if cost := forecast["cost"]:
+        yield "cost", f"{_range(cost)} for all the work"
+    if each := forecast["per_intent"]:
+        yield "cost", f"{_range(each)} for one intent"
+        yield "buys", _bought(forecast["intents_bought"], seeded)
+
+
+def _bought(bought: Json | None, seeded: int) -> str:
+    if bought is None:
+        return "every intent, as far as caps on tokens, turns and dollars go"
+    low, high = bought["low"], bought["high"]
+    count = f"about {low:,}" if low == high else f"{low:,} to {high:,}"
+    verdict = "enough for" if low >= seeded else "too few for" if high < seeded else "perhaps too few for"
+    return f"{count} intents" + f": {verdict} the {seeded:,} seeded" * bool(seeded)
+
+
+def _figure(name: str, value: float) -> str:
+    if name == "usd":
+        return format_usd(to_nanousd(value))
+    return f"{value:,.10g} {name.removesuffix('s') if value == 1 else name}"
+
+
+def _amounts(values: Json) -> str:
+    return ", ".join(_figure(name, values[name]) for name in DIMENSIONS if values.get(name) is not None)
+
+
+def _range(span: Json) -> str:
+    low, high = span["low"], span["high"]
+    if low == high:
+        return f"about {_amounts(low)}"
+    ends = ((_figure(name, low[name]), _figure(name, high[name])) for name in low if low[name] is not None)
+    return ", ".join(last if first == last else f"{first.split()[0]} to {last}" for first, last in ends)

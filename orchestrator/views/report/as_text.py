@@ -1,0 +1,137 @@
+"""What `orchestrate show` prints. Stored text is always indented or follows a label, so it cannot pose as a heading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from budgets.amounts import format_usd
+from orchestrator.views import wording
+from orchestrator.views.report.charges import Charge, unconfirmed
+from orchestrator.views.report.record import Receipt, Record, label_of
+from orchestrator.views.report.transcripts import Transcript, Turn
+from orchestrator.views.terminal import one_line
+from planner.board import Intent
+from workers.agent.notes import COLUMNS, Note
+
+
+def board_lines(record: Record) -> Iterator[str]:
+    task = record.task
+    yield f"Task {task.id}: {record.status.replace('_', ' ')}. {wording.why_it_stopped(record)}"
+    yield _spend_against_caps(record)
+    yield from _section("Error", _block(record.ending.get("error") or record.ending.get("output_error")))
+    yield from _section("Goal", _block(task.goal))
+    yield from _section("Answer", _block(task.answer))
+    goals = (_item(f"{g.number}. [{g.status}] {g.text}", g.evidence) for g in record.goals)
+    yield from _listing("Goals", list(goals))
+    yield from _listing("Intents", [_intent_item(record, intent) for intent in record.intents])
+    for kind, (table, _, _) in COLUMNS.items():
+        yield from _listing(table.capitalize(), [_note_item(note) for note in record.notes_of(kind)])
+    cut = [list(_receipt_lines(receipt)) for receipt in record.receipts if receipt.cuts]
+    yield from _listing("Prompts that were cut to fit", [[f"  {line}" for line in lines] for lines in cut])
+    yield ""
+    if record.receipts and not cut:
+        yield "No prompt dropped or degraded a contribution."
+    yield f"For a transcript: orchestrate show {task.id} {'i1' if record.intents else 'planner'}"
+
+
+def transcript_lines(record: Record, intent: Intent | None, transcripts: list[Transcript]) -> Iterator[str]:
+    if intent is None:
+        yield f"The planner of task {record.task.id}: {_spend(record, None)}"
+    else:
+        yield f"Intent {_headline(record, intent)}"
+        links = [f"needs i{number}" for number in intent.depends_on[:20]]
+        links += [f"continues i{intent.continues}"] * bool(intent.continues)
+        yield ", ".join([f"Task {record.task.id}", f"role {intent.role}", *links])
+        yield from _section("Description", _block(intent.description))
+        yield from _section("Result", _block(intent.result))
+    for receipt in record.system_prompts(intent):
+        yield from ("", *_receipt_lines(receipt), *_block(receipt.text, "  | "))
+    for number, transcript in enumerate(transcripts, 1):
+        yield from ("", f"=== {wording.transcript_title(transcript, number, intent is None)} ===")
+        if transcript.receipt:
+            yield from _receipt_lines(transcript.receipt)
+        for turn in transcript.turns:
+            yield from _turn_lines(turn)
+        if transcript.unanswered:
+            yield from ("", "Requests with no stored reply", *_request_lines(transcript.unanswered))
+    if not transcripts:
+        yield from ("", "There is no transcript: it has not run.")
+
+
+def _spend_against_caps(record: Record) -> str:
+    task, spent = record.task, record.total.spent
+    parts = [
+        f"{spent.tokens:,}{'' if task.cap_tokens is None else f' of {task.cap_tokens:,}'} tokens",
+        f"{spent.turns:,}{'' if task.cap_turns is None else f' of {task.cap_turns:,}'} turns",
+        wording.cost(record.total) + ("" if task.cap_nanousd is None else f" of {format_usd(task.cap_nanousd)}"),
+        " of ".join(wording.duration(time) for time in (task.seconds_used, task.cap_seconds) if time is not None),
+    ]
+    held = unconfirmed(record.total).tokens
+    return f"Spent {', '.join(parts)}." + (f" Of the tokens, {held:,} are unconfirmed holds." if held else "")
+
+
+def _spend(record: Record, intent: Intent | None) -> str:
+    figures = record.figures_of(intent)
+    spent = figures.spent
+    return f"{wording.counted(spent.turns, 'turn')}, {spent.tokens:,} tokens, {wording.cost(figures)}"
+
+
+def _headline(record: Record, intent: Intent) -> str:
+    names = dict.fromkeys(filter(None, [intent.name, wording.intent_name(intent)]))
+    name = "".join(f" {one_line(name, 60)}" for name in names)
+    why = "" if intent.status == "done" else wording.why_undone(record, intent)
+    spend = f" {_spend(record, intent)}" if intent.id in record.charges_by_intent else ""
+    return f"{intent.label}{name} [{intent.status}{': ' if why else ''}{why}]{spend}"
+
+
+def _intent_item(record: Record, intent: Intent) -> list[str]:
+    result = f"=> {intent.result}" if intent.result else None
+    return _item(_headline(record, intent), one_line(intent.description, 160), result)
+
+
+def _note_item(note: Note) -> list[str]:
+    source = f" (source: {note.source})" if note.source else ""
+    return _item(f"{label_of(note.intent_id)} {note.title or note.text}{source}", note.title and note.text)
+
+
+def _receipt_lines(receipt: Receipt) -> Iterator[str]:
+    limit = "" if receipt.limit_tokens is None else f" of {receipt.limit_tokens:,}"
+    verdict = "" if receipt.cuts else ", nothing dropped"
+    yield f"The {wording.prompt_name(receipt)}: about {receipt.total_tokens:,}{limit} tokens{verdict}"
+    for kind, id, why in receipt.cuts:
+        yield f"  {kind} {one_line(id, 200)}: {one_line(why, 400)}"
+
+
+def _turn_lines(turn: Turn) -> Iterator[str]:
+    notes = "".join(f" [{note}]" for note in wording.turn_notes(turn))
+    yield from ("", f"#{turn.position} {turn.at:%H:%M:%S} {one_line(wording.speaker(turn))}{notes}")
+    yield from _request_lines(turn.requests)
+    text = turn.body.text
+    if turn.view == "clipped":
+        yield from _block(text[: turn.shown], "  | ")
+        yield "  [clipped here]"
+        text = text[turn.shown :]
+    yield from _block(text, "  | " if turn.view == "whole" else "  : ")
+    for name, arguments in turn.calls:
+        yield from _block(f"{name} {arguments.text}", "  > ")
+
+
+def _request_lines(requests: Iterable[Charge]) -> list[str]:
+    return [f"  ({one_line(wording.request_line(request), 400)})" for request in requests]
+
+
+def _block(text: str | None, margin: str = "  ") -> list[str]:
+    return [margin + line for line in (text or "").splitlines()]
+
+
+def _item(head: str, *details: str | None) -> list[str]:
+    first, *rest = head.splitlines()
+    return [f"  {first}", *(line for text in ("\n".join(rest), *details) for line in _block(text, "      "))]
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return ["", title, *lines] if lines else []
+
+
+def _listing(title: str, items: list[list[str]]) -> list[str]:
+    return _section(f"{title} ({len(items):,})", [line for item in items for line in item])

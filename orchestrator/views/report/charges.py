@@ -1,0 +1,87 @@
+"""A task's bill, line by line, and its sums."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import Connection, select
+
+from budgets.amounts import Amount
+from orchestrator.store.schema import llm_usage, tool_calls
+from orchestrator.views.audit.usage import BUCKETS, OUTCOMES, Figures
+
+K = TypeVar("K")
+
+
+class Charge(NamedTuple):
+    """A request to a model, or a call of a priced tool."""
+
+    name: str  # the model's or the tool's
+    intent_id: str | None
+    status: str
+    started_at: datetime
+    ended_at: datetime | None
+    cost_nanousd: int | None
+    conversation: str | None = None  # None for a tool
+    phase: str | None = None
+    error: str | None = None
+    cache_saved_nanousd: int | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def is_tool(self) -> bool:
+        return self.conversation is None
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(self.input_tokens + self.output_tokens, 0 if self.is_tool else 1, self.cost_nanousd or 0)
+
+    @property
+    def at_its_hold(self) -> bool:
+        return not self.is_tool and self.status not in ("ok", "error")
+
+
+def read_charges(connection: Connection, task_id: str) -> list[Charge]:
+    """In the order in which they started."""
+    usage, tool = llm_usage.c, tool_calls.c
+    requests = select(usage.model, *(usage[name] for name in Charge._fields[1:])).where(usage.task_id == task_id)
+    tools = select(tool.name, tool.intent_id, tool.status, tool.started_at, tool.ended_at, tool.cost_nanousd)
+    tools = tools.where(tool.task_id == task_id, tool.cost_nanousd != 0)
+    charges = [Charge(*row) for query in (requests.order_by(usage.id), tools) for row in connection.execute(query)]
+    return sorted(charges, key=lambda charge: charge.started_at)
+
+
+def grouped(charges: Iterable[Charge], key: Callable[[Charge], K]) -> dict[K, list[Charge]]:
+    groups: dict[K, list[Charge]] = defaultdict(list)
+    for charge in charges:
+        groups[key(charge)].append(charge)
+    return dict(groups)
+
+
+def tally(charges: Iterable[Charge]) -> Figures:
+    """The audit's figures. They are summed here so that, on a running task, every part of a page is of one moment."""
+    figures = Figures()
+    for charge in charges:
+        amount = charge.amount
+        if charge.is_tool:
+            figures.tool_nanousd += amount.nanousd
+            continue
+        figures.outcomes[OUTCOMES.get(charge.status, "unknown")] += amount
+        figures.unpriced_turns += charge.cost_nanousd is None and amount.tokens > 0
+        if charge.status == "ok":
+            figures.cache_saved_nanousd += charge.cache_saved_nanousd or 0
+            for name in BUCKETS:
+                figures.buckets[name] += getattr(charge, name)
+    return figures
+
+
+def unconfirmed(figures: Figures) -> Amount:
+    """What is charged at its hold, because it was lost or is still in flight."""
+    return figures.outcomes["unknown"] + figures.outcomes["pending"]

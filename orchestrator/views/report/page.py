@@ -1,0 +1,178 @@
+"""Builds the report: one HTML file that needs nothing else and may fetch nothing."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from sqlalchemy import Connection
+
+from budgets.amounts import NANO
+from budgets.bounds import largest_fit
+from budgets.errors import ConfigError
+from orchestrator.store.database import Database
+from orchestrator.views import wording
+from orchestrator.views.audit.usage import Figures
+from orchestrator.views.report import prose, spend
+from orchestrator.views.report.charges import Charge, grouped, tally, unconfirmed
+from orchestrator.views.report.clock import Clock
+from orchestrator.views.report.record import Record, label_of, reading, without_item_text
+from orchestrator.views.report.timeline import timeline
+from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, read_transcripts
+from orchestrator.views.terminal import one_line, printable
+from planner.board import Intent
+from planner.fallback_answer import undone
+
+# What keeps the file small enough to send. Lengths are in characters.
+MOST_LISTED = 5000  # intents, findings or artifacts
+MOST_FACTS = 10_000
+TRANSCRIPTS_ROOM, BOARD_ROOM = 4_000_000, 2_000_000
+SHORTEST_TEXT, LONGEST_TEXT = 200, 20_000
+DESCRIPTION_CHARS = 300  # a description may hold a whole file, and is in the transcript
+LONGEST_ANSWER = 1_000_000
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True)
+class Spender:
+    intent: Intent | None  # None is the planner
+    figures: Figures
+
+    @property
+    def id(self) -> str | None:
+        return self.intent.id if self.intent else None
+
+
+def write_report(db: Database, prefix: str, file: Path | None, *, transcripts: bool) -> Path:
+    with reading(db, prefix) as (record, connection):
+        page = render(record if transcripts else without_item_text(record), connection, transcripts=transcripts)
+    file = file or Path(f"report-{record.task.id}.html")
+    try:
+        if file.is_file() and (file.resolve() in map(Path.resolve, db.files) or not _replaceable(file)):
+            raise ConfigError(f"-o: {file} exists and is not an HTML page. Name another file, such as report.html.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(page.encode())
+    except OSError as error:
+        raise ConfigError(f"-o: cannot write {file}: {error.strerror}. Name another file.") from None
+    return file
+
+
+def _replaceable(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return file.suffix.lower() in (".html", ".htm") or opened.read(15) in (b"", b"<!doctype html>")
+
+
+def render(record: Record, connection: Connection, *, transcripts: bool) -> str:
+    spenders = [Spender(intent, record.figures_of(intent)) for intent in record.intents]
+    if None in record.charges_by_intent:
+        spenders.insert(0, Spender(None, record.figures_of(None)))
+    spenders.sort(key=lambda spender: _dearest_first(spender.figures))
+    listed = [spender.id for spender in spenders[:MOST_LISTED]]
+    unlisted = (record.charges_by_intent.get(spender.id, ()) for spender in spenders[MOST_LISTED:])
+    conversations, longest = {}, 0
+    if transcripts:
+        ids, longest = fit_transcripts(
+            connection, record.task.id, listed, TRANSCRIPTS_ROOM, SHORTEST_TEXT, LONGEST_TEXT
+        )
+        conversations = read_transcripts(connection, record, ids, longest)
+    clock = Clock(record)
+    style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    return (
+        _environment(record, spenders, {label_of(id) for id in listed})
+        .get_template("page.html")
+        .render(
+            style=Markup(style),
+            script=Markup(script),
+            policy=Markup(_policy(style, script)),
+            answer=Excerpt.of(record.task.answer or "", LONGEST_ANSWER),
+            statuses=Counter(intent.status for intent in record.intents),
+            undone=undone(record.intents),
+            gauges=spend.gauges(record),
+            clock=clock,
+            charts=spend.charts(record, clock),
+            timeline=timeline(record, clock, set(listed)),
+            models=_by_name(record, tools=False),
+            tools=_by_name(record, tools=True),
+            spenders=spenders,
+            unlisted=tally(charge for charges in unlisted for charge in charges),
+            facts_each=_facts_each(record),
+            with_transcripts=transcripts,
+            conversations=conversations,
+            longest_message=longest,
+            warnings=Counter(str(event.data.get("message")) for event in record.events if event.kind == "warning"),
+        )
+        .lstrip()
+    )
+
+
+def _dearest_first(figures: Figures) -> tuple[int, int]:
+    return -figures.spent.nanousd, -figures.spent.tokens
+
+
+def _by_name(record: Record, tools: bool) -> list[tuple[str, list[Charge], Figures]]:
+    """Each model or priced tool, with its charges and their sums."""
+    groups = grouped((charge for charge in record.charges if charge.is_tool == tools), lambda charge: charge.name)
+    rows = [(name, charges, tally(charges)) for name, charges in groups.items()]
+    return sorted(rows, key=lambda row: _dearest_first(row[2]))
+
+
+def _longest_board_text(record: Record) -> int:
+    lengths = [len(intent.result) for intent in record.intents] + [len(note.text) for note in record.notes]
+    fitting = largest_fit(SHORTEST_TEXT, LONGEST_TEXT, lambda cut: sum(min(n, cut) for n in lengths) <= BOARD_ROOM)
+    return fitting or SHORTEST_TEXT
+
+
+def _facts_each(record: Record) -> int:
+    """How many of each intent's facts there is room for."""
+    counts = Counter(note.intent_id for note in record.notes_of("fact")).values()
+    return largest_fit(1, MOST_FACTS, lambda most: sum(min(n, most) for n in counts) <= MOST_FACTS) or 1
+
+
+def _policy(style: str, script: str) -> str:
+    """Only the page's own style and script may run, and nothing may be fetched."""
+    style, script = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script))
+    own = f"style-src 'sha256-{style}'; script-src 'sha256-{script}'"
+    return f"default-src 'none'; {own}; base-uri 'none'; form-action 'none'"
+
+
+def _environment(record: Record, spenders: list[Spender], listed: set[str]) -> jinja2.Environment:
+    def finalize(value: Any) -> Any:
+        return printable(value) if type(value) is str else value
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=finalize,
+        lstrip_blocks=True,
+    )
+    # Every column of dollars has the same number of decimals, enough to show the cheapest intent.
+    places = 6 if any(0 < spender.figures.spent.nanousd < NANO // 1000 for spender in spenders) else 4
+    longest = _longest_board_text(record)
+    environment.globals.update(
+        record=record,
+        task=record.task,
+        total=record.total,
+        listed=listed,
+        wording=wording,
+        prose=prose,
+        written=spend.written,
+        unconfirmed=unconfirmed,
+        MOST_LISTED=MOST_LISTED,
+        DESCRIPTION_CHARS=DESCRIPTION_CHARS,
+    )
+    environment.filters.update(
+        usd=lambda nanousd: f"${nanousd / NANO:,.{places}f}",
+        commas="{:,}".format,
+        excerpt=lambda text, chars=longest: Excerpt.of(text, chars),
+        label=label_of,
+        one_line=one_line,
+    )
+    return environment

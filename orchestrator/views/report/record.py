@@ -1,0 +1,188 @@
+"""All that is stored of one task but its messages, as of one moment."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Table, select
+
+from budgets.errors import ConfigError
+from orchestrator.store import schema
+from orchestrator.store.database import Database, utc_now
+from orchestrator.store.locks import is_locked
+from orchestrator.store.restore import read_notes
+from orchestrator.store.tasks import TaskRow, find_task
+from orchestrator.views.audit.usage import Figures
+from orchestrator.views.report.charges import Charge, grouped, read_charges, tally
+from planner.board import Goal, Intent
+from workers.agent.notes import Kind, Note
+from workers.messages import Json
+
+PLANNER = "planner"
+
+
+class Event(NamedTuple):
+    kind: str
+    intent_id: str | None
+    at: datetime
+    data: Json
+
+
+class Receipt(NamedTuple):
+    """What went into one compiled prompt."""
+
+    intent_id: str | None
+    conversation: str | None  # None for a role's system prompt
+    role: str
+    digest: str
+    total_tokens: int
+    limit_tokens: int | None
+    admitted: list[str]
+    dropped: dict[str, str]  # why, by contribution
+    degraded: dict[str, str]
+    text: str | None  # of a system prompt
+
+    @property
+    def cuts(self) -> list[tuple[str, str, str]]:
+        """What happened, to which contribution, and why."""
+        kinds = {"dropped": self.dropped, "degraded": self.degraded}
+        return [(kind, id, why) for kind, reasons in kinds.items() for id, why in reasons.items()]
+
+
+@dataclass(frozen=True)
+class Record:
+    task: TaskRow
+    live: bool  # a process holds its lock
+    read_at: datetime
+    goals: list[Goal]
+    intents: list[Intent]
+    notes: list[Note]
+    charges: list[Charge]
+    events: list[Event]
+    top_ups: list[Any]
+    receipts: list[Receipt]
+
+    @property
+    def status(self) -> str:
+        return "owner_died" if self.task.status == "running" and not self.live else str(self.task.status)
+
+    @cached_property
+    def ending(self) -> Json:
+        """The last task_ended event's data, unless the task has gone on since."""
+        endings = [event.data for event in self.events if event.kind == "task_ended"]
+        return endings[-1] if endings and self.task.status != "running" else {}
+
+    @cached_property
+    def total(self) -> Figures:
+        return tally(self.charges)
+
+    @cached_property
+    def charges_by_intent(self) -> dict[str | None, list[Charge]]:
+        return grouped(self.charges, lambda charge: charge.intent_id)
+
+    def figures_of(self, intent: Intent | None) -> Figures:
+        """None is the planner."""
+        return tally(self.charges_by_intent.get(intent.id if intent else None, ()))
+
+    def notes_of(self, kind: Kind) -> list[Note]:
+        notes = [note for note in self.notes if note.kind == kind]
+        if kind == "artifact":  # saving one again replaces it
+            return list({(note.intent_id, note.title): note for note in notes}.values())
+        return notes
+
+    def system_prompts(self, intent: Intent | None) -> list[Receipt]:
+        role = intent.role if intent else PLANNER
+        return [receipt for receipt in self.receipts if receipt.conversation is None and receipt.role == role]
+
+    def find_intent(self, reference: str) -> Intent | None:
+        """By label, number, id or name. None is the planner."""
+        text = reference.strip()
+        if text.casefold() == PLANNER:
+            return None
+        label = f"i{int(number[1])}" if (number := re.fullmatch(r"[iI]?([0-9]{1,9})", text)) else None
+        found = [intent for intent in self.intents if intent.label == label or intent.id == text]
+        found = found or [intent for intent in self.intents if intent.name == text]
+        if len(found) > 1:
+            labels = ", ".join(intent.label for intent in found[:10])
+            raise ConfigError(f"Several intents are named {text!r}, such as {labels}. Give one of those.")
+        if not found:
+            choices = f"i1 to i{len(self.intents)}, an intent's name, or " if self.intents else ""
+            raise ConfigError(f"Task {self.task.id} has no intent {text!r}. Give {choices}`{PLANNER}`.")
+        return found[0]
+
+
+def without_item_text(record: Record) -> Record:
+    """A for_each intent's description holds a file or a table's row. This gives it as the task file wrote it."""
+    seeds = json.loads(record.task.spec).get("task", {}).get("file", {}).get("intents", [])
+
+    def as_written(intent: Intent) -> Intent:
+        if intent.item is None or intent.seed is None:
+            return intent
+        seed = seeds[intent.seed]
+        is_path = not seed["for_each"].lower().endswith(".jsonl")  # a line of JSON can be a string too
+        return replace(intent, description=seed["description"], item=intent.item if is_path else None)
+
+    return replace(record, intents=[as_written(intent) for intent in record.intents])
+
+
+def label_of(intent_id: str | None) -> str:
+    return f"i{intent_id.rpartition('-')[2]}" if intent_id else PLANNER
+
+
+@contextmanager
+def reading(db: Database, prefix: str | None) -> Iterator[tuple[Record, Connection]]:
+    """The record, and a connection that sees the same moment, from which to read its messages."""
+    task_id = find_task(db, prefix).id
+    live = is_locked(db, task_id)
+    with db.read() as connection:
+        task = connection.execute(select(schema.tasks).where(schema.tasks.c.id == task_id)).one()
+        # Probed before and after, so that a task that ends or starts meanwhile is not taken for dead.
+        live = task.status == "running" and (live or is_locked(db, task_id))
+        yield _read(connection, task, live), connection
+
+
+def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
+    def rows(table: Table, order: str = "id") -> list[Any]:
+        return list(connection.execute(select(table).where(table.c.task_id == task.id).order_by(table.c[order])))
+
+    intents = {row.id: _intent(row) for row in rows(schema.intents, "number")}
+    notes = read_notes(connection, task.id)
+    for note in notes:
+        if note.intent_id in intents:
+            intents[note.intent_id].notes.append(note)
+    # Each resume stores the system prompts again.
+    receipts = {(row.conversation, row.role, row.digest): _receipt(row) for row in rows(schema.prompt_receipts)}
+    return Record(
+        task=task,
+        live=live,
+        read_at=utc_now(),
+        goals=[Goal(g.number, g.text, g.check_command, g.status, g.evidence) for g in rows(schema.goals, "number")],
+        intents=list(intents.values()),
+        notes=notes,
+        charges=read_charges(connection, task.id),
+        events=[Event(row.kind, row.intent_id, row.at, json.loads(row.data)) for row in rows(schema.events)],
+        top_ups=rows(schema.top_ups),
+        receipts=list(receipts.values()),
+    )
+
+
+def _intent(row: Any) -> Intent:
+    plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "stop_reason")
+    return Intent(
+        depends_on=tuple(json.loads(row.depends_on or "[]")),
+        item=json.loads(row.item or "null"),
+        result=row.result or "",
+        **{name: getattr(row, name) for name in plain},
+    )
+
+
+def _receipt(row: Any) -> Receipt:
+    parsed = {name: json.loads(getattr(row, name)) for name in ("admitted", "dropped", "degraded")}
+    return Receipt(*(parsed.get(name, getattr(row, name)) for name in Receipt._fields))

@@ -1,0 +1,70 @@
+"""Decides whether a run is traced. OpenTelemetry is imported only if it is."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from orchestrator.lifecycle.run import Execution
+from orchestrator.options import Options
+from orchestrator.result import Result
+
+if TYPE_CHECKING:
+    from orchestrator.views.tracing.session import Session
+
+Job = Callable[[Options], Awaitable[Result]]
+
+
+async def traced(job: Job, options: Options) -> Result:
+    """Run the job, with spans if the environment or the calling program asks for them."""
+    if setting("OTEL_SDK_DISABLED") == "true" or not (exporter_names() or program_traces()):
+        return await job(options)
+    session: Session | None = None
+
+    def on_start(execution: Execution) -> None:
+        nonlocal session
+        options.on_start(execution)
+        session = _open_session(execution)
+
+    async def follow(_: Execution) -> None:
+        if session:
+            await session.follow()
+
+    try:
+        return await job(replace(options, on_start=on_start, companions=[*options.companions, follow]))
+    finally:
+        if session:
+            await session.close()
+
+
+def _open_session(execution: Execution) -> Session | None:
+    """OTEL_* is often set for other programs, so a task is not refused for it."""
+    try:
+        from orchestrator.views.tracing.session import Session
+
+        return Session(execution)
+    except Exception as error:
+        why = "the `otel` extra is not installed." if isinstance(error, ImportError) else str(error)
+        execution.events.warn(f"OTEL_* asks for traces, but none are sent: {why}")
+        return None
+
+
+def setting(name: str) -> str:
+    return os.environ.get(name, "").strip().lower()
+
+
+def exporter_names() -> list[str]:
+    has_endpoint = setting("OTEL_EXPORTER_OTLP_ENDPOINT") or setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    names = setting("OTEL_TRACES_EXPORTER") or ("otlp" if has_endpoint else "")
+    return [name for name in names.replace(",", " ").split() if name != "none"]
+
+
+def program_traces() -> bool:
+    """Whether the calling program has set a tracer provider."""
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None:
+        return False
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)

@@ -1,0 +1,119 @@
+"""How the command shows a task's progress on stderr."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from orchestrator.events import new_event
+from orchestrator.lifecycle.run import Execution
+from orchestrator.result import Result
+from orchestrator.store.database import utc_now
+from orchestrator.views.terminal import printable
+from orchestrator.views.watch.lines import line_of
+from orchestrator.views.watch.stderr import Stderr, capture
+from orchestrator.views.watch.summary import Whereabouts, resume_command, summary_lines
+from workers.messages import Json
+
+
+class Progress:
+    """Shows nothing but errors, as `--quiet` asks."""
+
+    def __init__(self, stderr: Stderr) -> None:
+        self.stderr = stderr
+        self._held_back: list[str] | None = None  # while a person is being asked something
+
+    def on_event(self, event: Json) -> None:
+        pass
+
+    def on_output(self, line: str) -> None:
+        """Something that a tool or a library printed."""
+
+    def capturing(self) -> AbstractContextManager[None]:
+        return capture(self.on_output)
+
+    async def follow(self, execution: Execution) -> None:
+        """Runs beside the task, and is cancelled at its end."""
+
+    def error(self, message: str) -> None:
+        self.say(f"error: {printable(message)}")
+
+    def summary(self, result: Result, whereabouts: Whereabouts) -> None:
+        for message in filter(None, (result.error, result.output_error)):
+            self.error(message)
+
+    def abandoned(self, task_id: str, whereabouts: Whereabouts) -> None:
+        """The process is about to exit, with no summary."""
+
+    def say(self, line: str) -> None:
+        if (held_back := self._held_back) is None:
+            self._print(line)
+        else:
+            held_back.append(line)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        held_back: list[str] = []
+        self._held_back = held_back
+        try:
+            yield
+        finally:
+            self._held_back = None
+            for line in held_back:
+                self._print(line)
+
+    def _print(self, line: str) -> None:
+        self.stderr.write(line + "\n")
+
+
+class PlainLines(Progress):
+    def __init__(self, stderr: Stderr) -> None:
+        super().__init__(stderr)
+        self._started = False
+
+    def on_event(self, event: Json) -> None:
+        self._started |= event["kind"] == "task_started"
+        if event["kind"] == "warning" and not self._started:  # such as that a model is being downloaded
+            self.say(f"task {event['task_id']}: {printable(event['message'])}")
+        elif line := line_of(event):
+            self.say(line)
+
+    def on_output(self, line: str) -> None:
+        self.say(printable(line))
+
+    def summary(self, result: Result, whereabouts: Whereabouts) -> None:
+        self.say("\n".join(["", *summary_lines(result, whereabouts)]))
+
+    def abandoned(self, task_id: str, whereabouts: Whereabouts) -> None:
+        self._print(f"\nStopped at once. To go on: {resume_command(task_id, whereabouts)}")
+
+
+class JsonLines(Progress):
+    def __init__(self, stderr: Stderr) -> None:
+        super().__init__(stderr)
+        self._task_id: str | None = None
+
+    def on_event(self, event: Json) -> None:
+        self._task_id = event["task_id"]
+        self.say(json.dumps(event))
+
+    def on_output(self, line: str) -> None:
+        self.say(json.dumps(new_event("output", self._task_id, utc_now(), {"text": line})))
+
+    def error(self, message: str) -> None:
+        self.say(json.dumps(new_event("error", self._task_id, utc_now(), {"message": message})))
+
+
+def choose_progress(stderr: Stderr, *, events: bool, quiet: bool) -> Progress:
+    if events:
+        return JsonLines(stderr)
+    if quiet:
+        return Progress(stderr)
+    can_draw = os.environ.get("TERM", "").lower() not in ("dumb", "unknown") and "utf" in stderr.encoding.lower()
+    if stderr.is_terminal and can_draw and not stderr.in_background:
+        from orchestrator.views.watch.live import LiveView
+
+        return LiveView(stderr)
+    return PlainLines(stderr)

@@ -1,0 +1,135 @@
+"""The closing summary: why the task stopped, what it spent, what is left, and the command to go on."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from budgets.amounts import DIMENSIONS, NOTHING, Amount, format_usd, to_nanousd
+from budgets.errors import ConfigError
+from orchestrator.compile.sizing import UNITS, size_funds
+from orchestrator.lifecycle.run import Execution
+from orchestrator.pools.definitions import pool_chain, refills_at
+from orchestrator.result import Result
+from orchestrator.store import urls
+from orchestrator.store.database import utc_now
+from orchestrator.task.variables import read_env
+from orchestrator.views.terminal import one_line, printable
+from orchestrator.views.watch.lines import STOP_REASONS, counted, label_of
+
+LISTED = 5  # of the goals, and of the intents left undone
+NEARLY_OUT_OF_TIME = 0.8
+_CAP_OF_REASON = {"token_budget": "tokens", "turn_budget": "turns", "usd_budget": "usd", "deadline": "seconds"}
+_ENDINGS = {"wrapped_up": "was wrapped up", "interrupted": "was interrupted"}
+
+
+@dataclass
+class Whereabouts:
+    """What a summary needs besides the result."""
+
+    database_flag: str | None
+    execution: Execution | None = None  # None if the result was only read back
+    output_dir: Path | None = None
+
+    def database_option(self) -> list[str]:
+        """What another command in this folder needs to find the task. It never holds a password."""
+        if self.execution is None:
+            return ["--database", urls.label_of(urls.parse_url(self.database_flag))] if self.database_flag else []
+        used = self.execution.db.label
+        with suppress(ConfigError):
+            usual = urls.label_of(urls.parse_url(urls.database_url(None, read_env(Path()))))
+            if used == usual and not self.database_flag:
+                return []
+        return ["--database", used]
+
+
+def resume_command(task_id: str, whereabouts: Whereabouts, *flags: str) -> str:
+    outputs = ["--output-dir", str(whereabouts.output_dir)] if whereabouts.output_dir else []
+    return printable(shlex.join(["orchestrate", "resume", task_id, *flags, *outputs, *whereabouts.database_option()]))
+
+
+def summary_lines(result: Result, whereabouts: Whereabouts) -> list[str]:
+    ending = _ENDINGS.get(result.status, result.status)
+    why = STOP_REASONS.get(result.stop_reason, result.stop_reason)
+    sections = {
+        "Spent": _spend(result),
+        "Goals": _goals(result),
+        "Intents": _intents(result),
+        "Output": filter(None, [result.output_error]),
+        "Pool": _refills(whereabouts.execution) if result.stop_reason == "pool" else (),
+        "Go on": _ways_on(result, whereabouts),
+    }
+    lines = [f"Task {result.task_id} {ending}: {why}."]
+    for heading, entries in sections.items():
+        lines += [f"  {'' if index else heading:<9}{entry}" for index, entry in enumerate(entries)]
+    return [printable(line) for line in lines + [f"error: {result.error}"] * bool(result.error)]
+
+
+def _spend(result: Result) -> Iterator[str]:
+    spent, caps = result.spent, result.budget
+    figures = [(spent.tokens, caps.tokens, "token"), (spent.turns, caps.turns, "turn")]
+    parts = [counted(used, noun) if cap is None else f"{used:,} of {counted(cap, noun)}" for used, cap, noun in figures]
+    if spent.usd is not None and (spent.usd or caps.usd is not None):
+        parts.append(" of ".join(format_usd(to_nanousd(usd)) for usd in (spent.usd, caps.usd) if usd is not None))
+    parts.append(f"{spent.seconds:,.1f}{'' if caps.seconds is None else f' of {caps.seconds:,g}'} s")
+    yield ", ".join(parts)
+
+
+def _goals(result: Result) -> Iterator[str]:
+    if goals := sorted(result.goals, key=lambda goal: goal["status"] == "proven"):
+        yield f"{sum(goal['status'] == 'proven' for goal in goals)} of {len(goals)} proven"
+        yield from _some([f"{goal['status']}: {one_line(goal['goal'], 58)}" for goal in goals])
+
+
+def _intents(result: Result) -> Iterator[str]:
+    if not result.intents:
+        return
+    done = f"{sum(intent['status'] == 'done' for intent in result.intents):,} of {len(result.intents):,} done"
+    left = [intent | {"status": intent["status"].replace("running", "stopped")} for intent in result.undone]
+    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(i["status"] for i in left).items())
+    yield f"{done}; left undone: {counts}" if left else done
+    yield from _some([one_line(f"{label_of(i['id'])} {i['status']}: {i['description']}", 68) for i in left])
+
+
+def _some(entries: list[str]) -> list[str]:
+    return entries if len(entries) <= LISTED + 1 else [*entries[:LISTED], f"and {len(entries) - LISTED:,} more"]
+
+
+def _refills(execution: Execution | None) -> Iterator[str]:
+    if execution and (name := execution.blueprint.task.file.budget.pool):
+        with suppress(ConfigError, SQLAlchemyError), execution.db as db:
+            for pool in (pool for pool in pool_chain(db, name) if pool.capped):
+                at = refills_at(pool, utc_now())
+                yield f"{pool.name} refills at {at:%Y-%m-%d %H:%M} UTC" if at else f"{pool.name} never refills"
+        yield "Wait for a refill, or raise its cap with `orchestrate pool set`."
+
+
+def _ways_on(result: Result, whereabouts: Whereabouts) -> Iterator[str]:
+    flags = _top_ups(result, whereabouts.execution) if result.status == "wrapped_up" else []
+    if result.stop_reason == "all_done" and any(intent["status"] == "failed" for intent in result.undone):
+        flags.append("--retry-failed")
+    elif result.status == "completed":
+        return
+    yield resume_command(result.task_id, whereabouts, *flags)
+    if whereabouts.database_flag and urls.parse_url(whereabouts.database_flag).password:
+        yield "(The database's password is left out. Put it back, or set PGPASSWORD.)"
+
+
+def _top_ups(result: Result, execution: Execution | None) -> list[str]:
+    """As much again of the cap that ended the task, and of any other that could not pay for one more worker."""
+    spent, caps = result.spent, result.budget
+    needed = size_funds(execution.blueprint).minimum.at_least(execution.ledger.estimate()) if execution else NOTHING
+    left = caps.ceiling() - Amount(spent.tokens, spent.turns, to_nanousd(spent.usd or 0))
+    short = {name for name, have, need in zip(UNITS, left, needed, strict=True) if have < need}
+    short.add(_CAP_OF_REASON.get(result.stop_reason, ""))
+    if caps.seconds and spent.seconds > NEARLY_OUT_OF_TIME * caps.seconds:
+        short.add("seconds")
+    amounts = {name: cap for name in DIMENSIONS if name in short and (cap := getattr(caps, name))}
+    return [word for name, cap in amounts.items() for word in (f"--add-{name}", f"{Decimal(str(cap)).normalize():f}")]

@@ -1,0 +1,59 @@
+"""The answer that code builds from the board, at no cost, and what it adds to a model's answer."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from planner.board import Intent
+from planner.board_text import entry_of
+from planner.rounds import Answer
+from workers.agent.notes import Note
+
+DESCRIPTION_CHARS = 100
+
+
+def undone(intents: Sequence[Intent]) -> list[Intent]:
+    """Intents that did not finish, less those whose work another one has taken over."""
+    continued = {intent.continues for intent in intents}
+    return [intent for intent in intents if intent.status != "done" and intent.number not in continued]
+
+
+def undone_line(intents: Sequence[Intent]) -> str:
+    left = undone(intents)
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(intent.status for intent in left).items())
+    return f"Left undone: {len(left)} of {len(intents)} intents ({counts})." if left else ""
+
+
+def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
+    """Everything that the workers wrote back, whole."""
+    sections = {
+        "Findings": [entry_of(note).text() for note in notes if note.kind == "finding"],
+        "Facts": [entry_of(note).text() for note in notes if note.kind == "fact"],
+        "Artifacts": [f"- {note.title}:\n{note.text}" for note in notes if note.kind == "artifact"],
+        "Results": [_result_line(intent) for intent in intents if intent.result],
+    }
+    blocks = ["\n".join([f"{heading}:", *lines]) for heading, lines in sections.items() if lines]
+    return "\n\n".join(filter(None, [*(blocks or ["No worker wrote anything back."]), undone_line(intents)]))
+
+
+def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note], plain: bool) -> str:
+    """`plain` is for a model that was not told what is left, and so could not say."""
+    blocks = [answer.text.strip()]
+    if answer.shortened or answer.omitted:
+        blocks.append(
+            f"This answer did not see everything: to fit, {answer.omitted} entries of the board were left out and "
+            f"{answer.shortened} shortened. `orchestrate show` has them all."
+        )
+    if answer.cut_off:
+        blocks += ["The answer was cut off at its output cap. This is the whole board:", board_answer(intents, notes)]
+    elif plain:
+        blocks.append(undone_line(intents))
+    return "\n\n".join(filter(None, blocks))
+
+
+def _result_line(intent: Intent) -> str:
+    about = intent.item if isinstance(intent.item, str) else " ".join(intent.description[:400].split())
+    about = about if len(about) <= DESCRIPTION_CHARS else about[: DESCRIPTION_CHARS - 1] + "…"
+    status = "" if intent.status == "done" else f" [{intent.status}]"
+    return f"- {intent.label}{status} ({about}): {intent.result}"

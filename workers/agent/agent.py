@@ -1,0 +1,107 @@
+"""A plan bound to the live objects that carry it out."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from budgets.counting import TokenCounter
+from budgets.prompt import CompiledPrompt, Contribution, Layer, compile_prompt
+from workers.agent.capabilities import Capability, Scope, Turn, instructions_of, prompting
+from workers.agent.conversation import Preamble
+from workers.agent.plan import Plan
+from workers.agent.sources import resolve_sources
+from workers.messages import Instruction, Json
+from workers.metering.model_session import Line
+from workers.models.base import Model
+from workers.schemas import Schema
+from workers.task_context import Emit, Shared
+from workers.tools.base import Tool
+
+
+class StageFailed(Exception):
+    """A capability's handler raised."""
+
+
+class Agent:
+    def __init__(
+        self,
+        plan: Plan,
+        shared: Shared,
+        line: Line,
+        counter: TokenCounter,
+        *,
+        sink_for: Callable[[Model], Emit],
+        tools: Sequence[Tool] = (),
+        needs_approval: Collection[str] = (),
+        capabilities: Sequence[Capability] = (),
+    ) -> None:
+        self.plan, self.shared, self.line, self.counter = plan, shared, line, counter
+        self.tools, self.needs_approval = tools, needs_approval
+        self.emit = sink_for(plan.model)
+        self.specs = tuple(tool.spec for tool in plan.tools)
+        self.schemas = {spec.name: Schema(spec.parameters) for spec in self.specs}
+        everyone = [prompting(plan.prompt), *capabilities]
+        self._handlers = [(stage.name, c.handlers[stage.name]) for c in everyone for stage in c.stages]
+        self._preambles: dict[object, Preamble] = {}
+        self.usual_preamble = self.preamble(instructions_of(plan.prompt), plan.response_format)
+
+    def preamble(self, system: tuple[Instruction, ...], output_schema: Json | None) -> Preamble:
+        """Conversations that open alike share one, and so what was learned of its size."""
+        # A server that holds every reply to a schema would leave no way to call a tool.
+        schema = None if self.specs else output_schema
+        key = system, json.dumps(schema)
+        return self._preambles.get(key) or self._preambles.setdefault(key, Preamble(system, self.specs, schema))
+
+    async def open_turn(self, intent: str | None, intent_id: str | None) -> Turn:
+        """Run the plan's stages."""
+        shared = self.shared
+        turn = Turn(Scope(shared.journal.task_id, shared.goal, shared.workspace, self.plan.role, intent))
+        for name, handler in self._handlers:
+            try:
+                if inspect.isawaitable(pending := handler(turn)):
+                    await pending
+            except Exception as error:
+                raise StageFailed(f"stage {name} failed: {type(error).__name__}: {error}") from error
+        for note in turn.notes:
+            self.emit("note", intent_id=intent_id, message=note)
+        return turn
+
+    async def compiler_for(self, turn: Turn) -> Callable[[Sequence[Contribution], int | None], CompiledPrompt]:
+        """Compiles a first user message, within a limit, from the given parts followed by what the stages added."""
+        added = [replace(part, layer=max(part.layer, Layer.TASK)) for part in turn.contributions]
+        resolved = await resolve_sources(added, turn.scope) if added else None
+
+        def compile(parts: Sequence[Contribution], limit: int | None) -> CompiledPrompt:
+            return compile_prompt([*parts, *added], estimator=self.counter.count, limit=limit, resolved=resolved)
+
+        return compile
+
+    def store_receipt(
+        self,
+        prompt: CompiledPrompt,
+        conversation: str | None,
+        intent_id: str | None,
+        cuts: dict[str, str] | None = None,
+    ) -> None:
+        """`cuts` says, by contribution, what had been left out of it before it was compiled."""
+        journal = self.shared.journal
+        why = {note.subject: note.detail for note in prompt.diagnostics if note.kind != "cache"}
+        degraded = {part.id: why.get(part.id, "") for part in prompt.contributions if part.degraded}
+        row = {
+            "id": journal.new_id(),
+            "intent_id": intent_id,
+            "conversation": conversation,
+            "role": self.plan.role,
+            "digest": prompt.digest,
+            "total_tokens": prompt.budget.total_tokens,
+            "limit_tokens": prompt.budget.limit,
+            "admitted": json.dumps(prompt.budget.admitted),
+            "dropped": json.dumps({id: why.get(id, "") for id in prompt.budget.dropped}),
+            "degraded": json.dumps(degraded | (cuts or {})),
+            "text": None if conversation else prompt.text,
+            "at": journal.now(),
+        }
+        journal.insert("prompt_receipts", row)

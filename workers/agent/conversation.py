@@ -1,0 +1,221 @@
+"""One conversation: its stored history, what the model is shown of it, and a bound on its size."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, utf8_size
+from workers.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
+from workers.records import Journal
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Preamble:
+    """The system prompt and tools that a role's conversations open with. Both are frozen, as signed thinking needs."""
+
+    def __init__(self, system: tuple[Instruction, ...], tools: tuple[ToolSpec, ...], schema: Json | None = None):
+        self.system, self.tools, self.schema = system, tools, schema
+        definitions = [[tool.name, tool.description, tool.parameters] for tool in tools] + [schema] * bool(schema)
+        self.text = "\n".join([*(part.text for part in system), *map(json.dumps, definitions)])
+        parts = len(system) + len(definitions)
+        self.bound = utf8_size(self.text) + PER_MESSAGE * parts + HIDDEN_PROMPT * (2 if definitions else 1)
+
+    def was_within(self, input_tokens: int) -> None:
+        """A request that opened with this had so many tokens in all, so this has no more."""
+        if input_tokens > 0:
+            self.bound = min(self.bound, input_tokens)
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    position: int
+    message: Message  # whole
+    # What resuming needs. `notice`: its kind. `tokens`: a bound on the input up to and including this entry.
+    # `output`: tokens billed for this reply. `stop`: how it ended. `sources`: what this result was read from.
+    # `unseen`: a result that was held back and has not been sent since. `late`: the position it was shown after.
+    marks: Json = field(default_factory=dict)
+    shown: int | None = None  # characters; None is all
+    size: int = 0  # a bound on the tokens of what is shown
+
+    def view(self) -> Message:
+        text, shown = self.message.text, self.shown
+        if shown is None:
+            return self.message
+        if shown:
+            stub = f"\n[{len(text) - shown} more characters: recall(id={self.position}, offset={shown})]"
+        else:
+            stub = "[Held back for now]" if self.marks.get("unseen") else f"[Hidden: recall(id={self.position})]"
+        return replace(self.message, text=text[:shown] + stub)
+
+
+class Conversation:
+    def __init__(self, id: str, intent_id: str | None, preamble: Preamble, journal: Journal) -> None:
+        self.id, self.intent_id, self.preamble = id, intent_id, preamble
+        self.entries: list[Entry] = []
+        self.last_reply: Entry | None = None
+        self.replies = 0
+        self._journal = journal
+        self._views: list[Message] = []
+        self._size = 0
+
+    def restore(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        for row in rows:
+            marks = json.loads(row["extra"] or "{}")
+            calls = tuple(ToolCall(*call) for call in json.loads(row["calls"] or "[]"))
+            details = marks.pop("call_id", None), marks.pop("error", False), marks.pop("native", None)
+            message = Message(row["role"], row["text"], calls, *details, unbound=marks.pop("unbound", False))
+            self._append(Entry(row["position"], message, marks, row["shown"]))
+
+    def request(self, max_output_tokens: int, cache_history: bool = True) -> Request:
+        preamble = self.preamble
+        return Request(
+            preamble.system, preamble.tools, tuple(self._views), max_output_tokens, preamble.schema, cache_history
+        )
+
+    def add(self, message: Message, **marks: Any) -> Entry:
+        entry = Entry(len(self.entries), message, marks)
+        self._append(entry)
+        calls = [(call.id, call.name, call.arguments) for call in message.calls]
+        row = {
+            "conversation": self.id,
+            "position": entry.position,
+            "intent_id": self.intent_id,
+            "role": message.role,
+            "text": message.text,
+            "calls": _compact(calls) if calls else None,
+            "extra": _extra(entry),
+            "at": self._journal.now(),
+        }
+        self._journal.insert("messages", row)
+        return entry
+
+    def add_notice(self, kind: str, text: str, **marks: Any) -> None:
+        self.add(Message("user", text), notice=kind, **marks)
+
+    def add_reply(self, reply: Reply, input_tokens: int, output_tokens: int) -> None:
+        """The token counts are the reported ones, or their bounds where none were reported."""
+        for entry in self.entries:
+            if entry.shown != 0 and entry.marks.pop("unseen", False):
+                self._save(entry)
+        tokens = input_tokens + output_tokens + PER_MESSAGE * (1 + len(reply.message.calls))
+        self.add(reply.message, tokens=tokens, output=output_tokens, stop=reply.stop)
+
+    def notices(self, kind: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.marks.get("notice") == kind]
+
+    def since_reply(self) -> list[Entry]:
+        return self.entries[self.last_reply.position + 1 :] if self.last_reply else self.entries
+
+    def unanswered_calls(self) -> list[tuple[int, ToolCall]]:
+        if self.last_reply is None:
+            return []
+        answered = {entry.message.call_id for entry in self.since_reply()}
+        return [(index, call) for index, call in enumerate(self.last_reply.message.calls) if call.id not in answered]
+
+    def results(self, *, seen: bool) -> list[Entry]:
+        """The tool results that the model has replied to, or those that it has not."""
+        replied_to = self.last_reply.position if self.last_reply else 0
+        return [
+            entry
+            for entry in self.entries
+            if entry.message.role == "tool" and seen == (entry.position < replied_to and "unseen" not in entry.marks)
+        ]
+
+    def known_and_added(self) -> tuple[int, int]:
+        """The input bound in two parts: tokens that were counted, and the bytes that came after them."""
+        added = 0
+        for entry in reversed(self.entries):
+            if "tokens" in entry.marks:
+                if entry.marks["tokens"] + added <= self.preamble.bound + self._size:
+                    return entry.marks["tokens"], added
+                break
+            added += entry.size
+        return self.preamble.bound, self._size
+
+    @property
+    def input_bound(self) -> int:
+        return sum(self.known_and_added())
+
+    @property
+    def counted(self) -> bool:
+        return self.entries[-1].marks.get("counted", False) is True
+
+    def was_counted(self, tokens: int | None) -> None:
+        """Take a counting endpoint's figure for the whole conversation, or note that there is none to be had."""
+        last = self.entries[-1]
+        last.marks["counted"] = True
+        if tokens is not None and 0 < tokens < self.input_bound:
+            last.marks["tokens"] = tokens
+            self.preamble.was_within(tokens)
+            self._save(last)
+
+    def forget_count(self, entries: list[Entry]) -> None:
+        """Drop a count that covers entries which are about to shrink, since it would not shrink with them."""
+        for entry in self.since_reply() if entries else ():
+            if entry.position >= entries[0].position and entry.marks.pop("tokens", None):
+                self._save(entry)
+
+    def show(self, entry: Entry, shown: int | None, *, held_back: bool = False) -> None:
+        """Change how much of a result is shown."""
+        if shown is not None and shown >= len(entry.message.text):
+            shown = None
+        if shown == entry.shown:
+            return
+        if held_back:
+            entry.marks["unseen"] = True
+        entry.shown, before = shown, entry.size
+        self._refresh(entry)
+        self._save(entry)
+        self.entries[-1].marks.pop("counted", None)
+        if (growth := entry.size - before) > 0:
+            for later in self.entries[entry.position :]:
+                if "tokens" in later.marks:
+                    later.marks["tokens"] += growth
+                    self._save(later)
+        if self.last_reply and entry.position < self.last_reply.position:
+            self.unbind()
+
+    def unbind(self) -> bool:
+        """Give up all thinking so far, since a signature covers the history before it. False if there was none."""
+        bound = [entry for entry in self.entries if entry.message.native is not None and not entry.message.unbound]
+        for entry in bound:
+            entry.message = replace(entry.message, unbound=True)
+            self._refresh(entry)
+            self._save(entry)
+        return bool(bound)
+
+    def _append(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self._views.append(entry.message)
+        self._refresh(entry)
+        if entry.message.role == "assistant":
+            self.last_reply = entry
+            self.replies += 1
+
+    def _refresh(self, entry: Entry) -> None:
+        view = self._views[entry.position] = entry.view()
+        size = PER_MESSAGE + utf8_size(view.text)
+        for call in view.calls:
+            size += PER_MESSAGE + utf8_size(call.name) + utf8_size(call.arguments)
+        if view.native is not None:
+            size += entry.marks.get("output", 0)  # replayed reasoning is billed again, though it has no text here
+        self._size += size - entry.size
+        entry.size = size
+
+    def _save(self, entry: Entry) -> None:
+        key = {"conversation": self.id, "position": entry.position}
+        self._journal.update("messages", key, {"extra": _extra(entry), "shown": entry.shown})
+
+
+def _extra(entry: Entry) -> str | None:
+    message = entry.message
+    details = {"call_id": message.call_id, "error": message.is_error, "unbound": message.unbound}
+    extra = entry.marks | {name: value for name, value in details.items() if value}
+    extra.pop("counted", None)
+    if message.native is not None:
+        extra["native"] = message.native
+    return _compact(extra) if extra else None

@@ -1,0 +1,183 @@
+"""Answers every tool call of a reply, and decides in code which of them run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import trio
+
+from budgets.amounts import NOTHING, Amount
+from workers.messages import Json, Message, ToolCall
+from workers.metering.holds import Purse
+from workers.records import Row, StorageError
+from workers.schemas import Invalid, Schema, parse_json
+from workers.stopping import Brake
+from workers.task_context import Emit, Shared
+from workers.tools.base import Tool, ToolError, ToolRefused
+
+Status = Literal["ok", "error", "refused", "unknown"]
+SETTLE_SECONDS = 3.0  # what a running tool is given after a halt
+LOST = "The run was interrupted during this call. It may or may not have taken effect: check before repeating it."
+
+
+@dataclass(frozen=True, slots=True)
+class InternalTool(Tool):
+    """Acts only on the run's own state, which commits with the call's result. It needs no deadline."""
+
+    repeatable: bool = True
+
+
+@dataclass(slots=True)
+class Executor:
+    shared: Shared
+    purse: Purse
+    brake: Brake
+    emit: Emit
+    tools: Mapping[str, Tool]
+    schemas: Mapping[str, Schema]  # a tool with none checks its own arguments
+    needs_approval: Collection[str] = ()
+    lost: Collection[str] = ()  # ids of calls that an earlier process started and never saw the end of
+    unpaid_fee: int = 0  # the price of a call that the budget refused
+
+    async def answer(self, write_back_only: bool = False) -> list[Status]:
+        """Answer the last reply's open calls in order. After a halt, those with effects stay open for a resume."""
+        conversation, statuses = self.purse.conversation, []
+        reply = conversation.last_reply
+        for index, call in conversation.unanswered_calls():
+            assert reply is not None
+            id = f"{conversation.id}/{reply.position}/{index}"
+            cut_off = reply.marks.get("stop") == "cut" and index == len(reply.message.calls) - 1
+            started = trio.current_time()
+            if outcome := await self._answer(id, call, cut_off, write_back_only):
+                status, text, arguments = outcome
+                sources = [value for value in arguments.values() if isinstance(value, str) and 0 < len(value) < 2000]
+                marks = {"sources": sources} if sources and len(text) > 100 else {}
+                result = conversation.add(Message("tool", text or "(no output)", (), call.id, status != "ok"), **marks)
+                self.emit(
+                    "tool",
+                    intent_id=conversation.intent_id,
+                    conversation=conversation.id,
+                    position=result.position,
+                    call_id=call.id,
+                    name=call.name[:200],
+                    status=status,
+                    seconds=round(trio.current_time() - started, 6),
+                )
+                statuses.append(status)
+        return statuses
+
+    async def _answer(
+        self, id: str, call: ToolCall, cut_off: bool, write_back_only: bool
+    ) -> tuple[Status, str, Json] | None:
+        if id in self.lost:
+            return "unknown", LOST, {}
+        tool = self.tools.get(call.name)
+        if self.brake.halted and not isinstance(tool, InternalTool):
+            return None
+        try:
+            tool = self._permitted(call, write_back_only)
+            arguments = self._arguments(call, cut_off)
+            if call.name in self.needs_approval:
+                await self._approved(tool, arguments)
+            if tool.price_nanousd:
+                await self._hold_price(tool, write_back_only)
+        except ToolError as error:
+            if self.brake.halted and not cut_off:
+                return None
+            status: Status = "refused" if isinstance(error, ToolRefused) else "error"
+            self.shared.journal.insert("tool_calls", self._row(id, call.name) | self._ending(status, 0))
+            return status, str(error), {}
+        ended = await self._run_recorded(id, tool, arguments)
+        return (*ended, arguments) if ended else None
+
+    def _permitted(self, call: ToolCall, write_back_only: bool) -> Tool:
+        tool = self.tools.get(call.name)
+        if (write_back_only or self.brake.reason) and not (tool and tool.write_back):
+            allowed = ", ".join(name for name, tool in self.tools.items() if tool.write_back)
+            raise ToolRefused(f"Refused. Only these work now: {allowed}.")
+        if tool is None:
+            raise ToolError(f"There is no tool {call.name[:80]!r}. Use one of: {', '.join(self.tools)}.")
+        return tool
+
+    def _arguments(self, call: ToolCall, cut_off: bool) -> Json:
+        if cut_off:
+            raise ToolError("Not run: your reply was cut off at its length limit. Send a shorter call.")
+        try:
+            arguments = parse_json(call.arguments or "{}")
+            if not isinstance(arguments, dict):
+                raise Invalid("the arguments must be a JSON object")
+            if schema := self.schemas.get(call.name):
+                # Models often write null for an argument that they mean to leave out.
+                required = schema.definition.get("required", ())
+                arguments = {name: value for name, value in arguments.items() if value is not None or name in required}
+                schema.check(arguments)
+        except Invalid as error:
+            raise ToolError(f"Not run: {error}") from None
+        return arguments
+
+    async def _approved(self, tool: Tool, arguments: Json) -> None:
+        with self.brake.until_halted() if tool.write_back else self.brake.until_stopped():
+            if self.shared.approve and await self.shared.approve(tool.name, arguments):
+                return
+        raise ToolRefused("Refused: this tool needs a person's approval, which was not given.")
+
+    async def _hold_price(self, tool: Tool, prepaid: bool) -> None:
+        meter, price = self.purse.meter, Amount(nanousd=tool.price_nanousd)
+        wanted = meter.held.at_least(price) if prepaid else meter.held + price
+        with self.brake.until_halted() if tool.write_back else self.brake.until_stopped():
+            if await self.shared.gate.acquire(meter, wanted, lambda: meter.hold(wanted)):
+                return
+        self.unpaid_fee = tool.price_nanousd
+        raise ToolRefused("Refused: the budget cannot pay for this call.")
+
+    async def _run_recorded(self, id: str, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
+        """Run a tool. One that costs money or has effects is stored as running first, so that a crash is noticed."""
+        journal, meter = self.shared.journal, self.purse.meter
+        row = self._row(id, tool.name)
+        if tool.repeatable and not tool.price_nanousd:
+            if ended := await self._run(tool, arguments):
+                journal.insert("tool_calls", row | self._ending(ended[0], 0))
+            return ended
+        journal.insert("tool_calls", row | {"status": "running", "cost_nanousd": tool.price_nanousd})
+        status: Status = "unknown"
+        try:
+            await journal.flush()
+            ended = await self._run(tool, arguments)
+            status = ended[0] if ended else status
+            return ended
+        finally:
+            cost = 0 if status == "refused" else tool.price_nanousd
+            journal.update("tool_calls", {"id": id}, self._ending(status, cost))
+            if tool.price_nanousd:
+                keep = (meter.held - Amount(nanousd=tool.price_nanousd)).at_least(NOTHING)
+                meter.settle(Amount(nanousd=cost), keep)
+                self.shared.gate.serve()
+
+    async def _run(self, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
+        """None if a halt cut it short."""
+        try:
+            if isinstance(tool, InternalTool):
+                return "ok", await tool.run(arguments)
+            limit = self.brake.until_halted if tool.write_back else self.brake.until_stopped
+            with limit(SETTLE_SECONDS) as scope:
+                scope.deadline = trio.current_time() + tool.timeout
+                return "ok", self.shared.redact(await tool.run(arguments))
+        except StorageError:
+            raise
+        except ToolError as error:
+            return "refused" if isinstance(error, ToolRefused) else "error", self.shared.redact(str(error))
+        except Exception as error:
+            return "error", self.shared.redact(f"{type(error).__name__}: {error}")
+        if self.brake.halted:
+            return None
+        stopped_early = trio.current_time() < scope.deadline
+        return "error", "Stopped: the budget ran out." if stopped_early else f"Timed out after {tool.timeout:g} s."
+
+    def _row(self, id: str, name: str) -> Row:
+        intent_id = self.purse.conversation.intent_id
+        return {"id": id, "intent_id": intent_id, "name": name[:200], "started_at": self.shared.journal.now()}
+
+    def _ending(self, status: Status, cost: int) -> Row:
+        return {"status": status, "cost_nanousd": cost, "ended_at": self.shared.journal.now()}

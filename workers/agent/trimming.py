@@ -1,0 +1,187 @@
+"""Decides how much of each tool result a worker is shown: within the window, and no more than pays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Literal
+
+from budgets.amounts import UNLIMITED_FROM, Usage
+from budgets.bounds import largest_fit, utf8_size
+from budgets.counting import CHARS_PER_TOKEN
+from workers.agent.conversation import Conversation, Entry
+from workers.agent.tool_runner import InternalTool
+from workers.messages import Json, ToolSpec
+from workers.metering.holds import Purse
+from workers.schemas import object_schema
+from workers.task_context import Shared
+from workers.tools.base import Tool, ToolError
+
+RESULT_CHARS = 48_000
+TURN_CHARS = 120_000
+RECALL_CHARS = 40_000
+WORTH_MASKING = 300  # characters; a shorter result saves too little beside its stub
+STUB_BYTES = 64
+FULL_AT = 0.8  # of what the window leaves for input
+
+RECALL = ToolSpec("recall", "Show a hidden result.", object_schema({"id": "integer"}, {"offset": "integer"}))
+
+Masking = Literal["when it pays", "always", "never"]
+
+
+def recall_tool(conversation: Conversation) -> Tool:
+    async def recall(arguments: Json) -> str:
+        position, offset = int(arguments["id"]), max(int(arguments.get("offset", 0)), 0)
+        entries = conversation.entries
+        if not 0 <= position < len(entries) or entries[position].message.role != "tool":
+            raise ToolError("No result has that id.")
+        text, end = entries[position].message.text, offset + RECALL_CHARS
+        more = f"\n[{len(text) - end} more characters: recall(id={position}, offset={end})]" if end < len(text) else ""
+        return text[offset:end] + more
+
+    return InternalTool(RECALL, recall)
+
+
+class Context:
+    def __init__(self, shared: Shared, purse: Purse, masking: Masking, max_turns: int) -> None:
+        self._shared, self._purse, self._masking, self._max_turns = shared, purse, masking, max_turns
+        self._conversation, self._line = purse.conversation, purse.line
+        self._cited: dict[Entry, None] = {}
+
+    def cite(self, source: str) -> None:
+        """A note names this source, so the results that were read from it may be dead weight."""
+        if self._masking != "never":
+            for entry in self._maskable():
+                if any(_names(source, read_from) for read_from in entry.marks.get("sources", ())):
+                    self._cited[entry] = None
+
+    def cap_new_results(self) -> None:
+        """Cap each new result, and all of them together. The longest give way first."""
+        fresh = [entry for entry in self._conversation.since_reply() if entry.message.role == "tool"]
+        lengths = [len(entry.message.text) for entry in fresh]
+        each = largest_fit(0, RESULT_CHARS, lambda cap: sum(min(length, cap) for length in lengths) <= TURN_CHARS)
+        self._clip(fresh, each or 0)
+
+    async def make_room(self) -> bool:
+        """Prepare an ordinary turn. False if the window cannot hold one."""
+        conversation = self._conversation
+        if self._cited and self._masking_pays():
+            self._mask(list(self._cited))
+        if self._line.window is None:
+            return True
+        self._act_on_context_full()
+        limit = self._line.window - self._line.output_cap
+        if conversation.input_bound > limit:
+            await self._purse.tighten()
+        known, added = conversation.known_and_added()
+        filling = known + added > limit or known + added // CHARS_PER_TOKEN > FULL_AT * limit
+        if filling and self._worth_a_turn(limit) and not self._asked_this_turn():
+            conversation.add_notice("context_full", self._shared.texts["context-full"])
+            if conversation.input_bound > limit:
+                # These are shown whole once the old results have made way for them.
+                conversation.forget_count(conversation.results(seen=False))
+                for entry in conversation.results(seen=False):
+                    if len(entry.message.text) > WORTH_MASKING:
+                        conversation.show(entry, 0, held_back=True)
+        await self._clip_by_count(self._line.window - self._line.output_floor, limit)
+        return self.fit_window()
+
+    async def _clip_by_count(self, most: int, aim: int) -> None:
+        """Where the input has been counted, clip by that count. Clipping by bytes would keep a quarter as much."""
+        conversation = self._conversation
+        counted, added = conversation.known_and_added()
+        unseen = conversation.results(seen=False)
+        if counted > most and not added and unseen:
+            conversation.forget_count(unseen)
+            size = sum(entry.size for entry in unseen)
+            rest = conversation.input_bound - size
+            self.clip_unseen(lambda bound: rest + (bound - rest) * (counted - rest) / size <= aim)
+            await self._purse.tighten()
+
+    def fit_window(self) -> bool:
+        """Shrink the request, whatever is lost by it, until the window leaves room for the least output."""
+        window, conversation = self._line.window, self._conversation
+        if window is None:
+            return True
+        limit = window - self._line.output_floor
+        if conversation.input_bound > limit and not self.clip_unseen(lambda bound: bound <= limit):
+            for entry in self._maskable():
+                if conversation.input_bound > limit:
+                    conversation.show(entry, 0)
+        return conversation.input_bound <= limit
+
+    def clip_unseen(self, fits: Callable[[int], bool]) -> bool:
+        """Clip the results that the model has yet to see, so that the input bound fits. False if it still does not."""
+        conversation = self._conversation
+        unseen = [entry for entry in conversation.results(seen=False) if entry.size > 2 * STUB_BYTES]
+        conversation.forget_count(unseen)
+        rest = conversation.input_bound - sum(entry.size for entry in unseen)
+
+        def bound_at(characters: int) -> int:
+            sizes = (min(utf8_size(e.message.text[:characters]) + 2 * STUB_BYTES, e.size) for e in unseen)
+            return rest + sum(sizes)
+
+        characters = largest_fit(0, RESULT_CHARS, lambda characters: fits(bound_at(characters))) or 0
+        self._clip(unseen, characters if characters >= STUB_BYTES else 0)
+        return fits(conversation.input_bound)
+
+    def _clip(self, entries: list[Entry], characters: int) -> None:
+        for entry in entries:
+            if characters + STUB_BYTES < (len(entry.message.text) if entry.shown is None else entry.shown):
+                self._conversation.show(entry, characters)
+
+    def _maskable(self) -> list[Entry]:
+        seen = self._conversation.results(seen=True)
+        return [entry for entry in seen if entry.shown != 0 and len(entry.message.text) > WORTH_MASKING]
+
+    def _mask(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._conversation.show(entry, 0)
+            self._cited.pop(entry, None)
+
+    def _worth_a_turn(self, limit: int) -> bool:
+        saving = sum(entry.size for entry in self._maskable())
+        return saving > limit // 20 or (saving > 0 and self._conversation.input_bound > limit)
+
+    def _asked_this_turn(self) -> bool:
+        return any(entry.marks.get("notice") == "context_full" for entry in self._conversation.since_reply())
+
+    def _act_on_context_full(self) -> None:
+        """The worker has had its turn to take notes, so mask what it saw and show what was held back."""
+        conversation = self._conversation
+        asked = conversation.notices("context_full")
+        if not asked or self._asked_this_turn():
+            return
+        self._mask([e for e in self._maskable() if e.marks.get("late", e.position) < asked[-1].position])
+        held_back = [
+            entry for entry in conversation.results(seen=False) if entry.shown == 0 and "unseen" in entry.marks
+        ]
+        for entry in held_back:
+            entry.marks["late"] = asked[-1].position
+            conversation.show(entry, min(RESULT_CHARS, TURN_CHARS // len(held_back)))
+
+    def _masking_pays(self) -> bool:
+        meter, price = self._purse.meter, self._line.model.price
+        caps = meter.cap.at_most(meter.ledger.limit)
+        if self._masking == "always" or caps.tokens < UNLIMITED_FROM:
+            return True
+        if price is None or caps.nanousd >= UNLIMITED_FROM:
+            return False
+        # An edit has the rest of the history written to the cache again, once; the saving comes with every turn.
+        conversation, now = self._conversation, self._shared.journal.now()
+        saved = sum(entry.size for entry in self._cited) // CHARS_PER_TOKEN
+        rest = max(conversation.known_and_added()[0] - conversation.preamble.bound - saved, 0)
+        turns = min(conversation.replies, self._max_turns - conversation.replies)
+
+        def cached(tokens: int) -> int:
+            return price.cost(Usage(tokens, cache_read_tokens=tokens), now)
+
+        return turns * cached(saved) > price.cost(Usage(rest, cache_write_tokens=rest), now) - cached(rest)
+
+
+def _names(source: str, read_from: str) -> bool:
+    """Whether a note's source, such as "docs/a.txt:12", names what a tool was asked for, such as "./docs/a.txt"."""
+    wanted = read_from.removeprefix("./")
+    if source == wanted:
+        return True
+    return len(wanted) > 3 and wanted in source and wanted in re.split(r"[\s,;()]+|[:#](?=\w*\d)|\./", source)

@@ -1,0 +1,126 @@
+"""A worker's money: with each call it also holds its way out, one write-back for the conversation as it will stand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from budgets.amounts import NOTHING, Amount, format_usd
+from budgets.bounds import PER_MESSAGE, utf8_size
+from workers.agent.trimming import Context
+from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, Purse
+from workers.stopping import Brake
+from workers.tools.base import Tool
+
+STUBS_BYTES = 300  # room for the stubs that answer a few calls whose results cannot be paid for
+
+
+def way_out_margin(notice: str) -> int:
+    """What a write-back adds to the conversation that it follows."""
+    return utf8_size(notice) + PER_MESSAGE + STUBS_BYTES
+
+
+def reads(tools: Sequence[Tool]) -> bool:
+    """Whether a worker with these tools can learn anything that it would have to write back."""
+    return any(not tool.write_back for tool in tools)
+
+
+class Allowance:
+    def __init__(self, purse: Purse, context: Context, brake: Brake, tools: Sequence[Tool], notice: str) -> None:
+        self._purse, self._context, self._brake = purse, context, brake
+        self._meter, self._line, self._conversation = purse.meter, purse.line, purse.conversation
+        self.reads = reads(tools)
+        self._margin = way_out_margin(notice)
+        self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in tools if tool.write_back))
+        self._told: Amount | None = None
+        self._window_is_full = False
+
+    def restore_way_out(self) -> None:
+        """On a resume, take back the write-back that the last process had paid for, before anyone else spends."""
+        if self._conversation.replies:
+            needed = self._way_out(self._conversation.input_bound)
+            self._meter.hold(needed.at_most(self._meter.room).at_least(NOTHING))
+
+    async def fund_turn(self) -> Hold | None:
+        with self._brake.until_stopped():
+            if self._brake.reason:
+                return None
+            if self._conversation.replies and (line := self.budget_line()):
+                self._conversation.add_notice("budget", line)
+            self._window_is_full = not await self._context.make_room()
+            if not self._window_is_full:
+                # The last reply was shorter than its cap, so part of the way out is no longer needed.
+                self._meter.hold(self._meter.held.at_most(self._way_out(self._conversation.input_bound)))
+                return await self._purse.hold(self._least_output(), self._output_cap(), self._way_out)
+        return None
+
+    async def fund_write_back(self) -> Hold | None:
+        """Show all that was read if funds allow, else clip the newest results to what was paid for in advance."""
+        purse, floor, most = self._purse, self._line.output_floor, self._output_cap()
+
+        def fees(_: int) -> Amount:
+            return self._write_back_fees
+
+        with self._brake.until_halted():
+            self._context.fit_window()
+            hurried = self._brake.reason and self._meter.held.turns  # time is short, so no waiting for others
+            hold = None if hurried else await purse.hold(self._least_output(), most, fees, prepaid=True)
+            if hold := hold or purse.hold_now(floor, most, fees):
+                return hold
+            self._context.clip_unseen(lambda bound: self._meter.room.covers(purse.quote(floor, fees, bound)))
+            return purse.hold_now(floor, most, fees) or purse.hold_now(min(floor, LAST_RESORT_OUTPUT), floor)
+        return None
+
+    def why_unfunded(self, fee: int) -> str:
+        """Why there is no next ordinary turn. `fee` is the price of a tool call that could not be paid, if any."""
+        if self._brake.reason:
+            return self._brake.reason
+        if self._window_is_full:
+            return "context_window"
+        needed = (
+            self._meter.held + Amount(nanousd=fee) if fee else self._purse.quote(self._least_output(), self._way_out)
+        )
+        return "task_budget" if self._meter.own_room.covers(needed) else "intent_budget"
+
+    def why_cut(self, output_tokens: int) -> str:
+        """Which limit cut a reply of this length."""
+        if output_tokens >= self._line.output_cap * 0.9:
+            return "output_cap"
+        retry = self._purse.quote(min(2 * output_tokens, self._line.output_cap), self._way_out)
+        if self._meter.eventual_room.covers(retry):
+            return "output_cap"
+        return "task_budget" if self._meter.own_room.covers(retry) else "intent_budget"
+
+    def budget_line(self, seconds: float | None = None) -> str | None:
+        """What is left, in a few words: at the start, and again each time that it has halved."""
+        meter, told = self._meter, self._told
+        left = meter.own_room.at_most(meter.ledger.spendable)
+        if not self.reads or min(left) <= 0:
+            return None
+        if told and all(2 * now > before for now, before in zip(left, told, strict=True)):
+            return None
+        self._told, budget = left, meter.remaining
+        parts = [f"{n} {unit}" for n, unit in ((budget.tokens, "tokens"), (budget.turns, "turns")) if n]
+        parts += [format_usd(budget.nanousd)] if budget.nanousd else []
+        parts += [f"{seconds:.0f} seconds"] if seconds else []
+        return f"[Budget] at most {', '.join(parts)} left" if parts else None
+
+    def _way_out(self, conversation_tokens: int) -> Amount:
+        if not self.reads:
+            return NOTHING
+        floor, tokens = self._line.useful_output, conversation_tokens + self._margin
+        if self._line.window is not None:
+            tokens = min(tokens, self._line.window - floor)
+        return self._line.bounds.worst(tokens, floor) + self._write_back_fees
+
+    def _least_output(self) -> int:
+        line = self._line
+        return max(min(line.useful_output, line.output_room(self._conversation.input_bound)), line.output_floor)
+
+    def _output_cap(self) -> int:
+        """The full cap, unless money is too short for everyone to hold it with as much again to spare."""
+        ledger, line = self._meter.ledger, self._line
+        if not ledger.capped or line.lean_output_cap == line.output_cap:
+            return line.output_cap
+        full, times = self._purse.quote(line.output_cap, self._way_out), 2 * self._purse.gate.members
+        ample = ledger.spendable.covers(Amount(full.tokens * times, 0, full.nanousd * times))
+        return line.output_cap if ample else line.lean_output_cap

@@ -1,0 +1,83 @@
+"""A worker's last call, in which it may only save what it knows."""
+
+from __future__ import annotations
+
+from workers.agent.conversation import Conversation, Entry
+from workers.agent.tool_runner import Executor
+from workers.agent.worker_holds import Allowance
+from workers.metering.retry import Caller
+from workers.models.base import ModelError
+from workers.schemas import salvage
+
+TRIES = 2
+NOTICE = "budget_reached"
+UNSAVED_CHARS = 8000
+MOST_UNSAVED = 25
+
+
+async def write_back(caller: Caller, executor: Executor, allowance: Allowance, reason: str, max_turns: int) -> None:
+    """Ask once, and once more if the call is lost or saves nothing. It goes on from wherever a crash left it."""
+    conversation, lost_before = caller.purse.conversation, caller.lost
+    while True:
+        notices, reply = conversation.notices(NOTICE), conversation.last_reply
+        answered = bool(notices and reply and reply.position > notices[-1].position)
+        if answered and reply:
+            await executor.answer(write_back_only=True)
+            if _saved_something(reply, executor) or conversation.replies >= max_turns:
+                return
+        unanswered = bool(notices) and not answered
+        tries_left = TRIES - (len(notices) - unanswered) - (caller.lost - lost_before)
+        if tries_left <= 0 or caller.brake.halted:
+            return
+        if not unanswered:
+            conversation.add_notice(NOTICE, caller.shared.texts["budget-reached"], reason=reason)
+        try:
+            if not await caller.ask("write_back", allowance.fund_write_back, lost_limit=tries_left):
+                return
+        except ModelError as error:
+            if error.kind == "fatal" or not conversation.replies:
+                raise
+            return
+
+
+def unsaved_results(executor: Executor) -> list[tuple[str, str | None]]:
+    """The text and source of each result that the worker read after it last saved anything."""
+    conversation = executor.purse.conversation
+    notices, reply = conversation.notices(NOTICE), conversation.last_reply
+    if notices and reply and reply.position > notices[0].position and _saved_something(reply, executor):
+        return []
+    unsaved: dict[str, str | None] = {}
+    names: dict[str | None, str] = {}
+    asked_at = 0
+    for entry in conversation.entries:
+        message = entry.message
+        if message.role == "assistant":
+            names, asked_at = {call.id: call.name for call in message.calls}, len(unsaved)
+        elif message.role == "tool" and not message.is_error:
+            tool = executor.tools.get(names.get(message.call_id, ""))
+            if tool and tool.write_back:
+                unsaved, asked_at = dict(list(unsaved.items())[asked_at:]), 0
+            else:
+                unsaved[message.text[:UNSAVED_CHARS]] = next(iter(entry.marks.get("sources", ())), None)
+    return list(unsaved.items())[-MOST_UNSAVED:]
+
+
+def last_words(conversation: Conversation) -> str:
+    """The text of the write-back's replies, with whatever can be read of a note that was cut off."""
+    notices, texts = conversation.notices(NOTICE), []
+    for entry in conversation.entries[notices[0].position :] if notices else ():
+        if entry.message.role == "assistant":
+            texts.append(entry.message.text.strip())
+            if entry.marks.get("stop") == "cut" and entry.message.calls:
+                texts.append(salvage(entry.message.calls[-1].arguments, "title", "text", "evidence", "content"))
+    return "\n".join(dict.fromkeys(filter(None, texts)))
+
+
+def _saved_something(reply: Entry, executor: Executor) -> bool:
+    if reply.marks.get("stop") != "done":
+        return False
+    if not reply.message.calls:
+        return bool(reply.message.text.strip())
+    tools, results = executor.tools, executor.purse.conversation.since_reply()
+    saves = {call.id for call in reply.message.calls if call.name in tools and tools[call.name].write_back}
+    return bool(saves) and not any(result.message.is_error and result.message.call_id in saves for result in results)

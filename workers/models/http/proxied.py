@@ -1,0 +1,76 @@
+"""A connection through a proxy, which is left to httpx2: forwarding, tunnels, SOCKS and their passwords."""
+
+from __future__ import annotations
+
+import ssl
+from collections.abc import AsyncGenerator, Mapping
+from urllib.parse import SplitResult
+
+import httpx2
+import trio
+
+from budgets.errors import ConfigError
+from workers.models.http.connection import IDLE_SECONDS, Broken, Unreachable
+
+_LIMITS = httpx2.Limits(max_connections=1, max_keepalive_connections=1, keepalive_expiry=IDLE_SECONDS)
+
+
+class ProxiedConnection:
+    def __init__(
+        self,
+        base: SplitResult,
+        headers: Mapping[str, str],
+        tls: ssl.SSLContext | None,
+        connect_timeout: float,
+        proxy: str,
+    ) -> None:
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        self._origin, self._sent_headers = f"{base.scheme}://{base.netloc}", headers
+        self._extensions = {"timeout": {"connect": connect_timeout}}
+        self._response: httpx2.Response | None = None
+        self._pieces: AsyncGenerator[bytes]
+        try:
+            httpx2.URL(self._origin)
+        except httpx2.InvalidURL as error:
+            raise ConfigError(f"model.base_url: {error}") from None
+        try:
+            verify = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # plain HTTP never uses it
+            self._transport = httpx2.AsyncHTTPTransport(verify=verify, limits=_LIMITS, proxy=proxy)
+        except (ValueError, ImportError, httpx2.InvalidURL):  # their messages may hold the proxy's password
+            raise ConfigError(
+                "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. "
+                "Give an http:// or https:// address; socks5:// needs the socksio package."
+            ) from None
+
+    async def post(self, target: str, body: bytes) -> None:
+        url = self._origin + target
+        request = httpx2.Request("POST", url, headers=self._sent_headers, content=body, extensions=self._extensions)
+        try:
+            response = self._response = await self._transport.handle_async_request(request)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            raise Unreachable from error
+        except (httpx2.HTTPError, OSError) as error:
+            raise _broken(error) from None
+        self.status, self.headers = response.status_code, response.headers
+        self._pieces = response.aiter_bytes()
+
+    async def read(self) -> bytes:
+        try:
+            return await anext(self._pieces, b"")
+        except (httpx2.HTTPError, OSError) as error:
+            raise _broken(error) from None
+
+    async def release(self) -> None:
+        response, self._response = self._response, None
+        if response is not None:
+            with trio.CancelScope(shield=True):
+                await self._pieces.aclose()
+                await response.aclose()
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+
+def _broken(error: Exception) -> Broken:
+    return Broken(str(error) or type(error).__name__)

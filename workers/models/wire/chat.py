@@ -1,0 +1,230 @@
+"""OpenAI Chat Completions, and the many servers that imitate it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from workers.messages import Json, Message, Request, ToolCall
+from workers.models.base import Dialect, Model
+from workers.models.wire.history import native, replayed_arguments, replayed_name, sendable, system_text
+from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
+from workers.models.wire.protocol import Draft, Post, Protocol, Reader, ReportedError, Stop, bearer
+from workers.models.wire.usage import chat_usage
+
+_STOPS: dict[str, Stop] = {
+    "length": "cut",
+    "max_tokens": "cut",
+    "model_length": "cut",
+    "content_filter": "refused",
+    "refusal": "refused",
+}
+_FAILURES = ("error", "insufficient_system_resource", "abort")
+
+
+def _body(model: Model, request: Request) -> Json:
+    body = {**_prompt(model, request), **model.dialect.fields, "stream": True}
+    body[model.dialect.cap_field] = request.max_output_tokens
+    if model.dialect.asks_usage:
+        body["stream_options"] = {"include_usage": True}
+    return body
+
+
+def _prompt(model: Model, request: Request) -> Json:
+    # Many chat templates allow one system message, and no two user messages in a row.
+    system = system_text(request)
+    messages: list[Json] = [{"role": "system", "content": system}] if system else []
+    for message in sendable(request):
+        if message.role == "assistant":
+            messages.append(_assistant(message, model.dialect))
+        elif message.role == "tool":
+            messages.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
+        elif messages and messages[-1]["role"] == "user":
+            messages[-1]["content"] += f"\n\n{message.text}"
+        else:
+            messages.append({"role": "user", "content": message.text})
+    prompt: Json = {"model": model.name, "messages": messages}
+    if request.tools and model.tools:
+        prompt["tools"] = [
+            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+            for t in request.tools
+        ]
+    if request.output_schema and model.json_schema:
+        schema = {"name": "reply", "schema": request.output_schema}
+        prompt["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return prompt
+
+
+def _assistant(message: Message, dialect: Dialect) -> Json:
+    kept = as_object(native(message, "openai-chat"))
+    fields = as_object(kept.get("fields"))
+    if message.unbound and (dialect.binds_reasoning or _is_claudes(fields)):
+        fields = {}
+    turn: Json = {"role": "assistant", "content": message.text if message.text.strip() else None, **fields}
+    if dialect.needs_reasoning_content:
+        turn.setdefault("reasoning_content", "")
+    if message.calls:
+        extras = as_objects(kept.get("calls"))
+        turn["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": replayed_name(call), "arguments": replayed_arguments(call)},
+                **(extras[n] if n < len(extras) else {}),
+            }
+            for n, call in enumerate(message.calls)
+        ]
+    return turn
+
+
+def _is_claudes(fields: Json) -> bool:
+    return any(
+        as_text(part.get("format")).startswith("anthropic") for part in as_objects(fields.get("reasoning_details"))
+    )
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extras: Json = field(default_factory=dict)  # Gemini's thought signature
+
+    def is_followed_by(self, call_id: str, name: str, arguments: str) -> bool:
+        """Whether a fragment with this call's index opens another. Some servers give every call the same, or none."""
+        if not name:
+            return False
+        if call_id and self.id and call_id != self.id:
+            return True
+        return bool(arguments.strip() or name != self.name) and parse_object("".join(self.arguments)) is not None
+
+
+class _Reader(Reader):
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
+        self._head: Json = {}
+        self._texts: dict[str, list[str]] = {}
+        self._fields: Json = {}
+        self._calls: list[_Call] = []
+        self._by_index: dict[int | None, _Call] = {}
+        self._finish = ""
+        self._usage: Json = {}
+        self._usage_is_final = False
+        self._timings: Json = {}
+
+    def event(self, event: Json) -> None:
+        if event.get("error") or event.get("object") == "error":
+            raise ReportedError(event)
+        for choice in as_objects(event.get("choices"))[:1]:
+            self._head = event
+            self._finish = as_text(choice.get("finish_reason")).lower() or self._finish
+            if choice.get("error"):
+                raise ReportedError(choice)
+            if self._finish in _FAILURES:
+                raise ReportedError({"error": {"message": f"the reply ended with {self._finish}"}})
+            self._add(as_object(choice.get("delta") or choice.get("message")))
+        # Running totals or one final report: either way the last is the whole.
+        if usage := as_object(event.get("usage")):
+            self._usage, self._usage_is_final = usage, bool(self._finish)
+        self._timings = as_object(event.get("timings")) or self._timings
+
+    def whole(self, body: Json) -> None:
+        for choice in as_objects(body.get("choices")):
+            for index, call in enumerate(as_objects(as_object(choice.get("message")).get("tool_calls"))):
+                call["index"] = index
+        self.event(body)
+        self.ended = any(isinstance(choice.get("message"), dict) for choice in as_objects(body.get("choices")))
+
+    def done(self) -> None:
+        self.ended = True
+
+    def _add(self, delta: Json) -> None:
+        for key, value in delta.items():
+            if value is None:
+                continue
+            if key == "content" and isinstance(value, list):
+                value = "".join(as_text(part.get("text")) for part in as_objects(value))
+            if key in ("content", "refusal", "reasoning_content", "reasoning"):
+                self._texts.setdefault(key, []).append(as_text(value))
+            elif key == "tool_calls":
+                for fragment in as_objects(value):
+                    self._add_call(fragment)
+            elif key == "reasoning_details":
+                for detail in as_objects(value):
+                    _add_detail(self._fields.setdefault(key, []), detail)
+            elif key == "extra_content":
+                self._fields[key] = value
+
+    def _add_call(self, fragment: Json) -> None:
+        function = as_object(fragment.get("function"))
+        call_id, name = as_text(fragment.get("id")), as_text(function.get("name"))
+        arguments = as_arguments(function.get("arguments"))
+        index = fragment["index"] if isinstance(fragment.get("index"), int) else None
+        call = self._by_index.get(index)
+        if call is None or call.is_followed_by(call_id, name, arguments):
+            call = _Call()
+            self._calls.append(call)
+        self._by_index[index] = self._by_index[None] = call
+        call.id = call.id or call_id
+        if name != call.name:  # some servers repeat the name in each fragment
+            call.name += name
+        call.arguments.append(arguments)
+        if fragment.get("extra_content"):
+            call.extras["extra_content"] = fragment["extra_content"]
+
+    def draft(self) -> Draft | None:
+        # Without [DONE], a finish reason and then the usage are as good: nothing else could have followed.
+        if not self._head or not (self.ended or self._usage_is_final):
+            return None
+        texts = {key: "".join(parts) for key, parts in self._texts.items()}
+        text, refusal = texts.pop("content", ""), texts.pop("refusal", "")
+        if not (self._finish or self._usage or self._calls or text or refusal):
+            return None  # a gateway's [DONE] after a stream that never got going
+        kept: Json = {}
+        if fields := {key: value for key, value in texts.items() if value or key == "reasoning_content"} | self._fields:
+            kept["fields"] = fields
+        if any(call.extras for call in self._calls):
+            kept["calls"] = [call.extras for call in self._calls]
+        return Draft(
+            text=text + refusal,
+            calls=[ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls],
+            stop="refused" if refusal else _STOPS.get(self._finish, "done"),
+            usage=chat_usage(self._usage, self._timings, reports_cost=self.dialect.reports_cost),
+            raw_usage=self._usage,
+            id=as_text(self._head.get("id")),
+            served_model=as_text(self._head.get("model")),
+            native=kept,
+        )
+
+
+def _add_detail(details: list[Json], detail: Json) -> None:
+    """OpenRouter streams a block of reasoning in pieces, the last with its signature, and wants it back whole."""
+    last = details[-1] if details else {}
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(detail.get("type")))
+    is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+    if key and is_same and not last.get("signature") and detail.get("id") in (None, last.get("id")):
+        joined = as_text(last.get(key)) + as_text(detail.get(key))
+        last.update({name: value for name, value in detail.items() if value}, **{key: joined})
+    else:
+        details.append(detail)
+
+
+def _probe(model: Model, request: Request) -> Json:
+    # The cap is for a server that would take any path for a request to generate.
+    return {**_prompt(model, request), model.dialect.cap_field: 1}
+
+
+async def _count_directly(post: Post, model: Model, request: Request) -> object:
+    return (await post("/chat/completions/input_tokens", _probe(model, request))).get("input_tokens")
+
+
+async def _count_by_template(post: Post, model: Model, request: Request) -> object:
+    """llama.cpp serves these two beside /v1, not under it."""
+    prompt = (await post("/../apply-template", _probe(model, request))).get("prompt")
+    if not isinstance(prompt, str):
+        return None
+    body = {"model": model.name, "content": prompt, "add_special": True, "parse_special": True}
+    tokens = (await post("/../tokenize", body)).get("tokens")
+    return len(tokens) if isinstance(tokens, list) else None
+
+
+CHAT = Protocol("/chat/completions", bearer, _body, _Reader, (_count_directly, _count_by_template))

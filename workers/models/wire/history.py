@@ -1,0 +1,43 @@
+"""What every protocol must do to a conversation before a server will take it back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from workers.messages import Message, Request, ToolCall
+from workers.models.base import Wire
+from workers.models.wire.jsontext import as_object, parse_object
+
+_BLANK = "(empty)"
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+def sendable(request: Request) -> Iterator[Message]:
+    """The messages with none blank, ending on the user's side. Servers refuse both, yet send blank replies."""
+    for message in request.messages:
+        has_content = message.calls or (message.text and not message.text.isspace())
+        yield message if has_content else replace(message, text=_BLANK)
+    if not request.messages or request.messages[-1].role == "assistant":
+        yield Message("user", "Continue.")
+
+
+def system_text(request: Request) -> str:
+    return "\n\n".join(region.text for region in request.system if region.text.strip())
+
+
+def native(message: Message, wire: Wire) -> Any:
+    """What this protocol kept of a reply. A conversation that began in another has nothing to send back."""
+    return as_object(message.native).get(wire)
+
+
+def replayed_name(call: ToolCall) -> str:
+    """A model can make up a name that its own server refuses to read."""
+    return _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
+
+
+def replayed_arguments(call: ToolCall) -> str:
+    """Servers parse the arguments of past calls, and fail the request on any that are not an object."""
+    return "{}" if parse_object(call.arguments) is None else call.arguments

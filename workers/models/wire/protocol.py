@@ -1,0 +1,105 @@
+"""What the client needs of a protocol, and the part of reading a reply that all of them share."""
+
+from __future__ import annotations
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from budgets.amounts import Usage
+from workers.messages import Json, Message, Reply, Request, ToolCall
+from workers.models.base import Dialect, Model
+from workers.models.wire.jsontext import decode, encode, mend
+
+Stop = Literal["done", "cut", "refused"]
+Post = Callable[[str, Json], Awaitable[Json]]  # a path and a body, to the JSON of a 200
+Counter = Callable[[Post, Model, Request], Awaitable[object]]
+
+
+class ReportedError(Exception):
+    """An error that arrived inside a 200."""
+
+    def __init__(self, body: Json) -> None:
+        self.body = body
+
+
+@dataclass(slots=True)
+class Draft:
+    """A reply as its server gave it."""
+
+    text: str
+    calls: Sequence[ToolCall]
+    stop: Stop
+    usage: Usage | None
+    raw_usage: Json | None
+    id: str
+    served_model: str
+    native: Any = None
+
+
+class Reader(ABC):
+    """Gathers one reply, from a stream's events or from a whole body."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.ended = False  # the terminal event came
+
+    @abstractmethod
+    def event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def whole(self, body: Json) -> None: ...
+
+    @abstractmethod
+    def draft(self) -> Draft | None:
+        """None if the reply is not all here."""
+
+    def done(self) -> None:  # noqa: B027
+        """The stream said [DONE], which ends a reply only in Chat."""
+
+
+@dataclass(frozen=True, slots=True)
+class Protocol:
+    path: str
+    headers: Callable[[str | None], dict[str, str]]
+    body: Callable[[Model, Request], Json]
+    reader: type[Reader]
+    counters: Sequence[Counter]  # to be tried in order
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def finish(draft: Draft, model: Model, request: Request, request_id: str | None) -> Reply:
+    """Make a draft safe to act on, to store and to send back."""
+    text, usage = mend(draft.text), draft.usage
+    if usage and not usage.output_tokens and (text or draft.calls) and draft.stop != "refused":
+        usage = None  # something was written, so this count is a placeholder
+    if draft.stop == "refused":
+        message = Message("assistant", text or "The provider refused to answer.")
+    else:
+        kept = {model.wire: decode(encode(draft.native))} if draft.native else None
+        message = Message("assistant", text, _usable(draft, request), native=kept)
+    raw_usage = decode(encode(draft.raw_usage)) if draft.raw_usage else None
+    return Reply(message, draft.stop, usage, raw_usage, label(request_id or draft.id), label(draft.served_model))
+
+
+def label(text: str | None) -> str | None:
+    return text[:200] if text and text.isprintable() else None
+
+
+def _usable(draft: Draft, request: Request) -> tuple[ToolCall, ...]:
+    if not draft.calls:
+        return ()
+    taken = {call.id for message in request.messages for call in message.calls}
+    calls = []
+    for call in draft.calls:
+        is_usable = call.id.strip() and call.id.isprintable() and call.id not in taken
+        call_id = call.id if is_usable else f"c{secrets.token_hex(4)}"  # Mistral takes only nine letters or digits
+        taken.add(call_id)
+        has_none = not call.arguments.strip() and draft.stop == "done"
+        calls.append(ToolCall(call_id, mend(call.name), "{}" if has_none else mend(call.arguments)))
+    return tuple(calls)

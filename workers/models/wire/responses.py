@@ -1,0 +1,144 @@
+"""OpenAI Responses, with nothing stored on the server."""
+
+from __future__ import annotations
+
+from workers.messages import Json, Message, Request, ToolCall
+from workers.models.base import Dialect, Model
+from workers.models.wire.history import native, replayed_arguments, replayed_name, sendable, system_text
+from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
+from workers.models.wire.protocol import Draft, Post, Protocol, Reader, ReportedError, Stop, bearer
+from workers.models.wire.usage import responses_usage
+
+
+def _body(model: Model, request: Request) -> Json:
+    fixed = {"max_output_tokens": request.max_output_tokens, "store": False, "stream": True}
+    return {**_prompt(model, request), **model.dialect.fields, **fixed}
+
+
+def _prompt(model: Model, request: Request) -> Json:
+    # Recent models put `instructions` after the input, where it is never cached.
+    system = system_text(request)
+    items: list[Json] = [{"role": "system", "content": system}] if system else []
+    for message in sendable(request):
+        if message.role == "assistant":
+            items += _assistant(message, model.dialect)
+        elif message.role == "tool":
+            items.append({"type": "function_call_output", "call_id": message.call_id, "output": message.text})
+        else:
+            items.append({"role": "user", "content": message.text})
+    prompt: Json = {"model": model.name, "input": items}
+    if request.tools and model.tools:
+        # Left to its default, `strict` makes every optional parameter required.
+        prompt["tools"] = [
+            {
+                "type": "function",
+                "name": t.name,
+                "description": t.description,
+                "parameters": t.parameters,
+                "strict": False,
+            }
+            for t in request.tools
+        ]
+    return prompt
+
+
+def _assistant(message: Message, dialect: Dialect) -> list[Json]:
+    calls: list[Json] = [
+        {"type": "function_call", "call_id": c.id, "name": replayed_name(c), "arguments": replayed_arguments(c)}
+        for c in message.calls
+    ]
+    kept = as_objects(native(message, "openai-responses"))
+    reasoning = [item for item in kept if item["type"] == "reasoning"]
+    # Nothing is stored, so reasoning can be sent back only with its content.
+    usable = [item for item in reasoning if item.get("encrypted_content") or item.get("content")]
+    if message.unbound and dialect.binds_reasoning:
+        usable = []
+    is_as_it_came = _text(kept) == message.text and sum(i["type"] == "function_call" for i in kept) == len(calls)
+    if is_as_it_came and usable == reasoning and kept[-1]["type"] != "reasoning":
+        remaining = iter(calls)
+        return [item | next(remaining) if item["type"] == "function_call" else item for item in kept]
+    # An item's id ties it to the reasoning before it, so a turn that is not whole goes without ids.
+    text: list[Json] = [{"role": "assistant", "content": message.text}] if message.text.strip() else []
+    if text and (phases := [item["phase"] for item in kept if item.get("phase")]):
+        text[0]["phase"] = phases[-1]
+    return [*(usable if calls else ()), *text, *calls]
+
+
+def _parts(items: list[Json]) -> list[Json]:
+    return [part for item in items if item.get("type") == "message" for part in as_objects(item.get("content"))]
+
+
+def _text(items: list[Json]) -> str:
+    texts = ("".join(as_text(p.get("text") or p.get("refusal")) for p in _parts([item])) for item in items)
+    return "\n\n".join(filter(None, texts))
+
+
+class _Reader(Reader):
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
+        self._items: list[Json] = []
+        self._response: Json = {}
+
+    def event(self, event: Json) -> None:
+        kind = as_text(event.get("type"))
+        if kind == "response.output_item.done":
+            self._items.append(as_object(event.get("item")))
+        elif kind in ("response.completed", "response.incomplete", "response.failed", "response.cancelled"):
+            self.whole({"status": kind.removeprefix("response."), **as_object(event.get("response"))})
+        elif kind == "error" or event.get("error"):
+            raise ReportedError(event)
+
+    def whole(self, body: Json) -> None:
+        if body.get("error"):
+            raise ReportedError(body)
+        status = body.get("status")
+        if status in ("failed", "cancelled"):
+            raise ReportedError({"error": {"message": f"the response's status is {status}"}})
+        self._response = body
+        self.ended = status in ("completed", "incomplete") or (status is None and isinstance(body.get("output"), list))
+
+    def draft(self) -> Draft | None:
+        if not self.ended:
+            return None
+        # An item's own event is the one sure to hold its encrypted reasoning. One that was cut off may have had none.
+        items = self._items + as_objects(self._response.get("output"))[len(self._items) :]
+        usage = as_object(self._response.get("usage"))
+        return Draft(
+            text=_text(items),
+            calls=[
+                ToolCall(as_text(i.get("call_id")), as_text(i.get("name")), as_arguments(i.get("arguments")))
+                for i in items
+                if i.get("type") == "function_call"
+            ],
+            stop=self._stop(items),
+            usage=responses_usage(usage),
+            raw_usage=usage,
+            id=as_text(self._response.get("id")),
+            served_model=as_text(self._response.get("model")),
+            native=[kept for item in items if (kept := _to_keep(item))],
+        )
+
+    def _stop(self, items: list[Json]) -> Stop:
+        reason = as_object(self._response.get("incomplete_details")).get("reason")
+        if reason == "content_filter" or any(part.get("type") == "refusal" for part in _parts(items)):
+            return "refused"
+        return "cut" if self._response.get("status") == "incomplete" else "done"
+
+
+def _to_keep(item: Json) -> Json | None:
+    kind = item.get("type")
+    if kind == "function_call":  # the rest is in the message's calls
+        return {key: item[key] for key in ("type", "id") if item.get(key)}
+    if kind == "reasoning" or _text([item]).strip():
+        return {
+            key: value for key, value in item.items() if value is not None
+        }  # a null that comes out is refused going in
+    return None
+
+
+async def _count(post: Post, model: Model, request: Request) -> object:
+    fields = {key: value for key, value in model.dialect.fields.items() if key == "reasoning"}
+    return (await post("/responses/input_tokens", _prompt(model, request) | fields)).get("input_tokens")
+
+
+RESPONSES = Protocol("/responses", bearer, _body, _Reader, (_count,))

@@ -1,0 +1,52 @@
+"""What all the conversations of one task have in common."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from budgets.ledger import Ledger
+from workers.messages import Json
+from workers.metering.queue import Gate
+from workers.records import Journal
+from workers.redaction import redact
+
+Approver = Callable[[str, Json], Awaitable[bool]]
+
+
+class Emit(Protocol):
+    def __call__(self, kind: str, /, **data: Any) -> None: ...
+
+
+class Pace:
+    """How long calls have lately taken."""
+
+    def __init__(self) -> None:
+        self._seconds: deque[float] = deque(maxlen=32)
+
+    def add(self, seconds: float) -> None:
+        self._seconds.append(seconds)
+
+    @property
+    def typical(self) -> float:
+        return sum(self._seconds) / len(self._seconds) if self._seconds else 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    goal: str
+    workspace: Path
+    ledger: Ledger
+    journal: Journal
+    emit: Emit
+    texts: Mapping[str, str]  # prompts and notices, by name
+    approve: Approver | None = None
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    gate: Gate = field(default_factory=Gate)
+    pace: Pace = field(default_factory=Pace)
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.secrets)
