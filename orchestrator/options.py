@@ -17,7 +17,7 @@ from workers.models.base import Client, Model
 from workers.models.connect import connect
 
 if TYPE_CHECKING:
-    from orchestrator.lifecycle.run import Execution
+    from orchestrator.lifecycle.run import TaskRun
 
 Notify = Callable[[str], None]
 Connect = Callable[[Model, Mapping[str, str], Notify], AbstractAsyncContextManager[Client]]
@@ -33,9 +33,9 @@ class Options:
     approve: Callable[[str, Json], bool | Awaitable[bool]] | None = None
     on_event: Callable[[Json], object] | None = None
     temporal: str | None = None  # the address of the server that intents are dispatched to
-    on_start: Callable[[Execution], None] = lambda execution: None
+    on_start: Callable[[TaskRun], None] = lambda task_run: None
     # Each runs beside the task, from its start to its end: the live view, for one.
-    companions: Sequence[Callable[[Execution], Awaitable[None]]] = ()
+    companions: Sequence[Callable[[TaskRun], Awaitable[None]]] = ()
     # The outside world, which a simulation replaces.
     connect: Connect = connect
     now: Callable[[], datetime] = utc_now

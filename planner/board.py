@@ -19,8 +19,8 @@ from workers.records import Journal
 Status = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
 # Intents that cost alike, so that they wait behind the first of them: their role, the budget that the planner gave
 # them, their size to within a factor of two, and whether they are shown others' results.
-Lane = tuple[str, Budget | None, int, bool]
-SMALLEST_LANE_BYTES = 1024
+CostClass = tuple[str, Budget | None, int, bool]
+SMALLEST_CLASS_BYTES = 1024
 
 
 @dataclass(eq=False, slots=True)
@@ -50,8 +50,8 @@ class Intent:
         return f"i{self.number}"
 
     @property
-    def lane(self) -> Lane:
-        size = (utf8_size(self.description) // SMALLEST_LANE_BYTES).bit_length()
+    def cost_class(self) -> CostClass:
+        size = (utf8_size(self.description) // SMALLEST_CLASS_BYTES).bit_length()
         return self.role, self.budget, size, bool(self.depends_on or self.continues)
 
     @property
@@ -83,7 +83,7 @@ class Board:
         self.alarms = 0  # findings and failures
         self.on_change: Callable[[Intent | Note], None] = lambda changed: None
         self._knowledge: set[int] = set()
-        self._lanes: dict[Lane, list[tuple[int, int]]] = defaultdict(list)
+        self._by_cost_class: dict[CostClass, list[tuple[int, int]]] = defaultdict(list)
         self._waiting_on: dict[int, set[int]] = {}
         self._dependents: dict[int, list[Intent]] = defaultdict(list)
 
@@ -119,7 +119,7 @@ class Board:
         for intent in intents:
             unmet = [self.intents[n - 1] for n in intent.depends_on if not self.intents[n - 1].has_result]
             if not unmet:
-                heapq.heappush(self._lanes[intent.lane], (-intent.priority, intent.number))
+                heapq.heappush(self._by_cost_class[intent.cost_class], (-intent.priority, intent.number))
             elif intent.status == "queued":
                 self._waiting_on[intent.number] = {other.number for other in unmet}
                 for other in unmet:
@@ -135,11 +135,14 @@ class Board:
 
     def ready(self) -> list[Intent]:
         """The next intent of each lane, most urgent first."""
-        return [self.intents[number - 1] for _, number in sorted(lane[0] for lane in self._lanes.values() if lane)]
+        return [
+            self.intents[number - 1]
+            for _, number in sorted(cost_class[0] for cost_class in self._by_cost_class.values() if cost_class)
+        ]
 
     def start(self, intent: Intent) -> None:
         """Start one of those that `ready` gave."""
-        heapq.heappop(self._lanes[intent.lane])
+        heapq.heappop(self._by_cost_class[intent.cost_class])
         intent.conversation = self.journal.new_id()
         self._set(intent, "running", None, conversation=intent.conversation, started_at=self.journal.now())
 
@@ -174,7 +177,7 @@ class Board:
 
     def close_queue(self, dropped: bool) -> None:
         """Nothing more will start. What is queued is dropped, or else left for a resume."""
-        self._lanes.clear()
+        self._by_cost_class.clear()
         for intent in self.intents:
             if dropped and intent.status in ("queued", "running"):
                 self._set(intent, "dropped", "finished")

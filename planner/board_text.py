@@ -125,7 +125,7 @@ def _keep(entries: list[Entry], size: int, cap: int | None) -> set[int]:
     return kept
 
 
-class Weight:
+class BoardSize:
     """The size of the view that the last round will get, kept up to date without building it."""
 
     def __init__(self, plain: bool) -> None:

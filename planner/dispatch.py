@@ -12,19 +12,19 @@ from budgets.admission import admits
 from budgets.amounts import NOTHING, Budget
 from budgets.ledger import Meter
 from budgets.rules import effective_budget
-from planner.board import Board, Intent, Lane, Status
+from planner.board import Board, CostClass, Intent, Status
 from planner.roles import Role
 from workers.agent.notes import Note
 from workers.assignment import Assignment, Outcome
-from workers.stopping import Brake
-from workers.task_context import Shared
+from workers.stopping import StopSignal
+from workers.task_context import TaskContext
 
 
-class Crew(Protocol):
+class Runner(Protocol):
     """The seam between planning and working. Workers may run in this process or on other machines."""
 
-    def hire(
-        self, assignment: Assignment, meter: Meter, brake: Brake, on_note: Callable[[Note], None]
+    def prepare(
+        self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
     ) -> Callable[[], Awaitable[Outcome]]: ...
 
 
@@ -32,7 +32,7 @@ class Crew(Protocol):
 class Run:
     intent: Intent
     meter: Meter
-    brake: Brake
+    stop_signal: StopSignal
     work: Callable[[], Awaitable[Outcome]]
     counted_until: float  # on trio's clock: the time up to which `intent.seconds_used` is right
     endings_before: int
@@ -44,12 +44,14 @@ class Run:
 
 
 class Dispatcher:
-    def __init__(self, shared: Shared, board: Board, crew: Crew, roles: Mapping[str, Role], concurrency: int) -> None:
-        self._shared, self._board, self._crew, self._roles = shared, board, crew, roles
-        self._ledger, self._concurrency = shared.ledger, concurrency
+    def __init__(
+        self, context: TaskContext, board: Board, runner: Runner, roles: Mapping[str, Role], concurrency: int
+    ) -> None:
+        self._context, self._board, self._runner, self._roles = context, board, runner, roles
+        self._ledger, self._concurrency = context.ledger, concurrency
         self.running: dict[Meter, Run] = {}
         self.on_note: Callable[[Note], None] = board.take_note
-        self._starved: set[Lane | Intent] = set()  # those whose first call could not be held
+        self._starved: set[CostClass | Intent] = set()  # those whose first call could not be held
         self._endings = 0
         self._put_back: dict[Intent, tuple[int, int]] = {}  # how many times, and the endings before the last try
         self._paused: dict[Intent, bool] = {}  # whether each is still owed its one turn ahead of new intents
@@ -60,7 +62,7 @@ class Dispatcher:
 
     def next(self) -> Run | None:
         """Start the most urgent intent that may start now."""
-        if self.has_free_workers and not (self._shared.gate.waiting and self.running):
+        if self.has_free_workers and not (self._context.queue.waiting and self.running):
             self._requeue_paused()
             ready = self._board.ready()
             if self._put_back:
@@ -85,8 +87,8 @@ class Dispatcher:
                 return
 
     def affordable(self, intent: Intent) -> bool:
-        headroom = self._shared.gate.largest_hold
-        return self._starved.isdisjoint((intent, intent.lane)) and admits(
+        headroom = self._context.queue.largest_hold
+        return self._starved.isdisjoint((intent, intent.cost_class)) and admits(
             self._ledger, self.running, intent.role, self._budget(intent), headroom
         )
 
@@ -96,7 +98,7 @@ class Dispatcher:
 
     def take_on(self, intent: Intent, resumed: Callable[[Assignment], Assignment] = lambda fresh: fresh) -> Run:
         assert intent.conversation is not None
-        budget, brake = self._budget(intent), Brake()
+        budget, stop_signal = self._budget(intent), StopSignal()
         meter = self._ledger.start_intent(budget, intent.role)
         meter.spent = intent.spent
         seconds = None if budget.seconds is None else max(budget.seconds - intent.seconds_used, 0)
@@ -104,11 +106,11 @@ class Dispatcher:
         assignment = replace(
             assignment, background=self._background(intent), output_schema=intent.output_schema, seconds=seconds
         )
-        work = self._crew.hire(resumed(assignment), meter, brake, self.on_note)
-        run = self.running[meter] = Run(intent, meter, brake, work, trio.current_time(), self._endings)
-        self._shared.gate.join()
+        work = self._runner.prepare(resumed(assignment), meter, stop_signal, self.on_note)
+        run = self.running[meter] = Run(intent, meter, stop_signal, work, trio.current_time(), self._endings)
+        self._context.queue.join()
         description = intent.description[:200]
-        self._shared.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
+        self._context.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
         return run
 
     def settle(self, run: Run, outcome: Outcome, if_halted: tuple[Status, str] | None) -> None:
@@ -122,7 +124,7 @@ class Dispatcher:
             self._put_back[intent] = times + 1, run.endings_before
             ran_before = bool(intent.notes or intent.result)  # then its notes make it dearer than others of its lane
             if run.endings_before == self._endings:
-                self._starved.add(intent if ran_before else intent.lane)
+                self._starved.add(intent if ran_before else intent.cost_class)
             if ran_before:
                 self._board.end(intent, "partial", outcome.reason, "")
             else:
@@ -137,10 +139,10 @@ class Dispatcher:
         elif if_halted:
             self._board.end(intent, *if_halted, "")
         meter.hold(NOTHING)
-        self._shared.gate.leave()
+        self._context.queue.leave()
         spent = {"tokens": meter.spent.tokens, "turns": meter.spent.turns, "cost_nanousd": meter.spent.nanousd}
         ending = {"status": intent.status, "reason": intent.stop_reason, "result": intent.result[:200]}
-        self._shared.emit("intent_ended", intent_id=intent.id, **ending, **spent)
+        self._context.emit("intent_ended", intent_id=intent.id, **ending, **spent)
 
     def _budget(self, intent: Intent) -> Budget:
         default = self._roles[intent.role].budget
@@ -153,7 +155,7 @@ class Dispatcher:
         parts = []
         for run in reversed(earlier):
             lines = [f"Its intent was: {run.description}"] * (run is not intent) + _knowledge(run)
-            parts.append((f"notes of {run.label}", self._shared.texts["continuing"], lines))
+            parts.append((f"notes of {run.label}", self._context.texts["continuing"], lines))
         for other in (intents[number - 1] for number in intent.depends_on):
             heading = f"Result ({other.status}) of: {other.description[:200]}"
             parts.append((f"result of {other.label}", heading, _knowledge(other)))

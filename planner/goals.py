@@ -12,7 +12,7 @@ from workers.tools.base import ToolError
 Checker = Callable[[Goal], Awaitable[tuple[bool, str]]]
 
 
-class Judge:
+class GoalJudge:
     def __init__(self, board: Board, checker: Checker) -> None:
         self._board, self._checker = board, checker
         self._checked_at: dict[int, int] = {}

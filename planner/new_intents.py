@@ -15,7 +15,7 @@ from workers.tools.base import ToolError
 MOST_INTENTS = 100_000
 
 
-def draft_intents(board: Board, roles: Mapping[str, Role], requests: Sequence[Json]) -> list[Intent]:
+def new_intents(board: Board, roles: Mapping[str, Role], requests: Sequence[Json]) -> list[Intent]:
     first = len(board.intents) + 1
     if first + len(requests) > MOST_INTENTS:
         raise ToolError(f"Nothing was added: a task can have at most {MOST_INTENTS} intents.")

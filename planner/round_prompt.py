@@ -25,12 +25,12 @@ FRAMING_BYTES = 400  # fences, headings and the budget line
 
 
 @dataclass(frozen=True, slots=True)
-class Briefing:
+class RoundOpening:
     conversation: Conversation
     view: View
 
 
-class Briefer:
+class RoundPrompt:
     def __init__(self, board: Board, roles: Mapping[str, Role], concurrency: int) -> None:
         self._board, self._roles, self._concurrency = board, roles, concurrency
 
@@ -38,9 +38,9 @@ class Briefer:
         """The size of the last round's message, less the board."""
         return sum(utf8_size(part.text) for part in self._frame(agent, "wrap-up")) + FRAMING_BYTES + PER_MESSAGE
 
-    async def brief(
+    async def compile(
         self, agent: Agent, kind: Kind, input_limit: int, store: bool = True
-    ) -> tuple[Briefing | None, int]:
+    ) -> tuple[RoundOpening | None, int]:
         """A conversation whose input is within the limit, and the tokens that it is known to be within."""
         turn = await agent.open_turn(None, None)
         preamble, compile = agent.preamble(turn.system, agent.plan.response_format), await agent.compiler_for(turn)
@@ -51,8 +51,10 @@ class Briefer:
             message, whole = Message("user", prompt.text), utf8_size(prompt.text)
             tokens, bytes_a_token = preamble.bound + whole + PER_MESSAGE, 1.0
             if tokens > input_limit or not store:
-                request = Request(preamble.system, preamble.tools, [message], agent.line.output_floor, preamble.schema)
-                if (counted := await agent.line.client.count(request)) and counted < tokens:
+                request = Request(
+                    preamble.system, preamble.tools, [message], agent.session.output_floor, preamble.schema
+                )
+                if (counted := await agent.session.client.count(request)) and counted < tokens:
                     tokens, bytes_a_token = counted, max(whole / counted, 1)
             if tokens <= input_limit:
                 break
@@ -64,14 +66,14 @@ class Briefer:
             return None, tokens
         if not store:
             return None, tokens
-        conversation = Conversation(agent.shared.journal.new_id(), None, preamble, agent.shared.journal)
+        conversation = Conversation(agent.context.journal.new_id(), None, preamble, agent.context.journal)
         conversation.add(message, tokens=tokens)
         cuts = {"board": _cuts(view)} if view.shortened or view.omitted else None
         agent.store_receipt(prompt, conversation.id, None, cuts)
-        return Briefing(conversation, view), tokens
+        return RoundOpening(conversation, view), tokens
 
     def _frame(self, agent: Agent, kind: Kind, view: View | None = None) -> list[Contribution]:
-        board, shared, parts = self._board, agent.shared, []
+        board, context, parts = self._board, agent.context, []
 
         def add(id: str, text: str, layer: Layer = Layer.TASK, trust: Trust = Trust.USER) -> None:
             if text:
@@ -80,17 +82,17 @@ class Briefer:
         plain = not agent.specs
         goals = [f"{g.number}. [{g.status}] {g.text}{' (has a check)' if g.check else ''}" for g in board.goals]
         # A small model follows best what it read last.
-        add("goal", f"Goal: {shared.goal}", Layer.VOLATILE if plain else Layer.TASK)
+        add("goal", f"Goal: {context.goal}", Layer.VOLATILE if plain else Layer.TASK)
         add("goals", "\n".join(["Goals to prove:", *goals]) if goals and not plain else "")
         if kind == "normal" and not plain:
-            roles = [role.summary(shared.ledger) for role in self._roles.values()]
+            roles = [role.summary(context.ledger) for role in self._roles.values()]
             add("roles", "\n".join([f"Workers, {self._concurrency} at a time:", *roles]))
         failures = [
             f"Goal {g.number}: {shorten(g.evidence or '', EVIDENCE_BYTES)}" for g in board.goals if g.status == "failed"
         ]
         add("failed_checks", "\n".join(failures), Layer.DATA, Trust.TOOL)
         if plain and agent.plan.response_format:
-            add("output_schema", f"{shared.texts['output-schema']}\n{json.dumps(agent.plan.response_format)}")
+            add("output_schema", f"{context.texts['output-schema']}\n{json.dumps(agent.plan.response_format)}")
 
         status = []
         if not plain:
@@ -98,9 +100,9 @@ class Briefer:
             status.append(f"Intents: {counts or 'none yet'}.")
             if view and (view.shortened or view.omitted):
                 status.append(f"To fit, {_cuts(view)}.")
-        status.append(shared.ledger.state().line())
+        status.append(context.ledger.state().line())
         if kind != "normal":
-            status.append(shared.texts[f"{kind}-plain" if plain else kind])
+            status.append(context.texts[f"{kind}-plain" if plain else kind])
         text = "\n".join(filter(None, status))
         parts.insert(0 if plain else len(parts), Contribution("status", text, layer=Layer.VOLATILE, pinned=True))
         return parts

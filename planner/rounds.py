@@ -13,27 +13,27 @@ from budgets.bounds import largest_fit
 from budgets.counting import CHARS_PER_TOKEN
 from budgets.ledger import Meter
 from planner.board import Board, Intent
-from planner.board_text import View, Weight
-from planner.goals import Judge
-from planner.new_intents import draft_intents
+from planner.board_text import BoardSize, View
+from planner.goals import GoalJudge
+from planner.new_intents import new_intents
 from planner.roles import Role
-from planner.round_prompt import Briefer, Briefing, Kind
+from planner.round_prompt import Kind, RoundOpening, RoundPrompt
 from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
 from workers.agent.agent import Agent
 from workers.agent.notes import Note
-from workers.agent.tool_runner import Executor, InternalTool
+from workers.agent.tool_runner import InternalTool, ToolRunner
 from workers.messages import Json, Reply
-from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, Purse
-from workers.metering.retry import Caller
+from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, HoldPlacer
+from workers.metering.retry import ModelCaller
 from workers.schemas import REPAIRS, Invalid, Schema, salvage
-from workers.stopping import Brake
+from workers.stopping import StopSignal
 from workers.tools.base import Tool, ToolError
 
 CALLS_A_ROUND = 4
-REBRIEFINGS = 6  # after an overflow or a lost call, the round is compiled again to fit what is left
+RECOMPILES = 6  # after an overflow or a lost call, the round is compiled again to fit what is left
 LOST_LAST_ROUNDS = 2
 PLAIN_INTENTS = 20
-LARGEST_BRIEFING = 2_000_000  # tokens, where neither a window nor a budget says
+LARGEST_PROMPT = 2_000_000  # tokens, where neither a window nor a budget says
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,20 +50,20 @@ class Planner:
         agent: Agent,
         finisher: Agent,
         board: Board,
-        judge: Judge,
+        judge: GoalJudge,
         roles: Mapping[str, Role],
         concurrency: int,
         schema: Schema | None,
     ) -> None:
         """`finisher` is the planner as it is in the last round, with no tool but `finish`."""
-        self._agent, self._finisher, self._shared = agent, finisher, agent.shared
+        self._agent, self._finisher, self._context = agent, finisher, agent.context
         self._board, self._judge, self._roles, self._schema = board, judge, roles, schema
-        self._briefer = Briefer(board, roles, concurrency)
+        self._round_prompt = RoundPrompt(board, roles, concurrency)
         self._arguments = {"add_intents": Schema(ADD_INTENTS_ARGUMENTS), "prove_goal": Schema(PROVE_GOAL_ARGUMENTS)}
-        self._weight = Weight(plain=not finisher.specs)
-        self._frame_bytes = self._briefer.frame_bytes(finisher)
+        self._board_size = BoardSize(plain=not finisher.specs)
+        self._frame_bytes = self._round_prompt.frame_bytes(finisher)
         self._overestimate = 0
-        self.meter = Meter(self._shared.ledger)
+        self.meter = Meter(self._context.ledger)
         self.answer: Answer | None = None
         self.invalid_output: str | None = None  # what was wrong with the last structured answer
 
@@ -75,91 +75,93 @@ class Planner:
     def board_changed(self, item: Intent | Note | None = None) -> None:
         """Keep the reserve at the hold of the wrap-up call."""
         if item is not None:
-            self._weight.update(item)
-        if self._shared.ledger.capped:
-            line = self._finisher.line
+            self._board_size.update(item)
+        if self._context.ledger.capped:
+            session = self._finisher.session
             tokens = min(self._last_round_bound - self._overestimate, self._window_limit(self._finisher))
-            self._shared.ledger.want_reserve(line.bounds.worst(tokens, line.output_cap))
+            self._context.ledger.want_reserve(session.bounds.worst(tokens, session.output_cap))
 
     async def tighten_reserve(self) -> None:
         """Have the wrap-up's prompt counted, before a mere bound on it stops the work."""
-        ledger = self._shared.ledger
+        ledger = self._context.ledger
         if ledger.reserve != ledger.base_reserve:
             limit = self._window_limit(self._finisher)
-            _, tokens = await self._briefer.brief(self._finisher, "wrap-up", limit, store=False)
+            _, tokens = await self._round_prompt.compile(self._finisher, "wrap-up", limit, store=False)
             if tokens < limit * 0.9:  # else the board was cut to fit, and its count says little
                 self._overestimate = max(self._overestimate, self._last_round_bound - tokens * 21 // 20)
                 self.board_changed()
 
     @property
     def _last_round_bound(self) -> int:
-        return self._finisher.usual_preamble.bound + self._frame_bytes + self._weight.bytes
+        return self._finisher.usual_preamble.bound + self._frame_bytes + self._board_size.bytes
 
     def expected_round(self) -> Amount:
         unstarted = 40 * self._board.counts["queued"]
-        tokens = self._agent.usual_preamble.bound + (self._frame_bytes + self._weight.bytes) // CHARS_PER_TOKEN
+        tokens = self._agent.usual_preamble.bound + (self._frame_bytes + self._board_size.bytes) // CHARS_PER_TOKEN
         tokens = min(tokens + unstarted, self._window_limit(self._agent))
-        price = self._agent.line.model.price
+        price = self._agent.session.model.price
         return Amount(tokens, 1, price.ceiling(tokens, 200) if price else 0)
 
-    async def round(self, kind: Kind, brake: Brake) -> bool:
+    async def round(self, kind: Kind, stop_signal: StopSignal) -> bool:
         """False if not even one call could be paid for. Raises ModelError if the provider fails it."""
         agent, replies, lost = self._agent if kind == "normal" else self._finisher, 0, 0
-        self._shared.gate.join()
+        self._context.queue.join()
         try:
-            for _ in range(REBRIEFINGS):
-                briefing, _ = await self._briefer.brief(agent, kind, self._input_limit(agent, kind))
-                if briefing is None:
+            for _ in range(RECOMPILES):
+                opening, _ = await self._round_prompt.compile(agent, kind, self._input_limit(agent, kind))
+                if opening is None:
                     break
-                purse = Purse(agent.line, briefing.conversation, self.meter, self._shared.gate)
-                caller = Caller(self._shared, purse, brake, "planner", agent.emit, cache_history=False)
+                placer = HoldPlacer(agent.session, opening.conversation, self.meter, self._context.queue)
+                caller = ModelCaller(self._context, placer, stop_signal, "planner", agent.emit, cache_history=False)
                 turns = self.meter.spent.turns
-                await self._converse(agent, kind, briefing, caller, LOST_LAST_ROUNDS - lost)
-                replies, lost = briefing.conversation.replies, lost + caller.lost
-                if replies or self.meter.spent.turns == turns or lost >= LOST_LAST_ROUNDS or brake.reason:
+                await self._converse(agent, kind, opening, caller, LOST_LAST_ROUNDS - lost)
+                replies, lost = opening.conversation.replies, lost + caller.lost
+                if replies or self.meter.spent.turns == turns or lost >= LOST_LAST_ROUNDS or stop_signal.reason:
                     break
         finally:
             self.meter.hold(NOTHING)
-            self._shared.gate.leave()
+            self._context.queue.leave()
         return replies > 0
 
     def _window_limit(self, agent: Agent) -> int:
-        line = agent.line
-        return LARGEST_BRIEFING if line.window is None else line.window - line.output_cap
+        session = agent.session
+        return LARGEST_PROMPT if session.window is None else session.window - session.output_cap
 
     def _input_limit(self, agent: Agent, kind: Kind) -> int:
         """An ordinary round is not shrunk for want of money. The last one is, and keeps up to half for its output."""
-        line, room, limit = agent.line, self.meter.eventual_room, self._window_limit(agent)
+        session, room, limit = agent.session, self.meter.eventual_room, self._window_limit(agent)
         if kind == "normal" or min(room) >= UNLIMITED_FROM:
             return limit
         half = Amount(room.tokens // 2, room.turns, room.nanousd // 2)
-        least = min(line.output_floor, LAST_RESORT_OUTPUT)
-        output = largest_fit(least, line.output_cap, lambda cap: half.covers(line.bounds.worst(0, cap))) or least
-        return largest_fit(0, limit, lambda tokens: room.covers(line.bounds.worst(tokens, output))) or 0
+        least = min(session.output_floor, LAST_RESORT_OUTPUT)
+        output = largest_fit(least, session.output_cap, lambda cap: half.covers(session.bounds.worst(0, cap))) or least
+        return largest_fit(0, limit, lambda tokens: room.covers(session.bounds.worst(tokens, output))) or 0
 
-    async def _converse(self, agent: Agent, kind: Kind, briefing: Briefing, caller: Caller, lost_limit: int) -> None:
-        purse, line, last = caller.purse, agent.line, kind != "normal"
+    async def _converse(
+        self, agent: Agent, kind: Kind, opening: RoundOpening, caller: ModelCaller, lost_limit: int
+    ) -> None:
+        placer, session, last = caller.placer, agent.session, kind != "normal"
 
-        async def fund() -> Hold | None:
-            with caller.brake.until_stopped():
-                if not caller.brake.reason:
-                    least = min(line.output_floor, LAST_RESORT_OUTPUT) if last else line.output_floor
-                    if not self.meter.room.covers(purse.quote(line.output_cap)) and last:
-                        await purse.tighten()
-                    return await purse.hold(least, line.output_cap)
+        async def place_hold() -> Hold | None:
+            with caller.stop_signal.until_stopped():
+                if not caller.stop_signal.reason:
+                    least = min(session.output_floor, LAST_RESORT_OUTPUT) if last else session.output_floor
+                    if not self.meter.room.covers(placer.quote(session.output_cap)) and last:
+                        await placer.tighten()
+                    return await placer.hold(least, session.output_cap)
             return None
 
-        tools = self._tools(agent, kind, briefing.view)
-        executor = Executor(self._shared, purse, caller.brake, agent.emit, tools, self._arguments)
+        tools = self._tools(agent, kind, opening.view)
+        tool_runner = ToolRunner(self._context, placer, caller.stop_signal, agent.emit, tools, self._arguments)
         for _ in range(1 + REPAIRS if last else CALLS_A_ROUND):
-            reply = await caller.ask("wrap_up" if kind == "wrap-up" else "normal", fund, lost_limit)
+            reply = await caller.ask("wrap_up" if kind == "wrap-up" else "normal", place_hold, lost_limit)
             if reply is None:
                 return
-            statuses = await executor.answer(write_back_only=last)
+            statuses = await tool_runner.answer(write_back_only=last)
             if self.answer:
                 return
             if last:
-                if not self._needs_repair(reply, kind, briefing):
+                if not self._needs_repair(reply, kind, opening):
                     return
             elif not agent.specs:
                 self._plan_from_text(reply.message.text)
@@ -167,7 +169,7 @@ class Planner:
             elif "error" not in statuses:
                 return
 
-    def _needs_repair(self, reply: Reply, kind: Kind, briefing: Briefing) -> bool:
+    def _needs_repair(self, reply: Reply, kind: Kind, opening: RoundOpening) -> bool:
         """Make what can be made of a last reply that did not finish. True if the model should try again."""
         finishes = [call for call in reply.message.calls if call.name == "finish"]
         text = reply.message.text.strip() if reply.stop != "refused" else ""
@@ -178,15 +180,15 @@ class Planner:
         if not text:
             return False
         try:
-            self._accept(self._answer_text(text), kind, briefing.view, cut_off=reply.stop == "cut" and not self._schema)
+            self._accept(self._answer_text(text), kind, opening.view, cut_off=reply.stop == "cut" and not self._schema)
         except Invalid as error:
-            briefing.conversation.add_notice("repair", f"{self._shared.texts['repair']} {error}")
+            opening.conversation.add_notice("repair", f"{self._context.texts['repair']} {error}")
             return True
         return False
 
     def _tools(self, agent: Agent, kind: Kind, view: View) -> dict[str, Tool]:
         async def add_intents(arguments: Json) -> str:
-            intents = draft_intents(self._board, self._roles, arguments["intents"])
+            intents = new_intents(self._board, self._roles, arguments["intents"])
             self._board.add(intents)
             return f"Added: {', '.join(intent.label for intent in intents) or 'nothing'}."
 
@@ -229,12 +231,12 @@ class Planner:
     def _accept(self, text: str, kind: Kind, view: View, cut_off: bool = False) -> None:
         """Stored with the reply that gave it, so that no crash can make the task pay for its answer twice."""
         self.answer = Answer(text, cut_off, view.shortened, view.omitted)
-        journal = self._shared.journal
+        journal = self._context.journal
         reason = {"stop_reason": "finished"} if kind == "normal" else {}
         journal.update("tasks", {}, {"phase": "answered", "answer": text, **reason})
 
     def _plan_from_text(self, text: str) -> None:
         lines = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s*", "", line).strip() for line in text.splitlines())
         tasks = [line for line in dict.fromkeys(lines) if len(line) > 8 and not line.endswith(":")]
-        requests = [{"description": task} for task in tasks[:PLAIN_INTENTS] or [self._shared.goal]]
-        self._board.add(draft_intents(self._board, self._roles, requests))
+        requests = [{"description": task} for task in tasks[:PLAIN_INTENTS] or [self._context.goal]]
+        self._board.add(new_intents(self._board, self._roles, requests))

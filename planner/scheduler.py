@@ -14,7 +14,7 @@ from budgets.prompt import PromptTooLarge
 from budgets.rules import time_reserve, wind_down_after
 from planner.board import Board, Intent, Status
 from planner.dispatch import Dispatcher, Run
-from planner.goals import Judge
+from planner.goals import GoalJudge
 from planner.round_prompt import Kind
 from planner.rounds import Planner
 from planner.wakeups import Wakeups
@@ -24,8 +24,8 @@ from workers.assignment import Assignment, Outcome
 from workers.models.base import ModelError
 from workers.nurseries import background
 from workers.records import StorageError
-from workers.stopping import Brake
-from workers.task_context import Shared
+from workers.stopping import StopSignal
+from workers.task_context import TaskContext
 
 BUDGET_REASONS = ("token_budget", "turn_budget", "usd_budget", "pool", "deadline")
 ABORT_REASONS = ("interrupted", "provider_error", "storage_error")
@@ -42,19 +42,21 @@ class Stop:
 
 
 class Scheduler:
-    def __init__(self, shared: Shared, board: Board, dispatcher: Dispatcher, judge: Judge, planner: Planner | None):
-        self._shared, self._ledger, self._board = shared, shared.ledger, board
+    def __init__(
+        self, context: TaskContext, board: Board, dispatcher: Dispatcher, judge: GoalJudge, planner: Planner | None
+    ):
+        self._context, self._ledger, self._board = context, context.ledger, board
         self._dispatcher, self._judge, self._planner = dispatcher, judge, planner
-        self._wakeups = Wakeups(planner, board, shared.ledger) if planner else None
+        self._wakeups = Wakeups(planner, board, context.ledger) if planner else None
         self.phase: Phase = "working"
         self._stop: Stop | None = None
         self._changed = trio.Event()
-        self._round: Brake | None = None  # of the planner round under way
+        self._round: StopSignal | None = None  # of the planner round under way
         self._round_unpaid = False
         self._failed_rounds = 0
         self._limit = trio.CancelScope()  # cuts off whatever the current phase still has running
-        self._started_at = trio.current_time() - shared.ledger.seconds
-        self._deadline = self._started_at + (shared.ledger.task.seconds or math.inf)
+        self._started_at = trio.current_time() - context.ledger.seconds
+        self._deadline = self._started_at + (context.ledger.task.seconds or math.inf)
         self.look_for_funds: Callable[[], Awaitable[None]] | None = None  # where others may have given some back
         dispatcher.on_note = self._take_note
 
@@ -82,17 +84,17 @@ class Scheduler:
     def abort(self, reason: str, error: str | None = None) -> None:
         """Stop with no write-back and no wrap-up, so that a resume can go on. Calls in flight get time to settle."""
         if not (self._planner and self._planner.answer) and not (self._stop and self._stop.reason in ABORT_REASONS):
-            self._stop = Stop(reason, error and self._shared.redact(error))
+            self._stop = Stop(reason, error and self._context.redact(error))
         self._limit.deadline = min(self._limit.deadline, trio.current_time() + SETTLE_SECONDS[reason])
-        for brake in self._brakes():
-            brake.halt(reason)
+        for stop_signal in self._stop_signals():
+            stop_signal.halt(reason)
         self._changed.set()
 
     def count_time(self) -> None:
         self._ledger.seconds = trio.current_time() - self._started_at
 
     async def _steer(self, nursery: trio.Nursery) -> None:
-        dispatcher, gate = self._dispatcher, self._shared.gate
+        dispatcher, queue = self._dispatcher, self._context.queue
         while self._stop is None:
             self._changed = trio.Event()
             while run := dispatcher.next():
@@ -105,12 +107,12 @@ class Scheduler:
             if self._round is None and self._worth_a_round(workers_idle):
                 self._start_round(nursery)
             # An intent that is kept back only by others' holds may be admitted when any call settles.
-            gate.on_change = self._changed.set if dispatcher.has_free_workers else lambda: None
+            queue.on_change = self._changed.set if dispatcher.has_free_workers else lambda: None
             await self._changed.wait()
 
     def _worth_a_round(self, workers_idle: bool) -> bool:
         wakeups = self._wakeups
-        if not wakeups or self._round_unpaid or self._shared.gate.waiting:
+        if not wakeups or self._round_unpaid or self._context.queue.waiting:
             return False
         return wakeups.due_while_working(workers_idle) and self._ledger.state().dispatch
 
@@ -140,7 +142,7 @@ class Scheduler:
 
     def _what_ran_out(self) -> str:
         ledger = self._ledger
-        need = ledger.estimate().at_least(self._shared.gate.largest_hold)
+        need = ledger.estimate().at_least(self._context.queue.largest_hold)
         capped = [index for index in range(3) if ledger.limit[index] < UNLIMITED_FROM]
         tightest = min(capped, key=lambda index: ledger.spendable[index] / max(need[index], 1), default=0)
         return "pool" if ledger.limit[tightest] < ledger.cap[tightest] else BUDGET_REASONS[tightest]
@@ -156,13 +158,13 @@ class Scheduler:
 
     def _enter(self, phase: Phase) -> None:
         assert self._stop is not None
-        self.phase, journal = phase, self._shared.journal
+        self.phase, journal = phase, self._context.journal
         reserve = {f"reserve_{name}": value for name, value in self._ledger.reserve._asdict().items()}
         journal.update("tasks", {}, {"phase": phase, "stop_reason": self._stop.reason} | reserve)
-        self._shared.emit("phase", phase=phase, reason=self._stop.reason)
+        self._context.emit("phase", phase=phase, reason=self._stop.reason)
 
-    def _brakes(self) -> list[Brake]:
-        return [run.brake for run in self._dispatcher.running.values()] + ([self._round] if self._round else [])
+    def _stop_signals(self) -> list[StopSignal]:
+        return [run.stop_signal for run in self._dispatcher.running.values()] + ([self._round] if self._round else [])
 
     async def _watch_deadline(self) -> None:
         while wait := self._wind_down_if_due():
@@ -172,13 +174,13 @@ class Scheduler:
         """If it is not, gives the seconds after which to look again, since the pace of calls may change."""
         if (seconds := self._ledger.task.seconds) is None:
             return 0
-        pace = self._shared.pace
-        if (wait := self._started_at + wind_down_after(seconds, pace.typical) - trio.current_time()) > 1e-3:
+        latency = self._context.latency
+        if (wait := self._started_at + wind_down_after(seconds, latency.typical) - trio.current_time()) > 1e-3:
             return min(wait, seconds / 50)
         self._end("deadline")
-        for brake in self._brakes():
-            brake.wind_down("deadline")
-        for_wrap_up = time_reserve(seconds, pace.typical) / 2 if self._planner else 0
+        for stop_signal in self._stop_signals():
+            stop_signal.wind_down("deadline")
+        for_wrap_up = time_reserve(seconds, latency.typical) / 2 if self._planner else 0
         self._limit.deadline = min(self._limit.deadline, self._deadline - for_wrap_up)
         return 0
 
@@ -189,7 +191,7 @@ class Scheduler:
         except (ModelError, StorageError) as error:
             self._fail(error)
         except Exception as error:  # one failing worker does not stop the others
-            outcome = Outcome("failed", "error", self._shared.redact(f"{type(error).__name__}: {error}"))
+            outcome = Outcome("failed", "error", self._context.redact(f"{type(error).__name__}: {error}"))
         finally:
             reason = self._stop.reason if self._stop else None
             endings: dict[str | None, tuple[Status, str]] = {
@@ -203,7 +205,7 @@ class Scheduler:
     def _take_note(self, note: Note) -> None:
         self._board.take_note(note)
         text = f"{note.title}: {note.text[:200]}" if note.kind == "finding" else note.title or note.text
-        self._shared.emit(note.kind, intent_id=note.intent_id, text=text[:300], source=note.source)
+        self._context.emit(note.kind, intent_id=note.intent_id, text=text[:300], source=note.source)
         if note.kind == "finding":
             self._changed.set()
 
@@ -213,20 +215,20 @@ class Scheduler:
     def _start_round(self, nursery: trio.Nursery) -> None:
         assert self._wakeups is not None
         self._wakeups.round_starts()
-        self._round = Brake()
+        self._round = StopSignal()
         nursery.start_soon(self._plan, self._round)
 
-    async def _plan(self, brake: Brake) -> None:
+    async def _plan(self, stop_signal: StopSignal) -> None:
         assert self._planner is not None and self._wakeups is not None
         alone = not self._dispatcher.running
         try:
-            outcome = await self._try_round("normal", brake)
+            outcome = await self._try_round("normal", stop_signal)
         finally:
             self._round = None
             self._changed.set()
         if self._planner.answer:
             self._stop, self.phase = Stop("finished"), "answered"
-            for other in self._brakes():
+            for other in self._stop_signals():
                 other.halt("finished")
         elif outcome is True:
             self._failed_rounds = 0
@@ -239,19 +241,19 @@ class Scheduler:
             if isinstance(outcome, str) and self._failed_rounds >= FAILED_ROUNDS and self._stop is None:
                 self.abort("provider_error", outcome)
 
-    async def _try_round(self, kind: Kind, brake: Brake) -> bool | str:
+    async def _try_round(self, kind: Kind, stop_signal: StopSignal) -> bool | str:
         """Whether the round could be paid for, or else why it failed."""
         assert self._planner is not None
         self.count_time()
-        self._shared.emit("round", round=kind)
+        self._context.emit("round", round=kind)
         try:
-            return await self._planner.round(kind, brake)
+            return await self._planner.round(kind, stop_signal)
         except (StorageError, ModelError, StageFailed, PromptTooLarge) as error:
-            message = self._shared.redact(f"The planner's round failed: {error}")
+            message = self._context.redact(f"The planner's round failed: {error}")
             if isinstance(error, StorageError) or (isinstance(error, ModelError) and error.kind == "fatal"):
                 self._fail(error)
             else:
-                self._shared.emit("warning", message=message)
+                self._context.emit("warning", message=message)
             return message
 
     async def _conclude(self) -> None:
@@ -266,7 +268,7 @@ class Scheduler:
         for_budget = stop.reason in BUDGET_REASONS
         self._enter("wrap_up" if for_budget else "closing")
         self._ledger.release_reserve()
-        self._limit, self._round = trio.CancelScope(deadline=self._deadline), Brake()
+        self._limit, self._round = trio.CancelScope(deadline=self._deadline), StopSignal()
         outcome: bool | str = False
         with self._limit:
             outcome = await self._try_round("wrap-up" if for_budget else "closing", self._round)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 import trio
 
 
-class Brake:
+class StopSignal:
     """Winding down leaves a worker its write-back. Halting allows no further request."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from budgets.ledger import Ledger
 from workers.messages import Json
-from workers.metering.queue import Gate
+from workers.metering.queue import HoldQueue
 from workers.records import Journal
 from workers.redaction import redact
 
@@ -21,7 +21,7 @@ class Emit(Protocol):
     def __call__(self, kind: str, /, **data: Any) -> None: ...
 
 
-class Pace:
+class CallLatency:
     """How long calls have lately taken."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Pace:
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class TaskContext:
     goal: str
     workspace: Path
     ledger: Ledger
@@ -45,8 +45,8 @@ class Shared:
     texts: Mapping[str, str]  # prompts and notices, by name
     approve: Approver | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    gate: Gate = field(default_factory=Gate)
-    pace: Pace = field(default_factory=Pace)
+    queue: HoldQueue = field(default_factory=HoldQueue)
+    latency: CallLatency = field(default_factory=CallLatency)
 
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)

@@ -17,7 +17,7 @@ import typer
 from budgets.errors import ConfigError
 from orchestrator.cli import EXIT_REFUSED
 from orchestrator.cli.output import print_json, print_lines
-from orchestrator.lifecycle.run import Execution
+from orchestrator.lifecycle.run import TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.views.output_dir import prepare_folder, write_outputs
@@ -25,7 +25,7 @@ from orchestrator.views.tracing.traced import Job, traced
 from orchestrator.views.watch.approval import terminal_approver
 from orchestrator.views.watch.progress import Progress, choose_progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
-from orchestrator.views.watch.summary import Whereabouts
+from orchestrator.views.watch.summary import ResumeInfo
 from workers.records import StorageError
 
 EXIT_FAILED, EXIT_PARTIAL, EXIT_SIGNALLED = 1, 3, 128
@@ -33,7 +33,7 @@ LAST_WORDS_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
-class Manner:
+class OutputFlags:
     as_json: bool
     events: bool
     quiet: bool
@@ -44,10 +44,10 @@ class Manner:
 class Signals:
     """The first stops the task in good order. The second ends the process at once."""
 
-    def __init__(self, progress: Progress, whereabouts: Whereabouts) -> None:
+    def __init__(self, progress: Progress, resume_info: ResumeInfo) -> None:
         self.received: int | None = None
         self.preparing = trio.CancelScope()  # until the task is stored, there is nothing to keep
-        self._progress, self._whereabouts = progress, whereabouts
+        self._progress, self._resume_info = progress, resume_info
 
     def install(self) -> None:
         token = trio.lowlevel.current_trio_token()
@@ -65,26 +65,26 @@ class Signals:
                 signal.signal(number, handle)
 
     def _stop(self) -> None:
-        if (execution := self._whereabouts.execution) is None:
+        if (task_run := self._resume_info.task_run) is None:
             self.preparing.cancel()
         else:
-            execution.events.warn("Stopping: calls in flight get a few seconds. A second signal exits at once.")
-            execution.interrupt()
+            task_run.events.warn("Stopping: calls in flight get a few seconds. A second signal exits at once.")
+            task_run.interrupt()
 
     def _exit_at_once(self, number: int) -> NoReturn:
         try:
-            if execution := self._whereabouts.execution:
-                self._progress.abandoned(execution.task_id, self._whereabouts)
+            if task_run := self._resume_info.task_run:
+                self._progress.abandoned(task_run.task_id, self._resume_info)
             self._progress.stderr.drain(LAST_WORDS_SECONDS)
         finally:
             os._exit(EXIT_SIGNALLED + number)
 
 
-def attend(job: Job, options: Options, manner: Manner) -> NoReturn:
+def run_in_terminal(job: Job, options: Options, flags: OutputFlags) -> NoReturn:
     open_missing_streams()
-    progress = choose_progress(Stderr(), events=manner.events, quiet=manner.quiet)
+    progress = choose_progress(Stderr(), events=flags.events, quiet=flags.quiet)
     try:
-        code = _see_through(job, options, manner, progress)
+        code = _run_and_deliver(job, options, flags, progress)
     except (ConfigError, StorageError) as error:
         progress.error(str(error))
         code = EXIT_REFUSED if isinstance(error, ConfigError) else EXIT_FAILED
@@ -93,18 +93,18 @@ def attend(job: Job, options: Options, manner: Manner) -> NoReturn:
     raise typer.Exit(code)
 
 
-def _see_through(job: Job, options: Options, manner: Manner, progress: Progress) -> int:
-    whereabouts = Whereabouts(options.database, output_dir=manner.output_dir)
-    if manner.output_dir:
-        manner = replace(manner, output_dir=prepare_folder(manner.output_dir))
-    signals, approver = Signals(progress, whereabouts), terminal_approver(progress)
+def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: Progress) -> int:
+    resume_info = ResumeInfo(options.database, output_dir=flags.output_dir)
+    if flags.output_dir:
+        flags = replace(flags, output_dir=prepare_folder(flags.output_dir))
+    signals, approver = Signals(progress, resume_info), terminal_approver(progress)
 
-    def on_start(execution: Execution) -> None:
-        whereabouts.execution = execution
-        if not approver and (names := ", ".join(sorted(execution.blueprint.toolbox.needs_approval))):
-            execution.events.warn(f"There is no terminal to ask for approval, so calls of {names} are refused.")
+    def on_start(task_run: TaskRun) -> None:
+        resume_info.task_run = task_run
+        if not approver and (names := ", ".join(sorted(task_run.compiled.toolbox.needs_approval))):
+            task_run.events.warn(f"There is no terminal to ask for approval, so calls of {names} are refused.")
         if signals.received:
-            execution.interrupt()
+            task_run.interrupt()
 
     async def attended() -> Result | None:
         signals.install()
@@ -118,27 +118,27 @@ def _see_through(job: Job, options: Options, manner: Manner, progress: Progress)
     if result is None:
         return EXIT_SIGNALLED + (signals.received or 0)
 
-    delivered = _deliver(result, manner, progress)
-    progress.summary(result, whereabouts)
+    delivered = _deliver(result, flags, progress)
+    progress.summary(result, resume_info)
     if result.status == "failed" or not delivered:
         return EXIT_FAILED
     if result.status == "interrupted":
         return EXIT_SIGNALLED + (signals.received or signal.SIGINT)
-    return EXIT_PARTIAL if result.status == "wrapped_up" and manner.fail_on_partial else 0
+    return EXIT_PARTIAL if result.status == "wrapped_up" and flags.fail_on_partial else 0
 
 
-def _deliver(result: Result, manner: Manner, progress: Progress) -> bool:
+def _deliver(result: Result, flags: OutputFlags, progress: Progress) -> bool:
     """False if the result could not be put where it was wanted."""
     problems = []
-    if manner.output_dir:
+    if flags.output_dir:
         try:
-            write_outputs(result, manner.output_dir)
+            write_outputs(result, flags.output_dir)
         except OSError as error:
-            problems.append(f"Cannot write in {manner.output_dir}: {error.strerror}.")
+            problems.append(f"Cannot write in {flags.output_dir}: {error.strerror}.")
     if progress.stderr.is_terminal or os.path.sameopenfile(STDOUT, progress.stderr.descriptor):
         progress.stderr.drain()  # progress comes before the answer
     try:
-        if manner.as_json:
+        if flags.as_json:
             print_json(result.to_dict())
         else:
             print_lines(result.answer)

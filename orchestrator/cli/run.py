@@ -65,12 +65,14 @@ def run(
     database: DatabaseOption = None,
 ) -> None:
     """Run a task. The answer goes to stdout, and progress to stderr."""
-    from orchestrator.cli.foreground import Manner, attend
+    from orchestrator.cli.foreground import OutputFlags, run_in_terminal
     from orchestrator.lifecycle.start import start_task
     from orchestrator.options import Options
 
     options = Options(database=database, caps=caps_of(context), temporal=temporal)
-    attend(partial(start_task, task_file), options, Manner(as_json, events, quiet, output_dir, fail_on_partial))
+    run_in_terminal(
+        partial(start_task, task_file), options, OutputFlags(as_json, events, quiet, output_dir, fail_on_partial)
+    )
 
 
 def resume(
@@ -91,7 +93,7 @@ def resume(
     """Go on with a task that was stopped, under its stored budget or a larger one."""
     from budgets.amounts import DIMENSIONS, Budget
     from budgets.parsing import parse_limit
-    from orchestrator.cli.foreground import Manner, attend
+    from orchestrator.cli.foreground import OutputFlags, run_in_terminal
     from orchestrator.lifecycle.resume import resume_task
     from orchestrator.options import Options
     from orchestrator.task.variables import read_env
@@ -104,7 +106,7 @@ def resume(
             raise ConfigError(f"--add-{name}: {error}") from None
     go_on = partial(resume_task, task_id, Budget(**added), env=read_env(Path()), retry_failed=retry_failed)
     options = Options(database=database, temporal=temporal)
-    attend(go_on, options, Manner(as_json, events, quiet, output_dir, fail_on_partial))
+    run_in_terminal(go_on, options, OutputFlags(as_json, events, quiet, output_dir, fail_on_partial))
 
 
 def register(app: typer.Typer) -> None:

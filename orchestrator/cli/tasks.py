@@ -13,7 +13,7 @@ from orchestrator.cli.output import DatabaseOption, JsonOption
 from orchestrator.views.terminal import one_line
 
 if TYPE_CHECKING:
-    from orchestrator.views.audit.task_summary import Standing
+    from orchestrator.views.audit.task_summary import TaskSummary
 
 
 def register(app: typer.Typer) -> None:
@@ -26,10 +26,10 @@ def list_tasks(
     database: DatabaseOption = None,
 ) -> None:
     """List the tasks, newest first, and say which can be resumed."""
-    from orchestrator.views.audit.task_summary import standings
+    from orchestrator.views.audit.task_summary import task_summaries
 
     with output.opened(database) as db:
-        tasks = standings(db, limit or None)
+        tasks = task_summaries(db, limit or None)
     if as_json:
         output.print_json([_record(task) for task in tasks])
         return
@@ -42,7 +42,7 @@ def list_tasks(
         output.print_lines("", f"To go on: orchestrate resume {resumable.id}")
 
 
-def _record(task: Standing) -> dict[str, Any]:
+def _record(task: TaskSummary) -> dict[str, Any]:
     names = ("status", "stop_reason", "live", "resumable", "goal", "pool", "created_at")
     spent = {
         "tokens": task.spent.tokens,
@@ -58,7 +58,7 @@ def _record(task: Standing) -> dict[str, Any]:
     }
 
 
-def _row(task: Standing) -> list[str]:
+def _row(task: TaskSummary) -> list[str]:
     spent, cap = task.spent, task.cap
     status = "running" if task.live else "owner died" if task.status == "running" else task.status
     return [

@@ -40,7 +40,7 @@ LAST_ROUND = "planner (last round)"
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class CompiledTask:
     task: Task
     budgets: Budgets
     roles: Mapping[str, Role]
@@ -60,9 +60,9 @@ class Blueprint:
 
 
 @asynccontextmanager
-async def open_blueprint(
+async def compile_task(
     task: Task, budgets: Budgets, options: Options, private: Sequence[Path], notify: Notify
-) -> AsyncIterator[Blueprint]:
+) -> AsyncIterator[CompiledTask]:
     """It stays open for as long as its tools are needed. `private` is the database's files."""
     file, models = task.file, _resolve_models(task, on_fleet=options.temporal is not None)
     output_schema = _output_schema(task, options)
@@ -90,7 +90,7 @@ async def open_blueprint(
             if intent.output_schema:
                 with _at(task, "intents", index, "output_schema"):
                     check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
-        yield Blueprint(task, budgets, roles, plans, estimators, toolbox, output_schema)
+        yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema)
 
 
 @contextmanager

@@ -17,14 +17,14 @@ from budgets.rules import (
     where_capped,
     wrapup_margin,
 )
-from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, Blueprint
+from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.pools.balances import Balance
 from orchestrator.task.limits import Budgets
 from orchestrator.task.schema import Amounts
 from workers.agent.capabilities import instructions_of
 from workers.agent.conversation import Preamble
-from workers.agent.worker_holds import reads, way_out_margin
+from workers.agent.worker_holds import reads, write_back_margin
 
 NO_CAP = Amount(UNLIMITED, UNLIMITED, UNLIMITED)
 UNITS = ("tokens", "turns", "usd")
@@ -38,7 +38,7 @@ def show(index: int, value: int) -> str:
 
 
 @dataclass(frozen=True)
-class Funds:
+class BudgetSizing:
     reserve: Amount  # before the board has grown it
     estimate: Amount  # of one worker, until one has finished
     role_estimates: Mapping[str, Amount]  # the same for the roles that also pay for tools
@@ -56,61 +56,61 @@ class Funds:
         )
 
 
-def size_funds(blueprint: Blueprint, pool: Amount = NO_CAP) -> Funds:
+def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:
     """`pool` is the least cap among the pools above the task."""
-    section, task = blueprint.task.file.budget, blueprint.budgets.task
-    _require_prices(blueprint, pool)
+    section, task = compiled.task.file.budget, compiled.budgets.task
+    _require_prices(compiled, pool)
     ceiling, floor, wrap_up = task.ceiling().at_most(pool), NOTHING, NOTHING
-    if LAST_ROUND in blueprint.plans:
+    if LAST_ROUND in compiled.plans:
         floor = _given(section.reserve, RESERVE_FLOOR)
-        wrap_up = _call(blueprint, LAST_ROUND, blueprint.plans[LAST_ROUND].model.max_output_tokens)
+        wrap_up = _call(compiled, LAST_ROUND, compiled.plans[LAST_ROUND].model.max_output_tokens)
     # With no planner there is no wrap-up to pay for.
     reserve = wrapup_margin(task, floor).at_least(where_capped(floor, ceiling)) if wrap_up.turns else NOTHING
 
-    roles = {intent.role or DEFAULT_ROLE for intent in blueprint.task.file.intents} or set(blueprint.roles)
-    work = min((_first_hold(blueprint, role) for role in roles), key=lambda hold: (hold.nanousd, hold.tokens))
-    if PLANNER in blueprint.plans and not blueprint.task.file.intents:
-        work += _call(blueprint, PLANNER, FIRST_MESSAGE_TOKENS)
+    roles = {intent.role or DEFAULT_ROLE for intent in compiled.task.file.intents} or set(compiled.roles)
+    work = min((_first_hold(compiled, role) for role in roles), key=lambda hold: (hold.nanousd, hold.tokens))
+    if PLANNER in compiled.plans and not compiled.task.file.intents:
+        work += _call(compiled, PLANNER, FIRST_MESSAGE_TOKENS)
     share = RESERVE_PERCENT if wrap_up.turns else 0
     minimum = (work + floor.at_least(wrap_up)).at_least(Amount(*(-(-n * 100 // (100 - share)) for n in work)))
 
     minimum = _rounded_up(minimum)
 
-    price = blueprint.plans[DEFAULT_ROLE].model.price
+    price = compiled.plans[DEFAULT_ROLE].model.price
     estimate = _given(section.estimate, FIRST_ESTIMATE)
     if section.estimate.usd is None and price:
         estimate = estimate._replace(nanousd=price.uncached(estimate.tokens))
     spendable = ceiling - reserve.at_least(wrap_up)
     with_fees = {
         role: affordable_estimate(estimate + Amount(nanousd=fee * estimate.turns), spendable)
-        for role, tools in blueprint.toolbox.by_role.items()
+        for role, tools in compiled.toolbox.by_role.items()
         if section.estimate.usd is None
         and (fee := max((t.price_nanousd for t in tools if not t.write_back), default=0))
     }
-    return Funds(reserve, affordable_estimate(estimate, spendable), with_fees, wrap_up, work, minimum)
+    return BudgetSizing(reserve, affordable_estimate(estimate, spendable), with_fees, wrap_up, work, minimum)
 
 
-def require_workable(blueprint: Blueprint, funds: Funds) -> None:
-    origins = blueprint.budgets.origins
-    for index, cap in enumerate(blueprint.budgets.task.ceiling()):
-        if cap < funds.minimum[index]:
-            kept = funds.reserve[index]
+def require_workable(compiled: CompiledTask, sizing: BudgetSizing) -> None:
+    origins = compiled.budgets.origins
+    for index, cap in enumerate(compiled.budgets.task.ceiling()):
+        if cap < sizing.minimum[index]:
+            kept = sizing.reserve[index]
             lower = f", or lower the reserve with `budget.reserve: {{{UNITS[index]}: ...}}`" if kept else ""
             if UNITS[index] == "usd":
                 lower = ", or lower max_output_tokens or any `budget.reserve`"
             raise ConfigError(
                 f"{origins.get(f'task.{UNITS[index]}', 'budget.task')}: a budget of {show(index, cap)} cannot pay for "
-                f"one worker{' and the wrap-up reserve' * (LAST_ROUND in blueprint.plans)}. "
-                f"The minimum is {show(index, funds.minimum[index])}. Raise the budget{lower}."
+                f"one worker{' and the wrap-up reserve' * (LAST_ROUND in compiled.plans)}. "
+                f"The minimum is {show(index, sizing.minimum[index])}. Raise the budget{lower}."
             )
-    for name, role in blueprint.roles.items():
-        call = _rounded_up(_call(blueprint, name, blueprint.plans[name].model.output_floor))
+    for name, role in compiled.roles.items():
+        call = _rounded_up(_call(compiled, name, compiled.plans[name].model.output_floor))
         for index, cap in enumerate(role.budget.ceiling()):
             if cap < call[index]:
-                inherited = cap == blueprint.budgets.intent.ceiling()[index]
+                inherited = cap == compiled.budgets.intent.ceiling()[index]
                 place = origins.get(f"intent.{UNITS[index]}") if inherited else None
                 raise ConfigError(
-                    f"{place or blueprint.task.where('roles', name, 'budget')}: an intent budget of "
+                    f"{place or compiled.task.where('roles', name, 'budget')}: an intent budget of "
                     f"{show(index, cap)} cannot hold one call. The minimum is {show(index, call[index])}. "
                     "Raise it, or lower max_output_tokens."
                 )
@@ -130,13 +130,13 @@ def least_cap(ceilings: Sequence[Amount]) -> Amount:
     return Amount(*map(min, zip(NO_CAP, *ceilings, strict=True)))
 
 
-def _require_prices(blueprint: Blueprint, pool: Amount) -> None:
-    shared_cap = blueprint.budgets.task.usd is not None or pool.nanousd < UNLIMITED
-    for name, plan in blueprint.plans.items():
-        own = blueprint.roles[name].budget if name in blueprint.roles else Budget()
+def _require_prices(compiled: CompiledTask, pool: Amount) -> None:
+    shared_cap = compiled.budgets.task.usd is not None or pool.nanousd < UNLIMITED
+    for name, plan in compiled.plans.items():
+        own = compiled.roles[name].budget if name in compiled.roles else Budget()
         if plan.model.price is None and (shared_cap or own.usd is not None):
             raise ConfigError(
-                f"{blueprint.task.where('model')}: the price of {plan.model.name} is not known, so a dollar cap "
+                f"{compiled.task.where('model')}: the price of {plan.model.name} is not known, so a dollar cap "
                 "could not be held. Give its `price: {input: ..., output: ...}` in USD per million tokens, "
                 "or cap tokens instead."
             )
@@ -154,21 +154,21 @@ def _given(section: Amounts, default: Amount) -> Amount:
     return Amount(*(usual if value is None else value for value, usual in zip(given, default, strict=True)))
 
 
-def _opening_tokens(blueprint: Blueprint, name: str) -> int:
+def _opening_tokens(compiled: CompiledTask, name: str) -> int:
     """A generous estimate. The hold that is really placed is a bound, which the provider's counting tightens."""
-    plan = blueprint.plans[name]
+    plan = compiled.plans[name]
     preamble = Preamble(instructions_of(plan.prompt), tuple(tool.spec for tool in plan.tools))
-    estimate = blueprint.estimators[name](preamble.text) * 3 // 2 + HIDDEN_TOOL_TOKENS * bool(plan.tools)
+    estimate = compiled.estimators[name](preamble.text) * 3 // 2 + HIDDEN_TOOL_TOKENS * bool(plan.tools)
     return min(estimate, preamble.bound) + FIRST_MESSAGE_TOKENS
 
 
-def _call(blueprint: Blueprint, name: str, output: int, added: int = 0) -> Amount:
-    return Bounds(blueprint.plans[name].model.price).worst(_opening_tokens(blueprint, name) + added, output)
+def _call(compiled: CompiledTask, name: str, output: int, added: int = 0) -> Amount:
+    return Bounds(compiled.plans[name].model.price).worst(_opening_tokens(compiled, name) + added, output)
 
 
-def _first_hold(blueprint: Blueprint, role: str) -> Amount:
-    floor = blueprint.plans[role].model.output_floor
-    call = _call(blueprint, role, floor)
-    if not reads(blueprint.toolbox.by_role[role]):
+def _first_hold(compiled: CompiledTask, role: str) -> Amount:
+    floor = compiled.plans[role].model.output_floor
+    call = _call(compiled, role, floor)
+    if not reads(compiled.toolbox.by_role[role]):
         return call
-    return call + _call(blueprint, role, floor, floor + way_out_margin(load_texts()["budget-reached"]))
+    return call + _call(compiled, role, floor, floor + write_back_margin(load_texts()["budget-reached"]))

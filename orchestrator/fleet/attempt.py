@@ -13,9 +13,9 @@ from budgets.ledger import Ledger
 from orchestrator.events import Events
 from orchestrator.fleet.messages import REPORT_SECONDS, Report, ReportKind, Ticket
 from orchestrator.fleet.rows import Claim
-from orchestrator.fleet.task_resources import Kit
-from orchestrator.lifecycle.local_runner import Team
-from orchestrator.pools.lease_keeper import Supply
+from orchestrator.fleet.task_resources import TaskResources
+from orchestrator.lifecycle.local_runner import LocalRunner
+from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.leases import Lease
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
@@ -24,31 +24,47 @@ from workers.messages import Json
 from workers.models.base import ModelError
 from workers.nurseries import background
 from workers.records import StorageError
-from workers.stopping import Brake
+from workers.stopping import StopSignal
 
 MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
 HANDING_BACK = "handed_back"  # the brake's reason, when it is not the coordinator's
 
 
 class Attempt:
-    def __init__(self, db: Database, kit: Kit, ticket: Ticket, claim: Claim, journal: SqlJournal, brake: Brake) -> None:
-        self._kit, self._ticket, self._claim, self._journal, self._brake = kit, ticket, claim, journal, brake
-        blueprint, role = kit.blueprint, claim.terms.role
+    def __init__(
+        self,
+        db: Database,
+        resources: TaskResources,
+        ticket: Ticket,
+        claim: Claim,
+        journal: SqlJournal,
+        stop_signal: StopSignal,
+    ) -> None:
+        self._resources, self._ticket, self._claim, self._journal, self._stop_signal = (
+            resources,
+            ticket,
+            claim,
+            journal,
+            stop_signal,
+        )
+        compiled, role = resources.compiled, claim.terms.role
         # The reserve is in the coordinator's lease, and all that others spend is outside this one.
-        ledger = Ledger(blueprint.budgets.task, reserve=NOTHING)
+        ledger = Ledger(compiled.budgets.task, reserve=NOTHING)
         self.meter = ledger.start_intent(claim.terms.budget, role)
         self.meter.spent = claim.spent
         events = Events(ticket.task_id, self._relay, journal.now)
-        one_role = replace(blueprint, plans={role: blueprint.plans[role]})
-        self._team = Team(one_role, kit.lines, ledger, journal, events, kit.options)
-        self._supply: Supply | None = None
-        if kit.pool or ledger.capped:
-            lease = Lease(db, claim.lease_id, ticket.task_id, kit.pool, shares_task=True)
-            self._supply = Supply(lease, ledger, self._team.shared.gate, journal, kit.one_at_the_task)
+        one_role = replace(compiled, plans={role: compiled.plans[role]})
+        self._local_runner = LocalRunner(one_role, resources.sessions, ledger, journal, events, resources.options)
+        self._keeper: LeaseKeeper | None = None
+        if resources.pool or ledger.capped:
+            lease = Lease(db, claim.lease_id, ticket.task_id, resources.pool, shares_task=True)
+            self._keeper = LeaseKeeper(
+                lease, ledger, self._local_runner.context.queue, journal, resources.task_row_lock
+            )
 
     async def run(self, limit: trio.CancelScope) -> Outcome | None:
         """None if it hands the work back. `limit` cuts off a call in flight. Raises StorageError, as when fenced."""
-        shared, outcome = self._team.shared, Outcome("halted")
+        context, outcome = self._local_runner.context, Outcome("halted")
         self._report("alive")
         try:
             with limit:
@@ -56,17 +72,17 @@ class Attempt:
         except StorageError:
             raise
         except ModelError as error:
-            self._report("fatal", {"reason": shared.redact(str(error))})
+            self._report("fatal", {"reason": context.redact(str(error))})
             await self._journal.flush()
             return outcome
         except Exception as error:
-            outcome = Outcome("failed", "error", shared.redact(f"{type(error).__name__}: {error}"))
+            outcome = Outcome("failed", "error", context.redact(f"{type(error).__name__}: {error}"))
         key = {"conversation": self._ticket.conversation}
-        if outcome.status == "halted" and self._brake.reason == HANDING_BACK:
+        if outcome.status == "halted" and self._stop_signal.reason == HANDING_BACK:
             self._journal.update("assignments", key, {"lease_id": None})
             await self._journal.flush()
-            if self._supply:
-                await self._supply.park()
+            if self._keeper:
+                await self._keeper.park()
             return None
         if outcome.status != "halted":
             self._journal.update("assignments", key, {"outcome": json.dumps(asdict(outcome))})
@@ -77,22 +93,22 @@ class Attempt:
     async def _work(self) -> Outcome:
         if self._claim.losses >= MOST_LOSSES:
             return Outcome("failed", "error", f"{MOST_LOSSES} workers in a row died or were cut off while running it.")
-        role, bounds = self._claim.terms.role, self._kit.preamble_bounds
-        preamble = self._team.agents[role].usual_preamble
+        role, bounds = self._claim.terms.role, self._resources.preamble_bounds
+        preamble = self._local_runner.agents[role].usual_preamble
         preamble.was_within(bounds.get(role, 0))
         try:
             async with background() as beside:
                 beside.start_soon(self._keep_reporting)
-                work = await self._hire()
-                if self._supply:
-                    beside.start_soon(self._supply.keep_up)
+                work = await self._prepare()
+                if self._keeper:
+                    beside.start_soon(self._keeper.keep_up)
                 return await work()
         except BaseExceptionGroup as group:  # a fence is felt by the work and its supply at once
             raise next((error for error in group.exceptions if isinstance(error, StorageError)), group) from None
         finally:
             bounds[role] = min(preamble.bound, bounds.get(role, preamble.bound))
 
-    async def _hire(self) -> Callable[[], Awaitable[Outcome]]:
+    async def _prepare(self) -> Callable[[], Awaitable[Outcome]]:
         ticket, claim, terms, meter = self._ticket, self._claim, self._claim.terms, self.meter
         waited = (self._journal.now() - claim.first_claimed_at).total_seconds()
         assignment = Assignment(
@@ -106,14 +122,16 @@ class Attempt:
             claim.history.messages,
             claim.history.lost_calls,
         )
-        work = self._team.hire(assignment, meter, self._brake, lambda note: self._report("note", asdict(note)))
-        self._team.shared.gate.join()
-        if self._supply:
+        work = self._local_runner.prepare(
+            assignment, meter, self._stop_signal, lambda note: self._report("note", asdict(note))
+        )
+        self._local_runner.context.queue.join()
+        if self._keeper:
             # A resumed worker has taken back its write-back from a ledger that knows no lease yet. Draw that first.
-            way_out = meter.held
+            write_back_hold = meter.held
             meter.hold(NOTHING)
-            await self._supply.refresh(way_out)
-            meter.hold(way_out.at_most(meter.room).at_least(NOTHING))
+            await self._keeper.refresh(write_back_hold)
+            meter.hold(write_back_hold.at_most(meter.room).at_least(NOTHING))
         return work
 
     async def _keep_reporting(self) -> None:
@@ -126,6 +144,8 @@ class Attempt:
         self._report("event", {name: value for name, value in event.items() if name not in ("task_id", "at")})
 
     def _report(self, kind: ReportKind, data: Json | None = None) -> None:
-        report = Report(kind, data or {}, self.meter.spent, self.meter.held, self._team.shared.gate.largest_hold)
+        report = Report(
+            kind, data or {}, self.meter.spent, self.meter.held, self._local_runner.context.queue.largest_hold
+        )
         row = {"id": self._journal.new_id(), "conversation": self._ticket.conversation, "data": report.to_json()}
         self._journal.insert("reports", row)

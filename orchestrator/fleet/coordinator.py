@@ -8,23 +8,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from budgets.errors import ConfigError
-from orchestrator.compile.compiled_task import PLANNER, Blueprint
+from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.fleet import require_fleet
 from orchestrator.options import Notify, Options
-from orchestrator.pools.lease_keeper import Supply
+from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from planner.dispatch import Crew
+from planner.dispatch import Runner
 from workers.messages import Reply, Request
 from workers.models.base import Client, Model
 from workers.nurseries import background
-from workers.task_context import Shared
+from workers.task_context import TaskContext
 
 if TYPE_CHECKING:
     from orchestrator.fleet.temporal import Temporal
 
 
-def reach_fleet(options: Options, blueprint: Blueprint, db: Database) -> AbstractAsyncContextManager[Temporal]:
+def reach_fleet(options: Options, compiled: CompiledTask, db: Database) -> AbstractAsyncContextManager[Temporal]:
     """Raises ConfigError for a task that no fleet could run."""
     assert options.temporal
     if options.tools or options.capabilities:
@@ -32,9 +32,9 @@ def reach_fleet(options: Options, blueprint: Blueprint, db: Database) -> Abstrac
             "Tools and capabilities that are passed from Python cannot reach a fleet's workers. "
             "Declare the tools under `tools:` in the task file, or run without Temporal."
         )
-    if blueprint.toolbox.needs_approval:
+    if compiled.toolbox.needs_approval:
         raise ConfigError(
-            f"{blueprint.task.where('approve')}: nobody can approve a call on a fleet's worker. "
+            f"{compiled.task.where('approve')}: nobody can approve a call on a fleet's worker. "
             "Remove `approve` or the tools that it names, or run without --temporal."
         )
     require_fleet(postgres=not db.path)
@@ -53,9 +53,9 @@ class _Elsewhere:
         return None
 
 
-def for_planning_only(options: Options, blueprint: Blueprint) -> Options:
+def for_planning_only(options: Options, compiled: CompiledTask) -> Options:
     """Options under which no key is needed but the planner's."""
-    planner = blueprint.plans.get(PLANNER)
+    planner = compiled.plans.get(PLANNER)
 
     def connect(model: Model, env: Mapping[str, str], notify: Notify) -> AbstractAsyncContextManager[Client]:
         return options.connect(model, env, notify) if planner and model == planner.model else nullcontext(_Elsewhere())
@@ -64,15 +64,21 @@ def for_planning_only(options: Options, blueprint: Blueprint) -> Options:
 
 
 @asynccontextmanager
-async def open_crew(
-    temporal: Temporal, db: Database, owner: str, pool: str | None, journal: SqlJournal, shared: Shared, supply: Supply
-) -> AsyncIterator[Crew]:
-    from orchestrator.fleet.runner import FleetCrew
+async def open_runner(
+    temporal: Temporal,
+    db: Database,
+    owner: str,
+    pool: str | None,
+    journal: SqlJournal,
+    context: TaskContext,
+    keeper: LeaseKeeper,
+) -> AsyncIterator[Runner]:
+    from orchestrator.fleet.runner import FleetRunner
 
     await journal.flush()  # a top-up's caps
-    await supply.lead()
-    crew = FleetCrew(temporal, db, owner, pool, journal, shared, supply)
+    await keeper.lead()
+    runner = FleetRunner(temporal, db, owner, pool, journal, context, keeper)
     async with background() as nursery:
-        await nursery.start(crew.listen)
-        yield crew
-        await crew.tidy_up()
+        await nursery.start(runner.listen)
+        yield runner
+        await runner.tidy_up()

@@ -15,7 +15,7 @@ from budgets.ledger import Meter
 from orchestrator.fleet import rows
 from orchestrator.fleet.messages import LOST_AFTER_SECONDS, Report, Terms, Ticket, Verdict
 from orchestrator.fleet.temporal import Temporal, TemporalDown, Withdrawn
-from orchestrator.pools.lease_keeper import Supply
+from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from workers.agent.notes import Note
@@ -23,8 +23,8 @@ from workers.assignment import TASK_REASONS, Assignment, Outcome
 from workers.models.base import ModelError
 from workers.nurseries import background
 from workers.records import StorageError
-from workers.stopping import Brake
-from workers.task_context import Shared
+from workers.stopping import StopSignal
+from workers.task_context import TaskContext
 
 POLL_SECONDS = 0.1
 RELAY_SECONDS = 0.4  # for an order to reach a worker, and its last notes to be stored
@@ -39,7 +39,7 @@ class _Offer:
     ticket: Ticket
     terms: Terms
     meter: Meter
-    brake: Brake
+    stop_signal: StopSignal
     on_note: Callable[[Note], None]
     begun: bool  # it has stored messages, or a worker has claimed it
     made_at: float = field(default_factory=trio.current_time)
@@ -58,7 +58,7 @@ class _Offer:
         self.over.set()
 
 
-class FleetCrew:
+class FleetRunner:
     def __init__(
         self,
         temporal: Temporal,
@@ -66,11 +66,11 @@ class FleetCrew:
         owner: str,
         pool: str | None,
         journal: SqlJournal,
-        shared: Shared,
-        supply: Supply,
+        context: TaskContext,
+        keeper: LeaseKeeper,
     ) -> None:
         self._temporal, self._db, self._owner, self._pool = temporal, db, owner, pool
-        self._journal, self._shared, self._supply = journal, shared, supply
+        self._journal, self._context, self._keeper = journal, context, keeper
         self._offers: dict[str, _Offer] = {}  # by conversation
         self._ended_before: dict[str, Outcome] = {}
         self._ending: list[_Offer] = []
@@ -80,17 +80,17 @@ class FleetCrew:
         self._warned: set[str] = set()
         self._heard_at = float("-inf")
 
-    def hire(
-        self, assignment: Assignment, meter: Meter, brake: Brake, on_note: Callable[[Note], None]
+    def prepare(
+        self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
     ) -> Callable[[], Awaitable[Outcome]]:
         given = assignment.role, assignment.description, assignment.background, assignment.output_schema
         terms = Terms(*given, assignment.seconds, meter.budget, meter.spent)
         ticket = Ticket(self._journal.task_id, assignment.intent_id, assignment.conversation, self._owner)
-        offer = _Offer(ticket, terms, meter, brake, on_note, begun=bool(assignment.history))
+        offer = _Offer(ticket, terms, meter, stop_signal, on_note, begun=bool(assignment.history))
         self._offers[ticket.conversation] = offer
-        self._supply.remote += 1
-        if self._supply.remote == 1:
-            self._supply.draw_soon()  # which gives back what was drawn ahead for the planner
+        self._keeper.remote += 1
+        if self._keeper.remote == 1:
+            self._keeper.draw_soon()  # which gives back what was drawn ahead for the planner
         return partial(self._run, offer)
 
     async def listen(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -130,8 +130,8 @@ class FleetCrew:
                 await self._take_back(offer)
         if offer.outcome is None and offer.error:
             raise offer.error
-        unstarted = not (offer.begun or offer.brake.halted) and offer.brake.reason in TASK_REASONS
-        return offer.outcome or (Outcome("unstarted", offer.brake.reason) if unstarted else Outcome("halted"))
+        unstarted = not (offer.begun or offer.stop_signal.halted) and offer.stop_signal.reason in TASK_REASONS
+        return offer.outcome or (Outcome("unstarted", offer.stop_signal.reason) if unstarted else Outcome("halted"))
 
     async def _store(self, offer: _Offer) -> None:
         """A resumed conversation has its row already."""
@@ -142,14 +142,16 @@ class FleetCrew:
         await self._journal.flush()
 
     async def _relay_brake(self, offer: _Offer) -> None:
-        brake, key = offer.brake, {"conversation": offer.ticket.conversation}
-        for until in (brake.until_stopped, brake.until_halted):
+        stop_signal, key = offer.stop_signal, {"conversation": offer.ticket.conversation}
+        for until in (stop_signal.until_stopped, stop_signal.until_halted):
             with until():
                 await trio.sleep_forever()
             # The worker cuts itself off just before the scheduler would, and so can still hand in what it has read.
             left = max(trio.current_effective_deadline() - trio.current_time(), 0)
             grace = max(left - RELAY_SECONDS, left * 0.75) if left < math.inf else None
-            self._journal.update("assignments", key, rows.Order(brake.reason, brake.halted, grace)._asdict())
+            self._journal.update(
+                "assignments", key, rows.Order(stop_signal.reason, stop_signal.halted, grace)._asdict()
+            )
 
     async def _keep_offering(self, offer: _Offer) -> None:
         """Temporal retries attempts. This covers its own outages, and workers that cannot serve the task."""
@@ -187,7 +189,7 @@ class FleetCrew:
     def _look_for_silence(self) -> None:
         offers, now = self._offers.values(), trio.current_time()
         for offer in offers:
-            if not offer.attended and (offer.brake.halted or (offer.brake.reason and not offer.begun)):
+            if not offer.attended and (offer.stop_signal.halted or (offer.stop_signal.reason and not offer.begun)):
                 offer.over.set()  # there is nobody to stop, and nothing to write back
         if any(offer.attended for offer in offers):
             self._warned -= {"waiting", "down"}
@@ -198,7 +200,7 @@ class FleetCrew:
     def _warn_once(self, subject: str, message: str) -> None:
         if subject not in self._warned:
             self._warned.add(subject)
-            self._shared.emit("warning", message=message)
+            self._context.emit("warning", message=message)
 
     async def _take_back(self, offer: _Offer) -> None:
         """Fence the offer's worker, if it still has one, and settle to its rows. Those that end together share this."""
@@ -210,7 +212,7 @@ class FleetCrew:
                     await self._settle(ending)
         finally:
             del self._offers[offer.ticket.conversation]
-            self._supply.remote -= 1
+            self._keeper.remote -= 1
             offer.meter.held = NOTHING
 
     async def _settle(self, ending: list[_Offer]) -> None:
@@ -239,10 +241,10 @@ class FleetCrew:
             if offer := self._offers.get(conversation):
                 self._take(offer, report)
         if found:
-            self._shared.gate.serve()
+            self._context.queue.serve()
 
     def _take(self, offer: _Offer, report: Report) -> None:
-        shared, data = self._shared, report.data
+        context, data = self._context, report.data
         if report.kind == "refusal":
             offer.refusal = data["reason"]
             return
@@ -250,20 +252,20 @@ class FleetCrew:
         self._heard_at = offer.heard_at
         self._count(offer, report.spent.at_least(offer.meter.spent))
         offer.meter.held = report.held  # for admission alone: it is held under the worker's lease, not in this ledger
-        shared.gate.largest_hold = shared.gate.largest_hold.at_least(report.largest_hold)
+        context.queue.largest_hold = context.queue.largest_hold.at_least(report.largest_hold)
         if report.kind == "note":
             offer.on_note(Note(**data))
-            if shared.ledger.reserve != shared.ledger.wanted_reserve:
-                self._supply.draw_soon()
+            if context.ledger.reserve != context.ledger.wanted_reserve:
+                self._keeper.draw_soon()
         elif report.kind == "event":
             if data["kind"] == "call" and data["status"] == "ok":
-                shared.pace.add(data["seconds"] + RELAY_SECONDS)  # so that the time reserve allows for the distance
-            shared.emit(data.pop("kind"), **data)
+                context.latency.add(data["seconds"] + RELAY_SECONDS)  # so that the time reserve allows for the distance
+            context.emit(data.pop("kind"), **data)
         elif report.kind == "fatal":
             offer.fail(ModelError(data["reason"], kind="fatal", billed=False))
         elif report.kind == "ended":
             offer.over.set()
 
     def _count(self, offer: _Offer, total: Amount) -> None:
-        self._supply.spent_elsewhere(total - offer.meter.spent)
+        self._keeper.spent_elsewhere(total - offer.meter.spent)
         offer.meter.spent = total

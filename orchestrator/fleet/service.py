@@ -15,15 +15,15 @@ from budgets.errors import ConfigError
 from orchestrator.fleet import rows
 from orchestrator.fleet.attempt import HANDING_BACK, Attempt
 from orchestrator.fleet.messages import Ticket, Verdict
-from orchestrator.fleet.task_resources import Kit, Kits, UnknownTask
+from orchestrator.fleet.task_resources import ResourceCache, TaskResources, UnknownTask
 from orchestrator.fleet.temporal import connect_temporal, process_name
 from orchestrator.options import Notify
 from orchestrator.store.database import Database, utc_now
-from orchestrator.store.faults import Fenced, patiently
+from orchestrator.store.faults import Fenced, retry_db
 from orchestrator.store.journal import Fence, open_journal
 from workers.nurseries import background
 from workers.records import StorageError
-from workers.stopping import Brake
+from workers.stopping import StopSignal
 
 ORDERS_SECONDS = 0.2
 SETTLE_SECONDS = 25.0  # for a call in flight at a hand-back; service managers commonly allow 30 s after SIGTERM
@@ -44,17 +44,17 @@ async def serve(db: Database, address: str, concurrency: int, stop: trio.Event, 
 @dataclass(eq=False)
 class _Job:
     ticket: Ticket
-    brake: Brake = field(default_factory=Brake)
+    stop_signal: StopSignal = field(default_factory=StopSignal)
     limit: trio.CancelScope = field(default_factory=trio.CancelScope)
     led_at: float = field(default_factory=trio.current_time)  # when its coordinator was last known to live
 
     def hand_back(self) -> None:
-        self.brake.halt(HANDING_BACK)
+        self.stop_signal.halt(HANDING_BACK)
         self._cut_off_after(SETTLE_SECONDS)
 
     def obey(self, order: rows.Order) -> None:
         if order.brake:
-            (self.brake.halt if order.halted else self.brake.wind_down)(order.brake)
+            (self.stop_signal.halt if order.halted else self.stop_signal.wind_down)(order.brake)
         if order.grace_seconds is not None:
             self._cut_off_after(order.grace_seconds)
 
@@ -65,7 +65,7 @@ class _Job:
 class _Service:
     def __init__(self, db: Database, nursery: trio.Nursery, say: Notify) -> None:
         self._db, self._nursery, self._say = db, nursery, say
-        self._kits = Kits(db, nursery, say)
+        self._cache = ResourceCache(db, nursery, say)
         self._jobs: dict[str, _Job] = {}  # by lease
         self._threads = trio.CapacityLimiter(8)  # of our own, so that tools that use up trio's hold back no order
 
@@ -102,8 +102,8 @@ class _Service:
     async def _serve(self, job: _Job) -> Verdict:
         ticket = job.ticket
         try:
-            async with self._kits.borrow(ticket) as kit:
-                return await self._attempt(job, kit)
+            async with self._cache.borrow(ticket) as resources:
+                return await self._attempt(job, resources)
         except UnknownTask:
             self._say(f"{ticket.intent_id}: refused, as {self._db.label} has no such task. Use the run's --database.")
             return "other_database"
@@ -120,12 +120,12 @@ class _Service:
                 await self._ask(rows.refuse, ticket, os.urandom(8).hex(), reason)
             return "unfit"
 
-    async def _attempt(self, job: _Job, kit: Kit) -> Verdict:
+    async def _attempt(self, job: _Job, resources: TaskResources) -> Verdict:
         ticket = job.ticket
-        async with kit.one_at_the_task:
-            if job.brake.halted:
+        async with resources.task_row_lock:
+            if job.stop_signal.halted:
                 return "handed_back"
-            claim = await self._ask(rows.claim, ticket, kit.pool, process_name(), utc_now())
+            claim = await self._ask(rows.claim, ticket, resources.pool, process_name(), utc_now())
         if claim is None:
             return "not_on_offer"
         job.obey(claim.order)
@@ -134,13 +134,13 @@ class _Service:
         fence = Fence.attempt(ticket.intent_id, claim.attempt)
         try:
             async with open_journal(
-                self._db, ticket.task_id, fence=fence, pool=kit.pool, lease_id=claim.lease_id
+                self._db, ticket.task_id, fence=fence, pool=resources.pool, lease_id=claim.lease_id
             ) as journal:
-                outcome = await Attempt(self._db, kit, ticket, claim, journal, job.brake).run(job.limit)
+                outcome = await Attempt(self._db, resources, ticket, claim, journal, job.stop_signal).run(job.limit)
         finally:
             del self._jobs[claim.lease_id]
         self._say(f"{ticket.intent_id}: {outcome.status if outcome else 'handed back'}.")
         return "ended" if outcome else "handed_back"
 
     async def _ask(self, transaction: Callable[..., T], *args: object) -> T:
-        return await trio.to_thread.run_sync(lambda: patiently(transaction, self._db, *args), limiter=self._threads)
+        return await trio.to_thread.run_sync(lambda: retry_db(transaction, self._db, *args), limiter=self._threads)

@@ -10,19 +10,19 @@ from pathlib import Path
 import trio
 
 from budgets.errors import ConfigError
-from orchestrator.compile.compiled_task import Blueprint, open_blueprint
+from orchestrator.compile.compiled_task import CompiledTask, compile_task
 from orchestrator.events import Events
 from orchestrator.fleet import rows
 from orchestrator.fleet.messages import Ticket
 from orchestrator.lifecycle.local_runner import connect_models
-from orchestrator.lifecycle.prepare import funds_for
+from orchestrator.lifecycle.prepare import sizing_for
 from orchestrator.lifecycle.spec import read_spec
 from orchestrator.options import Notify, Options
 from orchestrator.store.database import Database
-from orchestrator.store.faults import patiently
+from orchestrator.store.faults import retry_db
 from orchestrator.store.tasks import TaskRow
 from orchestrator.task.variables import read_env
-from workers.metering.model_session import Line
+from workers.metering.model_session import ModelSession
 from workers.records import StorageError
 
 IDLE_SECONDS = 30.0
@@ -33,75 +33,77 @@ class UnknownTask(Exception):
 
 
 @dataclass(frozen=True)
-class Kit:
-    blueprint: Blueprint
-    lines: Mapping[str, Line]
+class TaskResources:
+    compiled: CompiledTask
+    sessions: Mapping[str, ModelSession]
     options: Options
     pool: str | None
     # Claims and draws take turns at the task's row in any case. Here they do so without holding a connection each.
-    one_at_the_task: trio.Lock = field(default_factory=trio.Lock)
+    task_row_lock: trio.Lock = field(default_factory=trio.Lock)
     preamble_bounds: dict[str, int] = field(default_factory=dict)  # by role: what earlier calls have shown
 
 
 @dataclass
-class _Shelf:
+class _CacheEntry:
     opened: trio.Event = field(default_factory=trio.Event)
-    kit: Kit | Exception | None = None
+    resources: TaskResources | Exception | None = None
     users: int = 0
     used_at: float = 0.0
 
 
-class Kits:
+class ResourceCache:
     def __init__(self, db: Database, nursery: trio.Nursery, say: Notify) -> None:
         self._db, self._nursery, self._say = db, nursery, say
-        self._shelves: dict[tuple[str, str], _Shelf] = {}  # by owner too: a resume may bring new caps or a mended .env
+        self._entries: dict[
+            tuple[str, str], _CacheEntry
+        ] = {}  # by owner too: a resume may bring new caps or a mended .env
 
     @asynccontextmanager
-    async def borrow(self, ticket: Ticket) -> AsyncIterator[Kit]:
+    async def borrow(self, ticket: Ticket) -> AsyncIterator[TaskResources]:
         """Raises UnknownTask, StorageError, or ConfigError if this machine lacks something."""
         key = ticket.task_id, ticket.owner
-        if key not in self._shelves:
-            self._shelves[key] = _Shelf()
+        if key not in self._entries:
+            self._entries[key] = _CacheEntry()
             self._nursery.start_soon(self._keep, key)
-        shelf = self._shelves[key]
-        shelf.users += 1
+        entry = self._entries[key]
+        entry.users += 1
         try:
-            await shelf.opened.wait()
-            assert shelf.kit is not None
-            if isinstance(shelf.kit, Exception):
-                raise type(shelf.kit)(*shelf.kit.args)
-            yield shelf.kit
+            await entry.opened.wait()
+            assert entry.resources is not None
+            if isinstance(entry.resources, Exception):
+                raise type(entry.resources)(*entry.resources.args)
+            yield entry.resources
         finally:
-            shelf.users, shelf.used_at = shelf.users - 1, trio.current_time()
+            entry.users, entry.used_at = entry.users - 1, trio.current_time()
 
     async def _keep(self, key: tuple[str, str]) -> None:
         """In a task of its own, as tools' servers outlive the attempt that first needed them."""
-        shelf = self._shelves[key]
+        entry = self._entries[key]
         try:
-            row = await trio.to_thread.run_sync(patiently, rows.find_task, self._db, key[0])
+            row = await trio.to_thread.run_sync(retry_db, rows.find_task, self._db, key[0])
             if row is None:
                 raise UnknownTask
-            async with self._open(row) as shelf.kit:
-                shelf.opened.set()
-                while shelf.users or trio.current_time() - shelf.used_at < IDLE_SECONDS:
+            async with self._open(row) as entry.resources:
+                entry.opened.set()
+                while entry.users or trio.current_time() - entry.used_at < IDLE_SECONDS:
                     await trio.sleep(IDLE_SECONDS / 4)
-                del self._shelves[key]
+                del self._entries[key]
         except Exception as error:
             expected = isinstance(error, UnknownTask | StorageError | ConfigError)
-            shelf.kit = error if expected else ConfigError(f"{type(error).__name__}: {error}")
-            shelf.opened.set()
-            if self._shelves.get(key) is shelf:
-                del self._shelves[key]
+            entry.resources = error if expected else ConfigError(f"{type(error).__name__}: {error}")
+            entry.opened.set()
+            if self._entries.get(key) is entry:
+                del self._entries[key]
 
     @asynccontextmanager
-    async def _open(self, row: TaskRow) -> AsyncIterator[Kit]:
+    async def _open(self, row: TaskRow) -> AsyncIterator[TaskResources]:
         task, budgets, _ = read_spec(row, options := Options())
         env = {**task.env, **{name: value for name, value in read_env(Path()).items() if value}}
         # Planning is the coordinator's, so its model needs no key here.
         file = task.file.model_copy(update={"planner": "none", "output_schema": None, "goals": []})
         task = replace(task, env=env, file=file)
         events = Events(row.id, lambda event: self._say(f"{row.id}: {event['message']}"), options.now)
-        async with open_blueprint(task, budgets, options, [Path(".env").resolve()], events.warn) as blueprint:
-            await trio.to_thread.run_sync(patiently, funds_for, blueprint, self._db)  # refuses an unknown price
-            async with connect_models(blueprint, options, events) as lines:
-                yield Kit(blueprint, lines, options, row.pool)
+        async with compile_task(task, budgets, options, [Path(".env").resolve()], events.warn) as compiled:
+            await trio.to_thread.run_sync(retry_db, sizing_for, compiled, self._db)  # refuses an unknown price
+            async with connect_models(compiled, options, events) as sessions:
+                yield TaskResources(compiled, sessions, options, row.pool)

@@ -88,7 +88,7 @@ class Temporal:
 
         @activity.defn(name=ACTIVITY)
         async def attempt(ticket: Ticket) -> list[str]:
-            return [await _attend(ticket, begin, token), process_name()]
+            return [await _serve_ticket(ticket, begin, token), process_name()]
 
         async def work() -> None:
             worker = Worker(
@@ -131,7 +131,7 @@ class Temporal:
             raise TemporalDown(f"Temporal at {self.address} failed: {error.message}") from None
 
 
-async def _attend(ticket: Ticket, begin: Begin, token: trio.lowlevel.TrioToken) -> Verdict:
+async def _serve_ticket(ticket: Ticket, begin: Begin, token: trio.lowlevel.TrioToken) -> Verdict:
     """On asyncio: keep the activity alive for as long as its attempt runs on trio."""
     ended: Future[Verdict] = Future()
     hand_back: list[Callable[[], None]] = []

@@ -1,4 +1,4 @@
-"""Binds a blueprint's plans to live clients and tools."""
+"""Binds a compiled task's plans to live clients and tools."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import trio
 
 from budgets.bounds import Bounds
 from budgets.ledger import Ledger, Meter
-from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, Blueprint
+from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.events import Events
 from orchestrator.options import Options
@@ -22,28 +22,30 @@ from workers.agent.trimming import Masking
 from workers.agent.worker import Worker
 from workers.assignment import Assignment, Outcome
 from workers.messages import Json
-from workers.metering.model_session import Line
+from workers.metering.model_session import ModelSession
 from workers.records import Journal
-from workers.stopping import Brake
-from workers.task_context import Approver, Shared
+from workers.stopping import StopSignal
+from workers.task_context import Approver, TaskContext
 from workers.tools.base import Effect
 
 
 @asynccontextmanager
-async def connect_models(blueprint: Blueprint, options: Options, events: Events) -> AsyncIterator[Mapping[str, Line]]:
+async def connect_models(
+    compiled: CompiledTask, options: Options, events: Events
+) -> AsyncIterator[Mapping[str, ModelSession]]:
     """A line for each plan. Those with the same model share its client and its bounds."""
     _allow_many_sockets()
     async with AsyncExitStack() as stack:
-        lines: dict[str, Line] = {}
-        for name, plan in blueprint.plans.items():
+        sessions: dict[str, ModelSession] = {}
+        for name, plan in compiled.plans.items():
             if name == LAST_ROUND:
-                lines[name] = lines[PLANNER]
-            elif same := next((line for line in lines.values() if line.model == plan.model), None):
-                lines[name] = Line(plan.model, same.client, same.bounds)
+                sessions[name] = sessions[PLANNER]
+            elif same := next((session for session in sessions.values() if session.model == plan.model), None):
+                sessions[name] = ModelSession(plan.model, same.client, same.bounds)
             else:
-                client = await stack.enter_async_context(options.connect(plan.model, blueprint.task.env, events.warn))
-                lines[name] = Line(plan.model, client, Bounds(plan.model.price))
-        yield lines
+                client = await stack.enter_async_context(options.connect(plan.model, compiled.task.env, events.warn))
+                sessions[name] = ModelSession(plan.model, client, Bounds(plan.model.price))
+        yield sessions
 
 
 def _allow_many_sockets() -> None:
@@ -55,21 +57,21 @@ def _allow_many_sockets() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-class Team:
+class LocalRunner:
     """The agents of one task. As a Crew, it runs workers in this process."""
 
     def __init__(
         self,
-        blueprint: Blueprint,
-        lines: Mapping[str, Line],
+        compiled: CompiledTask,
+        sessions: Mapping[str, ModelSession],
         ledger: Ledger,
         journal: Journal,
         events: Events,
         options: Options,
     ) -> None:
-        task, toolbox = blueprint.task, blueprint.toolbox
+        task, toolbox = compiled.task, compiled.toolbox
         self._context = task.file.workers.context
-        self.shared = Shared(
+        self.context = TaskContext(
             task.file.goal,
             task.workspace,
             ledger,
@@ -82,22 +84,22 @@ class Team:
         self.agents = {
             name: Agent(
                 plan,
-                self.shared,
-                lines[name],
-                blueprint.counter(name),
+                self.context,
+                sessions[name],
+                compiled.counter(name),
                 sink_for=partial(events.sink_for, plan.role),
                 tools=toolbox.by_role.get(name, ()),
                 needs_approval=toolbox.needs_approval,
                 capabilities=options.capabilities,
             )
-            for name, plan in blueprint.plans.items()
+            for name, plan in compiled.plans.items()
         }
 
-    def hire(
-        self, assignment: Assignment, meter: Meter, brake: Brake, on_note: Callable[[Note], None]
+    def prepare(
+        self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
     ) -> Callable[[], Awaitable[Outcome]]:
         agent = self.agents[assignment.role]
-        return Worker(agent, assignment, meter, brake, on_note, self._masking(agent)).run
+        return Worker(agent, assignment, meter, stop_signal, on_note, self._masking(agent)).run
 
     def _masking(self, agent: Agent) -> Masking:
         if self._context != "auto":

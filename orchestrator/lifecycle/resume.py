@@ -12,10 +12,10 @@ from budgets.amounts import DIMENSIONS, NANO, Amount, Budget
 from budgets.errors import ConfigError
 from budgets.ledger import Ledger
 from budgets.rules import RESERVE_PERCENT, wind_down_after
-from orchestrator.compile.compiled_task import Blueprint, open_blueprint
-from orchestrator.compile.sizing import UNITS, Funds
+from orchestrator.compile.compiled_task import CompiledTask, compile_task
+from orchestrator.compile.sizing import UNITS, BudgetSizing
 from orchestrator.events import Events
-from orchestrator.lifecycle.prepare import Owner, funds_for, open_execution
+from orchestrator.lifecycle.prepare import Owner, open_run, sizing_for
 from orchestrator.lifecycle.run import attach_schemas
 from orchestrator.lifecycle.spec import cap_columns, read_spec, stored_caps
 from orchestrator.lifecycle.start import first_state, remove_keys, store_first_state
@@ -65,25 +65,25 @@ def _reopens(row: TaskRow, added: Budget) -> bool:
 async def _go_on(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> Result:
     task, budgets, options = read_spec(row, owner.options)
     budgets, owner = replace(budgets, task=_topped_up(budgets.task, added)), replace(owner, options=options)
-    async with open_blueprint(task, budgets, options, owner.db.files, owner.events.warn) as blueprint:
-        funds = funds_for(blueprint, owner.db)
+    async with compile_task(task, budgets, options, owner.db.files, owner.events.warn) as compiled:
+        sizing = sizing_for(compiled, owner.db)
         take_over(owner.db, row.id, owner.token)
         stored = restore_task(owner.db, row.id)
-        died_at_birth = not (stored.intents or stored.goals or stored.spent.turns)
-        if died_at_birth:
+        never_seeded = not (stored.intents or stored.goals or stored.spent.turns)
+        if never_seeded:
             stored = first_state(task, row.id)
-            remove_keys(stored.intents, blueprint.toolbox.scope)
+            remove_keys(stored.intents, compiled.toolbox.scope)
         attach_schemas(stored.intents, task.file)
-        ledger = _ledger(funds.ledger(budgets), stored, row)
+        ledger = _ledger(sizing.ledger(budgets), stored, row)
         reopened = retrying or (_reopens(row, added) and row.stop_reason != "finished")
         going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
         if reopened and row.status in ENDED:
             waiting = [*going_on, *(intent for intent in stored.intents if intent.status == "queued")]
-            _require_enough(blueprint, funds, ledger, {intent.role for intent in waiting}, added)
+            _require_enough(compiled, sizing, ledger, {intent.role for intent in waiting}, added)
         ended_for = None if reopened else stored.wrapped_up_for or (row.phase == "answered" and row.stop_reason)
 
         def admitted(journal: SqlJournal) -> None:
-            if died_at_birth:
+            if never_seeded:
                 store_first_state(stored, journal)
             if reopened:
                 journal.insert("top_ups", {"id": journal.new_id(), "at": journal.now()} | cap_columns(added, ""))
@@ -97,11 +97,11 @@ async def _go_on(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> R
                 }
                 journal.update("tasks", {}, running | cap_columns(budgets.task))
 
-        async with open_execution(owner, blueprint, funds, ledger, stored, admitted, spends=not ended_for) as execution:
+        async with open_run(owner, compiled, sizing, ledger, stored, admitted, spends=not ended_for) as task_run:
             if ended_for:
-                return await execution.finish_as_stored(ended_for, row.answer if row.phase == "answered" else None)
-            execution.board.reopen(going_on)
-            return await execution.run(options, resumed=True)
+                return await task_run.finish_as_stored(ended_for, row.answer if row.phase == "answered" else None)
+            task_run.board.reopen(going_on)
+            return await task_run.run(options, resumed=True)
 
 
 def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bool:
@@ -131,10 +131,12 @@ def _topped_up(caps: Budget, added: Budget) -> Budget:
     return Budget.of(caps.ceiling() + more, caps.seconds and caps.seconds + (added.seconds or 0))
 
 
-def _require_enough(blueprint: Blueprint, funds: Funds, ledger: Ledger, roles: set[str], added: Budget) -> None:
+def _require_enough(
+    compiled: CompiledTask, sizing: BudgetSizing, ledger: Ledger, roles: set[str], added: Budget
+) -> None:
     """A top-up that could not start a worker would only pay for a second wrap-up."""
-    estimates = [ledger.estimate(role, blueprint.roles[role].budget) for role in roles]
-    needed = (ledger.reserve.at_least(funds.wrap_up) + funds.work).at_least(min(estimates, default=funds.work))
+    estimates = [ledger.estimate(role, compiled.roles[role].budget) for role in roles]
+    needed = (ledger.reserve.at_least(sizing.wrap_up) + sizing.work).at_least(min(estimates, default=sizing.work))
     flags = []
     for index, lacking in enumerate(needed - (ledger.cap - ledger.spent)):
         if lacking > 0:

@@ -8,20 +8,20 @@ from dataclasses import asdict, replace
 
 import trio
 
-from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, Blueprint
+from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.events import Events
-from orchestrator.lifecycle.local_runner import Team
+from orchestrator.lifecycle.local_runner import LocalRunner
 from orchestrator.options import Options
-from orchestrator.pools.lease_keeper import Supply
+from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.result import Result, Spent, Status, with_board
 from orchestrator.store.database import Database
 from orchestrator.store.restore import History, Stored
 from orchestrator.task.schema import TaskFile
 from planner.board import Board, Goal, Intent
 from planner.board_text import shorten
-from planner.dispatch import Crew, Dispatcher
+from planner.dispatch import Dispatcher, Runner
 from planner.fallback_answer import board_answer, with_caveats
-from planner.goals import Judge
+from planner.goals import GoalJudge
 from planner.rounds import Answer, Planner
 from planner.scheduler import ABORT_REASONS, BUDGET_REASONS, Scheduler, Stop
 from workers.assignment import Assignment
@@ -34,34 +34,34 @@ HEARTBEAT_SECONDS = 1.0
 EVIDENCE_BYTES = 6000
 
 
-class Execution:
+class TaskRun:
     def __init__(
         self,
-        blueprint: Blueprint,
-        team: Team,
-        crew: Crew,
+        compiled: CompiledTask,
+        local_runner: LocalRunner,
+        runner: Runner,
         stored: Stored,
         events: Events,
-        supply: Supply | None,
+        keeper: LeaseKeeper | None,
         db: Database,
     ) -> None:
-        self.blueprint, self.events, self.shared = blueprint, events, team.shared
-        self.ledger, self._journal, self._stored = team.shared.ledger, team.shared.journal, stored
-        concurrency = blueprint.task.file.workers.concurrency
+        self.compiled, self.events, self.context = compiled, events, local_runner.context
+        self.ledger, self._journal, self._stored = local_runner.context.ledger, local_runner.context.journal, stored
+        concurrency = compiled.task.file.workers.concurrency
         self.board = Board(self._journal, stored.goals)
-        judge = Judge(self.board, self._run_check)
+        judge = GoalJudge(self.board, self._run_check)
         self.planner: Planner | None = None
-        if PLANNER in team.agents:
-            agents = team.agents[PLANNER], team.agents[LAST_ROUND]
-            self.planner = Planner(*agents, self.board, judge, blueprint.roles, concurrency, blueprint.output_schema)
+        if PLANNER in local_runner.agents:
+            agents = local_runner.agents[PLANNER], local_runner.agents[LAST_ROUND]
+            self.planner = Planner(*agents, self.board, judge, compiled.roles, concurrency, compiled.output_schema)
             self.planner.meter.spent = stored.planner_spent
             self.board.on_change = self.planner.board_changed
-        self.dispatcher = Dispatcher(self.shared, self.board, crew, blueprint.roles, concurrency)
-        self.scheduler = Scheduler(self.shared, self.board, self.dispatcher, judge, self.planner)
+        self.dispatcher = Dispatcher(self.context, self.board, runner, compiled.roles, concurrency)
+        self.scheduler = Scheduler(self.context, self.board, self.dispatcher, judge, self.planner)
         self.board.restore(stored.intents, stored.notes)
-        for agent in team.agents.values():
+        for agent in local_runner.agents.values():
             agent.store_receipt(agent.plan.prompt, None, None)
-        self._supply, self.db = supply, db
+        self._keeper, self.db = keeper, db
 
     @property
     def task_id(self) -> str:
@@ -73,14 +73,14 @@ class Execution:
     async def run(self, options: Options, resumed: bool) -> Result:
         options.on_start(self)
         budget = asdict(self.ledger.task)
-        self.events("task_started", goal=self.shared.goal[:300], budget=budget, resumed=resumed)
+        self.events("task_started", goal=self.context.goal[:300], budget=budget, resumed=resumed)
         running = {i: _resuming(self._stored.histories[i.id]) for i in self.board.intents if i.status == "running"}
         try:
             async with background() as beside:
                 beside.start_soon(self._keep_time)
-                if supply := self._supply:
-                    beside.start_soon(self._keep_supplied, supply)
-                    self.scheduler.look_for_funds = supply.refresh
+                if keeper := self._keeper:
+                    beside.start_soon(self._keep_supplied, keeper)
+                    self.scheduler.look_for_funds = keeper.refresh
                 for companion in options.companions:
                     beside.start_soon(companion, self)
                 stop = await self.scheduler.run(running)
@@ -110,7 +110,7 @@ class Execution:
         return result
 
     def _result(self, stop: Stop) -> Result:
-        board, ledger, schema = self.board, self.ledger, self.blueprint.output_schema
+        board, ledger, schema = self.board, self.ledger, self.compiled.output_schema
         answer = self.planner.answer if self.planner else None
         output = output_error = None
         if answer is None:
@@ -123,15 +123,15 @@ class Execution:
             if answer.shortened or answer.omitted:
                 self.events.warn(with_caveats(replace(answer, text=""), (), (), plain=False))
         else:
-            text = with_caveats(answer, board.intents, board.notes, plain=not self.blueprint.plans[LAST_ROUND].tools)
+            text = with_caveats(answer, board.intents, board.notes, plain=not self.compiled.plans[LAST_ROUND].tools)
         status = self._status(stop.reason, answered=answer is not None)
         error = stop.error
         if status == "failed" and not error:
             error = "The planner gave no usable answer." if self.planner else "Every intent failed."
-        priced = self._stored.priced and all(plan.model.price for plan in self.blueprint.plans.values())
+        priced = self._stored.priced and all(plan.model.price for plan in self.compiled.plans.values())
         spent = Spent.of(ledger.spent, ledger.seconds, priced)
         result = Result(
-            self.task_id, status, stop.reason, text, spent, self.blueprint.budgets.task, error, output, output_error
+            self.task_id, status, stop.reason, text, spent, self.compiled.budgets.task, error, output, output_error
         )
         return with_board(result, board.intents, board.notes, board.goals)
 
@@ -171,21 +171,21 @@ class Execution:
                 run.count_time()
                 self._journal.update("intents", {"id": run.intent.id}, {"seconds_used": run.intent.seconds_used})
 
-    async def _keep_supplied(self, supply: Supply) -> None:
+    async def _keep_supplied(self, keeper: LeaseKeeper) -> None:
         try:
-            await supply.keep_up()
+            await keeper.keep_up()
         except StorageError as error:
             self.scheduler.abort("storage_error", str(error))
 
     async def _run_check(self, goal: Goal) -> tuple[bool, str]:
         assert goal.check is not None
-        timeout = self.blueprint.task.file.goals[goal.number - 1].timeout
+        timeout = self.compiled.task.file.goals[goal.number - 1].timeout
         try:
-            ran = await run_command(goal.check, self.blueprint.toolbox.scope, timeout)
+            ran = await run_command(goal.check, self.compiled.toolbox.scope, timeout)
         except (ToolError, OSError) as error:
             return False, f"`{goal.check}` could not be run: {error}"
         ending = f"timed out after {timeout:g} s" if ran.exit_code is None else f"exited with status {ran.exit_code}"
-        output = shorten(self.shared.redact(ran.output.strip()), EVIDENCE_BYTES)
+        output = shorten(self.context.redact(ran.output.strip()), EVIDENCE_BYTES)
         return ran.exit_code == 0, f"`{goal.check}` {ending}.\n{output}".strip()
 
 

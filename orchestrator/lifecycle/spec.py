@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from budgets.amounts import Budget
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
-from orchestrator.compile.compiled_task import Blueprint
+from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.options import Options
 from orchestrator.store.tasks import TaskRow
 from orchestrator.task.limits import Budgets
@@ -17,15 +17,15 @@ from workers.models.settings import ModelSettings
 from workers.tools.functions import function_name
 
 
-def write_spec(blueprint: Blueprint, options: Options) -> str:
-    task, budgets = blueprint.task, blueprint.budgets
+def write_spec(compiled: CompiledTask, options: Options) -> str:
+    task, budgets = compiled.task, compiled.budgets
     spec = {
         "task": json.loads(task.to_json()),
         "intent_budget": asdict(budgets.intent),
-        "role_budgets": {name: asdict(role.budget) for name, role in blueprint.roles.items()},  # for audits
+        "role_budgets": {name: asdict(role.budget) for name, role in compiled.roles.items()},  # for audits
         "origins": budgets.origins,
-        "default_model": _default_model(blueprint),
-        "output_schema": blueprint.output_schema and blueprint.output_schema.definition,
+        "default_model": _default_model(compiled),
+        "output_schema": compiled.output_schema and compiled.output_schema.definition,
         "from_python": _from_python(options),
         "temporal": options.temporal,
     }
@@ -66,11 +66,11 @@ def _from_python(options: Options) -> list[str]:
     return tools + [f"capability {capability.name}" for capability in options.capabilities]
 
 
-def _default_model(blueprint: Blueprint) -> str | None:
-    file = blueprint.task.file
+def _default_model(compiled: CompiledTask) -> str | None:
+    file = compiled.task.file
     if file.model:
         return None
     users = [DEFAULT_ROLE] * (not file.workers.model) + ["planner"] * (
         file.planner != "none" and not file.planner.model
     )
-    return next((f"{(model := blueprint.plans[name].model).provider}:{model.name}" for name in users), None)
+    return next((f"{(model := compiled.plans[name].model).provider}:{model.name}" for name in users), None)

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.compile.compiled_task import open_blueprint
+from orchestrator.compile.compiled_task import compile_task
 from orchestrator.compile.sizing import require_workable
 from orchestrator.events import Events
-from orchestrator.lifecycle.prepare import Owner, funds_for, open_execution
+from orchestrator.lifecycle.prepare import Owner, open_run, sizing_for
 from orchestrator.lifecycle.run import attach_schemas
 from orchestrator.lifecycle.spec import cap_columns, write_spec
 from orchestrator.options import Options
@@ -38,14 +38,14 @@ async def start_task(source: TaskSource, options: Options) -> Result:
     stored = first_state(task, task_id)
     events = Events(task_id, options.on_event, options.now)
     with open_database(database_url(options.database, task.env)) as db:
-        async with open_blueprint(task, budgets, options, db.files, events.warn) as blueprint:
-            funds = funds_for(blueprint, db)
-            require_workable(blueprint, funds)
-            remove_keys(stored.intents, blueprint.toolbox.scope)
+        async with compile_task(task, budgets, options, db.files, events.warn) as compiled:
+            sizing = sizing_for(compiled, db)
+            require_workable(compiled, sizing)
+            remove_keys(stored.intents, compiled.toolbox.scope)
 
             def admitted(journal: SqlJournal) -> None:
                 row = {"id": task_id, "goal": task.file.goal, "status": "running", "phase": "working", "owner": token}
-                row |= {"spec": write_spec(blueprint, options), "plan_digest": blueprint.digest}
+                row |= {"spec": write_spec(compiled, options), "plan_digest": compiled.digest}
                 create_task(
                     db, row | cap_columns(budgets.task) | {"pool": task.file.budget.pool, "created_at": options.now()}
                 )
@@ -55,10 +55,8 @@ async def start_task(source: TaskSource, options: Options) -> Result:
             assert lock is not None  # the id is new
             owner = Owner(db, task_id, token, lock, options, events)
             with lock:
-                async with open_execution(
-                    owner, blueprint, funds, funds.ledger(budgets), stored, admitted
-                ) as execution:
-                    return await execution.run(options, resumed=False)
+                async with open_run(owner, compiled, sizing, sizing.ledger(budgets), stored, admitted) as task_run:
+                    return await task_run.run(options, resumed=False)
 
 
 def first_state(task: Task, task_id: str) -> Stored:

@@ -71,8 +71,8 @@ def balances(db: Database, now: datetime) -> dict[str, Balance]:
 
 
 def chain_balances(db: Database, chain: Sequence[Pool], now: datetime) -> list[Balance]:
-    standing = balances(db, now)
-    return [standing[pool.name] for pool in chain]
+    summary = balances(db, now)
+    return [summary[pool.name] for pool in chain]
 
 
 def balance_of(name: str, among: dict[str, Balance]) -> Balance:

@@ -12,7 +12,7 @@ from budgets.ledger import Ledger
 from budgets.rules import where_capped
 from orchestrator.pools.leases import Grant, Lease
 from orchestrator.store.journal import SqlJournal
-from workers.metering.queue import Gate
+from workers.metering.queue import HoldQueue
 
 REFRESH_SECONDS = 0.5
 RETRY_SECONDS = 0.05
@@ -22,18 +22,18 @@ AMPLE_HOLDS = 8  # how far to draw ahead where that deprives nobody
 PATIENCE_SECONDS = 660.0  # longer than a request may take, so a holder that is still silent has been paused
 
 
-class Supply:
+class LeaseKeeper:
     def __init__(
-        self, lease: Lease, ledger: Ledger, gate: Gate, journal: SqlJournal, one_draw: trio.Lock | None = None
+        self, lease: Lease, ledger: Ledger, queue: HoldQueue, journal: SqlJournal, one_draw: trio.Lock | None = None
     ) -> None:
         """Supplies that are given the same `one_draw` need only one connection between them."""
-        self._lease, self._ledger, self._gate, self._journal = lease, ledger, gate, journal
+        self._lease, self._ledger, self._queue, self._journal = lease, ledger, queue, journal
         self.outside = ledger.spent  # the part of the task's spend that is not under this lease
         self.remote = 0  # members of the gate that run in other processes, and so neither hold nor wait here
         self._grant = Grant(NOTHING, ledger.cap, 0, 0)
         self._short = trio.Event()
         self._one_draw = one_draw or trio.Lock()
-        gate.on_short = self.draw_soon
+        queue.on_short = self.draw_soon
 
     @property
     def room(self) -> Amount:
@@ -42,11 +42,11 @@ class Supply:
 
     @property
     def _stuck(self) -> bool:
-        return 0 < self._gate.members - self.remote <= self._gate.waiting
+        return 0 < self._queue.members - self.remote <= self._queue.waiting
 
     @property
     def _idle(self) -> bool:
-        return self._gate.members <= self.remote
+        return self._queue.members <= self.remote
 
     def draw_soon(self) -> None:
         self._short.set()
@@ -77,13 +77,13 @@ class Supply:
 
     async def keep_up(self) -> None:
         """Runs until cancelled."""
-        gate, changed_at = self._gate, trio.current_time()
+        queue, changed_at = self._queue, trio.current_time()
         while True:
             with trio.move_on_after(max(REFRESH_SECONDS, REFRESH_SECONDS_A_LEASE * self._grant.others)):
                 await self._short.wait()
             self._short, was_stuck, before = trio.Event(), self._stuck, self._grant
             await self._draw(self._slack())
-            gate.serve()
+            queue.serve()
             if not self._stuck or self._grant.eventual != before.eventual:
                 changed_at = trio.current_time()
             if was_stuck and self._stuck:
@@ -92,9 +92,9 @@ class Supply:
                 if can_wait and trio.current_time() - changed_at < PATIENCE_SECONDS:
                     await self._draw(NOTHING)  # part of what is needed is of no use here, and may be enough elsewhere
                 else:
-                    gate.evict()
+                    queue.evict()
                     self.draw_soon()  # to tell the others, or they would all give way
-            if gate.waiting and self._grant.amount == before.amount:
+            if queue.waiting and self._grant.amount == before.amount:
                 await trio.sleep(max(RETRY_SECONDS, RETRY_SECONDS_A_LEASE * self._grant.others) * random.uniform(1, 2))
 
     async def refresh(self, slack: Amount = NOTHING) -> None:
@@ -109,13 +109,13 @@ class Supply:
 
     def _slack(self) -> Amount:
         """Enough for the next few calls, but with what is held no more than a fair share, and a newcomer's besides."""
-        ledger, gate = self._ledger, self._gate
+        ledger, queue = self._ledger, self._queue
         if self._idle:
             return NOTHING
-        shortfalls = gate.shortfalls()
-        ahead = sum(shortfalls, gate.largest_hold + Amount(*(held // 2 for held in ledger.held)))
+        shortfalls = queue.shortfalls()
+        ahead = sum(shortfalls, queue.largest_hold + Amount(*(held // 2 for held in ledger.held)))
         fair = Amount(*(left // (self._grant.others + 2) for left in self.room - ledger.reserve)) - ledger.held
-        ample = Amount(*(n * AMPLE_HOLDS for n in gate.largest_hold)).at_most(Amount(*(n // 4 for n in fair)))
+        ample = Amount(*(n * AMPLE_HOLDS for n in queue.largest_hold)).at_most(Amount(*(n // 4 for n in fair)))
         slack = ahead.at_least(ample).at_most(fair).at_least(NOTHING)
         return reduce(Amount.at_least, shortfalls, slack) if self._stuck else slack
 

@@ -67,7 +67,7 @@ def pauses(clock: Callable[[], float]) -> Iterator[float]:
         pause = min(pause * 2, 1.0)
 
 
-def patiently(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+def retry_db(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Call something that is safe to repeat, blocking through faults that pass. Others become StorageError."""
     waits = pauses(time.monotonic)
     while True:

@@ -103,13 +103,13 @@ class SqlJournal:
     async def run(self, function: Callable[..., T], *args: Any) -> T:
         """Call a blocking function that is safe to repeat, with a commit's patience for database faults."""
         try:
-            return await self._patiently(self._other_threads, function, *args)
+            return await self._retry_db(self._other_threads, function, *args)
         except Exception as error:
             if driver_error(error) is None:
                 raise
             raise self._raised(self._fail(error)) from error
 
-    async def _patiently(self, threads: trio.CapacityLimiter, function: Callable[..., T], *args: Any) -> T:
+    async def _retry_db(self, threads: trio.CapacityLimiter, function: Callable[..., T], *args: Any) -> T:
         waits = pauses(trio.current_time)
         while True:
             try:
@@ -157,7 +157,7 @@ class SqlJournal:
                 continue
             commit = self._current = self._next
             self._next = _Commit()
-            await self._patiently(self._commit_thread, self._commit, commit.batch)
+            await self._retry_db(self._commit_thread, self._commit, commit.batch)
             self._current, commit.saved = None, True
             commit.ended.set()
 

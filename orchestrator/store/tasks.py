@@ -11,7 +11,7 @@ from budgets.errors import ConfigError
 from orchestrator.pools.definitions import read_chain
 from orchestrator.pools.leases import close_lease, hand_over, lock_task
 from orchestrator.store.database import Database
-from orchestrator.store.faults import patiently
+from orchestrator.store.faults import retry_db
 from orchestrator.store.schema import intents, leases, reports, tasks
 from orchestrator.store.spend import mark_unknown
 from orchestrator.store.values import clean_row, clean_text
@@ -91,7 +91,7 @@ def _close_leases(db: Database, task_id: str, pool: str | None, ids: Select[Any]
 
 def _before_any_spend(write: Callable[[], None]) -> None:
     try:
-        patiently(write)
+        retry_db(write)
     except StorageError as error:
         raise ConfigError(str(error)) from None
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from budgets.errors import ConfigError
 from orchestrator.resources import resource_folder
-from orchestrator.store.faults import patiently
+from orchestrator.store.faults import retry_db
 from orchestrator.store.schema import metadata
 
 if TYPE_CHECKING:
@@ -35,13 +35,13 @@ _POSTGRES_TABLES = """
 
 def bring_up_to_date(db: Database, *, create: bool) -> None:
     db.engine.connect().close()  # a server that is not there at the start is an error at once
-    version = patiently(_read_version, db)
+    version = retry_db(_read_version, db)
     if version is None and not create:
         raise ConfigError(f"The database {db.label} is empty. Run a task on it first, or `orchestrate db upgrade`.")
     if db.path and create:
-        patiently(_use_write_ahead_log, db)
+        retry_db(_use_write_ahead_log, db)
     if version != HEAD:
-        patiently(_upgrade, db)
+        retry_db(_upgrade, db)
 
 
 def _read_version(db: Database) -> str | None:

@@ -36,14 +36,14 @@ class Unreadable(Exception):
         self.line = line
 
 
-class Slip(NamedTuple):
+class ParseProblem(NamedTuple):
     """A mistake that does not stop the rest of the file from being read."""
 
     line: int
     message: str
 
 
-def parse(text: str) -> tuple[Node, list[Slip]]:
+def parse(text: str) -> tuple[Node, list[ParseProblem]]:
     builder = _Builder(text)
     try:
         return builder.document(), builder.slips
@@ -65,7 +65,7 @@ class _Builder:
     """Works from events, so that a limit stops the parser before it has read further."""
 
     def __init__(self, text: str) -> None:
-        self.slips: list[Slip] = []
+        self.slips: list[ParseProblem] = []
         self._text = text
         self._events: Iterator[Any] = _json_events(text) if _is_json(text) else yaml.parse(text, _LOADER)
         self._anchors: dict[str, tuple[Node, _Size]] = {}
@@ -90,7 +90,7 @@ class _Builder:
             self._grow(line, size.values, size.characters, depth + size.depth)
             return Node(node.value, line, node.plain)
         if event.tag not in (None, _TEXT_TAG):
-            self.slips.append(Slip(line, "YAML tags are not supported. Quote text that starts with !"))
+            self.slips.append(ParseProblem(line, "YAML tags are not supported. Quote text that starts with !"))
         if event.anchor is None:
             return self._content(event, line, depth, key)
         values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, depth
@@ -107,7 +107,7 @@ class _Builder:
             end: Any = event.end_mark
             if plain and key in _PROSE_KEYS and event.value and _HASHTAG.match(self._text, end.index):
                 advice = "the text would end at ' #', which starts a comment. Quote the text, or put a space after #"
-                self.slips.append(Slip(end.line + 1, f"{key}: {advice}"))
+                self.slips.append(ParseProblem(end.line + 1, f"{key}: {advice}"))
             return Node(event.value, line, plain)
         self._grow(line, 1, 0, depth)
         if isinstance(event, yaml.MappingStartEvent):
@@ -133,7 +133,9 @@ class _Builder:
             if key.plain and key.value == "<<":
                 inherited = _merged(node) | inherited
             elif key.value in entries:
-                self.slips.append(Slip(key.line, f"{key.value}: repeats the key on line {entries[key.value].line}"))
+                self.slips.append(
+                    ParseProblem(key.line, f"{key.value}: repeats the key on line {entries[key.value].line}")
+                )
             else:
                 entries[key.value] = node
             previous, previous_end = node, value_event.end_mark.index

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from budgets.bounds import utf8_size
 from planner.board import Board, Intent
-from planner.board_text import HEADINGS, Weight, view_board
+from planner.board_text import HEADINGS, BoardSize, view_board
 from workers.agent.notes import Note
 
 HEADING_BYTES = sum(len(heading) + 2 for heading in HEADINGS.values())
@@ -16,7 +16,7 @@ def board_of(results=(), facts=(), findings=(), queued=0):
     intents += [Intent(n, f"t-{n}", f"Job {n}", "worker") for n in range(len(intents) + 1, len(intents) + queued + 2)]
     notes = [Note("", "fact", "t-1", "", text, "a.txt") for text in facts]
     notes += [Note("", "finding", "t-1", "Alert", text, None) for text in findings]
-    board, weight = Board(journal=None), Weight(plain=False)
+    board, weight = Board(journal=None), BoardSize(plain=False)
     board.on_change = weight.update
     board.restore(intents, notes)
     return board, weight

@@ -151,8 +151,8 @@ class World:
         async def connect(model, env, notify):
             yield Network(process.provider, self.case, self.rng)
 
-        def started(execution):
-            process.task_id = execution.task_id
+        def started(task_run):
+            process.task_id = task_run.task_id
 
         ticks = iter(range(10**9))  # as on a real clock, no two readings are the same
 

@@ -14,10 +14,10 @@ from workers.agent.conversation import Preamble
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
 from workers.messages import Instruction, Json
-from workers.metering.model_session import Line
+from workers.metering.model_session import ModelSession
 from workers.models.base import Model
 from workers.schemas import Schema
-from workers.task_context import Emit, Shared
+from workers.task_context import Emit, TaskContext
 from workers.tools.base import Tool
 
 
@@ -29,8 +29,8 @@ class Agent:
     def __init__(
         self,
         plan: Plan,
-        shared: Shared,
-        line: Line,
+        context: TaskContext,
+        session: ModelSession,
         counter: TokenCounter,
         *,
         sink_for: Callable[[Model], Emit],
@@ -38,7 +38,7 @@ class Agent:
         needs_approval: Collection[str] = (),
         capabilities: Sequence[Capability] = (),
     ) -> None:
-        self.plan, self.shared, self.line, self.counter = plan, shared, line, counter
+        self.plan, self.context, self.session, self.counter = plan, context, session, counter
         self.tools, self.needs_approval = tools, needs_approval
         self.emit = sink_for(plan.model)
         self.specs = tuple(tool.spec for tool in plan.tools)
@@ -57,8 +57,8 @@ class Agent:
 
     async def open_turn(self, intent: str | None, intent_id: str | None) -> Turn:
         """Run the plan's stages."""
-        shared = self.shared
-        turn = Turn(Scope(shared.journal.task_id, shared.goal, shared.workspace, self.plan.role, intent))
+        context = self.context
+        turn = Turn(Scope(context.journal.task_id, context.goal, context.workspace, self.plan.role, intent))
         for name, handler in self._handlers:
             try:
                 if inspect.isawaitable(pending := handler(turn)):
@@ -87,7 +87,7 @@ class Agent:
         cuts: dict[str, str] | None = None,
     ) -> None:
         """`cuts` says, by contribution, what had been left out of it before it was compiled."""
-        journal = self.shared.journal
+        journal = self.context.journal
         why = {note.subject: note.detail for note in prompt.diagnostics if note.kind != "cache"}
         degraded = {part.id: why.get(part.id, "") for part in prompt.contributions if part.degraded}
         row = {

@@ -15,7 +15,7 @@ FALLBACK_CHARS = 600
 async def opening_message(agent: Agent, assignment: Assignment, turn: Turn, budget_line: str | None) -> str:
     parts = [Contribution("intent", assignment.description, layer=Layer.TASK, pinned=True)]
     if assignment.output_schema:
-        rule = f"{agent.shared.texts['output-schema']}\n{json.dumps(assignment.output_schema, ensure_ascii=False)}"
+        rule = f"{agent.context.texts['output-schema']}\n{json.dumps(assignment.output_schema, ensure_ascii=False)}"
         parts.append(Contribution("output_schema", rule, layer=Layer.TASK, pinned=True))
     for id, text in assignment.background:
         short = text[:FALLBACK_CHARS] + " […]" if len(text) > 2 * FALLBACK_CHARS else None

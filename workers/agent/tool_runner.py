@@ -10,11 +10,11 @@ import trio
 
 from budgets.amounts import NOTHING, Amount
 from workers.messages import Json, Message, ToolCall
-from workers.metering.holds import Purse
+from workers.metering.holds import HoldPlacer
 from workers.records import Row, StorageError
 from workers.schemas import Invalid, Schema, parse_json
-from workers.stopping import Brake
-from workers.task_context import Emit, Shared
+from workers.stopping import StopSignal
+from workers.task_context import Emit, TaskContext
 from workers.tools.base import Tool, ToolError, ToolRefused
 
 Status = Literal["ok", "error", "refused", "unknown"]
@@ -30,10 +30,10 @@ class InternalTool(Tool):
 
 
 @dataclass(slots=True)
-class Executor:
-    shared: Shared
-    purse: Purse
-    brake: Brake
+class ToolRunner:
+    context: TaskContext
+    placer: HoldPlacer
+    stop_signal: StopSignal
     emit: Emit
     tools: Mapping[str, Tool]
     schemas: Mapping[str, Schema]  # a tool with none checks its own arguments
@@ -43,7 +43,7 @@ class Executor:
 
     async def answer(self, write_back_only: bool = False) -> list[Status]:
         """Answer the last reply's open calls in order. After a halt, those with effects stay open for a resume."""
-        conversation, statuses = self.purse.conversation, []
+        conversation, statuses = self.placer.conversation, []
         reply = conversation.last_reply
         for index, call in conversation.unanswered_calls():
             assert reply is not None
@@ -74,7 +74,7 @@ class Executor:
         if id in self.lost:
             return "unknown", LOST, {}
         tool = self.tools.get(call.name)
-        if self.brake.halted and not isinstance(tool, InternalTool):
+        if self.stop_signal.halted and not isinstance(tool, InternalTool):
             return None
         try:
             tool = self._permitted(call, write_back_only)
@@ -84,17 +84,17 @@ class Executor:
             if tool.price_nanousd:
                 await self._hold_price(tool, write_back_only)
         except ToolError as error:
-            if self.brake.halted and not cut_off:
+            if self.stop_signal.halted and not cut_off:
                 return None
             status: Status = "refused" if isinstance(error, ToolRefused) else "error"
-            self.shared.journal.insert("tool_calls", self._row(id, call.name) | self._ending(status, 0))
+            self.context.journal.insert("tool_calls", self._row(id, call.name) | self._ending(status, 0))
             return status, str(error), {}
         ended = await self._run_recorded(id, tool, arguments)
         return (*ended, arguments) if ended else None
 
     def _permitted(self, call: ToolCall, write_back_only: bool) -> Tool:
         tool = self.tools.get(call.name)
-        if (write_back_only or self.brake.reason) and not (tool and tool.write_back):
+        if (write_back_only or self.stop_signal.reason) and not (tool and tool.write_back):
             allowed = ", ".join(name for name, tool in self.tools.items() if tool.write_back)
             raise ToolRefused(f"Refused. Only these work now: {allowed}.")
         if tool is None:
@@ -118,23 +118,23 @@ class Executor:
         return arguments
 
     async def _approved(self, tool: Tool, arguments: Json) -> None:
-        with self.brake.until_halted() if tool.write_back else self.brake.until_stopped():
-            if self.shared.approve and await self.shared.approve(tool.name, arguments):
+        with self.stop_signal.until_halted() if tool.write_back else self.stop_signal.until_stopped():
+            if self.context.approve and await self.context.approve(tool.name, arguments):
                 return
         raise ToolRefused("Refused: this tool needs a person's approval, which was not given.")
 
     async def _hold_price(self, tool: Tool, prepaid: bool) -> None:
-        meter, price = self.purse.meter, Amount(nanousd=tool.price_nanousd)
+        meter, price = self.placer.meter, Amount(nanousd=tool.price_nanousd)
         wanted = meter.held.at_least(price) if prepaid else meter.held + price
-        with self.brake.until_halted() if tool.write_back else self.brake.until_stopped():
-            if await self.shared.gate.acquire(meter, wanted, lambda: meter.hold(wanted)):
+        with self.stop_signal.until_halted() if tool.write_back else self.stop_signal.until_stopped():
+            if await self.context.queue.acquire(meter, wanted, lambda: meter.hold(wanted)):
                 return
         self.unpaid_fee = tool.price_nanousd
         raise ToolRefused("Refused: the budget cannot pay for this call.")
 
     async def _run_recorded(self, id: str, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
         """Run a tool. One that costs money or has effects is stored as running first, so that a crash is noticed."""
-        journal, meter = self.shared.journal, self.purse.meter
+        journal, meter = self.context.journal, self.placer.meter
         row = self._row(id, tool.name)
         if tool.repeatable and not tool.price_nanousd:
             if ended := await self._run(tool, arguments):
@@ -153,31 +153,31 @@ class Executor:
             if tool.price_nanousd:
                 keep = (meter.held - Amount(nanousd=tool.price_nanousd)).at_least(NOTHING)
                 meter.settle(Amount(nanousd=cost), keep)
-                self.shared.gate.serve()
+                self.context.queue.serve()
 
     async def _run(self, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
         """None if a halt cut it short."""
         try:
             if isinstance(tool, InternalTool):
                 return "ok", await tool.run(arguments)
-            limit = self.brake.until_halted if tool.write_back else self.brake.until_stopped
+            limit = self.stop_signal.until_halted if tool.write_back else self.stop_signal.until_stopped
             with limit(SETTLE_SECONDS) as scope:
                 scope.deadline = trio.current_time() + tool.timeout
-                return "ok", self.shared.redact(await tool.run(arguments))
+                return "ok", self.context.redact(await tool.run(arguments))
         except StorageError:
             raise
         except ToolError as error:
-            return "refused" if isinstance(error, ToolRefused) else "error", self.shared.redact(str(error))
+            return "refused" if isinstance(error, ToolRefused) else "error", self.context.redact(str(error))
         except Exception as error:
-            return "error", self.shared.redact(f"{type(error).__name__}: {error}")
-        if self.brake.halted:
+            return "error", self.context.redact(f"{type(error).__name__}: {error}")
+        if self.stop_signal.halted:
             return None
         stopped_early = trio.current_time() < scope.deadline
         return "error", "Stopped: the budget ran out." if stopped_early else f"Timed out after {tool.timeout:g} s."
 
     def _row(self, id: str, name: str) -> Row:
-        intent_id = self.purse.conversation.intent_id
-        return {"id": id, "intent_id": intent_id, "name": name[:200], "started_at": self.shared.journal.now()}
+        intent_id = self.placer.conversation.intent_id
+        return {"id": id, "intent_id": intent_id, "name": name[:200], "started_at": self.context.journal.now()}
 
     def _ending(self, status: Status, cost: int) -> Row:
-        return {"status": status, "cost_nanousd": cost, "ended_at": self.shared.journal.now()}
+        return {"status": status, "cost_nanousd": cost, "ended_at": self.context.journal.now()}

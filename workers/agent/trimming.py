@@ -12,9 +12,9 @@ from budgets.counting import CHARS_PER_TOKEN
 from workers.agent.conversation import Conversation, Entry
 from workers.agent.tool_runner import InternalTool
 from workers.messages import Json, ToolSpec
-from workers.metering.holds import Purse
+from workers.metering.holds import HoldPlacer
 from workers.schemas import object_schema
-from workers.task_context import Shared
+from workers.task_context import TaskContext
 from workers.tools.base import Tool, ToolError
 
 RESULT_CHARS = 48_000
@@ -42,10 +42,10 @@ def recall_tool(conversation: Conversation) -> Tool:
     return InternalTool(RECALL, recall)
 
 
-class Context:
-    def __init__(self, shared: Shared, purse: Purse, masking: Masking, max_turns: int) -> None:
-        self._shared, self._purse, self._masking, self._max_turns = shared, purse, masking, max_turns
-        self._conversation, self._line = purse.conversation, purse.line
+class ResultTrimmer:
+    def __init__(self, context: TaskContext, placer: HoldPlacer, masking: Masking, max_turns: int) -> None:
+        self._context, self._placer, self._masking, self._max_turns = context, placer, masking, max_turns
+        self._conversation, self._session = placer.conversation, placer.session
         self._cited: dict[Entry, None] = {}
 
     def cite(self, source: str) -> None:
@@ -67,23 +67,23 @@ class Context:
         conversation = self._conversation
         if self._cited and self._masking_pays():
             self._mask(list(self._cited))
-        if self._line.window is None:
+        if self._session.window is None:
             return True
         self._act_on_context_full()
-        limit = self._line.window - self._line.output_cap
+        limit = self._session.window - self._session.output_cap
         if conversation.input_bound > limit:
-            await self._purse.tighten()
+            await self._placer.tighten()
         known, added = conversation.known_and_added()
         filling = known + added > limit or known + added // CHARS_PER_TOKEN > FULL_AT * limit
         if filling and self._worth_a_turn(limit) and not self._asked_this_turn():
-            conversation.add_notice("context_full", self._shared.texts["context-full"])
+            conversation.add_notice("context_full", self._context.texts["context-full"])
             if conversation.input_bound > limit:
                 # These are shown whole once the old results have made way for them.
                 conversation.forget_count(conversation.results(seen=False))
                 for entry in conversation.results(seen=False):
                     if len(entry.message.text) > WORTH_MASKING:
                         conversation.show(entry, 0, held_back=True)
-        await self._clip_by_count(self._line.window - self._line.output_floor, limit)
+        await self._clip_by_count(self._session.window - self._session.output_floor, limit)
         return self.fit_window()
 
     async def _clip_by_count(self, most: int, aim: int) -> None:
@@ -96,14 +96,14 @@ class Context:
             size = sum(entry.size for entry in unseen)
             rest = conversation.input_bound - size
             self.clip_unseen(lambda bound: rest + (bound - rest) * (counted - rest) / size <= aim)
-            await self._purse.tighten()
+            await self._placer.tighten()
 
     def fit_window(self) -> bool:
         """Shrink the request, whatever is lost by it, until the window leaves room for the least output."""
-        window, conversation = self._line.window, self._conversation
+        window, conversation = self._session.window, self._conversation
         if window is None:
             return True
-        limit = window - self._line.output_floor
+        limit = window - self._session.output_floor
         if conversation.input_bound > limit and not self.clip_unseen(lambda bound: bound <= limit):
             for entry in self._maskable():
                 if conversation.input_bound > limit:
@@ -161,14 +161,14 @@ class Context:
             conversation.show(entry, min(RESULT_CHARS, TURN_CHARS // len(held_back)))
 
     def _masking_pays(self) -> bool:
-        meter, price = self._purse.meter, self._line.model.price
+        meter, price = self._placer.meter, self._session.model.price
         caps = meter.cap.at_most(meter.ledger.limit)
         if self._masking == "always" or caps.tokens < UNLIMITED_FROM:
             return True
         if price is None or caps.nanousd >= UNLIMITED_FROM:
             return False
         # An edit has the rest of the history written to the cache again, once; the saving comes with every turn.
-        conversation, now = self._conversation, self._shared.journal.now()
+        conversation, now = self._conversation, self._context.journal.now()
         saved = sum(entry.size for entry in self._cited) // CHARS_PER_TOKEN
         rest = max(conversation.known_and_added()[0] - conversation.preamble.bound - saved, 0)
         turns = min(conversation.replies, self._max_turns - conversation.replies)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from budgets.amounts import NOTHING, Amount, format_usd
 from budgets.bounds import PER_MESSAGE, utf8_size
-from workers.agent.trimming import Context
-from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, Purse
-from workers.stopping import Brake
+from workers.agent.trimming import ResultTrimmer
+from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, HoldPlacer
+from workers.stopping import StopSignal
 from workers.tools.base import Tool
 
 STUBS_BYTES = 300  # room for the stubs that answer a few calls whose results cannot be paid for
 
 
-def way_out_margin(notice: str) -> int:
+def write_back_margin(notice: str) -> int:
     """What a write-back adds to the conversation that it follows."""
     return utf8_size(notice) + PER_MESSAGE + STUBS_BYTES
 
@@ -24,68 +24,72 @@ def reads(tools: Sequence[Tool]) -> bool:
     return any(not tool.write_back for tool in tools)
 
 
-class Allowance:
-    def __init__(self, purse: Purse, context: Context, brake: Brake, tools: Sequence[Tool], notice: str) -> None:
-        self._purse, self._context, self._brake = purse, context, brake
-        self._meter, self._line, self._conversation = purse.meter, purse.line, purse.conversation
+class WorkerHolds:
+    def __init__(
+        self, placer: HoldPlacer, trimmer: ResultTrimmer, stop_signal: StopSignal, tools: Sequence[Tool], notice: str
+    ) -> None:
+        self._placer, self._trimmer, self._stop_signal = placer, trimmer, stop_signal
+        self._meter, self._session, self._conversation = placer.meter, placer.session, placer.conversation
         self.reads = reads(tools)
-        self._margin = way_out_margin(notice)
+        self._margin = write_back_margin(notice)
         self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in tools if tool.write_back))
         self._told: Amount | None = None
         self._window_is_full = False
 
-    def restore_way_out(self) -> None:
+    def restore_write_back_hold(self) -> None:
         """On a resume, take back the write-back that the last process had paid for, before anyone else spends."""
         if self._conversation.replies:
-            needed = self._way_out(self._conversation.input_bound)
+            needed = self._write_back_hold(self._conversation.input_bound)
             self._meter.hold(needed.at_most(self._meter.room).at_least(NOTHING))
 
-    async def fund_turn(self) -> Hold | None:
-        with self._brake.until_stopped():
-            if self._brake.reason:
+    async def hold_turn(self) -> Hold | None:
+        with self._stop_signal.until_stopped():
+            if self._stop_signal.reason:
                 return None
             if self._conversation.replies and (line := self.budget_line()):
                 self._conversation.add_notice("budget", line)
-            self._window_is_full = not await self._context.make_room()
+            self._window_is_full = not await self._trimmer.make_room()
             if not self._window_is_full:
                 # The last reply was shorter than its cap, so part of the way out is no longer needed.
-                self._meter.hold(self._meter.held.at_most(self._way_out(self._conversation.input_bound)))
-                return await self._purse.hold(self._least_output(), self._output_cap(), self._way_out)
+                self._meter.hold(self._meter.held.at_most(self._write_back_hold(self._conversation.input_bound)))
+                return await self._placer.hold(self._least_output(), self._output_cap(), self._write_back_hold)
         return None
 
-    async def fund_write_back(self) -> Hold | None:
+    async def hold_write_back(self) -> Hold | None:
         """Show all that was read if funds allow, else clip the newest results to what was paid for in advance."""
-        purse, floor, most = self._purse, self._line.output_floor, self._output_cap()
+        placer, floor, most = self._placer, self._session.output_floor, self._output_cap()
 
         def fees(_: int) -> Amount:
             return self._write_back_fees
 
-        with self._brake.until_halted():
-            self._context.fit_window()
-            hurried = self._brake.reason and self._meter.held.turns  # time is short, so no waiting for others
-            hold = None if hurried else await purse.hold(self._least_output(), most, fees, prepaid=True)
-            if hold := hold or purse.hold_now(floor, most, fees):
+        with self._stop_signal.until_halted():
+            self._trimmer.fit_window()
+            hurried = self._stop_signal.reason and self._meter.held.turns  # time is short, so no waiting for others
+            hold = None if hurried else await placer.hold(self._least_output(), most, fees, prepaid=True)
+            if hold := hold or placer.hold_now(floor, most, fees):
                 return hold
-            self._context.clip_unseen(lambda bound: self._meter.room.covers(purse.quote(floor, fees, bound)))
-            return purse.hold_now(floor, most, fees) or purse.hold_now(min(floor, LAST_RESORT_OUTPUT), floor)
+            self._trimmer.clip_unseen(lambda bound: self._meter.room.covers(placer.quote(floor, fees, bound)))
+            return placer.hold_now(floor, most, fees) or placer.hold_now(min(floor, LAST_RESORT_OUTPUT), floor)
         return None
 
-    def why_unfunded(self, fee: int) -> str:
+    def why_no_turn(self, fee: int) -> str:
         """Why there is no next ordinary turn. `fee` is the price of a tool call that could not be paid, if any."""
-        if self._brake.reason:
-            return self._brake.reason
+        if self._stop_signal.reason:
+            return self._stop_signal.reason
         if self._window_is_full:
             return "context_window"
         needed = (
-            self._meter.held + Amount(nanousd=fee) if fee else self._purse.quote(self._least_output(), self._way_out)
+            self._meter.held + Amount(nanousd=fee)
+            if fee
+            else self._placer.quote(self._least_output(), self._write_back_hold)
         )
         return "task_budget" if self._meter.own_room.covers(needed) else "intent_budget"
 
     def why_cut(self, output_tokens: int) -> str:
         """Which limit cut a reply of this length."""
-        if output_tokens >= self._line.output_cap * 0.9:
+        if output_tokens >= self._session.output_cap * 0.9:
             return "output_cap"
-        retry = self._purse.quote(min(2 * output_tokens, self._line.output_cap), self._way_out)
+        retry = self._placer.quote(min(2 * output_tokens, self._session.output_cap), self._write_back_hold)
         if self._meter.eventual_room.covers(retry):
             return "output_cap"
         return "task_budget" if self._meter.own_room.covers(retry) else "intent_budget"
@@ -104,23 +108,25 @@ class Allowance:
         parts += [f"{seconds:.0f} seconds"] if seconds else []
         return f"[Budget] at most {', '.join(parts)} left" if parts else None
 
-    def _way_out(self, conversation_tokens: int) -> Amount:
+    def _write_back_hold(self, conversation_tokens: int) -> Amount:
         if not self.reads:
             return NOTHING
-        floor, tokens = self._line.useful_output, conversation_tokens + self._margin
-        if self._line.window is not None:
-            tokens = min(tokens, self._line.window - floor)
-        return self._line.bounds.worst(tokens, floor) + self._write_back_fees
+        floor, tokens = self._session.useful_output, conversation_tokens + self._margin
+        if self._session.window is not None:
+            tokens = min(tokens, self._session.window - floor)
+        return self._session.bounds.worst(tokens, floor) + self._write_back_fees
 
     def _least_output(self) -> int:
-        line = self._line
-        return max(min(line.useful_output, line.output_room(self._conversation.input_bound)), line.output_floor)
+        session = self._session
+        return max(
+            min(session.useful_output, session.output_room(self._conversation.input_bound)), session.output_floor
+        )
 
     def _output_cap(self) -> int:
         """The full cap, unless money is too short for everyone to hold it with as much again to spare."""
-        ledger, line = self._meter.ledger, self._line
-        if not ledger.capped or line.lean_output_cap == line.output_cap:
-            return line.output_cap
-        full, times = self._purse.quote(line.output_cap, self._way_out), 2 * self._purse.gate.members
+        ledger, session = self._meter.ledger, self._session
+        if not ledger.capped or session.lean_output_cap == session.output_cap:
+            return session.output_cap
+        full, times = self._placer.quote(session.output_cap, self._write_back_hold), 2 * self._placer.queue.members
         ample = ledger.spendable.covers(Amount(full.tokens * times, 0, full.nanousd * times))
-        return line.output_cap if ample else line.lean_output_cap
+        return session.output_cap if ample else session.lean_output_cap

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from workers.agent.conversation import Conversation, Entry
-from workers.agent.tool_runner import Executor
-from workers.agent.worker_holds import Allowance
-from workers.metering.retry import Caller
+from workers.agent.tool_runner import ToolRunner
+from workers.agent.worker_holds import WorkerHolds
+from workers.metering.retry import ModelCaller
 from workers.models.base import ModelError
 from workers.schemas import salvage
 
@@ -15,24 +15,26 @@ UNSAVED_CHARS = 8000
 MOST_UNSAVED = 25
 
 
-async def write_back(caller: Caller, executor: Executor, allowance: Allowance, reason: str, max_turns: int) -> None:
+async def write_back(
+    caller: ModelCaller, tool_runner: ToolRunner, holds: WorkerHolds, reason: str, max_turns: int
+) -> None:
     """Ask once, and once more if the call is lost or saves nothing. It goes on from wherever a crash left it."""
-    conversation, lost_before = caller.purse.conversation, caller.lost
+    conversation, lost_before = caller.placer.conversation, caller.lost
     while True:
         notices, reply = conversation.notices(NOTICE), conversation.last_reply
         answered = bool(notices and reply and reply.position > notices[-1].position)
         if answered and reply:
-            await executor.answer(write_back_only=True)
-            if _saved_something(reply, executor) or conversation.replies >= max_turns:
+            await tool_runner.answer(write_back_only=True)
+            if _saved_something(reply, tool_runner) or conversation.replies >= max_turns:
                 return
         unanswered = bool(notices) and not answered
         tries_left = TRIES - (len(notices) - unanswered) - (caller.lost - lost_before)
-        if tries_left <= 0 or caller.brake.halted:
+        if tries_left <= 0 or caller.stop_signal.halted:
             return
         if not unanswered:
-            conversation.add_notice(NOTICE, caller.shared.texts["budget-reached"], reason=reason)
+            conversation.add_notice(NOTICE, caller.context.texts["budget-reached"], reason=reason)
         try:
-            if not await caller.ask("write_back", allowance.fund_write_back, lost_limit=tries_left):
+            if not await caller.ask("write_back", holds.hold_write_back, lost_limit=tries_left):
                 return
         except ModelError as error:
             if error.kind == "fatal" or not conversation.replies:
@@ -40,11 +42,11 @@ async def write_back(caller: Caller, executor: Executor, allowance: Allowance, r
             return
 
 
-def unsaved_results(executor: Executor) -> list[tuple[str, str | None]]:
+def unsaved_results(tool_runner: ToolRunner) -> list[tuple[str, str | None]]:
     """The text and source of each result that the worker read after it last saved anything."""
-    conversation = executor.purse.conversation
+    conversation = tool_runner.placer.conversation
     notices, reply = conversation.notices(NOTICE), conversation.last_reply
-    if notices and reply and reply.position > notices[0].position and _saved_something(reply, executor):
+    if notices and reply and reply.position > notices[0].position and _saved_something(reply, tool_runner):
         return []
     unsaved: dict[str, str | None] = {}
     names: dict[str | None, str] = {}
@@ -54,7 +56,7 @@ def unsaved_results(executor: Executor) -> list[tuple[str, str | None]]:
         if message.role == "assistant":
             names, asked_at = {call.id: call.name for call in message.calls}, len(unsaved)
         elif message.role == "tool" and not message.is_error:
-            tool = executor.tools.get(names.get(message.call_id, ""))
+            tool = tool_runner.tools.get(names.get(message.call_id, ""))
             if tool and tool.write_back:
                 unsaved, asked_at = dict(list(unsaved.items())[asked_at:]), 0
             else:
@@ -62,7 +64,7 @@ def unsaved_results(executor: Executor) -> list[tuple[str, str | None]]:
     return list(unsaved.items())[-MOST_UNSAVED:]
 
 
-def last_words(conversation: Conversation) -> str:
+def write_back_text(conversation: Conversation) -> str:
     """The text of the write-back's replies, with whatever can be read of a note that was cut off."""
     notices, texts = conversation.notices(NOTICE), []
     for entry in conversation.entries[notices[0].position :] if notices else ():
@@ -73,11 +75,11 @@ def last_words(conversation: Conversation) -> str:
     return "\n".join(dict.fromkeys(filter(None, texts)))
 
 
-def _saved_something(reply: Entry, executor: Executor) -> bool:
+def _saved_something(reply: Entry, tool_runner: ToolRunner) -> bool:
     if reply.marks.get("stop") != "done":
         return False
     if not reply.message.calls:
         return bool(reply.message.text.strip())
-    tools, results = executor.tools, executor.purse.conversation.since_reply()
+    tools, results = tool_runner.tools, tool_runner.placer.conversation.since_reply()
     saves = {call.id for call in reply.message.calls if call.name in tools and tools[call.name].write_back}
     return bool(saves) and not any(result.message.is_error and result.message.call_id in saves for result in results)

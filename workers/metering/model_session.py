@@ -13,7 +13,7 @@ NOTICE_TOKENS = 500
 REPLIES_TO_JUDGE_BY = 3
 
 
-class Line:
+class ModelSession:
     def __init__(self, model: Model, client: Client, bounds: Bounds) -> None:
         self.model, self.client, self.bounds = model, client, bounds
         self.window = model.context_window  # lowered, or first set, by an overflow error

@@ -16,12 +16,12 @@ class _Waiter:
     meter: Meter
     least: Amount
     take: Callable[[], None]
-    can_make_do: bool
+    has_prepaid: bool
     granted: bool = False
     woken: trio.Event = field(default_factory=trio.Event)
 
 
-class Gate:
+class HoldQueue:
     def __init__(self) -> None:
         self.members = 0  # conversations under way, the waiting ones included
         self.largest_hold = NOTHING
@@ -49,7 +49,7 @@ class Gate:
         self.members -= 1
         self.serve()
 
-    async def acquire(self, meter: Meter, least: Amount, take: Callable[[], None], can_make_do: bool = False) -> bool:
+    async def acquire(self, meter: Meter, least: Amount, take: Callable[[], None], has_prepaid: bool = False) -> bool:
         """Call `take` once the meter has room for `least`. False if it never will, or must give way to the others."""
         if not self.largest_hold.covers(least):
             self.largest_hold = self.largest_hold.at_least(least.at_most(meter.eventual_room))
@@ -58,7 +58,7 @@ class Gate:
             return True
         if not meter.eventual_room.covers(least):
             return False
-        waiter = _Waiter(meter, least, take, can_make_do)
+        waiter = _Waiter(meter, least, take, has_prepaid)
         self._waiters[waiter] = None
         try:
             self.serve()
@@ -85,7 +85,7 @@ class Gate:
 
     def evict(self) -> None:
         """Send away the waiter with the least to lose. It writes back, which frees its hold."""
-        self._wake(min(self._waiters, key=lambda w: (not w.can_make_do, w.meter.spent.tokens)), granted=False)
+        self._wake(min(self._waiters, key=lambda w: (not w.has_prepaid, w.meter.spent.tokens)), granted=False)
 
     def _wake(self, waiter: _Waiter, granted: bool) -> None:
         del self._waiters[waiter]

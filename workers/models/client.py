@@ -15,11 +15,11 @@ from workers.models.base import Dialect, Model, ModelError
 from workers.models.counting import Counting
 from workers.models.failures import adapt, classify
 from workers.models.http.connection import Broken, Response, Unreachable
-from workers.models.http.reply_pacer import Turnstile
+from workers.models.http.reply_pacer import ReplyPacer
 from workers.models.http.transport import Transport, read_some
 from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.chat import CHAT
-from workers.models.wire.jsontext import encode, mend
+from workers.models.wire.jsontext import encode, fix_surrogates
 from workers.models.wire.protocol import Reader, ReportedError, finish, label
 from workers.models.wire.responses import RESPONSES
 from workers.models.wire.stream import Feed, Garbled
@@ -45,7 +45,7 @@ class HttpClient:
         # Connecting gives up first, so that a request which never left is not charged as one that timed out.
         self._transport = Transport(model.base_url, headers, proxy, min(_CONNECT_TIMEOUT, model.timeout / 2))
         self._counting = Counting(self._transport, self._protocol.counters if model.dialect.counts else ())
-        self._turnstile = Turnstile()
+        self._pacer = ReplyPacer()
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -84,7 +84,7 @@ class HttpClient:
         if refusal:
             raise self._refused(*refusal, sent=body, dialect=model.dialect, request_id=request_id)
         if draft := reader.draft():
-            await self._turnstile.go_through()
+            await self._pacer.wait_turn()
             return finish(draft, model, request, request_id)
         raise ModelError(f"{self._server} {self._clean(mishap)}", kind="transient", billed=True, request_id=request_id)
 
@@ -128,7 +128,7 @@ class HttpClient:
         if self._key and len(self._key) > 3:  # a shorter one is a placeholder, and would match ordinary words
             for form in (self._key, quote(self._key, safe=""), self._key.replace("/", r"\/")):
                 text = text.replace(form, "[key]")
-        text = " ".join(_KEY_LIKE.sub("[key]", mend(text)).split())[:_LONGEST_DETAIL]
+        text = " ".join(_KEY_LIKE.sub("[key]", fix_surrogates(text)).split())[:_LONGEST_DETAIL]
         return "".join(character if character.isprintable() else "?" for character in text)
 
 

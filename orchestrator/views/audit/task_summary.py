@@ -16,7 +16,7 @@ from orchestrator.store.spend import spend_by
 
 
 @dataclass(frozen=True)
-class Standing:
+class TaskSummary:
     id: str
     goal: str
     status: str
@@ -34,7 +34,7 @@ class Standing:
         return not self.live and self.status in ("running", "interrupted", "failed")
 
 
-def standings(db: Database, limit: int | None = None) -> list[Standing]:
+def task_summaries(db: Database, limit: int | None = None) -> list[TaskSummary]:
     """Newest first."""
     newest = select(tasks.c.id).order_by(tasks.c.created_at.desc(), tasks.c.id.desc()).limit(limit)
     with db.read() as connection:
@@ -49,7 +49,7 @@ def standings(db: Database, limit: int | None = None) -> list[Standing]:
         )
     live |= locked_among(db, [row.id for row in rows])
     return [
-        Standing(
+        TaskSummary(
             id=row.id,
             goal=row.goal,
             status=row.status,

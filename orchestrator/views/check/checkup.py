@@ -12,9 +12,9 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
-from orchestrator.compile.compiled_task import Blueprint, open_blueprint
-from orchestrator.compile.sizing import NO_CAP, Funds, least_cap, pool_refusal, require_workable, size_funds
-from orchestrator.lifecycle.prepare import funds_for
+from orchestrator.compile.compiled_task import CompiledTask, compile_task
+from orchestrator.compile.sizing import NO_CAP, BudgetSizing, least_cap, pool_refusal, require_workable, size_budget
+from orchestrator.lifecycle.prepare import sizing_for
 from orchestrator.lifecycle.start import TaskSource
 from orchestrator.options import Options
 from orchestrator.pools.balances import chain_balances
@@ -31,8 +31,8 @@ from orchestrator.views.check.history import earlier_runs
 
 @dataclass(frozen=True)
 class Checkup:
-    blueprint: Blueprint  # its tools are closed
-    funds: Funds
+    compiled: CompiledTask  # its tools are closed
+    sizing: BudgetSizing
     pool_left: Amount
     seeded: int
     forecast: Forecast
@@ -51,16 +51,16 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
                 f"{task.where('budget', 'pool')}: There is no pool named {pool!r}, and no database yet. "
                 "`orchestrate pool set NAME --usd X` creates both."
             )
-        async with open_blueprint(task, budgets, options, db.files if db else (), warnings.append) as blueprint:
+        async with compile_task(task, budgets, options, db.files if db else (), warnings.append) as compiled:
             # `run` only warns of these, and goes on without the server's tools.
             if unavailable := [message for message in warnings if message.startswith("MCP server ")]:
                 raise ConfigError(f"{task.where('mcpServers')}: " + "\n".join(unavailable))
-            funds = funds_for(blueprint, db) if db else size_funds(blueprint)
-            require_workable(blueprint, funds)
-            await _try_clients(blueprint, options, warnings)
-        left = _pool_left(db, pool, funds, options) if db and pool else NO_CAP
-        history = earlier_runs(db, blueprint.digest) if db else []
-    return Checkup(blueprint, funds, left, len(seeds), forecast(blueprint, funds, left, seeds, history), warnings)
+            sizing = sizing_for(compiled, db) if db else size_budget(compiled)
+            require_workable(compiled, sizing)
+            await _try_clients(compiled, options, warnings)
+        left = _pool_left(db, pool, sizing, options) if db and pool else NO_CAP
+        history = earlier_runs(db, compiled.digest) if db else []
+    return Checkup(compiled, sizing, left, len(seeds), forecast(compiled, sizing, left, seeds, history), warnings)
 
 
 @contextmanager
@@ -93,19 +93,19 @@ def _is_blank(url: str | None) -> bool:
             return False
 
 
-async def _try_clients(blueprint: Blueprint, options: Options, warnings: list[str]) -> None:
+async def _try_clients(compiled: CompiledTask, options: Options, warnings: list[str]) -> None:
     """Opening a client sends nothing, and shows a proxy that cannot be used. A local model's would download it."""
-    for model in {plan.model.base_url: plan.model for plan in blueprint.plans.values()}.values():
+    for model in {plan.model.base_url: plan.model for plan in compiled.plans.values()}.values():
         if model.provider != "local":
-            async with options.connect(model, blueprint.task.env, warnings.append):
+            async with options.connect(model, compiled.task.env, warnings.append):
                 pass
 
 
-def _pool_left(db: Database, name: str, funds: Funds, options: Options) -> Amount:
+def _pool_left(db: Database, name: str, sizing: BudgetSizing, options: Options) -> Amount:
     """What others only hold counts as left, since `run` would wait for it."""
     levels = chain_balances(db, pool_chain(db, name), options.now())
     for level in levels:
         for index, left in enumerate(left_of(level.pool.ceiling, level.spent)):
-            if left < funds.minimum[index]:
-                raise pool_refusal(level, index, left, funds.minimum[index])
+            if left < sizing.minimum[index]:
+                raise pool_refusal(level, index, left, sizing.minimum[index])
     return least_cap([left_of(level.pool.ceiling, level.spent) for level in levels])

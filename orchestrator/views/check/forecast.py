@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount
-from orchestrator.compile.compiled_task import PLANNER, Blueprint
-from orchestrator.compile.sizing import Funds
+from orchestrator.compile.compiled_task import PLANNER, CompiledTask
+from orchestrator.compile.sizing import BudgetSizing
 from orchestrator.task.seeds import Seed
 from orchestrator.views.check.history import EarlierRun
 from workers.agent.capabilities import instructions_of
@@ -27,14 +27,18 @@ class Forecast:
 
 
 def forecast(
-    blueprint: Blueprint, funds: Funds, pool_left: Amount, seeds: Sequence[Seed], history: Sequence[EarlierRun]
+    compiled: CompiledTask,
+    sizing: BudgetSizing,
+    pool_left: Amount,
+    seeds: Sequence[Seed],
+    history: Sequence[EarlierRun],
 ) -> Forecast:
-    budget = blueprint.budgets.task.ceiling().at_most(pool_left)
+    budget = compiled.budgets.task.ceiling().at_most(pool_left)
     with_intents = [run for run in history if run.finished]
-    bought = [count for run in with_intents if (count := _intents_bought(run, budget, funds)) is not None]
+    bought = [count for run in with_intents if (count := _intents_bought(run, budget, sizing)) is not None]
     return Forecast(
-        _ceiling(blueprint, budget, seeds),
-        _minimum(blueprint, seeds),
+        _ceiling(compiled, budget, seeds),
+        _minimum(compiled, seeds),
         len(history),
         _span([run.planning + run.cost_of(len(seeds) + run.added) for run in history if run.finished or not seeds]),
         _span([run.cost_of(1) for run in with_intents]),
@@ -46,24 +50,24 @@ def _span(amounts: Sequence[Amount]) -> tuple[Amount, Amount] | None:
     return (reduce(Amount.at_most, amounts), reduce(Amount.at_least, amounts)) if amounts else None
 
 
-def _intents_bought(run: EarlierRun, budget: Amount, funds: Funds) -> int | None:
-    for_work = budget - funds.reserve.at_least(funds.wrap_up).at_least(run.planning)
+def _intents_bought(run: EarlierRun, budget: Amount, sizing: BudgetSizing) -> int | None:
+    for_work = budget - sizing.reserve.at_least(sizing.wrap_up).at_least(run.planning)
     pairs = zip(for_work, run.on_finished, strict=True)
     return min(
         (max(left, 0) * run.finished // cost for left, cost in pairs if cost and left < UNLIMITED_FROM), default=None
     )
 
 
-def _ceiling(blueprint: Blueprint, budget: Amount, seeds: Sequence[Seed]) -> Amount:
-    if PLANNER not in blueprint.plans:  # then no intent is added, and their own caps bound the whole
-        budget = budget.at_most(sum((blueprint.roles[seed.role].budget.ceiling() for seed in seeds), NOTHING))
-    return budget._replace(nanousd=min(budget.nanousd, _dearest(blueprint, budget.tokens)))
+def _ceiling(compiled: CompiledTask, budget: Amount, seeds: Sequence[Seed]) -> Amount:
+    if PLANNER not in compiled.plans:  # then no intent is added, and their own caps bound the whole
+        budget = budget.at_most(sum((compiled.roles[seed.role].budget.ceiling() for seed in seeds), NOTHING))
+    return budget._replace(nanousd=min(budget.nanousd, _dearest(compiled, budget.tokens)))
 
 
-def _dearest(blueprint: Blueprint, tokens: int) -> int:
+def _dearest(compiled: CompiledTask, tokens: int) -> int:
     """The price of so many tokens, all at the highest rate. Fees for a request or a tool are not bound by tokens."""
-    prices = [plan.model.price for plan in blueprint.plans.values()]
-    if any(tool.price_nanousd for tools in blueprint.toolbox.by_role.values() for tool in tools):
+    prices = [plan.model.price for plan in compiled.plans.values()]
+    if any(tool.price_nanousd for tools in compiled.toolbox.by_role.values() for tool in tools):
         return UNLIMITED
     worst = 0
     for price in prices:
@@ -74,16 +78,16 @@ def _dearest(blueprint: Blueprint, tokens: int) -> int:
     return worst
 
 
-def _minimum(blueprint: Blueprint, seeds: Sequence[Seed]) -> Amount:
+def _minimum(compiled: CompiledTask, seeds: Sequence[Seed]) -> Amount:
     """The input of one call for each seeded intent, and of one for the planner."""
     preambles = {
-        name: blueprint.estimators[name](Preamble(instructions_of(plan.prompt), tuple(t.spec for t in plan.tools)).text)
-        for name, plan in blueprint.plans.items()
+        name: compiled.estimators[name](Preamble(instructions_of(plan.prompt), tuple(t.spec for t in plan.tools)).text)
+        for name, plan in compiled.plans.items()
     }
     openings = [(seed.role, seed.description) for seed in seeds]
-    openings += [(PLANNER, blueprint.task.file.goal)] * (PLANNER in blueprint.plans)
+    openings += [(PLANNER, compiled.task.file.goal)] * (PLANNER in compiled.plans)
     total = NOTHING
     for role, text in openings:
-        tokens, price = preambles[role] + blueprint.estimators[role](text), blueprint.plans[role].model.price
+        tokens, price = preambles[role] + compiled.estimators[role](text), compiled.plans[role].model.price
         total += Amount(tokens, 1, price.uncached(tokens) if price else 0)
     return total

@@ -9,15 +9,15 @@ from budgets.amounts import DIMENSIONS, NANO, UNLIMITED_FROM, Amount, Budget
 from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import CompiledPrompt
 from budgets.rules import time_reserve, where_capped
-from orchestrator.compile.compiled_task import Blueprint
+from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.views.check.checkup import Checkup
 from workers.messages import Json
 
 
 def record_of(checkup: Checkup) -> Json:
-    blueprint, funds, forecast = checkup.blueprint, checkup.funds, checkup.forecast
-    budgets, pool = blueprint.budgets, blueprint.task.file.budget.pool
-    priced = all(plan.model.price for plan in blueprint.plans.values())
+    compiled, sizing, forecast = checkup.compiled, checkup.sizing, checkup.forecast
+    budgets, pool = compiled.budgets, compiled.task.file.budget.pool
+    priced = all(plan.model.price for plan in compiled.plans.values())
 
     def amount(value: Amount) -> Json:
         tokens, turns, nanousd = (None if part >= UNLIMITED_FROM else part for part in value)
@@ -30,18 +30,18 @@ def record_of(checkup: Checkup) -> Json:
         return asdict(budget) | {"from": {each: budgets.origins.get(f"{name}.{each}") for each in DIMENSIONS}}
 
     deadline, bought = budgets.task.seconds, forecast.intents_bought
-    reserve = where_capped(funds.reserve.at_least(funds.wrap_up), budgets.task.ceiling().at_most(checkup.pool_left))
+    reserve = where_capped(sizing.reserve.at_least(sizing.wrap_up), budgets.task.ceiling().at_most(checkup.pool_left))
     return {
-        "plan_digest": blueprint.digest,
-        "plans": [_plan(blueprint, name) for name in blueprint.plans],
+        "plan_digest": compiled.digest,
+        "plans": [_plan(compiled, name) for name in compiled.plans],
         "budget": {
             "task": level("task", budgets.task),
             "intent": level("intent", budgets.intent),
-            "roles": {name: asdict(role.budget) for name, role in blueprint.roles.items() if name != DEFAULT_ROLE},
+            "roles": {name: asdict(role.budget) for name, role in compiled.roles.items() if name != DEFAULT_ROLE},
             "pool": {"name": pool, "left": amount(checkup.pool_left)} if pool else None,
         },
         "reserve": amount(reserve) | {"seconds": time_reserve(deadline, 0) if deadline else 0},
-        "smallest_budget": amount(funds.minimum),
+        "smallest_budget": amount(sizing.minimum),
         "seeded_intents": checkup.seeded,
         "forecast": {
             "ceiling": amount(forecast.ceiling) | {"seconds": deadline},
@@ -55,8 +55,8 @@ def record_of(checkup: Checkup) -> Json:
     }
 
 
-def _plan(blueprint: Blueprint, name: str) -> Json:
-    plan, estimator = blueprint.plans[name], blueprint.estimators[name]
+def _plan(compiled: CompiledTask, name: str) -> Json:
+    plan, estimator = compiled.plans[name], compiled.estimators[name]
     about_model = ("provider", "name", "wire", "context_window", "max_output_tokens")
     tools = [
         {

@@ -10,7 +10,7 @@ import trio
 from opentelemetry import trace
 from sqlalchemy.exc import SQLAlchemyError
 
-from orchestrator.lifecycle.run import Execution
+from orchestrator.lifecycle.run import TaskRun
 from orchestrator.views.tracing.content import read_content
 from orchestrator.views.tracing.spans import Spans
 from orchestrator.views.tracing.traced import program_traces, setting
@@ -28,8 +28,8 @@ class _Ended(NamedTuple):
 
 
 class Session:
-    def __init__(self, execution: Execution) -> None:
-        self._execution, self._export = execution, None
+    def __init__(self, task_run: TaskRun) -> None:
+        self._task_run, self._export = task_run, None
         if not program_traces():
             from orchestrator.views.tracing.export import (
                 Export,  # a program with a provider of its own needs no SDK of ours
@@ -40,24 +40,24 @@ class Session:
         self._unread: list[_Ended] = []  # these wait for their messages to be stored
         provider = self._export.provider if self._export else trace.get_tracer_provider()
         self._spans = Spans(provider.get_tracer("orchestrate"), self._end)
-        execution.events.listeners.append(self._spans.on_event)
+        task_run.events.listeners.append(self._spans.on_event)
 
     async def follow(self) -> None:
         while self._captures:
             await trio.sleep(READ_EVERY_SECONDS)
             ended = list(self._unread)
             with suppress(StorageError):
-                await self._execution.shared.journal.flush()
+                await self._task_run.context.journal.flush()
             await trio.to_thread.run_sync(self._add_content, ended)
             del self._unread[: len(ended)]
 
     async def close(self) -> None:
         """Call this once the run has closed its journal and its database."""
-        with trio.CancelScope(shield=True), self._execution.db:
+        with trio.CancelScope(shield=True), self._task_run.db:
             await trio.to_thread.run_sync(self._add_content, self._unread)
             self._spans.close()
             if self._export and not await trio.to_thread.run_sync(self._export.close):
-                events = self._execution.events
+                events = self._task_run.events
                 events.journal = None
                 events.warn("Some spans did not reach the OpenTelemetry collector. The database has every call.")
 
@@ -71,7 +71,7 @@ class Session:
         if not ended:
             return
         with suppress(SQLAlchemyError):
-            for each, content in zip(ended, read_content(self._execution, [e.event for e in ended]), strict=True):
+            for each, content in zip(ended, read_content(self._task_run, [e.event for e in ended]), strict=True):
                 each.span.set_attributes(content)
         for each in ended:
             each.span.end(each.at)

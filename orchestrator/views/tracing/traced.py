@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from orchestrator.lifecycle.run import Execution
+from orchestrator.lifecycle.run import TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
 
@@ -24,12 +24,12 @@ async def traced(job: Job, options: Options) -> Result:
         return await job(options)
     session: Session | None = None
 
-    def on_start(execution: Execution) -> None:
+    def on_start(task_run: TaskRun) -> None:
         nonlocal session
-        options.on_start(execution)
-        session = _open_session(execution)
+        options.on_start(task_run)
+        session = _open_session(task_run)
 
-    async def follow(_: Execution) -> None:
+    async def follow(_: TaskRun) -> None:
         if session:
             await session.follow()
 
@@ -40,15 +40,15 @@ async def traced(job: Job, options: Options) -> Result:
             await session.close()
 
 
-def _open_session(execution: Execution) -> Session | None:
+def _open_session(task_run: TaskRun) -> Session | None:
     """OTEL_* is often set for other programs, so a task is not refused for it."""
     try:
         from orchestrator.views.tracing.session import Session
 
-        return Session(execution)
+        return Session(task_run)
     except Exception as error:
         why = "the `otel` extra is not installed." if isinstance(error, ImportError) else str(error)
-        execution.events.warn(f"OTEL_* asks for traces, but none are sent: {why}")
+        task_run.events.warn(f"OTEL_* asks for traces, but none are sent: {why}")
         return None
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount, format_usd
 from budgets.rules import time_reserve
-from orchestrator.lifecycle.run import Execution
+from orchestrator.lifecycle.run import TaskRun
 from orchestrator.views.terminal import one_line
 from orchestrator.views.watch.lines import PHASES, counted, label_of
 
@@ -44,36 +44,36 @@ class Gauge(NamedTuple):
 
 
 def draw_frame(
-    execution: Execution, last_tools: Mapping[str, str], trouble: str | None, tick: int, columns: int, rows: int
+    task_run: TaskRun, last_tools: Mapping[str, str], trouble: str | None, tick: int, columns: int, rows: int
 ) -> list[Text]:
     """At most `rows` lines of at most `columns` cells. `trouble` is why the latest call failed."""
     width, height = min(columns, WIDEST), min(rows, TALLEST)
-    priced = any(plan.model.price and plan.model.price.ceiling(1, 1) for plan in execution.blueprint.plans.values())
-    priced = priced or execution.ledger.spent.nanousd > 0
-    lines = [Text(), _heading(execution, tick), *_budget(_gauges(execution, priced), width), Text(), _tally(execution)]
+    priced = any(plan.model.price and plan.model.price.ceiling(1, 1) for plan in task_run.compiled.plans.values())
+    priced = priced or task_run.ledger.spent.nanousd > 0
+    lines = [Text(), _heading(task_run, tick), *_budget(_gauges(task_run, priced), width), Text(), _tally(task_run)]
     if trouble:
         lines.append(Text(trouble, "yellow"))
-    notes = _notes(execution, min(NEWEST_NOTES, (height - len(lines)) // 2 - 2), width)
-    lines += _workers(execution, last_tools, priced, height - len(lines) - len(notes), width) + notes
+    notes = _notes(task_run, min(NEWEST_NOTES, (height - len(lines)) // 2 - 2), width)
+    lines += _workers(task_run, last_tools, priced, height - len(lines) - len(notes), width) + notes
     for line in lines:
         line.rstrip()
         line.truncate(width, overflow="ellipsis")
     return lines[:height]
 
 
-def _heading(execution: Execution, tick: int) -> Text:
-    phase, planner = execution.scheduler.phase, execution.planner
+def _heading(task_run: TaskRun, tick: int) -> Text:
+    phase, planner = task_run.scheduler.phase, task_run.planner
     planning = phase == "working" and planner and planner.meter.held != NOTHING
-    doing = "planning" if planning and not execution.dispatcher.running else PHASES[phase]
+    doing = "planning" if planning and not task_run.dispatcher.running else PHASES[phase]
     style = "bold green" if phase == "working" else "bold yellow"
-    pool = execution.blueprint.task.file.budget.pool
-    about = f"  {execution.task_id}" + (f"  pool {one_line(pool, 40)}" if pool else "")
+    pool = task_run.compiled.task.file.budget.pool
+    about = f"  {task_run.task_id}" + (f"  pool {one_line(pool, 40)}" if pool else "")
     return Text.assemble((f"{_SPINNER[tick % len(_SPINNER)]} {doing}", style), (about, "dim"))
 
 
-def _gauges(execution: Execution, priced: bool) -> list[Gauge]:
+def _gauges(task_run: TaskRun, priced: bool) -> list[Gauge]:
     """Under a pool, a cap is the most that the pool could still let this task reach."""
-    ledger, number = execution.ledger, "{:,}".format
+    ledger, number = task_run.ledger, "{:,}".format
     gauges = [
         Gauge(name, spent, held, reserve, None if limit >= UNLIMITED_FROM else limit, show)
         for name, show, spent, held, reserve, limit in zip(
@@ -86,7 +86,7 @@ def _gauges(execution: Execution, priced: bool) -> list[Gauge]:
     if not priced and gauges[2].cap is None:
         gauges.pop()
     used, deadline = int(ledger.seconds), ledger.task.seconds
-    kept = min(time_reserve(deadline, execution.shared.pace.typical), max(deadline - used, 0)) if deadline else 0
+    kept = min(time_reserve(deadline, task_run.context.latency.typical), max(deadline - used, 0)) if deadline else 0
     return [*gauges, Gauge("time", used, None, round(kept), round(deadline) if deadline else None, _clock)]
 
 
@@ -118,17 +118,17 @@ def _bar(gauge: Gauge, width: int) -> Text:
     return Text.assemble(*((mark * (edges[n + 1] - edges[n]), style) for n, (_, mark, style) in enumerate(PARTS)))
 
 
-def _tally(execution: Execution) -> Text:
-    counts = execution.board.counts
+def _tally(task_run: TaskRun) -> Text:
+    counts = task_run.board.counts
     parts = [Text(f"{counts[name]:,} {name}", style) for name, style in _STATUS_STYLES.items() if counts[name]]
-    if waiting := execution.shared.gate.waiting:
+    if waiting := task_run.context.queue.waiting:
         parts.append(Text(f"{waiting:,} waiting for funds", "yellow"))
     return Text("intents ") + Text(" · ").join(parts or [Text("none yet", "dim")])
 
 
-def _workers(execution: Execution, last_tools: Mapping[str, str], priced: bool, room: int, width: int) -> list[Text]:
+def _workers(task_run: TaskRun, last_tools: Mapping[str, str], priced: bool, room: int, width: int) -> list[Text]:
     """The planner, then those that have run longest, as far as there is room."""
-    running, planner = execution.dispatcher.running, execution.planner
+    running, planner = task_run.dispatcher.running, task_run.planner
 
     def row(label: str, spent: Amount, tool: str, doing: str) -> list[str]:
         cost = format_usd(spent.nanousd) if priced else ""
@@ -157,8 +157,8 @@ def _workers(execution: Execution, last_tools: Mapping[str, str], priced: bool, 
     return lines
 
 
-def _notes(execution: Execution, count: int, width: int) -> list[Text]:
-    notes = execution.board.notes
+def _notes(task_run: TaskRun, count: int, width: int) -> list[Text]:
+    notes = task_run.board.notes
     if count < 1 or not notes:
         return []
     lines = [Text(), Text.assemble("board   ", (f"{counted(len(notes), 'note')}, the newest last", "dim"))]

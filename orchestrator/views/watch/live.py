@@ -13,12 +13,12 @@ import trio
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.lifecycle.run import Execution
+from orchestrator.lifecycle.run import TaskRun
 from orchestrator.views.watch.frame import draw_frame
 from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.progress import PlainLines
 from orchestrator.views.watch.stderr import STDERR, STDOUT, Stderr, capture, diverted
-from orchestrator.views.watch.summary import Whereabouts
+from orchestrator.views.watch.summary import ResumeInfo
 from workers.messages import Json
 
 REFRESH_SECONDS = 0.25
@@ -57,7 +57,7 @@ class LiveView(PlainLines):
         """Until the view starts, the terminal is left to a download's progress bar."""
         return diverted(STDOUT, STDERR)
 
-    async def follow(self, execution: Execution) -> None:
+    async def follow(self, task_run: TaskRun) -> None:
         tick = 0
         try:
             with capture(self.on_output):
@@ -66,7 +66,7 @@ class LiveView(PlainLines):
                         columns, rows = self.stderr.size()
                         # A full line would wrap on some terminals, and the cursor needs a row below the picture.
                         size = max(columns - 1, 1), rows - 1
-                        self._show(draw_frame(execution, self._last_tools, self._trouble, tick, *size))
+                        self._show(draw_frame(task_run, self._last_tools, self._trouble, tick, *size))
                         tick += 1
                     await trio.sleep(REFRESH_SECONDS if tick else REFRESH_SECONDS / 5)
         finally:
@@ -78,9 +78,9 @@ class LiveView(PlainLines):
             self._erase()
             yield
 
-    def abandoned(self, task_id: str, whereabouts: Whereabouts) -> None:
+    def abandoned(self, task_id: str, resume_info: ResumeInfo) -> None:
         self.stderr.write(END)
-        super().abandoned(task_id, whereabouts)
+        super().abandoned(task_id, resume_info)
 
     def _print(self, line: str) -> None:
         with self._screen:

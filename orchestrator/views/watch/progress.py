@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from orchestrator.events import new_event
-from orchestrator.lifecycle.run import Execution
+from orchestrator.lifecycle.run import TaskRun
 from orchestrator.result import Result
 from orchestrator.store.database import utc_now
 from orchestrator.views.terminal import printable
 from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.stderr import Stderr, capture
-from orchestrator.views.watch.summary import Whereabouts, resume_command, summary_lines
+from orchestrator.views.watch.summary import ResumeInfo, resume_command, summary_lines
 from workers.messages import Json
 
 
@@ -34,17 +34,17 @@ class Progress:
     def capturing(self) -> AbstractContextManager[None]:
         return capture(self.on_output)
 
-    async def follow(self, execution: Execution) -> None:
+    async def follow(self, task_run: TaskRun) -> None:
         """Runs beside the task, and is cancelled at its end."""
 
     def error(self, message: str) -> None:
         self.say(f"error: {printable(message)}")
 
-    def summary(self, result: Result, whereabouts: Whereabouts) -> None:
+    def summary(self, result: Result, resume_info: ResumeInfo) -> None:
         for message in filter(None, (result.error, result.output_error)):
             self.error(message)
 
-    def abandoned(self, task_id: str, whereabouts: Whereabouts) -> None:
+    def abandoned(self, task_id: str, resume_info: ResumeInfo) -> None:
         """The process is about to exit, with no summary."""
 
     def say(self, line: str) -> None:
@@ -83,11 +83,11 @@ class PlainLines(Progress):
     def on_output(self, line: str) -> None:
         self.say(printable(line))
 
-    def summary(self, result: Result, whereabouts: Whereabouts) -> None:
-        self.say("\n".join(["", *summary_lines(result, whereabouts)]))
+    def summary(self, result: Result, resume_info: ResumeInfo) -> None:
+        self.say("\n".join(["", *summary_lines(result, resume_info)]))
 
-    def abandoned(self, task_id: str, whereabouts: Whereabouts) -> None:
-        self._print(f"\nStopped at once. To go on: {resume_command(task_id, whereabouts)}")
+    def abandoned(self, task_id: str, resume_info: ResumeInfo) -> None:
+        self._print(f"\nStopped at once. To go on: {resume_command(task_id, resume_info)}")
 
 
 class JsonLines(Progress):

@@ -14,8 +14,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.amounts import DIMENSIONS, NOTHING, Amount, format_usd, to_nanousd
 from budgets.errors import ConfigError
-from orchestrator.compile.sizing import UNITS, size_funds
-from orchestrator.lifecycle.run import Execution
+from orchestrator.compile.sizing import UNITS, size_budget
+from orchestrator.lifecycle.run import TaskRun
 from orchestrator.pools.definitions import pool_chain, refills_at
 from orchestrator.result import Result
 from orchestrator.store import urls
@@ -31,18 +31,18 @@ _ENDINGS = {"wrapped_up": "was wrapped up", "interrupted": "was interrupted"}
 
 
 @dataclass
-class Whereabouts:
+class ResumeInfo:
     """What a summary needs besides the result."""
 
     database_flag: str | None
-    execution: Execution | None = None  # None if the result was only read back
+    task_run: TaskRun | None = None  # None if the result was only read back
     output_dir: Path | None = None
 
     def database_option(self) -> list[str]:
         """What another command in this folder needs to find the task. It never holds a password."""
-        if self.execution is None:
+        if self.task_run is None:
             return ["--database", urls.label_of(urls.parse_url(self.database_flag))] if self.database_flag else []
-        used = self.execution.db.label
+        used = self.task_run.db.label
         with suppress(ConfigError):
             usual = urls.label_of(urls.parse_url(urls.database_url(None, read_env(Path()))))
             if used == usual and not self.database_flag:
@@ -50,12 +50,12 @@ class Whereabouts:
         return ["--database", used]
 
 
-def resume_command(task_id: str, whereabouts: Whereabouts, *flags: str) -> str:
-    outputs = ["--output-dir", str(whereabouts.output_dir)] if whereabouts.output_dir else []
-    return printable(shlex.join(["orchestrate", "resume", task_id, *flags, *outputs, *whereabouts.database_option()]))
+def resume_command(task_id: str, resume_info: ResumeInfo, *flags: str) -> str:
+    outputs = ["--output-dir", str(resume_info.output_dir)] if resume_info.output_dir else []
+    return printable(shlex.join(["orchestrate", "resume", task_id, *flags, *outputs, *resume_info.database_option()]))
 
 
-def summary_lines(result: Result, whereabouts: Whereabouts) -> list[str]:
+def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
     ending = _ENDINGS.get(result.status, result.status)
     why = STOP_REASONS.get(result.stop_reason, result.stop_reason)
     sections = {
@@ -63,8 +63,8 @@ def summary_lines(result: Result, whereabouts: Whereabouts) -> list[str]:
         "Goals": _goals(result),
         "Intents": _intents(result),
         "Output": filter(None, [result.output_error]),
-        "Pool": _refills(whereabouts.execution) if result.stop_reason == "pool" else (),
-        "Go on": _ways_on(result, whereabouts),
+        "Pool": _refills(resume_info.task_run) if result.stop_reason == "pool" else (),
+        "Go on": _ways_on(result, resume_info),
     }
     lines = [f"Task {result.task_id} {ending}: {why}."]
     for heading, entries in sections.items():
@@ -102,30 +102,30 @@ def _some(entries: list[str]) -> list[str]:
     return entries if len(entries) <= LISTED + 1 else [*entries[:LISTED], f"and {len(entries) - LISTED:,} more"]
 
 
-def _refills(execution: Execution | None) -> Iterator[str]:
-    if execution and (name := execution.blueprint.task.file.budget.pool):
-        with suppress(ConfigError, SQLAlchemyError), execution.db as db:
+def _refills(task_run: TaskRun | None) -> Iterator[str]:
+    if task_run and (name := task_run.compiled.task.file.budget.pool):
+        with suppress(ConfigError, SQLAlchemyError), task_run.db as db:
             for pool in (pool for pool in pool_chain(db, name) if pool.capped):
                 at = refills_at(pool, utc_now())
                 yield f"{pool.name} refills at {at:%Y-%m-%d %H:%M} UTC" if at else f"{pool.name} never refills"
         yield "Wait for a refill, or raise its cap with `orchestrate pool set`."
 
 
-def _ways_on(result: Result, whereabouts: Whereabouts) -> Iterator[str]:
-    flags = _top_ups(result, whereabouts.execution) if result.status == "wrapped_up" else []
+def _ways_on(result: Result, resume_info: ResumeInfo) -> Iterator[str]:
+    flags = _top_ups(result, resume_info.task_run) if result.status == "wrapped_up" else []
     if result.stop_reason == "all_done" and any(intent["status"] == "failed" for intent in result.undone):
         flags.append("--retry-failed")
     elif result.status == "completed":
         return
-    yield resume_command(result.task_id, whereabouts, *flags)
-    if whereabouts.database_flag and urls.parse_url(whereabouts.database_flag).password:
+    yield resume_command(result.task_id, resume_info, *flags)
+    if resume_info.database_flag and urls.parse_url(resume_info.database_flag).password:
         yield "(The database's password is left out. Put it back, or set PGPASSWORD.)"
 
 
-def _top_ups(result: Result, execution: Execution | None) -> list[str]:
+def _top_ups(result: Result, task_run: TaskRun | None) -> list[str]:
     """As much again of the cap that ended the task, and of any other that could not pay for one more worker."""
     spent, caps = result.spent, result.budget
-    needed = size_funds(execution.blueprint).minimum.at_least(execution.ledger.estimate()) if execution else NOTHING
+    needed = size_budget(task_run.compiled).minimum.at_least(task_run.ledger.estimate()) if task_run else NOTHING
     left = caps.ceiling() - Amount(spent.tokens, spent.turns, to_nanousd(spent.usd or 0))
     short = {name for name, have, need in zip(UNITS, left, needed, strict=True) if have < need}
     short.add(_CAP_OF_REASON.get(result.stop_reason, ""))

@@ -10,7 +10,7 @@ from budgets import Budget
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from budgets.ledger import Ledger
-from orchestrator import resumption
+from orchestrator.lifecycle import resume as resumption
 from orchestrator.store.restore import Stored
 from planner.board import Intent
 from tests.support.promises import (

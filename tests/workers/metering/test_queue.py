@@ -5,25 +5,25 @@ from trio.testing import wait_all_tasks_blocked
 
 from budgets import Budget, Ledger
 from budgets.amounts import Amount
-from workers.metering.queue import Gate
+from workers.metering.queue import HoldQueue
 
 
 class Table:
     """A ledger with 10,000 tokens to spend, and those who are after them."""
 
     def __init__(self, nursery):
-        self.ledger, self.gate, self.nursery = Ledger(Budget(tokens=30_000)), Gate(), nursery
+        self.ledger, self.queue, self.nursery = Ledger(Budget(tokens=30_000)), HoldQueue(), nursery
         self.verdicts = {}
 
     def seat(self, held=0, spent=0):
         meter = self.ledger.start_intent()
         meter.settle(Amount(spent), keep=Amount(held))
-        self.gate.join()
+        self.queue.join()
         return meter
 
     async def ask(self, meter, tokens):
         async def wait():
-            self.verdicts[meter] = await self.gate.acquire(meter, Amount(tokens), lambda: meter.hold(Amount(tokens)))
+            self.verdicts[meter] = await self.queue.acquire(meter, Amount(tokens), lambda: meter.hold(Amount(tokens)))
 
         self.nursery.start_soon(wait)
         await wait_all_tasks_blocked()
@@ -35,7 +35,7 @@ async def test_a_worker_that_only_holds_block_waits_for_them(nursery):
     await table.ask(blocked, 5_000)
     assert table.verdicts == {}
     busy.settle(Amount(1_000, 1))
-    table.gate.serve()
+    table.queue.serve()
     await wait_all_tasks_blocked()
     assert table.verdicts == {blocked: True} and blocked.held.tokens == 5_000
 
@@ -54,7 +54,7 @@ async def test_once_all_are_waiting_the_one_with_least_to_lose_gives_way(nursery
     await table.ask(far, 7_000)
     assert table.verdicts == {new: False}
     new.finish()
-    table.gate.leave()
+    table.queue.leave()
     await wait_all_tasks_blocked()
     assert table.verdicts == {new: False, far: True}
 
@@ -64,5 +64,5 @@ async def test_a_cancelled_waiter_leaves_the_queue(nursery):
     table.seat(held=8_000)
     with trio.CancelScope() as scope:
         scope.cancel()
-        await table.gate.acquire(table.seat(), Amount(5_000), lambda: None)
-    assert scope.cancelled_caught and table.gate.waiting == 0
+        await table.queue.acquire(table.seat(), Amount(5_000), lambda: None)
+    assert scope.cancelled_caught and table.queue.waiting == 0

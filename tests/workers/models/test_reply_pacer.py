@@ -1,15 +1,15 @@
 import trio
 
-from workers.models.http.reply_pacer import Turnstile
+from workers.models.http.reply_pacer import ReplyPacer
 
 CROWD = 200
 
 
 async def test_the_first_through_takes_its_next_steps_while_most_of_the_crowd_still_waits():
-    turnstile, through, ahead = Turnstile(), [], []
+    pacer, through, ahead = ReplyPacer(), [], []
 
     async def act():
-        await turnstile.go_through()
+        await pacer.wait_turn()
         through.append(None)
         for _ in range(5):
             await trio.lowlevel.checkpoint()
@@ -22,10 +22,10 @@ async def test_the_first_through_takes_its_next_steps_while_most_of_the_crowd_st
 
 
 async def test_cancellation_loses_no_reply_that_is_waiting():
-    turnstile, through = Turnstile(), []
+    pacer, through = ReplyPacer(), []
 
     async def act():
-        await turnstile.go_through()
+        await pacer.wait_turn()
         through.append(None)
 
     async with trio.open_nursery() as nursery:

@@ -31,7 +31,7 @@ def loads(tmp_path, monkeypatch):
 
 def test_the_file_looked_for_is_the_one_that_tiktoken_asks_for(monkeypatch):
     monkeypatch.setattr(openai_public, "load_tiktoken_bpe", lambda url, expected_hash: (url, expected_hash))
-    assert openai_public.o200k_base()["mergeable_ranks"] == (tokenizers._URL, encodings._SHA256)
+    assert openai_public.o200k_base()["mergeable_ranks"] == (tokenizers._URL, tokenizers._SHA256)
 
 
 def test_another_server_gets_the_fallback_and_no_download(loads):

@@ -11,11 +11,11 @@ import trio
 _AT_A_TIME = 8
 
 
-class Turnstile:
+class ReplyPacer:
     def __init__(self) -> None:
         self._places = trio.Semaphore(_AT_A_TIME)
 
-    async def go_through(self) -> None:
+    async def wait_turn(self) -> None:
         """Waits only for other tasks' steps. It cannot be cancelled, as the caller has a reply that was paid for."""
         try:
             self._places.acquire_nowait()

@@ -14,7 +14,7 @@ def encode(value: object) -> bytes:
     try:
         return to_json(value, inf_nan_mode="null")
     except (PydanticSerializationError, UnicodeEncodeError):  # a lone surrogate, which providers refuse even escaped
-        return mend(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+        return fix_surrogates(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
 def decode(data: bytes) -> Any:
@@ -29,14 +29,14 @@ def decode(data: bytes) -> Any:
         raise ValueError("nested too deeply") from None
 
 
-def mend(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """Join the halves of surrogate pairs, and replace those that stay alone."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def parse_object(text: str) -> Json | None:
     try:
-        value = from_json(mend(text), allow_inf_nan=False)
+        value = from_json(fix_surrogates(text), allow_inf_nan=False)
     except ValueError:
         return None
     return value if isinstance(value, dict) else None

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from budgets.amounts import Usage
 from workers.messages import Json, Message, Reply, Request, ToolCall
 from workers.models.base import Dialect, Model
-from workers.models.wire.jsontext import decode, encode, mend
+from workers.models.wire.jsontext import decode, encode, fix_surrogates
 
 Stop = Literal["done", "cut", "refused"]
 Post = Callable[[str, Json], Awaitable[Json]]  # a path and a body, to the JSON of a 200
@@ -75,7 +75,7 @@ def bearer(key: str | None) -> dict[str, str]:
 
 def finish(draft: Draft, model: Model, request: Request, request_id: str | None) -> Reply:
     """Make a draft safe to act on, to store and to send back."""
-    text, usage = mend(draft.text), draft.usage
+    text, usage = fix_surrogates(draft.text), draft.usage
     if usage and not usage.output_tokens and (text or draft.calls) and draft.stop != "refused":
         usage = None  # something was written, so this count is a placeholder
     if draft.stop == "refused":
@@ -101,5 +101,5 @@ def _usable(draft: Draft, request: Request) -> tuple[ToolCall, ...]:
         call_id = call.id if is_usable else f"c{secrets.token_hex(4)}"  # Mistral takes only nine letters or digits
         taken.add(call_id)
         has_none = not call.arguments.strip() and draft.stop == "done"
-        calls.append(ToolCall(call_id, mend(call.name), "{}" if has_none else mend(call.arguments)))
+        calls.append(ToolCall(call_id, fix_surrogates(call.name), "{}" if has_none else fix_surrogates(call.arguments)))
     return tuple(calls)

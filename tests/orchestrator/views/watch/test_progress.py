@@ -16,7 +16,7 @@ from budgets.errors import ConfigError
 from orchestrator.pools.definitions import set_pool
 from orchestrator.result import Result, Spent
 from orchestrator.store.database import open_database
-from orchestrator.views.watch.summary import Whereabouts, summary_lines
+from orchestrator.views.watch.summary import ResumeInfo, summary_lines
 from tests.support.job import Job
 from tests.support.provider import Provider, call, say, steps, team
 from tests.support.survey import Survey
@@ -144,7 +144,7 @@ def test_a_task_that_its_pool_ended_is_told_of_the_refill(tmp_path):
 def test_the_command_names_the_cap_that_ended_the_task_and_no_password(status, reason, flags):
     caps = Budget(9000, 100, 0.00005, 600.0)
     result = Result("t1", status, reason, "", Spent(1, 1, 0.0, 1.0), caps, output_error="No valid answer.")
-    text = "\n".join(summary_lines(result, Whereabouts("postgres://me:hunter2@db/runs?password=hunter2")))
+    text = "\n".join(summary_lines(result, ResumeInfo("postgres://me:hunter2@db/runs?password=hunter2")))
     assert f"orchestrate resume t1{flags} --database postgresql://me@db/runs\n" in text
     assert "hunter2" not in text and "No valid answer." in text
 
