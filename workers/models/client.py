@@ -12,17 +12,17 @@ import trio
 
 from workers.messages import Json, Reply, Request
 from workers.models.base import Dialect, Model, ModelError
-from workers.models.counting import Counting
-from workers.models.failures import adapt, classify
-from workers.models.http.connection import Broken, Response, Unreachable
+from workers.models.counting import RemoteCounter
+from workers.models.failures import adapt_dialect, classify
+from workers.models.http.connection import ConnectionLost, Response, Unreachable
 from workers.models.http.reply_pacer import ReplyPacer
 from workers.models.http.transport import Transport, read_some
 from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.chat import CHAT
 from workers.models.wire.jsontext import encode, fix_surrogates
-from workers.models.wire.protocol import Reader, ReportedError, finish, label
+from workers.models.wire.protocol import ReplyReader, ReportedError, short_id, to_reply
 from workers.models.wire.responses import RESPONSES
-from workers.models.wire.stream import Feed, Garbled
+from workers.models.wire.stream import BodyParser, MalformedReply
 
 _PROTOCOLS = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
 _CONNECT_TIMEOUT = 15.0
@@ -44,30 +44,32 @@ class HttpClient:
         headers = {header: key} if header and key else self._protocol.headers(key)
         # Connecting gives up first, so that a request which never left is not charged as one that timed out.
         self._transport = Transport(model.base_url, headers, proxy, min(_CONNECT_TIMEOUT, model.timeout / 2))
-        self._counting = Counting(self._transport, self._protocol.counters if model.dialect.counts else ())
+        self._counter = RemoteCounter(self._transport, self._protocol.counters if model.dialect.counts else ())
         self._pacer = ReplyPacer()
 
     async def aclose(self) -> None:
         await self._transport.aclose()
 
     async def count(self, request: Request) -> int | None:
-        return await self._counting.count(self._model, request)
+        return await self._counter.count(self._model, request)
 
     async def send(self, request: Request) -> Reply:
         model = self._model
         body = self._protocol.body(model, request)
         reader = self._protocol.reader(model.dialect)
         request_id = None
-        mishap = f"sent no whole reply within {model.timeout:g} s"
+        problem = f"sent no whole reply within {model.timeout:g} s"
         refusal: tuple[int, Mapping[str, str], bytes] | None = None
         try:
             with trio.move_on_after(model.timeout) as scope:
                 async with self._transport.post(self._protocol.path, encode(body)) as response:
                     status, headers = response.status, response.headers
-                    request_id = next((label(headers[name]) for name in _REQUEST_ID_HEADERS if name in headers), None)
+                    request_id = next(
+                        (short_id(headers[name]) for name in _REQUEST_ID_HEADERS if name in headers), None
+                    )
                     if status < 300:
                         await _read(response, reader, scope)
-                        mishap = "ended its reply early, or answered in another protocol"
+                        problem = "ended its reply early, or answered in another protocol"
                     else:
                         # The status stands even if its body never comes.
                         refusal = status, headers, b""
@@ -76,17 +78,17 @@ class HttpClient:
             refusal = 200, headers, encode(error.body)
         except Unreachable as error:
             raise self._unreachable(error) from None
-        except Broken as error:
-            mishap = f"broke the connection ({error})"
-        except Garbled:
+        except ConnectionLost as error:
+            problem = f"broke the connection ({error})"
+        except MalformedReply:
             message = f"{self._server} sent a reply that is not {model.wire}"
             raise ModelError(message, kind="transient", billed=True, request_id=request_id) from None
         if refusal:
             raise self._refused(*refusal, sent=body, dialect=model.dialect, request_id=request_id)
-        if draft := reader.draft():
+        if raw := reader.raw_reply():
             await self._pacer.wait_turn()
-            return finish(draft, model, request, request_id)
-        raise ModelError(f"{self._server} {self._clean(mishap)}", kind="transient", billed=True, request_id=request_id)
+            return to_reply(raw, model, request, request_id)
+        raise ModelError(f"{self._server} {self._clean(problem)}", kind="transient", billed=True, request_id=request_id)
 
     def _unreachable(self, error: Exception) -> ModelError:
         causes = _causes(error)
@@ -106,11 +108,16 @@ class HttpClient:
         request_id: str | None,
     ) -> ModelError:
         failure = classify(status, headers, body, dialect)
+        is_bad_request = failure.kind == "rejected" and status in (400, 422)
         if failure.unbind:
             self._model = replace(self._model, dialect=replace(self._model.dialect, binds_reasoning=True))
-        elif failure.kind == "rejected" and status in (400, 422) and adapt(dialect, sent, failure.detail) != dialect:
+        elif (
+            failure.kind == "rejected"
+            and status in (400, 422)
+            and adapt_dialect(dialect, sent, failure.detail) != dialect
+        ):
             # The caller's retry is a new request, with its own hold, and speaks as this server likes.
-            self._model = replace(self._model, dialect=adapt(self._model.dialect, sent, failure.detail))
+            self._model = replace(self._model, dialect=adapt_dialect(self._model.dialect, sent, failure.detail))
             failure = replace(failure, kind="transient", retry_after=0.0)
         opening = f"{self._server} " + ("reported an error" if status == 200 else f"answered {status}")
         detail = self._clean(failure.detail).rstrip(".")
@@ -132,16 +139,16 @@ class HttpClient:
         return "".join(character if character.isprintable() else "?" for character in text)
 
 
-async def _read(response: Response, reader: Reader, scope: trio.CancelScope) -> None:
-    feed, size = Feed(reader), 0
+async def _read(response: Response, reader: ReplyReader, scope: trio.CancelScope) -> None:
+    parser, size = BodyParser(reader), 0
     while chunk := await response.read():
         size += len(chunk)
         if size > _LONGEST_REPLY:
-            raise Garbled
-        feed.add(chunk)
+            raise MalformedReply
+        parser.add(chunk)
         if reader.ended:
             scope.deadline = min(scope.deadline, trio.current_time() + _LINGER)
-    feed.close()
+    parser.close()
 
 
 def _causes(error: BaseException) -> list[BaseException]:

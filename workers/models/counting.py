@@ -8,26 +8,26 @@ import trio
 
 from workers.messages import Json, Request
 from workers.models.base import Model
-from workers.models.http.connection import Broken, Unreachable
+from workers.models.http.connection import ConnectionLost, Unreachable
 from workers.models.http.transport import Transport, read_some
 from workers.models.wire.jsontext import as_object, decode, encode
-from workers.models.wire.protocol import Counter
+from workers.models.wire.protocol import CountMethod
 
 _TIMEOUT = 5.0
-_MOST_MISHAPS = 3  # in a row, before an endpoint is given up
+_MOST_FAILURES = 3  # in a row, before an endpoint is given up
 _LONGEST_BODY = 32 << 20
 
 
-class _Mishap(Exception):
+class _TemporaryFailure(Exception):
     """A failure that does not show the endpoint to be absent."""
 
 
-class Counting:
-    def __init__(self, transport: Transport, counters: Sequence[Counter]) -> None:
+class RemoteCounter:
+    def __init__(self, transport: Transport, counters: Sequence[CountMethod]) -> None:
         self._transport = transport
         self._counters = list(counters)
         self._works = False
-        self._mishaps = 0
+        self._failures = 0
         self._probing = trio.Lock()
 
     async def count(self, model: Model, request: Request) -> int | None:
@@ -40,33 +40,33 @@ class Counting:
                         return tokens
         return await self._ask(self._counters[0], model, request) if self._counters else None
 
-    async def _ask(self, counter: Counter, model: Model, request: Request) -> int | None:
+    async def _ask(self, counter: CountMethod, model: Model, request: Request) -> int | None:
         try:
             with trio.fail_after(min(_TIMEOUT, model.timeout)):
                 tokens = await counter(self._post, model, request)
-        except (_Mishap, trio.TooSlowError, Unreachable, Broken):
+        except (_TemporaryFailure, trio.TooSlowError, Unreachable, ConnectionLost):
             pass
         else:
             if type(tokens) is int and tokens > 0:
-                self._works, self._mishaps = True, 0
+                self._works, self._failures = True, 0
                 return tokens
             if not self._works:
                 self._give_up(counter)
                 return None
-        self._mishaps += 1
-        if self._mishaps >= _MOST_MISHAPS and not self._works:
+        self._failures += 1
+        if self._failures >= _MOST_FAILURES and not self._works:
             self._give_up(counter)
         return None
 
-    def _give_up(self, counter: Counter) -> None:
+    def _give_up(self, counter: CountMethod) -> None:
         self._counters.remove(counter)
-        self._mishaps = 0
+        self._failures = 0
 
     async def _post(self, path: str, body: Json) -> Json:
         async with self._transport.post(path, encode(body)) as response:
             status, content = response.status, await read_some(response, _LONGEST_BODY)
         if status in (408, 429, 500, 502, 503, 504, 529):
-            raise _Mishap
+            raise _TemporaryFailure
         try:
             return as_object(decode(content)) if status == 200 else {}
         except ValueError:

@@ -155,7 +155,7 @@ def _date(text: str) -> datetime | None:
     return date if date.tzinfo else date.replace(tzinfo=UTC)
 
 
-def adapt(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
+def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
     """The dialect to speak to a server that rejected a request for a field that we can do without, or rename."""
     complaint = complaint.lower()
     is_unknown = re.search(r"unsupported|not supported|unrecognized|unknown|not permitted|forbidden|instead", complaint)

@@ -15,8 +15,8 @@ from budgets.errors import ConfigError
 from budgets.price_list import Listing, look_up
 from budgets.prices import Rates
 from workers.messages import Json
-from workers.models.access import is_loopback, read_key
 from workers.models.base import Dialect, Model
+from workers.models.connect import is_loopback, read_key
 from workers.models.presets import Preset, Presets, Profile, load_presets
 from workers.models.settings import Effort, ModelSettings
 

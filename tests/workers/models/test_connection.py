@@ -20,11 +20,10 @@ from tests.workers.models.canned import (
     sse,
     talking,
 )
-from workers.models.access import proxy_for
 from workers.models.base import Dialect
-from workers.models.connect import connect
+from workers.models.connect import connect, proxy_for
 from workers.models.wire.chat import CHAT
-from workers.models.wire.stream import Feed
+from workers.models.wire.stream import BodyParser
 
 HELLO = sse(reply_of("openai", "hi"))
 ABSENT = http({}, 404)
@@ -92,11 +91,11 @@ def test_events_are_read_however_they_are_framed_and_split(newline, size):
     ]
     text = "\ufeff: comment\n\nretry: 5\nevent: ping\ndata: ping\n\n" + "\n".join(spread) + "\ndata: [DONE]"
     data, reader = text.replace("\n", newline).encode(), CHAT.reader(Dialect())
-    feed = Feed(reader)
+    feed = BodyParser(reader)
     for start in range(0, len(data), size):
         feed.add(data[start : start + size])
     feed.close()
-    assert (reader.ended, reader.draft().text) == (True, "é\u2028\x85x")
+    assert (reader.ended, reader.raw_reply().text) == (True, "é\u2028\x85x")
 
 
 async def test_azure_gets_its_own_key_header_and_keeps_the_api_version():

@@ -29,9 +29,9 @@ from workers.models.connect import connect
 from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.chat import CHAT
 from workers.models.wire.jsontext import encode
-from workers.models.wire.protocol import ReportedError, finish
+from workers.models.wire.protocol import ReportedError, to_reply
 from workers.models.wire.responses import RESPONSES
-from workers.models.wire.stream import Feed, Garbled
+from workers.models.wire.stream import BodyParser, MalformedReply
 
 
 async def failure(answer, provider="openai", **settings):
@@ -245,8 +245,8 @@ def test_a_value_of_the_wrong_type_anywhere_gives_a_reply_or_a_model_error(pair,
         )
     model = model_at("http://127.0.0.1:1", provider)
     reader = protocol.reader(model.dialect)
-    with suppress(ReportedError, Garbled):
-        Feed(reader).add(events(stream))
-        if draft := reader.draft():
-            reply = finish(draft, model, ask(), None)
+    with suppress(ReportedError, MalformedReply):
+        BodyParser(reader).add(events(stream))
+        if raw := reader.raw_reply():
+            reply = to_reply(raw, model, ask(), None)
             assert json.loads(encode(protocol.body(model, answered(reply))))["model"] == model.name

@@ -13,7 +13,7 @@ from tests.support.programs import require
 from tests.workers.models.canned import HANG_UP, KEY, Server, ask, http, model_at, reply_of, serving, sse
 from workers.models.base import ModelError
 from workers.models.connect import connect
-from workers.models.http.connection import Broken
+from workers.models.http.connection import ConnectionLost
 from workers.models.http.transport import Transport, read_some
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -68,7 +68,7 @@ async def test_every_framing_is_read_and_the_connection_is_kept_where_it_may_be(
 )
 async def test_a_damaged_response_is_an_error_and_the_request_is_not_sent_again(route, answer):
     async with posting(route, [answer, HANG_UP], HELLO) as (post, server):
-        with pytest.raises(Broken):
+        with pytest.raises(ConnectionLost):
             await post()
         assert len(server.received) == 1
         assert await post() == b"hello"

@@ -14,7 +14,7 @@ class Unreachable(Exception):
     """The request never left. The cause says why."""
 
 
-class Broken(Exception):
+class ConnectionLost(Exception):
     """The request may have arrived, and its response was lost or is not HTTP."""
 
 
@@ -23,14 +23,14 @@ class Response(Protocol):
     headers: Mapping[str, str]  # names in lower case
 
     async def read(self) -> bytes:
-        """The next piece of the body, or nothing at its end. Raises Broken."""
+        """The next piece of the body, or nothing at its end. Raises ConnectionLost."""
 
 
 class Connection(Response, Protocol):
     """Carries one request at a time, and is its response. It connects whenever it has to, and never sends twice."""
 
     async def post(self, target: str, body: bytes) -> None:
-        """Returns once the response's headers are in. Raises Unreachable or Broken."""
+        """Returns once the response's headers are in. Raises Unreachable or ConnectionLost."""
 
     async def release(self) -> None:
         """Ends the request, even under cancellation. Hangs up if the response was not read to its end."""

@@ -12,7 +12,7 @@ from urllib.parse import SplitResult
 import httptools
 import trio
 
-from workers.models.http.connection import IDLE_SECONDS, Broken, Unreachable
+from workers.models.http.connection import IDLE_SECONDS, ConnectionLost, Unreachable
 
 _LONGEST_HEAD = 1 << 17
 _INFLATED_PIECE = 1 << 20
@@ -32,7 +32,7 @@ class _Message:
 
     def on_message_begin(self) -> None:
         if self.is_complete:
-            raise Broken  # stops the parser: what follows a response is no part of it
+            raise ConnectionLost  # stops the parser: what follows a response is no part of it
         self.headers = {}
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -92,7 +92,7 @@ class DirectConnection:
         size = 0
         while not message.status:
             if size > _LONGEST_HEAD:
-                raise Broken("its headers are too long")
+                raise ConnectionLost("its headers are too long")
             size += await self._receive(message)
         if not is_sent:
             message.keeps_alive = False
@@ -145,11 +145,11 @@ class DirectConnection:
 
     async def _receive(self, message: _Message) -> int:
         if message.fault:
-            raise Broken(message.fault)
+            raise ConnectionLost(message.fault)
         try:
             data = bytes(await self._stream.receive_some())
         except trio.BrokenResourceError as error:
-            raise Broken(str(error.__cause__ or error)) from None
+            raise ConnectionLost(str(error.__cause__ or error)) from None
         message.feed(data)
         return len(data)
 
@@ -160,7 +160,7 @@ class DirectConnection:
         try:
             data = self._inflater.decompress(data, _INFLATED_PIECE)
         except zlib.error as error:
-            raise Broken(str(error)) from None
+            raise ConnectionLost(str(error)) from None
         if len(data) == _INFLATED_PIECE:  # there may be more, even with no input left
             message.pieces.append(self._inflater.unconsumed_tail)
         return data

@@ -10,7 +10,7 @@ import httpx2
 import trio
 
 from budgets.errors import ConfigError
-from workers.models.http.connection import IDLE_SECONDS, Broken, Unreachable
+from workers.models.http.connection import IDLE_SECONDS, ConnectionLost, Unreachable
 
 _LIMITS = httpx2.Limits(max_connections=1, max_keepalive_connections=1, keepalive_expiry=IDLE_SECONDS)
 
@@ -51,7 +51,7 @@ class ProxiedConnection:
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise Unreachable from error
         except (httpx2.HTTPError, OSError) as error:
-            raise _broken(error) from None
+            raise _lost(error) from None
         self.status, self.headers = response.status_code, response.headers
         self._pieces = response.aiter_bytes()
 
@@ -59,7 +59,7 @@ class ProxiedConnection:
         try:
             return await anext(self._pieces, b"")
         except (httpx2.HTTPError, OSError) as error:
-            raise _broken(error) from None
+            raise _lost(error) from None
 
     async def release(self) -> None:
         response, self._response = self._response, None
@@ -72,5 +72,5 @@ class ProxiedConnection:
         await self._transport.aclose()
 
 
-def _broken(error: Exception) -> Broken:
-    return Broken(str(error) or type(error).__name__)
+def _lost(error: Exception) -> ConnectionLost:
+    return ConnectionLost(str(error) or type(error).__name__)

@@ -22,7 +22,7 @@ class Transport:
 
     def __init__(self, base_url: str, headers: Mapping[str, str], proxy: str | None, connect_timeout: float) -> None:
         base = self._base = urlsplit(base_url)
-        settings = base, {**_HEADERS, **headers}, _trust() if base.scheme == "https" else None, connect_timeout
+        settings = base, {**_HEADERS, **headers}, _ssl_context() if base.scheme == "https" else None, connect_timeout
         self._new: Callable[[], Connection] = partial(DirectConnection, *settings)
         if proxy:
             from workers.models.http.proxied import ProxiedConnection
@@ -33,7 +33,7 @@ class Transport:
 
     @asynccontextmanager
     async def post(self, path: str, body: bytes) -> AsyncIterator[Response]:
-        """A path that starts with /.. is beside the base's /v1, if it has one. Raises Unreachable or Broken."""
+        """A path that starts with /.. is beside the base's /v1, if it has one. Raises Unreachable or ConnectionLost."""
         connection = self._idle.pop() if self._idle else self._new()
         try:
             await connection.post(self._target(path), body)
@@ -63,7 +63,7 @@ async def read_some(response: Response, limit: int) -> bytes:
     return bytes(body)
 
 
-def _trust() -> ssl.SSLContext:
+def _ssl_context() -> ssl.SSLContext:
     """The system's certificates, or those that the environment names. Slow to import and to load."""
     import httpx2
 

@@ -6,7 +6,7 @@ from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.history import native, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.wire.protocol import Draft, Post, Protocol, Reader, ReportedError, Stop, bearer
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, Stop, WireProtocol, bearer
 from workers.models.wire.usage import anthropic_usage
 
 # Always the five-minute cache: writing to the longer one costs more than a hold allows for.
@@ -104,7 +104,7 @@ def _text(blocks: list[Json]) -> str:
     return "".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text")
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._message: Json = {}
@@ -147,7 +147,7 @@ class _Reader(Reader):
         self._usage = as_object(message.get("usage"))
         self._blocks = {str(index): block for index, block in enumerate(as_objects(message.get("content")))}
 
-    def draft(self) -> Draft | None:
+    def raw_reply(self) -> RawReply | None:
         if not self.ended or not self._message:
             return None
         for (index, key), pieces in self._pieces.items():
@@ -157,7 +157,7 @@ class _Reader(Reader):
         stop = _STOPS.get(as_text(self._message.get("stop_reason")), "done")
         explanation = as_text(as_object(self._message.get("stop_details")).get("explanation"))
         kept = [kept for block in blocks if (kept := _to_keep(block))]
-        return Draft(
+        return RawReply(
             text=_text(blocks) or (explanation if stop == "refused" else ""),
             calls=[
                 ToolCall(
@@ -199,4 +199,4 @@ async def _count(post: Post, model: Model, request: Request) -> object:
     return tokens + tokens // 50 + 32 if type(tokens) is int and tokens > 0 else None
 
 
-ANTHROPIC = Protocol("/v1/messages", _headers, _body, _Reader, (_count,))
+ANTHROPIC = WireProtocol("/v1/messages", _headers, _body, _Reader, (_count,))

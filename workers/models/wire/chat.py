@@ -8,7 +8,7 @@ from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.history import native, replayed_arguments, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.wire.protocol import Draft, Post, Protocol, Reader, ReportedError, Stop, bearer
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, Stop, WireProtocol, bearer
 from workers.models.wire.usage import chat_usage
 
 _STOPS: dict[str, Stop] = {
@@ -98,7 +98,7 @@ class _Call:
         return bool(arguments.strip() or name != self.name) and parse_object("".join(self.arguments)) is not None
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._head: Json = {}
@@ -171,7 +171,7 @@ class _Reader(Reader):
         if fragment.get("extra_content"):
             call.extras["extra_content"] = fragment["extra_content"]
 
-    def draft(self) -> Draft | None:
+    def raw_reply(self) -> RawReply | None:
         # Without [DONE], a finish reason and then the usage are as good: nothing else could have followed.
         if not self._head or not (self.ended or self._usage_is_final):
             return None
@@ -184,7 +184,7 @@ class _Reader(Reader):
             kept["fields"] = fields
         if any(call.extras for call in self._calls):
             kept["calls"] = [call.extras for call in self._calls]
-        return Draft(
+        return RawReply(
             text=text + refusal,
             calls=[ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls],
             stop="refused" if refusal else _STOPS.get(self._finish, "done"),
@@ -227,4 +227,4 @@ async def _count_by_template(post: Post, model: Model, request: Request) -> obje
     return len(tokens) if isinstance(tokens, list) else None
 
 
-CHAT = Protocol("/chat/completions", bearer, _body, _Reader, (_count_directly, _count_by_template))
+CHAT = WireProtocol("/chat/completions", bearer, _body, _Reader, (_count_directly, _count_by_template))

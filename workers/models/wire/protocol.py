@@ -15,7 +15,7 @@ from workers.models.wire.jsontext import decode, encode, fix_surrogates
 
 Stop = Literal["done", "cut", "refused"]
 Post = Callable[[str, Json], Awaitable[Json]]  # a path and a body, to the JSON of a 200
-Counter = Callable[[Post, Model, Request], Awaitable[object]]
+CountMethod = Callable[[Post, Model, Request], Awaitable[object]]
 
 
 class ReportedError(Exception):
@@ -26,7 +26,7 @@ class ReportedError(Exception):
 
 
 @dataclass(slots=True)
-class Draft:
+class RawReply:
     """A reply as its server gave it."""
 
     text: str
@@ -39,7 +39,7 @@ class Draft:
     native: Any = None
 
 
-class Reader(ABC):
+class ReplyReader(ABC):
     """Gathers one reply, from a stream's events or from a whole body."""
 
     def __init__(self, dialect: Dialect) -> None:
@@ -53,7 +53,7 @@ class Reader(ABC):
     def whole(self, body: Json) -> None: ...
 
     @abstractmethod
-    def draft(self) -> Draft | None:
+    def raw_reply(self) -> RawReply | None:
         """None if the reply is not all here."""
 
     def done(self) -> None:  # noqa: B027
@@ -61,45 +61,45 @@ class Reader(ABC):
 
 
 @dataclass(frozen=True, slots=True)
-class Protocol:
+class WireProtocol:
     path: str
     headers: Callable[[str | None], dict[str, str]]
     body: Callable[[Model, Request], Json]
-    reader: type[Reader]
-    counters: Sequence[Counter]  # to be tried in order
+    reader: type[ReplyReader]
+    counters: Sequence[CountMethod]  # to be tried in order
 
 
 def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def finish(draft: Draft, model: Model, request: Request, request_id: str | None) -> Reply:
-    """Make a draft safe to act on, to store and to send back."""
-    text, usage = fix_surrogates(draft.text), draft.usage
-    if usage and not usage.output_tokens and (text or draft.calls) and draft.stop != "refused":
+def to_reply(raw: RawReply, model: Model, request: Request, request_id: str | None) -> Reply:
+    """Make a raw safe to act on, to store and to send back."""
+    text, usage = fix_surrogates(raw.text), raw.usage
+    if usage and not usage.output_tokens and (text or raw.calls) and raw.stop != "refused":
         usage = None  # something was written, so this count is a placeholder
-    if draft.stop == "refused":
+    if raw.stop == "refused":
         message = Message("assistant", text or "The provider refused to answer.")
     else:
-        kept = {model.wire: decode(encode(draft.native))} if draft.native else None
-        message = Message("assistant", text, _usable(draft, request), native=kept)
-    raw_usage = decode(encode(draft.raw_usage)) if draft.raw_usage else None
-    return Reply(message, draft.stop, usage, raw_usage, label(request_id or draft.id), label(draft.served_model))
+        kept = {model.wire: decode(encode(raw.native))} if raw.native else None
+        message = Message("assistant", text, _usable(raw, request), native=kept)
+    raw_usage = decode(encode(raw.raw_usage)) if raw.raw_usage else None
+    return Reply(message, raw.stop, usage, raw_usage, short_id(request_id or raw.id), short_id(raw.served_model))
 
 
-def label(text: str | None) -> str | None:
+def short_id(text: str | None) -> str | None:
     return text[:200] if text and text.isprintable() else None
 
 
-def _usable(draft: Draft, request: Request) -> tuple[ToolCall, ...]:
-    if not draft.calls:
+def _usable(raw: RawReply, request: Request) -> tuple[ToolCall, ...]:
+    if not raw.calls:
         return ()
     taken = {call.id for message in request.messages for call in message.calls}
     calls = []
-    for call in draft.calls:
+    for call in raw.calls:
         is_usable = call.id.strip() and call.id.isprintable() and call.id not in taken
         call_id = call.id if is_usable else f"c{secrets.token_hex(4)}"  # Mistral takes only nine letters or digits
         taken.add(call_id)
-        has_none = not call.arguments.strip() and draft.stop == "done"
+        has_none = not call.arguments.strip() and raw.stop == "done"
         calls.append(ToolCall(call_id, fix_surrogates(call.name), "{}" if has_none else fix_surrogates(call.arguments)))
     return tuple(calls)

@@ -6,7 +6,7 @@ from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.history import native, replayed_arguments, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
-from workers.models.wire.protocol import Draft, Post, Protocol, Reader, ReportedError, Stop, bearer
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, Stop, WireProtocol, bearer
 from workers.models.wire.usage import responses_usage
 
 
@@ -73,7 +73,7 @@ def _text(items: list[Json]) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-class _Reader(Reader):
+class _Reader(ReplyReader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._items: list[Json] = []
@@ -97,13 +97,13 @@ class _Reader(Reader):
         self._response = body
         self.ended = status in ("completed", "incomplete") or (status is None and isinstance(body.get("output"), list))
 
-    def draft(self) -> Draft | None:
+    def raw_reply(self) -> RawReply | None:
         if not self.ended:
             return None
         # An item's own event is the one sure to hold its encrypted reasoning. One that was cut off may have had none.
         items = self._items + as_objects(self._response.get("output"))[len(self._items) :]
         usage = as_object(self._response.get("usage"))
-        return Draft(
+        return RawReply(
             text=_text(items),
             calls=[
                 ToolCall(as_text(i.get("call_id")), as_text(i.get("name")), as_arguments(i.get("arguments")))
@@ -141,4 +141,4 @@ async def _count(post: Post, model: Model, request: Request) -> object:
     return (await post("/responses/input_tokens", _prompt(model, request) | fields)).get("input_tokens")
 
 
-RESPONSES = Protocol("/responses", bearer, _body, _Reader, (_count,))
+RESPONSES = WireProtocol("/responses", bearer, _body, _Reader, (_count,))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from workers.models.wire.jsontext import as_object, decode
-from workers.models.wire.protocol import Reader, ReportedError
+from workers.models.wire.protocol import ReplyReader, ReportedError
 
 
-class Garbled(Exception):
+class MalformedReply(Exception):
     """The body is not what its protocol says."""
 
 
-class Feed:
+class BodyParser:
     """Goes by the first byte and not the content type, which servers that ignore `stream` often get wrong."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ReplyReader) -> None:
         self._reader = reader
         self._is_events: bool | None = None
         self._unread: list[bytes] = []
@@ -40,7 +40,7 @@ class Feed:
         try:
             body = decode(rest)
         except ValueError:
-            raise Garbled from None
+            raise MalformedReply from None
         self._reader.whole(as_object(body[0] if isinstance(body, list) and body else body))
 
     def _line(self, line: bytes) -> None:
@@ -49,7 +49,7 @@ class Feed:
         if line.startswith(b"data:"):
             self._take(line[5:].strip())
         elif self._data and line.startswith(b"event:"):
-            raise Garbled
+            raise MalformedReply
         elif line.startswith(b"event:"):
             self._name = line[6:].strip()
         elif line.startswith(b"error:"):  # older llama.cpp
@@ -60,7 +60,7 @@ class Feed:
         """An event is taken as soon as its data parses. Data that never does may have held part of the reply."""
         if data == b"[DONE]":
             if self._data:
-                raise Garbled
+                raise MalformedReply
             self._reader.done()
             return
         if not data or (not self._data and self._name in (b"ping", b"keepalive")):
@@ -73,7 +73,7 @@ class Feed:
             if self._name == b"error" and not self._data.startswith(b"{"):
                 raise ReportedError({"error": self._data.decode(errors="replace")}) from None
             if self._data.count(b"\n") > 500:
-                raise Garbled from None
+                raise MalformedReply from None
             return
         name, self._name, self._data = self._name, b"", b""
         if name == b"error":
