@@ -22,7 +22,7 @@ class Listing(NamedTuple):
 
 
 def look_up(name: str, *, provider: str | None = None, url: str | None = None, now: datetime | None = None) -> Listing:
-    """What is listed for a model under a provider's id, or else its address, or else the model's maker."""
+    """Find a model's price and window: by provider id if given, else by URL, else under the model's maker."""
     from genai_prices.data_snapshot import get_snapshot
 
     try:

@@ -11,6 +11,8 @@ from budgets.amounts import NANO, Usage
 
 
 class Price(Protocol):
+    """What a model's requests cost."""
+
     def cost(self, usage: Usage, at: datetime) -> int:
         """Nano-dollars for a request that started at `at`."""
 

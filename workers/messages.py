@@ -9,6 +9,7 @@ from typing import Any, Literal
 from budgets.amounts import Usage
 
 Json = dict[str, Any]
+Stop = Literal["done", "cut", "refused"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,8 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One turn of a conversation: the user's, the model's, or the result of one tool call."""
+
     role: Literal["user", "assistant", "tool"]
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -50,6 +53,8 @@ class Instruction:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """Everything that one call sends to a model."""
+
     system: tuple[Instruction, ...]
     tools: tuple[ToolSpec, ...]
     messages: Sequence[Message]
@@ -60,8 +65,10 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """The message that a model sent back, how it ended, and what the provider says it used."""
+
     message: Message
-    stop: Literal["done", "cut", "refused"] = "done"
+    stop: Stop = "done"
     usage: Usage | None = None  # None if the provider reported none; cost is set only if the provider states one
     raw_usage: Json | None = field(default=None, repr=False)
     request_id: str | None = None

@@ -18,10 +18,12 @@ _CODE_FENCE = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
 
 
 class Invalid(ValueError):
-    """The message says what is wrong, for the model to repair."""
+    """A model's output does not fit its schema. The message tells the model what to repair."""
 
 
 class Schema:
+    """A compiled JSON Schema, with the pydantic class that it came from if there is one."""
+
     def __init__(self, definition: Json, model: type[BaseModel] | None = None) -> None:
         self.definition = definition
         self._validator = jsonschema_rs.validator_for(definition, offline=True)

@@ -10,6 +10,9 @@ from budgets.prices import Price
 from workers.messages import Reply, Request
 
 Wire = Literal["openai-chat", "openai-responses", "anthropic"]
+# transient, unreachable: retry. overflow: retry smaller. rejected: this request is at fault.
+# fatal: no request can succeed (a bad key, spent credit, no such model).
+ErrorKind = Literal["transient", "unreachable", "overflow", "rejected", "fatal"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,15 +58,13 @@ class ModelError(Exception):
         self,
         message: str,
         *,
-        kind: Literal["transient", "unreachable", "overflow", "rejected", "fatal"],
+        kind: ErrorKind,
         billed: bool,
         retry_after: float | None = None,
         request_id: str | None = None,
         unbind: bool = False,
     ) -> None:
         super().__init__(message)
-        # transient, unreachable: retry. overflow: retry smaller. rejected: this request is at fault.
-        # fatal: no request can succeed (a bad key, spent credit, no such model).
         self.kind = kind
         self.billed = billed  # whether the provider may have charged for it
         self.retry_after = retry_after
@@ -72,6 +73,8 @@ class ModelError(Exception):
 
 
 class Client(Protocol):
+    """The connection to one model's server."""
+
     async def send(self, request: Request) -> Reply:
         """Make exactly one request, with no retry, or raise ModelError. Only the metered call may use this."""
 

@@ -1,4 +1,4 @@
-"""One request to a model, and what came of it."""
+"""Sends one request to a model's server, and turns the response into a Reply or a ModelError."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{8,}")  # providers quote a b
 
 
 class HttpClient:
+    """The Client for a model served over HTTP. It adapts its dialect to the fields that the server rejects."""
+
     def __init__(self, model: Model, key: str | None, proxy: str | None) -> None:
         self._model = model
         self._key = key
@@ -108,7 +110,6 @@ class HttpClient:
         request_id: str | None,
     ) -> ModelError:
         failure = classify(status, headers, body, dialect)
-        is_bad_request = failure.kind == "rejected" and status in (400, 422)
         if failure.unbind:
             self._model = replace(self._model, dialect=replace(self._model.dialect, binds_reasoning=True))
         elif (
@@ -116,7 +117,7 @@ class HttpClient:
             and status in (400, 422)
             and adapt_dialect(dialect, sent, failure.detail) != dialect
         ):
-            # The caller's retry is a new request, with its own hold, and speaks as this server likes.
+            # The caller's retry is a new request, with its own hold, in the adapted dialect.
             self._model = replace(self._model, dialect=adapt_dialect(self._model.dialect, sent, failure.detail))
             failure = replace(failure, kind="transient", retry_after=0.0)
         opening = f"{self._server} " + ("reported an error" if status == 200 else f"answered {status}")
@@ -131,7 +132,7 @@ class HttpClient:
         )
 
     def _clean(self, text: str) -> str:
-        """A server's words, fit to store and print: one short line, with no key."""
+        """Make a server's words fit to store and print: one short line, with no key."""
         if self._key and len(self._key) > 3:  # a shorter one is a placeholder, and would match ordinary words
             for form in (self._key, quote(self._key, safe=""), self._key.replace("/", r"\/")):
                 text = text.replace(form, "[key]")

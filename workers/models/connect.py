@@ -15,8 +15,8 @@ from workers.models.base import Client, Model
 
 @asynccontextmanager
 async def connect(model: Model, env: Mapping[str, str], notify: Callable[[str], None]) -> AsyncIterator[Client]:
-    """Sends nothing by itself. Raises ConfigError for a key or a proxy that cannot be used."""
-    from workers.models.client import HttpClient  # `check` has no use for it
+    """Open a client, first starting a local model's server. Raises ConfigError for an unusable key or proxy."""
+    from workers.models.client import HttpClient  # imported late, since `orchestrate check` never needs it
 
     async with AsyncExitStack() as stack:
         key: str | None

@@ -1,4 +1,4 @@
-"""Asks a server how many tokens a request has, for as long as it seems able to say."""
+"""Asks a server's counting endpoint how many tokens a request has."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ class _TemporaryFailure(Exception):
 
 
 class RemoteCounter:
+    """Finds which of a protocol's counting methods the server has, and stops asking if it has none."""
+
     def __init__(self, transport: Transport, counters: Sequence[CountMethod]) -> None:
         self._transport = transport
         self._counters = list(counters)

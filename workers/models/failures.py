@@ -7,13 +7,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Literal
 
 from workers.messages import Json
-from workers.models.base import Dialect
+from workers.models.base import Dialect, ErrorKind
 from workers.models.wire.jsontext import as_object, as_objects, as_text, decode
-
-Kind = Literal["transient", "overflow", "rejected", "fatal"]
 
 # Each is searched for in the whole body, in lower case, since gateways nest the first server's error in their own.
 _NO_CREDIT = (
@@ -53,8 +50,10 @@ _LONGEST_BODY = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """A server's error, classified."""
+
     detail: str  # the server's own words, which may hold the key
-    kind: Kind
+    kind: ErrorKind
     billed: bool
     advice: str = ""
     retry_after: float | None = None
@@ -62,7 +61,7 @@ class Failure:
 
 
 def classify(status: int, headers: Mapping[str, str], body: bytes, dialect: Dialect) -> Failure:
-    """For a status of 200, `body` is the error that came inside it."""
+    """Classify an error response. With a status of 200, `body` is the error that came inside the reply."""
     text = body[:_LONGEST_BODY].decode(errors="replace")
     error, lower = _error_in(body), text.lower()
     in_stream = status == 200
@@ -101,7 +100,7 @@ def _error_in(body: bytes) -> Json:
     return {"message": error, **outer} if isinstance(error, str) else as_object(error) or outer
 
 
-def _meaning(status: int, text: str) -> tuple[Kind, str]:
+def _meaning(status: int, text: str) -> tuple[ErrorKind, str]:
     if status < 400:
         return "fatal", "Redirects are not followed: set base_url to the final address."
     if status == 402 or re.search(_NO_CREDIT, text):

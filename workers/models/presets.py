@@ -17,6 +17,8 @@ from workers.models.base import Wire
 
 @dataclass(frozen=True, slots=True)
 class Preset:
+    """A provider that a task file can name: its protocol, address, key and dialect."""
+
     wire: Wire
     base_url: str | None = None
     default_path: str = ""  # for a base_url that is only a host
@@ -38,6 +40,8 @@ class Preset:
 
 @dataclass(frozen=True, slots=True)
 class Profile:
+    """What is known of the models whose names match a pattern."""
+
     match: str = ""
     tools: bool = True
     reasons: bool = False

@@ -1,4 +1,4 @@
-"""From a task file's few words about a model to everything that a call needs."""
+"""Resolves a task file's model settings into a Model, filling in the presets, prices and defaults."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _REASONING_OUTPUT = (16_384, 4_096)
 def resolve_model(
     settings: ModelSettings | None, *, env: Mapping[str, str], config: Path, folder: Path, needs_key: bool = True
 ) -> Model:
-    """`config` is the folder of models.toml, and `folder` the task file's. Raises ConfigError."""
+    """Resolve settings, or raise ConfigError. `config` holds models.toml, and `folder` holds the task file."""
     presets = load_presets(config)
     settings = settings or _from_keys(presets, env)
     preset = _preset(settings, presets)
@@ -137,7 +137,7 @@ def _listing(name: str, preset: Preset, base_url: str) -> Listing:
 def _reasoning(
     settings: ModelSettings, name: str, preset: Preset, profile: Profile, base_url: str, tools: bool
 ) -> bool | Effort | None:
-    """What to ask of the model's reasoning, where None leaves it alone."""
+    """The reasoning setting to send, or None to leave the model at its default."""
     wanted = settings.reasoning
     if wanted and not profile.can_reason:
         raise ConfigError(f"model.reasoning: {name} has no reasoning that can be asked for. Remove the key.")
@@ -181,7 +181,7 @@ def _reasoning_fields(preset: Preset, profile: Profile, reasoning: bool | Effort
     if off:
         level = "none"
     elif reasoning is True and profile.match and not profile.reasons:
-        level = "medium"  # known to wait to be asked; of an unknown model, `true` only says that it needs the room
+        level = "medium"  # this model reasons only when asked. For an unknown one, `true` only raises the output cap
     if preset.wire == "openai-responses":
         encrypted = {"include": ["reasoning.encrypted_content"]} if profile.can_reason else {}
         return encrypted | ({"reasoning": {"effort": level}} if level else {})

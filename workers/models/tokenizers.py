@@ -40,7 +40,7 @@ class NamedEstimator:
 
 
 def load_estimator(model: Model, notify: Callable[[str], None]) -> NamedEstimator:
-    """The best estimator to hand. It blocks only to fetch an encoding for OpenAI itself, once, under a deadline."""
+    """Choose the best estimator. This blocks only to fetch an encoding for OpenAI itself, under a deadline."""
     if model.provider == "local":
         if (path := tokenizer_path(model)) and (estimator := _from_tokenizer(path)):
             return estimator

@@ -51,7 +51,7 @@ class _Message:
             self.is_complete, self.keeps_alive = True, self.parser.should_keep_alive()
 
     def feed(self, data: bytes) -> None:
-        """A fault is kept for later, so that the part of the body that came before it can still be read."""
+        """Parse more bytes. A fault is raised later, so that the body before it can still be read."""
         if data:
             try:
                 self.parser.feed_data(data)
@@ -64,6 +64,8 @@ class _Message:
 
 
 class DirectConnection:
+    """A Connection on a socket of its own, which is kept open between requests."""
+
     def __init__(
         self, base: SplitResult, headers: Mapping[str, str], tls: ssl.SSLContext | None, connect_timeout: float
     ) -> None:
@@ -154,7 +156,7 @@ class DirectConnection:
         return len(data)
 
     def _inflated(self, data: bytes, message: _Message) -> bytes:
-        """Compression is never asked for, but some gateways apply it anyway."""
+        """Decompress a piece of the body. Compression is never asked for, but some gateways apply it anyway."""
         if self._inflater is None:
             return data
         try:

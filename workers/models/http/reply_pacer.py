@@ -16,7 +16,7 @@ class ReplyPacer:
         self._places = trio.Semaphore(_AT_A_TIME)
 
     async def wait_turn(self) -> None:
-        """Waits only for other tasks' steps. It cannot be cancelled, as the caller has a reply that was paid for."""
+        """Let earlier replies be handled first. This cannot be cancelled, as the caller's reply was paid for."""
         try:
             self._places.acquire_nowait()
         except trio.WouldBlock:

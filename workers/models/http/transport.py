@@ -18,7 +18,7 @@ _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "
 
 
 class Transport:
-    """Each request has a connection to itself. There are no redirects, cookies or retries."""
+    """A pool of connections, one for each request in flight. There are no redirects, cookies or retries."""
 
     def __init__(self, base_url: str, headers: Mapping[str, str], proxy: str | None, connect_timeout: float) -> None:
         base = self._base = urlsplit(base_url)
@@ -33,7 +33,7 @@ class Transport:
 
     @asynccontextmanager
     async def post(self, path: str, body: bytes) -> AsyncIterator[Response]:
-        """A path that starts with /.. is beside the base's /v1, if it has one. Raises Unreachable or ConnectionLost."""
+        """Send a request, or raise Unreachable or ConnectionLost. A path that starts with /.. replaces a final /v1."""
         connection = self._idle.pop() if self._idle else self._new()
         try:
             await connection.post(self._target(path), body)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from workers.messages import Json, Message, Request, ToolCall
+from workers.messages import Json, Message, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.history import native, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, Stop, WireProtocol, bearer
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer
 from workers.models.wire.usage import anthropic_usage
 
 # Always the five-minute cache: writing to the longer one costs more than a hold allows for.

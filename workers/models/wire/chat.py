@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from workers.messages import Json, Message, Request, ToolCall
+from workers.messages import Json, Message, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.history import native, replayed_arguments, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, Stop, WireProtocol, bearer
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer
 from workers.models.wire.usage import chat_usage
 
 _STOPS: dict[str, Stop] = {
@@ -197,7 +197,7 @@ class _Reader(ReplyReader):
 
 
 def _add_detail(details: list[Json], detail: Json) -> None:
-    """OpenRouter streams a block of reasoning in pieces, the last with its signature, and wants it back whole."""
+    """Join the pieces in which OpenRouter streams a block of reasoning, since it wants the block back whole."""
     last = details[-1] if details else {}
     key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(detail.get("type")))
     is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
@@ -218,7 +218,7 @@ async def _count_directly(post: Post, model: Model, request: Request) -> object:
 
 
 async def _count_by_template(post: Post, model: Model, request: Request) -> object:
-    """llama.cpp serves these two beside /v1, not under it."""
+    """Count with llama.cpp's template and tokenizer endpoints, which are beside /v1 and not under it."""
     prompt = (await post("/../apply-template", _probe(model, request))).get("prompt")
     if not isinstance(prompt, str):
         return None

@@ -1,4 +1,4 @@
-"""What every protocol must do to a conversation before a server will take it back."""
+"""Prepares a conversation's history for sending, in the ways that all three protocols need."""
 
 from __future__ import annotations
 
@@ -34,10 +34,10 @@ def native(message: Message, wire: Wire) -> Any:
 
 
 def replayed_name(call: ToolCall) -> str:
-    """A model can make up a name that its own server refuses to read."""
+    """The call's name in the characters that servers accept, since a model can make up any name."""
     return _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
 
 
 def replayed_arguments(call: ToolCall) -> str:
-    """Servers parse the arguments of past calls, and fail the request on any that are not an object."""
+    """The call's arguments, or {} if they are not a JSON object, for which a server would fail the request."""
     return "{}" if parse_object(call.arguments) is None else call.arguments

@@ -18,7 +18,7 @@ def encode(value: object) -> bytes:
 
 
 def decode(data: bytes) -> Any:
-    """Raises ValueError."""
+    """Parse a server's JSON, or raise ValueError."""
     try:
         return from_json(data)
     except ValueError:

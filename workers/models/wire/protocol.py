@@ -6,14 +6,13 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from budgets.amounts import Usage
-from workers.messages import Json, Message, Reply, Request, ToolCall
+from workers.messages import Json, Message, Reply, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.jsontext import decode, encode, fix_surrogates
 
-Stop = Literal["done", "cut", "refused"]
 Post = Callable[[str, Json], Awaitable[Json]]  # a path and a body, to the JSON of a 200
 CountMethod = Callable[[Post, Model, Request], Awaitable[object]]
 
@@ -54,7 +53,7 @@ class ReplyReader(ABC):
 
     @abstractmethod
     def raw_reply(self) -> RawReply | None:
-        """None if the reply is not all here."""
+        """The reply that was gathered, or None if it is incomplete."""
 
     def done(self) -> None:  # noqa: B027
         """The stream said [DONE], which ends a reply only in Chat."""
@@ -62,6 +61,8 @@ class ReplyReader(ABC):
 
 @dataclass(frozen=True, slots=True)
 class WireProtocol:
+    """One model API: where requests go, how they are written, and how replies are read."""
+
     path: str
     headers: Callable[[str | None], dict[str, str]]
     body: Callable[[Model, Request], Json]
@@ -74,7 +75,7 @@ def bearer(key: str | None) -> dict[str, str]:
 
 
 def to_reply(raw: RawReply, model: Model, request: Request, request_id: str | None) -> Reply:
-    """Make a raw safe to act on, to store and to send back."""
+    """Make a raw reply safe to act on, to store and to send back."""
     text, usage = fix_surrogates(raw.text), raw.usage
     if usage and not usage.output_tokens and (text or raw.calls) and raw.stop != "refused":
         usage = None  # something was written, so this count is a placeholder

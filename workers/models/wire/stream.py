@@ -11,7 +11,7 @@ class MalformedReply(Exception):
 
 
 class BodyParser:
-    """Goes by the first byte and not the content type, which servers that ignore `stream` often get wrong."""
+    """Parses a response body. Its first byte tells a stream from a document, as the content type is often wrong."""
 
     def __init__(self, reader: ReplyReader) -> None:
         self._reader = reader
