@@ -75,13 +75,13 @@ async def open_tools(
     known, places = _sources(names, scope), places or {}
     chosen: dict[str, list[_Source]] = {}
     for name in names:
-        with _at(places.get(name)):
+        with _errors_at(places.get(name)):
             chosen[name] = _resolve(name, known, scope)
     sources = _distinct(source for group in chosen.values() for source in group)
     _check_settings(known, scope)
     tools: dict[str, Tool] = {}
     for name, group in chosen.items():
-        with _at(places.get(name)):
+        with _errors_at(places.get(name)):
             tools |= {s.name: _build(s, scope) for s in group if s.kind != "mcp" and s.name not in tools}
     async with AsyncExitStack() as stack:
         if servers := [name for name in scope.mcp_servers if name in chosen or any(s.server == name for s in sources)]:
@@ -91,12 +91,15 @@ async def open_tools(
 
             running = await stack.enter_async_context(open_servers(servers, scope))
             tools |= {s.name: running[s.server].tool(s.remote_name, s.name) for s in sources if s.kind == "mcp"}
-        ready = {source.name: _guarded(_configured(tools[source.name], source, scope), scope) for source in sources}
+        ready = {
+            source.name: _with_clean_output(_with_settings(tools[source.name], source, scope), scope)
+            for source in sources
+        }
         yield {name: tuple(ready[source.name] for source in group) for name, group in chosen.items()}
 
 
 @contextmanager
-def _at(place: str | None) -> Iterator[None]:
+def _errors_at(place: str | None) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
@@ -106,7 +109,7 @@ def _at(place: str | None) -> Iterator[None]:
 def _sources(names: Sequence[str], scope: ToolScope) -> list[_Source]:
     sources = [_Source(name, "built-in") for name in _BUILT_IN]
     sources += [_Source(name, "function", each.function) for name, each in scope.settings.items() if each.function]
-    sources += [_Source(_short(name), "function", name) for name in names if ":" in name]
+    sources += [_Source(_last_name(name), "function", name) for name in names if ":" in name]
     for function in scope.functions:
         if not callable(function):
             raise ConfigError(f"A tool passed to run() must be a function, not {type(function).__name__}.")
@@ -117,13 +120,13 @@ def _sources(names: Sequence[str], scope: ToolScope) -> list[_Source]:
     return [source for index, source in enumerate(sources) if source not in sources[:index]]
 
 
-def _short(reference: str) -> str:
+def _last_name(reference: str) -> str:
     return re.split("[:.]", reference)[-1]
 
 
 def _resolve(name: str, known: list[_Source], scope: ToolScope) -> list[_Source]:
     if ":" in name:
-        return [_Source(_short(name), "function", name)]
+        return [_Source(_last_name(name), "function", name)]
     found = [source for source in known if name in (source.name, source.remote_name)]
     if name in scope.mcp_servers:
         if other := next((source for source in found if source.server != name), None):
@@ -174,7 +177,7 @@ def _build(source: _Source, scope: ToolScope) -> Tool:
     return function_tool(source.name, function)
 
 
-def _configured(tool: Tool, source: _Source, scope: ToolScope) -> Tool:
+def _with_settings(tool: Tool, source: _Source, scope: ToolScope) -> Tool:
     """The tool under its server's settings, and then its own."""
     for settings in filter(None, map(scope.settings.get, (source.server, source.name))):
         if "write_back" in settings.model_fields_set:
@@ -189,7 +192,7 @@ def _configured(tool: Tool, source: _Source, scope: ToolScope) -> Tool:
     return tool
 
 
-def _guarded(tool: Tool, scope: ToolScope) -> Tool:
+def _with_clean_output(tool: Tool, scope: ToolScope) -> Tool:
     """The tool with all that it says bounded, free of keys, and fit to be sent and stored."""
 
     def clean(text: str) -> str:

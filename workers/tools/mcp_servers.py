@@ -21,7 +21,7 @@ from workers.tools.scope import VARIABLE, ToolScope
 
 _HANDSHAKE_SECONDS = 30.0
 _PROBE_SECONDS = 5.0
-_MOST_STARTS_IN_VAIN = 3
+_MOST_FAILED_STARTS = 3
 
 # With no handler at all, Python would print the SDK's log, tracebacks included, to the terminal.
 for _logger in ("mcp", "client"):
@@ -35,7 +35,7 @@ async def open_servers(names: Sequence[str], scope: ToolScope) -> AsyncIterator[
         try:
             servers = {name: McpServer(name, scope, nursery) for name in names}
             for connection in [server.connect() for server in servers.values()]:
-                await connection.settled.wait()
+                await connection.handshake_ended.wait()
             for server in servers.values():
                 server.check_allowlist()
             yield servers
@@ -48,8 +48,8 @@ async def open_servers(names: Sequence[str], scope: ToolScope) -> AsyncIterator[
 
 @dataclass
 class _Connection:
-    settled: trio.Event = field(default_factory=trio.Event)  # the handshake has ended, either way
-    life: trio.CancelScope = field(default_factory=trio.CancelScope)
+    handshake_ended: trio.Event = field(default_factory=trio.Event)
+    cancel_scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     calls: set[trio.CancelScope] = field(default_factory=set)
     client: Client | None = None
     problem: str | None = None
@@ -62,12 +62,12 @@ class McpServer:
         self._transport = transport(name, scope)
         self._connection: _Connection | None = None
         self._offered: dict[str, types.Tool] | None = None
-        self._starts_in_vain = 0
+        self._failed_starts = 0
 
     def connect(self) -> _Connection:
         """The current connection, or a new attempt if that has failed."""
-        if self._connection is None or (self._connection.problem and self._starts_in_vain < _MOST_STARTS_IN_VAIN):
-            self._starts_in_vain += 1
+        if self._connection is None or (self._connection.problem and self._failed_starts < _MOST_FAILED_STARTS):
+            self._failed_starts += 1
             self._connection = _Connection()
             self._nursery.start_soon(self._serve, self._connection)
         return self._connection
@@ -90,7 +90,7 @@ class McpServer:
             state = self._failure(self._connection)
         else:
             listed = self._offered[remote_name]
-            schema = {"type": "object", "properties": {}} | _untitled(listed.input_schema)
+            schema = {"type": "object", "properties": {}} | _without_titles(listed.input_schema)
             spec = ToolSpec(name, (listed.description or name).strip(), schema)
             state = f"MCP server {self._name} offers it"
         return Tool(spec, partial(self._call, remote_name), UNKNOWN_EFFECTS, preconditions=(state,))
@@ -99,14 +99,14 @@ class McpServer:
         """The SDK's client must be entered and left by one task, so each connection has its own."""
         settings = self._scope.settings.get(self._name)
         patience = (settings and settings.timeout) or _HANDSHAKE_SECONDS
-        connection.life.deadline = trio.current_time() + patience
+        connection.cancel_scope.deadline = trio.current_time() + patience
         try:
-            with connection.life:
+            with connection.cancel_scope:
                 async with Client(self._transport(), validate_tool_results=False) as client:
                     self._offered = await _list_tools(client)
-                    connection.life.deadline = float("inf")
-                    connection.client, self._starts_in_vain = client, 0
-                    connection.settled.set()
+                    connection.cancel_scope.deadline = float("inf")
+                    connection.client, self._failed_starts = client, 0
+                    connection.handshake_ended.set()
                     await trio.sleep_forever()
             self._fail(connection, f"it did not finish its handshake in {patience:g} s")
         except* Exception as errors:  # they can come in one group with a cancellation
@@ -117,8 +117,8 @@ class McpServer:
             # What ${VAR} stood for is often a token, and errors like to quote addresses and headers.
             used = (match[1] for match in VARIABLE.finditer(self._settings.model_dump_json()))
             connection.problem = self._scope.redact(problem, (self._scope.env.get(name, "") for name in used))
-            connection.settled.set()
-            for scope in (connection.life, *connection.calls):
+            connection.handshake_ended.set()
+            for scope in (connection.cancel_scope, *connection.calls):
                 scope.cancel()
             self._scope.notify(self._failure(connection))
 
@@ -127,7 +127,7 @@ class McpServer:
 
     async def _call(self, name: str, arguments: Json) -> str:
         connection = self.connect()
-        await connection.settled.wait()
+        await connection.handshake_ended.wait()
         if connection.client and not connection.problem:
             with trio.CancelScope() as call:
                 connection.calls.add(call)
@@ -173,11 +173,11 @@ async def _list_tools(client: Client) -> dict[str, types.Tool]:
             return tools
 
 
-def _untitled(schema: Json) -> Json:
+def _without_titles(schema: Json) -> Json:
     """Without the titles that generators add, which would be paid for on every turn."""
     trimmed = {key: value for key, value in schema.items() if key not in ("title", "$schema")}
     if isinstance(properties := schema.get("properties"), dict):
-        trimmed["properties"] = {k: _untitled(v) if isinstance(v, dict) else v for k, v in properties.items()}
+        trimmed["properties"] = {k: _without_titles(v) if isinstance(v, dict) else v for k, v in properties.items()}
     return trimmed
 
 

@@ -20,7 +20,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from budgets.errors import ConfigError
 from workers.tools.base import MAX_OUTPUT_CHARS
-from workers.tools.processes import Excerpt, minimal_environment, process_tree
+from workers.tools.processes import HeadAndTail, minimal_environment, process_tree
 from workers.tools.scope import ToolScope
 from workers.tools.web import http_client
 
@@ -59,7 +59,7 @@ async def _stdio(argv: list[str], cwd: Path, env: dict[str, str]) -> AsyncIterat
     """Unlike the SDK's own, this bounds a message, and its server does not survive our being killed."""
     received, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
-    stderr = Excerpt(_STDERR_BYTES)
+    stderr = HeadAndTail(_STDERR_BYTES)
 
     async def read(process: trio.Process) -> None:
         assert process.stdout
@@ -103,7 +103,7 @@ async def _stdio(argv: list[str], cwd: Path, env: dict[str, str]) -> AsyncIterat
 @asynccontextmanager
 async def _http(url: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Streams]:
     async with http_client(url, headers | {"Accept-Encoding": "identity"}) as client:
-        client.event_hooks["response"] += [_check_access, _bound]
+        client.event_hooks["response"] += [_check_access, _limit_size]
         async with streamable_http_client(
             str(url), http_client=client, max_sse_event_size=_LARGEST_MESSAGE_BYTES, keep_open_on_network_error=True
         ) as streams:
@@ -116,7 +116,7 @@ async def _check_access(response: httpx2.Response) -> None:
         raise PermissionError(f"it refused access with status {response.status_code}. Check the token in its `headers`")
 
 
-async def _bound(response: httpx2.Response) -> None:
+async def _limit_size(response: httpx2.Response) -> None:
     """The SDK bounds an event, but reads any other body whole."""
     if response.headers.get("content-encoding", "identity") != "identity":
         raise httpx2.ReadError("it compressed its reply, though asked not to")

@@ -65,7 +65,7 @@ async def process_tree(
                 await stream.aclose()
 
 
-class Excerpt:
+class HeadAndTail:
     """The start and the end of a stream of any length."""
 
     def __init__(self, each_end: int) -> None:

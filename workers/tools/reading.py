@@ -14,7 +14,7 @@ from workers.decoding import decode, is_binary, sniff
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.scope import ToolScope
-from workers.tools.workspace import Workspace, explained
+from workers.tools.workspace import Workspace, as_tool_errors
 
 PAGE_CHARS = 40_000
 LINE_CHARS = 10_000  # a longer line counts as several, so that line numbers can page through a file with no line ends
@@ -27,7 +27,7 @@ def read_file(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
         path = arguments["path"]
         offset, limit = max(int(arguments.get("offset", 1)), 1), int(arguments.get("limit", 0))
-        with explained(path):
+        with as_tool_errors(path):
             with scope.files.open(scope.files.locate(path)) as file:
                 size = os.fstat(file.fileno()).st_size
                 if size <= PAGE_CHARS and offset == 1 and limit <= 0:  # one page, so no lines need counting

@@ -92,7 +92,7 @@ def _user_mounts(scope: ToolScope) -> list[str]:
     spelled = {path: path.resolve() for path in mounts(scope)}
     read_only = [*spelled.values(), *(path for path in files.read_only if path.is_relative_to(root) and path.exists())]
     shown = [root, *read_only, *map(Path, _PROGRAMS)]
-    hidden = [path for path in files.concealed if _within(path, shown) and os.path.exists(path)]
+    hidden = [path for path in files.all_hidden if _within(path, shown) and os.path.exists(path)]
 
     steps = {root: _bind("--bind", root)}
     # A mount point cannot be renamed. Without this, `mv data x` would uncover data/secret for the next command.
@@ -106,7 +106,7 @@ def _user_mounts(scope: ToolScope) -> list[str]:
     for path in hidden:
         empty_folder = ["--tmpfs", str(path), "--remount-ro", str(path)]
         steps[path] = empty_folder if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
-    covered = set(files.concealed)
+    covered = set(files.all_hidden)
     # Sorted, a folder comes before what lies in it.
     return [word for path in sorted(steps) if covered.isdisjoint(path.parents) for word in steps[path]]
 

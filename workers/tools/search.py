@@ -16,7 +16,7 @@ from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, tool_spec
 from workers.tools.reading import lines, until_cancelled
 from workers.tools.scope import ToolScope
-from workers.tools.workspace import Parts, Workspace, explained
+from workers.tools.workspace import Parts, Workspace, as_tool_errors
 
 if TYPE_CHECKING:
     from regex import Pattern
@@ -50,7 +50,7 @@ def search_files(scope: ToolScope) -> Tool:
 
 def _list(files: Workspace, arguments: Json) -> str:
     offset = max(int(arguments.get("offset", 0)), 0)
-    paths = [path for path, _ in _chosen(files, arguments)]
+    paths = [path for path, _ in _matching_files(files, arguments)]
     page = paths[offset : offset + _PAGE_PATHS]
     if (left := len(paths) - offset - len(page)) > 0:
         page.append(f"[{left} more: narrow path or glob, or go on with offset={offset + len(page)}.]")
@@ -61,7 +61,7 @@ def _search(files: Workspace, arguments: Json) -> str:
     pattern = _compile(arguments["pattern"])
     deadline = time.monotonic() + _SEARCH_SECONDS
     found: list[str] = []
-    for path, parts in _chosen(files, arguments):
+    for path, parts in _matching_files(files, arguments):
         if parts is None:
             continue
         try:
@@ -78,10 +78,10 @@ def _search(files: Workspace, arguments: Json) -> str:
     return "\n".join(found) or "[No matches.]"
 
 
-def _chosen(files: Workspace, arguments: Json) -> Iterator[tuple[str, Parts | None]]:
+def _matching_files(files: Workspace, arguments: Json) -> Iterator[tuple[str, Parts | None]]:
     top = arguments.get("path") or "."
-    globs = _alternatives(arguments.get("glob") or "*")
-    with explained(top):
+    globs = _fnmatch_patterns(arguments.get("glob") or "*")
+    with as_tool_errors(top):
         start = files.locate(top)
         for path, parts in files.walk(start):
             trio.from_thread.check_cancelled()
@@ -91,7 +91,7 @@ def _chosen(files: Workspace, arguments: Json) -> Iterator[tuple[str, Parts | No
                 yield path, parts
 
 
-def _alternatives(glob: str) -> set[str]:
+def _fnmatch_patterns(glob: str) -> set[str]:
     """A glob for fnmatch, whose * crosses folders, and which knows neither **/ nor {a,b}."""
     globs = [glob.removeprefix("./")]
     if braces := re.search(r"\{([^{}]*)\}", globs[0]):

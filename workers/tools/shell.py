@@ -13,7 +13,7 @@ import trio
 from budgets.errors import ConfigError
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, tool_spec
-from workers.tools.processes import Excerpt, minimal_environment, process_tree
+from workers.tools.processes import HeadAndTail, minimal_environment, process_tree
 from workers.tools.sandbox import NO_SANDBOX, SYSTEM_PATH, isolation, mounts, sandboxed
 from workers.tools.scope import ToolScope
 
@@ -75,12 +75,12 @@ def check_sandbox(scope: ToolScope) -> None:
 
 async def run_command(command: str, scope: ToolScope, timeout: float) -> CommandResult:
     """Run a command in the workspace. Nothing that it starts outlives it, its timeout or a cancellation."""
-    output, exit_code = Excerpt(_KEPT_BYTES), None
+    output, exit_code = HeadAndTail(_KEPT_BYTES), None
     confined = scope.sandbox == "bubblewrap"
     program = shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh"
     with trio.move_on_after(timeout):
         if confined:  # the first command searches the workspace, which can be large
-            await trio.to_thread.run_sync(lambda: scope.files.concealed, abandon_on_cancel=True)
+            await trio.to_thread.run_sync(lambda: scope.files.all_hidden, abandon_on_cancel=True)
         try:
             with ExitStack() as stack:
                 prefix, descriptors = stack.enter_context(sandboxed(scope)) if confined else ([], [])

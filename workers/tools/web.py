@@ -103,7 +103,7 @@ async def _download(response: httpx2.Response) -> tuple[bytes, bool]:
 
 
 def _readable(body: bytes, response: httpx2.Response) -> str:
-    from workers.tools.pages import declared_encoding, page_text
+    from workers.tools.html_text import declared_encoding, html_to_text
 
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     if is_binary(body):
@@ -114,4 +114,4 @@ def _readable(body: bytes, response: httpx2.Response) -> str:
         with suppress(LookupError, ValueError):
             text = body.removeprefix(codecs.BOM_UTF8).decode(charset, "replace")
     text = text or decode(body)
-    return page_text(text, str(response.url)) if is_page and text else text
+    return html_to_text(text, str(response.url)) if is_page and text else text

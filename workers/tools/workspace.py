@@ -43,7 +43,7 @@ def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def as_tool_errors(path: str) -> Iterator[None]:
     """Turn the system's complaints about a path into a tool's error."""
     try:
         yield
@@ -103,7 +103,7 @@ class Workspace:
             raise ToolError(f"{name} is a folder.")
         if not stat.S_ISREG(status.st_mode):
             raise ToolRefused(f"{name} is not a regular file.")
-        if status.st_nlink > 1 and _identity(status) in self._linked:
+        if status.st_nlink > 1 and _identity(status) in self._hard_linked:
             raise ToolRefused(f"{name} is hidden from tools.")
         return status
 
@@ -141,17 +141,17 @@ class Workspace:
                             pending.append(parts)
 
     @cached_property
-    def concealed(self) -> tuple[Path, ...]:
+    def all_hidden(self) -> tuple[Path, ...]:
         """Every hidden path, for a sandbox, which cannot hide by name. Looked for once, before any command has run."""
         links = []
-        if inodes := {inode for _, inode in self._linked}:
+        if inodes := {inode for _, inode in self._hard_linked}:
             for entry in _entries(self.root):
-                if entry.inode() in inodes and _identity(entry.stat(follow_symlinks=False)) in self._linked:
+                if entry.inode() in inodes and _identity(entry.stat(follow_symlinks=False)) in self._hard_linked:
                     links.append(Path(entry.path))
-        return (*self._named, *links)
+        return (*self._hidden_by_name, *links)
 
     @cached_property
-    def _named(self) -> tuple[Path, ...]:
+    def _hidden_by_name(self) -> tuple[Path, ...]:
         found = (
             Path(os.path.realpath(entry.path))
             for entry in _entries(self.root)
@@ -160,10 +160,10 @@ class Workspace:
         return (*self.hidden, *found)
 
     @cached_property
-    def _linked(self) -> frozenset[tuple[int, int]]:
+    def _hard_linked(self) -> frozenset[tuple[int, int]]:
         """The hidden files that have a second name somewhere."""
         linked = set()
-        for top in self._named:
+        for top in self._hidden_by_name:
             for path in (str(top), *(entry.path for entry in _entries(top))):
                 with suppress(OSError):
                     status = os.lstat(path)

@@ -15,7 +15,7 @@ from workers.decoding import is_binary, sniff
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.scope import ToolScope
-from workers.tools.workspace import Parts, Workspace, explained
+from workers.tools.workspace import Parts, Workspace, as_tool_errors
 
 _LARGEST_EDIT_BYTES = 32 * 1024 * 1024
 _one_change_at_a_time = threading.Lock()  # or one of two workers that edit the same file would lose its change
@@ -40,7 +40,7 @@ def edit_file(scope: ToolScope) -> Tool:
 
 async def _change(change: Callable[[Workspace, Parts, Json], str], files: Workspace, arguments: Json) -> str:
     def job() -> str:
-        with _one_change_at_a_time, explained(arguments["path"]):
+        with _one_change_at_a_time, as_tool_errors(arguments["path"]):
             trio.from_thread.check_cancelled()
             return change(files, files.locate(arguments["path"], writing=True), arguments)
 

@@ -16,7 +16,7 @@ def declared_encoding(html: bytes) -> str | None:
     return EncodingDetector.find_declared_encoding(html, is_html=True)
 
 
-def page_text(html: str, url: str) -> str:
+def html_to_text(html: str, url: str) -> str:
     page = BeautifulSoup(f"<html>{html}", "html.parser")  # the tag stops a warning that a short page looks like a URL
     for tag in page.find_all(_NOT_TEXT):
         tag.decompose()
