@@ -19,10 +19,7 @@ _MARKS = (
 
 @dataclass(frozen=True, slots=True)
 class TextForm:
-    """How a file spells its text.
-
-    `encode(decode(data)) == data` unless the file mixes line ends or has bytes that its encoding cannot read.
-    """
+    """A TextForm is a file's encoding, byte-order mark and line end."""
 
     encoding: str = "utf-8"
     bom: bytes = b""
@@ -31,10 +28,6 @@ class TextForm:
     def decode(self, data: bytes) -> str:
         text = data.removeprefix(self.bom).decode(self.encoding, "replace")
         return text.replace("\r" if self.newline == "\r" else "\r\n", "\n")
-
-    def encode(self, text: str) -> bytes:
-        """Raises UnicodeEncodeError for a character that the encoding lacks."""
-        return self.bom + text.replace("\r\n", "\n").replace("\n", self.newline).encode(self.encoding)
 
 
 def decode(data: bytes) -> str:

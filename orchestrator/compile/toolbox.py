@@ -21,6 +21,8 @@ from workers.tools.scope import ToolScope
 
 @dataclass(frozen=True)
 class Toolbox:
+    """A Toolbox holds a task's open tools, by role."""
+
     scope: ToolScope
     by_role: Mapping[str, Sequence[Tool]]
     needs_approval: frozenset[str]
@@ -30,7 +32,7 @@ class Toolbox:
 async def open_toolbox(
     task: Task, models: Mapping[str, Model], options: Options, private: Sequence[Path], notify: Notify
 ) -> AsyncIterator[Toolbox]:
-    """`private` is the database's files."""
+    """Open every role's tools until the block ends. `private` names the database's files, which tools cannot see."""
     file = task.file
     keys = (task.env.get(model.api_key_env or "", "").strip() for model in models.values())
     scope = ToolScope(

@@ -1,4 +1,4 @@
-"""What a tool is."""
+"""The Tool type, its effects and its errors."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from workers.messages import Json, ToolSpec
+from workers.schemas import object_schema
 
 MAX_OUTPUT_CHARS = 8_000_000  # the most that any tool keeps of its output; the conversation shows far less
 DEFAULT_TIMEOUT = 60.0
 
 
 class Effect(StrEnum):
+    """An effect is a kind of access that a tool needs and a task grants."""
+
     MODEL_CALL = "model_call"
     READ = "read"
     WRITE = "write"
@@ -34,8 +37,10 @@ class ToolRefused(ToolError):
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool is a definition that the model sees, the code that runs it, and the rules for running it."""
+
     spec: ToolSpec
-    # Gets arguments that are valid under spec.parameters. The executor cancels it at `timeout` or at the wrap-up,
+    # Gets arguments that are valid under spec.parameters. ToolRunner cancels it at `timeout` or at the wrap-up,
     # and it must then end promptly and leave no process behind.
     run: Callable[[Json], Awaitable[str]]
     effects: frozenset[Effect] = frozenset()
@@ -51,8 +56,5 @@ class Tool:
 
 
 def tool_spec(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:
-    """A built-in tool's definition. Each parameter is given as its JSON type, or as its whole schema."""
-    parameters = required | (optional or {})
-    properties = {key: {"type": kind} if isinstance(kind, str) else kind for key, kind in parameters.items()}
-    schema = {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-    return ToolSpec(name, description, schema)
+    """Define a built-in tool that refuses unknown arguments."""
+    return ToolSpec(name, description, object_schema(required, optional) | {"additionalProperties": False})

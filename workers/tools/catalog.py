@@ -1,4 +1,4 @@
-"""From the names in a task file to tools that are ready to run."""
+"""Turns the names in a task file into tools that are ready to run."""
 
 from __future__ import annotations
 
@@ -8,18 +8,14 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Literal
+from typing import Literal, cast
 
 from budgets.amounts import to_nanousd
 from budgets.errors import ConfigError
 from workers.messages import Json
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError
 from workers.tools.functions import Function, function_name, function_tool, load_function
-from workers.tools.reading import read_file
 from workers.tools.scope import ToolScope
-from workers.tools.search import list_files, search_files
-from workers.tools.shell import shell
-from workers.tools.writing import edit_file, write_file
 
 DEFAULT_TOOLS = ("read_file", "list_files", "search_files")
 _ALWAYS_ON = ("record_fact", "report_finding", "save_artifact", "recall")
@@ -27,27 +23,21 @@ _RESERVED = (*_ALWAYS_ON, "finish", "add_intents", "prove_goal")
 _UNUSABLE = re.compile(r"[^A-Za-z0-9_-]")  # in a tool's name, by the providers' rules
 _LONGEST_NAME = 64
 
-
-def _http_get(scope: ToolScope) -> Tool:
-    from workers.tools.web import http_get  # the HTTP client is slow to import
-
-    return http_get(scope)
-
-
+# Each built-in tool is made by the function of its name in this module, which is imported only if the tool is used.
 _BUILT_IN = {
-    "read_file": read_file,
-    "list_files": list_files,
-    "search_files": search_files,
-    "write_file": write_file,
-    "edit_file": edit_file,
-    "shell": shell,
-    "http_get": _http_get,
+    "read_file": "reading",
+    "list_files": "search",
+    "search_files": "search",
+    "write_file": "writing",
+    "edit_file": "writing",
+    "shell": "shell",
+    "http_get": "web",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class _Source:
-    """Where a tool comes from, known without importing or starting anything."""
+    """A source says where a tool comes from. It is known without importing or starting anything."""
 
     name: str
     kind: Literal["built-in", "function", "mcp"]
@@ -62,7 +52,7 @@ class _Source:
 
 
 def declared_names(scope: ToolScope) -> list[str]:
-    """The tools that the task or its caller went to the trouble of defining."""
+    """Return the names of the MCP servers and Python tools that the task or its caller defines."""
     functions = [name for name, settings in scope.settings.items() if settings.function]
     return list(dict.fromkeys([*scope.mcp_servers, *functions, *map(function_name, scope.functions)]))
 
@@ -71,7 +61,7 @@ def declared_names(scope: ToolScope) -> list[str]:
 async def open_tools(
     names: Sequence[str], scope: ToolScope, places: Mapping[str, str] | None = None
 ) -> AsyncIterator[Mapping[str, tuple[Tool, ...]]]:
-    """Each name's tools. MCP servers run for as long as the block does. `places` has where each name was written."""
+    """Open the tools that each name stands for. MCP servers run until the block ends. `places` is for errors."""
     known, places = _sources(names, scope), places or {}
     chosen: dict[str, list[_Source]] = {}
     for name in names:
@@ -172,13 +162,14 @@ def _suggestion(name: str, known: list[_Source], scope: ToolScope) -> str:
 
 def _build(source: _Source, scope: ToolScope) -> Tool:
     if source.kind == "built-in":
-        return _BUILT_IN[source.name](scope)
+        module = importlib.import_module(f"workers.tools.{_BUILT_IN[source.name]}")
+        return cast(Tool, getattr(module, source.name)(scope))
     function = load_function(source.function, scope.folder) if isinstance(source.function, str) else source.function
     return function_tool(source.name, function)
 
 
 def _with_settings(tool: Tool, source: _Source, scope: ToolScope) -> Tool:
-    """The tool under its server's settings, and then its own."""
+    """Apply the settings of the tool's MCP server, and then the tool's own."""
     for settings in filter(None, map(scope.settings.get, (source.server, source.name))):
         if "write_back" in settings.model_fields_set:
             tool = replace(tool, write_back=settings.write_back)
@@ -193,7 +184,7 @@ def _with_settings(tool: Tool, source: _Source, scope: ToolScope) -> Tool:
 
 
 def _with_clean_output(tool: Tool, scope: ToolScope) -> Tool:
-    """The tool with all that it says bounded, free of keys, and fit to be sent and stored."""
+    """Wrap a tool so that its output and errors are bounded, free of keys, and valid Unicode."""
 
     def clean(text: str) -> str:
         text = scope.redact(text)

@@ -1,4 +1,4 @@
-"""Python functions as tools."""
+"""Makes tools of Python functions."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def function_name(function: Function) -> str:
 
 
 def load_function(reference: str, folder: Path) -> Function:
-    """What module:function names, looked for first in the task's folder."""
+    """Import module:function, looking in the task's folder first."""
     module_name, _, attribute = reference.partition(":")
     try:
         with _prints_to_stderr():
@@ -116,7 +116,7 @@ def _arguments_model(name: str, parameters: list[inspect.Parameter]) -> type[Bas
 
 
 class _Untitled(GenerateJsonSchema):
-    """Titles only repeat the names, and a schema is paid for on every turn."""
+    """This generator leaves out titles, which only repeat the names and would be paid for on every turn."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -150,7 +150,7 @@ def _has_module(folder: Path, name: str) -> bool:
 
 
 class _Stdout:
-    """Stands in for sys.stdout, which carries the answer, and sends what a tool prints to stderr."""
+    """This stands in for sys.stdout, which carries the answer, and sends what a tool prints to stderr."""
 
     def __init__(self, real: TextIO) -> None:
         self._real = real

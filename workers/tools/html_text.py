@@ -1,4 +1,4 @@
-"""HTML as readable text, with links that http_get can follow."""
+"""Converts HTML to Markdown, with links that http_get can follow."""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from pydantic_core import to_json
 
 from budgets.errors import ConfigError
 from workers.messages import Json, ToolSpec
+from workers.nurseries import background
 from workers.tools.base import UNKNOWN_EFFECTS, Tool, ToolError
 from workers.tools.mcp_transports import transport
 from workers.tools.scope import VARIABLE, ToolScope
@@ -30,20 +31,13 @@ for _logger in ("mcp", "client"):
 
 @asynccontextmanager
 async def open_servers(names: Sequence[str], scope: ToolScope) -> AsyncIterator[dict[str, McpServer]]:
-    failure = None
-    async with trio.open_nursery() as nursery:
-        try:
-            servers = {name: McpServer(name, scope, nursery) for name in names}
-            for connection in [server.connect() for server in servers.values()]:
-                await connection.handshake_ended.wait()
-            for server in servers.values():
-                server.check_allowlist()
-            yield servers
-        except BaseException as error:  # raised outside the nursery, which would wrap it in a group
-            failure = error
-        nursery.cancel_scope.cancel()
-    if failure:
-        raise failure
+    async with background() as nursery:
+        servers = {name: McpServer(name, scope, nursery) for name in names}
+        for connection in [server.connect() for server in servers.values()]:
+            await connection.handshake_ended.wait()
+        for server in servers.values():
+            server.check_allowlist()
+        yield servers
 
 
 @dataclass
@@ -56,6 +50,8 @@ class _Connection:
 
 
 class McpServer:
+    """An McpServer is the client of one configured server. It reconnects when a call finds the connection dead."""
+
     def __init__(self, name: str, scope: ToolScope, nursery: trio.Nursery) -> None:
         self._name, self._scope, self._nursery = name, scope, nursery
         self._settings = scope.mcp_servers[name]
@@ -65,7 +61,7 @@ class McpServer:
         self._failed_starts = 0
 
     def connect(self) -> _Connection:
-        """The current connection, or a new attempt if that has failed."""
+        """Return the current connection, or start a new one if it has failed."""
         if self._connection is None or (self._connection.problem and self._failed_starts < _MOST_FAILED_STARTS):
             self._failed_starts += 1
             self._connection = _Connection()
@@ -96,7 +92,7 @@ class McpServer:
         return Tool(spec, partial(self._call, remote_name), UNKNOWN_EFFECTS, preconditions=(state,))
 
     async def _serve(self, connection: _Connection) -> None:
-        """The SDK's client must be entered and left by one task, so each connection has its own."""
+        """Run a connection in a task of its own, since one task must both enter and leave the SDK's client."""
         settings = self._scope.settings.get(self._name)
         patience = (settings and settings.timeout) or _HANDSHAKE_SECONDS
         connection.cancel_scope.deadline = trio.current_time() + patience
@@ -149,7 +145,7 @@ class McpServer:
         raise ToolError(self._failure(connection))
 
     async def _probe(self, connection: _Connection) -> None:
-        """After a call that failed or timed out: is it the one call, or the whole server?"""
+        """Check that the server still answers after a call has failed, and drop the connection if it does not."""
         assert connection.client
         # A server that does one thing at a time cannot answer while it works on another worker's call.
         while not connection.problem:
@@ -174,7 +170,7 @@ async def _list_tools(client: Client) -> dict[str, types.Tool]:
 
 
 def _without_titles(schema: Json) -> Json:
-    """Without the titles that generators add, which would be paid for on every turn."""
+    """Drop the titles that generators add, which would be paid for on every turn."""
     trimmed = {key: value for key, value in schema.items() if key not in ("title", "$schema")}
     if isinstance(properties := schema.get("properties"), dict):
         trimmed["properties"] = {k: _without_titles(v) if isinstance(v, dict) else v for k, v in properties.items()}

@@ -1,4 +1,4 @@
-"""The two ways to reach an MCP server."""
+"""The transports to an MCP server: stdio and streamable HTTP."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from budgets.errors import ConfigError
+from workers.nurseries import background
 from workers.tools.base import MAX_OUTPUT_CHARS
 from workers.tools.processes import HeadAndTail, minimal_environment, process_tree
 from workers.tools.scope import ToolScope
@@ -33,7 +34,7 @@ _STDERR_BYTES = 300
 
 
 def transport(name: str, scope: ToolScope) -> Transport:
-    """A way to connect afresh, from settings that are checked now."""
+    """Check a server's settings, and return a function that opens a new connection to it."""
     settings, place = scope.mcp_servers[name], f"mcpServers.{name}"
     expand = partial(scope.expand, place=place)
     if settings.url:
@@ -56,7 +57,7 @@ def transport(name: str, scope: ToolScope) -> Transport:
 
 @asynccontextmanager
 async def _stdio(argv: list[str], cwd: Path, env: dict[str, str]) -> AsyncIterator[Streams]:
-    """Unlike the SDK's own, this bounds a message, and its server does not survive our being killed."""
+    """Start a server. Unlike the SDK's transport, this bounds a message and kills the server if we are killed."""
     received, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
     stderr = HeadAndTail(_STDERR_BYTES)
@@ -90,14 +91,13 @@ async def _stdio(argv: list[str], cwd: Path, env: dict[str, str]) -> AsyncIterat
     with received, incoming, outgoing, unsent:
         async with (
             process_tree(argv, cwd=cwd, env=env, stdin=pipe, stderr=pipe, grace=_EXIT_SECONDS) as process,
-            trio.open_nursery() as nursery,
+            background() as nursery,
         ):
             assert process.stderr
             nursery.start_soon(stderr.drain, process.stderr)
             nursery.start_soon(read, process)
             nursery.start_soon(write, process)
             yield incoming, outgoing
-            nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
@@ -111,13 +111,13 @@ async def _http(url: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Strea
 
 
 async def _check_access(response: httpx2.Response) -> None:
-    """The SDK's own error leaves out the status."""
+    """Report a refusal with its status, which the SDK's own error leaves out."""
     if response.request.method == "POST" and response.status_code in (401, 403):
         raise PermissionError(f"it refused access with status {response.status_code}. Check the token in its `headers`")
 
 
 async def _limit_size(response: httpx2.Response) -> None:
-    """The SDK bounds an event, but reads any other body whole."""
+    """Limit the size of a body. The SDK limits an event, but reads any other body whole."""
     if response.headers.get("content-encoding", "identity") != "identity":
         raise httpx2.ReadError("it compressed its reply, though asked not to")
     if not response.headers.get("content-type", "").startswith("text/event-stream"):

@@ -17,7 +17,7 @@ _KILL_SECONDS = 3.0
 
 
 def minimal_environment(env: Mapping[str, str]) -> dict[str, str]:
-    """What a program needs to find its tools, and no key."""
+    """Return the few variables that a program needs to run. No key is among them."""
     kept = {name: value for name in _HARMLESS_VARIABLES if (value := env.get(name) or os.environ.get(name))}
     return {"PATH": os.defpath, "LANG": "C.UTF-8"} | kept
 
@@ -66,7 +66,7 @@ async def process_tree(
 
 
 class HeadAndTail:
-    """The start and the end of a stream of any length."""
+    """A HeadAndTail keeps the start and the end of a stream of any length."""
 
     def __init__(self, each_end: int) -> None:
         self._each_end = each_end

@@ -46,7 +46,7 @@ def _kill(target: int) -> bool:
 
 
 def _wait(program: int, lifeline: int, signals: int, grace: float) -> int:
-    """The program's exit code, or that of a killed one if it must be stopped."""
+    """Wait for the program and return its exit code, or 128 + a signal if it has to be stopped."""
     deadline = None
     while True:
         ended, status = os.waitpid(-1, os.WNOHANG)

@@ -36,7 +36,7 @@ _placeholders: Counter[Path] = Counter()  # how many running commands rely on ea
 
 
 def mounts(scope: ToolScope) -> list[Path]:
-    """The scope's mounts, if each is safe to show."""
+    """Return shell.mounts, or raise ConfigError if one would undo the sandbox."""
     for path in scope.mounts:
         if not os.path.exists(path):
             raise ConfigError(f"shell.mounts: {path} does not exist.")
@@ -50,7 +50,7 @@ def mounts(scope: ToolScope) -> list[Path]:
 
 
 def isolation(scope: ToolScope) -> list[str]:
-    """bubblewrap with the system's programs and nothing of the user's."""
+    """Return a bubblewrap command that shows the system's programs and nothing of the user's."""
     program = shutil.which("bwrap", path=scope.env.get("PATH"))
     if program is None:
         raise ConfigError(
@@ -62,7 +62,7 @@ def isolation(scope: ToolScope) -> list[str]:
 
 @contextmanager
 def sandboxed(scope: ToolScope) -> Iterator[tuple[list[str], list[int]]]:
-    """The arguments that go before a command, and the descriptors that they name."""
+    """Yield the arguments that go before a command, and the descriptors that they name."""
     with ExitStack() as stack:
         for path in scope.files.hidden:
             if path.is_relative_to(scope.files.root) and not _within(path.parent, scope.files.hidden):
@@ -127,7 +127,7 @@ def _git_ignore(scope: ToolScope) -> str:
 
 @contextmanager
 def _placeholder(path: Path) -> Iterator[None]:
-    """Only what exists can be covered, so an empty file stands in for a missing one, lest a command plant a .env."""
+    """Create a missing hidden file, empty, while a command runs. A mount can cover only what exists."""
     ours = bool(_placeholders[path])
     with suppress(OSError):  # it exists, or its folder is missing or closed to us
         path.touch(0o600, exist_ok=False)

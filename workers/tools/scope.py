@@ -1,4 +1,4 @@
-"""Everything that a task's tools may know and reach."""
+"""The settings and paths that tools are built from."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 
 @dataclass(frozen=True)
 class ToolScope:
+    """A ToolScope holds everything that one task's tools may know and reach."""
+
     workspace: Path
     folder: Path = field(default_factory=Path.cwd)  # the task file's
     hidden: tuple[Path, ...] = ()  # no tool may see or change these; they need not exist yet

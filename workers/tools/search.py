@@ -92,7 +92,7 @@ def _matching_files(files: Workspace, arguments: Json) -> Iterator[tuple[str, Pa
 
 
 def _fnmatch_patterns(glob: str) -> set[str]:
-    """A glob for fnmatch, whose * crosses folders, and which knows neither **/ nor {a,b}."""
+    """Expand {a,b} and **/, which fnmatch does not know. Its * already crosses folders."""
     globs = [glob.removeprefix("./")]
     if braces := re.search(r"\{([^{}]*)\}", globs[0]):
         globs = [globs[0].replace(braces[0], choice, 1) for choice in braces[1].split(",")]

@@ -36,14 +36,15 @@ def shell(scope: ToolScope) -> Tool:
     offline = confined and not scope.shell.network
 
     async def run(arguments: Json) -> str:
-        # Just ahead of the executor's own deadline, which would lose the output.
+        # Just ahead of ToolRunner's own deadline, which would lose the output.
         result = await run_command(arguments["command"], scope, timeout - min(timeout / 5, 0.5))
         output = result.output.rstrip()
         if result.exit_code is None:
             raise ToolError(f"{output}\n[Timed out after {timeout:g} s and was killed.]".lstrip("\n"))
         return f"{output}\n[exit {result.exit_code}]".lstrip("\n")
 
-    description = f"Run a command in a fresh shell in the workspace ({'no network, ' * offline}{timeout:g} s limit)."
+    limits = f"no network, {timeout:g} s limit" if offline else f"{timeout:g} s limit"
+    description = f"Run a command in a fresh shell in the workspace ({limits})."
     return Tool(
         tool_spec("shell", description, {"command": "string"}),
         run,

@@ -1,4 +1,4 @@
-"""http_get."""
+"""The http_get tool."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def is_listed(url: httpx2.URL, hosts: Sequence[str]) -> bool:
 
 
 def http_client(url: httpx2.URL, headers: dict[str, str]) -> httpx2.AsyncClient:
-    """A client with no deadline of its own, which uses the environment's proxy for all but this machine."""
+    """Make a client with no deadline of its own, which uses the environment's proxy for all but this machine."""
     remote = url.host not in ("localhost", "127.0.0.1", "::1")
     return httpx2.AsyncClient(headers=headers, timeout=None, verify=_certificates(), trust_env=remote)
 
@@ -88,7 +88,7 @@ async def _get(url: httpx2.URL, scope: ToolScope) -> str:
 
 
 async def _download(response: httpx2.Response) -> tuple[bytes, bool]:
-    """The body, and whether it was cut. Decompressed here, as the client would inflate a bomb whole."""
+    """Return the body and whether it was cut. It is inflated here, since the client would do so without a limit."""
     coding = response.headers.get("content-encoding", "").lower()
     if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
         raise ToolError(f"The server sent the page in {coding}, which was not asked for and cannot be read.")

@@ -1,4 +1,4 @@
-"""Which paths the tools may touch, and opening them so that the answer still holds."""
+"""Confines the file tools to the workspace."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ def _is_env_name(name: str) -> bool:
 
 
 def _prefix(path: str | Path) -> str:
-    """A form in which startswith means "is or lies in". Folded, since some file systems ignore case."""
+    """End a path with a slash, so that startswith means "lies in". Fold it, as some file systems ignore case."""
     return os.path.join(path, "").casefold()
 
 
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
-    """Everything below a folder, not following links."""
+    """Yield everything below a folder, without following links."""
     pending = [str(folder)]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
@@ -58,6 +58,8 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 
 class Workspace:
+    """A Workspace decides which paths tools may touch, and opens them without following links out of it."""
+
     def __init__(self, root: Path, hidden: Iterable[Path], read_only: Iterable[Path]) -> None:
         self.root = Path(os.path.realpath(root))
         self.hidden = tuple(Path(os.path.realpath(path)) for path in hidden)
@@ -67,7 +69,7 @@ class Workspace:
         self._read_only = tuple(map(_prefix, self.read_only))
 
     def locate(self, path: str, *, writing: bool = False) -> Parts:
-        """Where a path from the model really leads, if it is allowed there."""
+        """Resolve a path from the model. Raises ToolRefused if it leads somewhere that is not allowed."""
         asked = os.path.join(self._inside, path)
         real = os.path.join(os.path.realpath(asked), "")
         if not real.startswith(self._inside):
@@ -81,7 +83,7 @@ class Workspace:
 
     @contextmanager
     def folder(self, parts: Parts, *, create: bool = False) -> Iterator[int]:
-        """A descriptor, reached step by step, so that a link that a shell swaps in after `locate` is no way out."""
+        """Open a folder one step at a time, so that a link that a shell swaps in after `locate` is not followed."""
         descriptor = os.open(self._inside, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in parts:
@@ -96,7 +98,7 @@ class Workspace:
             os.close(descriptor)
 
     def inspect(self, parts: Parts, folder: int) -> os.stat_result:
-        """The status of a file in its open folder, if it is a plain file that is no other name for a hidden one."""
+        """Stat a file in its open folder. Refuses all but regular files, and hard links to hidden ones."""
         name = "/".join(parts) or "."
         status = os.stat(parts[-1] if parts else ".", dir_fd=folder, follow_symlinks=False)
         if stat.S_ISDIR(status.st_mode):
@@ -114,7 +116,7 @@ class Workspace:
             return open(os.open(parts[-1], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
     def walk(self, top: Parts) -> Iterator[tuple[str, Parts | None]]:
-        """Each visible file's path and place, shallowest first. A folder that is not entered has no place."""
+        """Yield each visible file's path and parts, shallowest first. A folder that is not entered has no parts."""
         if not self.root.joinpath(*top).is_dir():
             self.open(top).close()
             yield "/".join(top), top
@@ -142,7 +144,7 @@ class Workspace:
 
     @cached_property
     def all_hidden(self) -> tuple[Path, ...]:
-        """Every hidden path, for a sandbox, which cannot hide by name. Looked for once, before any command has run."""
+        """List every hidden path for the sandbox, which cannot hide by name. This runs once, before any command."""
         links = []
         if inodes := {inode for _, inode in self._hard_linked}:
             for entry in _entries(self.root):

@@ -85,7 +85,7 @@ def _edit(files: Workspace, parts: Parts, arguments: Json) -> str:
 
 
 def _replace(files: Workspace, parts: Parts, data: bytes) -> None:
-    """Readers see the old file or the new one, never a part, even after a crash."""
+    """Replace a file atomically: readers see the old one or the new one, even after a crash."""
     with files.folder(parts[:-1], create=True) as folder:
         try:
             before = files.inspect(parts, folder)
