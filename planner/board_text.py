@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from budgets.bounds import largest_fit, utf8_size
@@ -15,12 +14,13 @@ DESCRIPTION_CHARS = 400
 ARTIFACT_CHARS = 8000
 SHORTEST_BYTES = 100  # below this an entry says too little, and entries are left out instead
 UNSTARTED_IN_LAST_ROUND = 20
-UNSTARTED_BYTES = 2000
-HEADINGS = {"findings": "Findings", "facts": "Facts", "artifacts": "Artifacts", "intents": "Intents"}
+SECTIONS = ("findings", "facts", "artifacts", "intents")
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One intent or note, as a line of the board."""
+
     section: str
     rank: int  # lower is left out first
     head: str
@@ -40,14 +40,16 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class View:
+    """The board as one round sees it."""
+
     parts: list[Contribution]
     size: int
-    shortened: int = 0  # entries that hold knowledge, and of which the model saw only a part
-    omitted: int = 0  # or nothing
+    shortened: int = 0  # entries with results or notes that were cut
+    omitted: int = 0  # and those that were left out
 
 
 def shorten(text: str, size: int) -> str:
-    """At most about `size` bytes: the start and the end, where a result usually has its point."""
+    """Cut the text to about `size` bytes. Both ends are kept, since a result usually has its point in one."""
     whole = utf8_size(text)
     if whole <= size:
         return text
@@ -56,12 +58,9 @@ def shorten(text: str, size: int) -> str:
     return f"{text[:head]} … {text[len(text) - (keep - head) :]}" if keep > 10 else "…"
 
 
-def entry_of(item: Intent | Note, plain: bool = False) -> Entry:
-    """`plain` leaves out the bookkeeping, which a model too small to call tools would only repeat."""
+def entry_of(item: Intent | Note) -> Entry:
     if isinstance(item, Intent):
         rank = {"failed": 4, "partial": 3, "done": 2}.get(item.status, 2 if item.result else 0)
-        if plain and item.result:
-            return Entry("intents", rank, "- ", "", item.result)
         name = f" {item.name[:40]}" if item.name else ""
         state = ", ".join(
             filter(None, [item.status, item.stop_reason, None if item.role == DEFAULT_ROLE else item.role])
@@ -76,42 +75,61 @@ def entry_of(item: Intent | Note, plain: bool = False) -> Entry:
     return Entry("facts", 3, "- ", "", item.text, f" ({origin})")
 
 
-def _entries(board: Board, last_round: bool, plain: bool) -> Iterator[Entry]:
-    yield from (entry_of(note) for note in board.notes)
-    unstarted, listed = 0, 0
-    for intent in board.intents:
-        if plain and not (intent.result and intent.status != "failed"):
-            continue
-        entry = entry_of(intent, plain)
-        if last_round and entry.rank == 0:
-            unstarted, listed = unstarted + 1, listed + entry.size()
-            if unstarted > UNSTARTED_IN_LAST_ROUND or listed > UNSTARTED_BYTES:
-                continue
-        yield entry
+class BoardText:
+    """Writes the board for the planner, and keeps count of how large the last round's view will be."""
 
+    UNSTARTED_BYTES = 2000  # the most that the last round is shown of intents that never ran
 
-def view_board(board: Board, size: int, *, last_round: bool, plain: bool) -> View:
-    """Over `size` bytes, the list of unstarted intents is cut, then the longest entries, and only then whole ones."""
-    entries = list(_entries(board, last_round, plain))
-    cap, wanted = None, sum(entry.rank > 0 for entry in entries)
-    if sum(entry.size() for entry in entries) > size:
-        known = sum(entry.size() for entry in entries if entry.rank)
-        unstarted = _keep([entry for entry in entries if not entry.rank], max(size - known, size // 20), None)
-        entries = [entry for entry in entries if entry.rank or id(entry) in unstarted]
-        longest = max((entry.size() for entry in entries), default=0)
-        cap = largest_fit(SHORTEST_BYTES, 4 * longest, lambda cap: sum(entry.size(cap) for entry in entries) <= size)
-        if cap is None:
-            cap, kept = SHORTEST_BYTES, _keep(entries, size, SHORTEST_BYTES)
-            entries = [entry for entry in entries if id(entry) in kept]
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._sizes: dict[int, int] = {}
+        self.last_round_bytes = self.UNSTARTED_BYTES
 
-    parts, total = [], 0
-    for section, heading in HEADINGS.items():
-        if lines := [entry.text(cap) for entry in entries if entry.section == section]:
-            text = "\n".join(lines if plain else [f"{heading}:", *lines])
-            parts.append(Contribution(section, text, layer=Layer.DATA, trust=Trust.MODEL, pinned=True))
-            total += utf8_size(text)
-    shortened = 0 if cap is None else sum(utf8_size(entry.body) > cap for entry in entries)
-    return View(parts, total, shortened, wanted - sum(entry.rank > 0 for entry in entries))
+    def update(self, item: Intent | Note) -> None:
+        if isinstance(item, Note):
+            self.last_round_bytes += entry_of(item).size()
+        elif (item.result or item.status in ("done", "partial", "failed")) and (entry := self._entry(item)):
+            self.last_round_bytes += entry.size() - self._sizes.get(item.number, 0)
+            self._sizes[item.number] = entry.size()
+
+    def view(self, size: int, *, last_round: bool) -> View:
+        """To fit `size` bytes, cut the list of unstarted intents, then the longest entries, and then whole ones."""
+        entries = self._entries(last_round)
+        cap, wanted = None, sum(entry.rank > 0 for entry in entries)
+        if sum(entry.size() for entry in entries) > size:
+            known = sum(entry.size() for entry in entries if entry.rank)
+            unstarted = _keep([entry for entry in entries if not entry.rank], max(size - known, size // 20), None)
+            entries = [entry for entry in entries if entry.rank or id(entry) in unstarted]
+            longest = max((entry.size() for entry in entries), default=0)
+            cap = largest_fit(SHORTEST_BYTES, 4 * longest, lambda cap: sum(e.size(cap) for e in entries) <= size)
+            if cap is None:
+                cap, kept = SHORTEST_BYTES, _keep(entries, size, SHORTEST_BYTES)
+                entries = [entry for entry in entries if id(entry) in kept]
+
+        parts = [
+            Contribution(name, self._section(name, lines), layer=Layer.DATA, trust=Trust.MODEL, pinned=True)
+            for name in SECTIONS
+            if (lines := [entry.text(cap) for entry in entries if entry.section == name])
+        ]
+        shortened = 0 if cap is None else sum(utf8_size(entry.body) > cap for entry in entries)
+        omitted = wanted - sum(entry.rank > 0 for entry in entries)
+        return View(parts, sum(utf8_size(part.text) for part in parts), shortened, omitted)
+
+    def _entries(self, last_round: bool) -> list[Entry]:
+        entries, unstarted, listed = [entry_of(note) for note in self._board.notes], 0, 0
+        for entry in filter(None, map(self._entry, self._board.intents)):
+            if last_round and entry.rank == 0:
+                unstarted, listed = unstarted + 1, listed + entry.size()
+                if unstarted > UNSTARTED_IN_LAST_ROUND or listed > self.UNSTARTED_BYTES:
+                    continue
+            entries.append(entry)
+        return entries
+
+    def _entry(self, intent: Intent) -> Entry | None:
+        return entry_of(intent)
+
+    def _section(self, name: str, lines: list[str]) -> str:
+        return "\n".join([f"{name.capitalize()}:", *lines])
 
 
 def _keep(entries: list[Entry], size: int, cap: int | None) -> set[int]:
@@ -123,20 +141,3 @@ def _keep(entries: list[Entry], size: int, cap: int | None) -> set[int]:
             break
         kept.add(id(entry))
     return kept
-
-
-class BoardSize:
-    """The size of the view that the last round will get, kept up to date without building it."""
-
-    def __init__(self, plain: bool) -> None:
-        self._plain = plain
-        self._sizes: dict[int, int] = {}
-        self.bytes = 0 if plain else UNSTARTED_BYTES
-
-    def update(self, item: Intent | Note) -> None:
-        if isinstance(item, Note):
-            self.bytes += entry_of(item).size()
-        elif item.result or item.status in ("done", "partial", "failed"):
-            size = entry_of(item, self._plain).size()
-            self.bytes += size - self._sizes.get(item.number, 0)
-            self._sizes[item.number] = size

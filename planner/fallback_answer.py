@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from planner.board import Intent
 from planner.board_text import entry_of
-from planner.rounds import Answer
 from workers.agent.notes import Note
 
 DESCRIPTION_CHARS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The planner's answer, and what may be missing from it."""
+
+    text: str
+    cut_off: bool = False
+    shortened: int = 0  # entries of the board that the model saw only in part
+    omitted: int = 0
 
 
 def undone(intents: Sequence[Intent]) -> list[Intent]:
@@ -37,8 +47,7 @@ def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
     return "\n\n".join(filter(None, [*(blocks or ["No worker wrote anything back."]), undone_line(intents)]))
 
 
-def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note], plain: bool) -> str:
-    """`plain` is for a model that was not told what is left, and so could not say."""
+def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note]) -> str:
     blocks = [answer.text.strip()]
     if answer.shortened or answer.omitted:
         blocks.append(
@@ -47,8 +56,6 @@ def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note
         )
     if answer.cut_off:
         blocks += ["The answer was cut off at its output cap. This is the whole board:", board_answer(intents, notes)]
-    elif plain:
-        blocks.append(undone_line(intents))
     return "\n\n".join(filter(None, blocks))
 
 

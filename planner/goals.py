@@ -28,7 +28,7 @@ class GoalJudge:
         return f"Goal {goal.number} is proven."
 
     def take_verdicts(self, verdicts: Any) -> None:
-        """Those given with `finish`. They are read leniently, since a slip here must not cost the answer."""
+        """Take the verdicts given with `finish`. They are read leniently, since a slip must not cost the answer."""
         for verdict in verdicts if isinstance(verdicts, list) else ():
             verdict = verdict if isinstance(verdict, dict) else {"goal": verdict}
             goal = self._find(verdict.get("goal", ""))
@@ -41,7 +41,7 @@ class GoalJudge:
         return [goal for goal in self._board.goals if goal.check and not await self._check(goal)]
 
     async def _check(self, goal: Goal) -> bool:
-        """A verdict stands only until workers have done more, since they may have undone it."""
+        """Run the goal's check, unless no worker has done anything since it last ran."""
         news = self._board.news
         if self._checked_at.get(goal.number) != news or self._board.counts["running"]:
             if goal.status == "proven":

@@ -20,7 +20,10 @@ class Role:
         facts = [f"model {self.model}", f"tools: {', '.join(self.tools) or 'none'}"]
         budget = self.budget
         caps = [f"{n:g} {unit}" for n, unit in ((budget.turns, "turns"), (budget.seconds, "seconds")) if n]
-        caps += [f"{budget.tokens} tokens"] * bool(budget.tokens) + [format_usd(budget.nanousd or 0)] * bool(budget.usd)
+        if budget.tokens:
+            caps.append(f"{budget.tokens} tokens")
+        if budget.nanousd:
+            caps.append(format_usd(budget.nanousd))
         if caps:
             facts.append(f"at most {', '.join(caps)} an intent")
         if mean := ledger.observed(self.name):

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount
@@ -13,13 +11,15 @@ from budgets.bounds import largest_fit
 from budgets.counting import CHARS_PER_TOKEN
 from budgets.ledger import Meter
 from planner.board import Board, Intent
-from planner.board_text import BoardSize, View
+from planner.board_text import View
+from planner.fallback_answer import Answer, with_caveats
 from planner.goals import GoalJudge
 from planner.new_intents import new_intents
 from planner.roles import Role
-from planner.round_prompt import Kind, RoundOpening, RoundPrompt
+from planner.round_prompt import Kind, RoundPrompt
 from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
 from workers.agent.agent import Agent
+from workers.agent.conversation import Conversation
 from workers.agent.notes import Note
 from workers.agent.tool_runner import InternalTool, ToolRunner
 from workers.messages import Json, Reply
@@ -32,19 +32,14 @@ from workers.tools.base import Tool, ToolError
 CALLS_A_ROUND = 4
 RECOMPILES = 6  # after an overflow or a lost call, the round is compiled again to fit what is left
 LOST_LAST_ROUNDS = 2
-PLAIN_INTENTS = 20
 LARGEST_PROMPT = 2_000_000  # tokens, where neither a window nor a budget says
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
-    text: str
-    cut_off: bool = False
-    shortened: int = 0  # of the board's entries, those that the model saw only in part
-    omitted: int = 0
-
-
 class Planner:
+    """Runs the planner's rounds, and keeps the answer that one of them gives."""
+
+    prompt_class = RoundPrompt
+
     def __init__(
         self,
         agent: Agent,
@@ -58,9 +53,9 @@ class Planner:
         """`finisher` is the planner as it is in the last round, with no tool but `finish`."""
         self._agent, self._finisher, self._context = agent, finisher, agent.context
         self._board, self._judge, self._roles, self._schema = board, judge, roles, schema
-        self._round_prompt = RoundPrompt(board, roles, concurrency)
+        self._round_prompt = self.prompt_class(board, roles, concurrency)
         self._arguments = {"add_intents": Schema(ADD_INTENTS_ARGUMENTS), "prove_goal": Schema(PROVE_GOAL_ARGUMENTS)}
-        self._board_size = BoardSize(plain=not finisher.specs)
+        self._board_text = self._round_prompt.board_text
         self._frame_bytes = self._round_prompt.frame_bytes(finisher)
         self._overestimate = 0
         self.meter = Meter(self._context.ledger)
@@ -69,13 +64,15 @@ class Planner:
 
     @property
     def has_more_to_say(self) -> bool:
-        """A model that cannot call tools plans once: it could not tell finished work from new."""
-        return bool(self._agent.specs) or not self._board.intents
+        return True
+
+    def final_text(self, answer: Answer) -> str:
+        return with_caveats(answer, self._board.intents, self._board.notes)
 
     def board_changed(self, item: Intent | Note | None = None) -> None:
         """Keep the reserve at the hold of the wrap-up call."""
         if item is not None:
-            self._board_size.update(item)
+            self._board_text.update(item)
         if self._context.ledger.capped:
             session = self._finisher.session
             tokens = min(self._last_round_bound - self._overestimate, self._window_limit(self._finisher))
@@ -86,36 +83,38 @@ class Planner:
         ledger = self._context.ledger
         if ledger.reserve != ledger.base_reserve:
             limit = self._window_limit(self._finisher)
-            _, tokens = await self._round_prompt.compile(self._finisher, "wrap-up", limit, store=False)
-            if tokens < limit * 0.9:  # else the board was cut to fit, and its count says little
-                self._overestimate = max(self._overestimate, self._last_round_bound - tokens * 21 // 20)
+            briefing = await self._round_prompt.compile(self._finisher, "wrap-up", limit, always_count=True)
+            if briefing and briefing.tokens < limit * 0.9:  # else the board was cut to fit, and its count says little
+                self._overestimate = max(self._overestimate, self._last_round_bound - briefing.tokens * 21 // 20)
                 self.board_changed()
 
     @property
     def _last_round_bound(self) -> int:
-        return self._finisher.usual_preamble.bound + self._frame_bytes + self._board_size.bytes
+        return self._finisher.usual_preamble.bound + self._frame_bytes + self._board_text.last_round_bytes
 
     def expected_round(self) -> Amount:
         unstarted = 40 * self._board.counts["queued"]
-        tokens = self._agent.usual_preamble.bound + (self._frame_bytes + self._board_size.bytes) // CHARS_PER_TOKEN
+        size = self._frame_bytes + self._board_text.last_round_bytes
+        tokens = self._agent.usual_preamble.bound + size // CHARS_PER_TOKEN
         tokens = min(tokens + unstarted, self._window_limit(self._agent))
         price = self._agent.session.model.price
         return Amount(tokens, 1, price.ceiling(tokens, 200) if price else 0)
 
     async def round(self, kind: Kind, stop_signal: StopSignal) -> bool:
-        """False if not even one call could be paid for. Raises ModelError if the provider fails it."""
+        """Run one round. Returns False if no call could be paid for, and raises ModelError if the provider fails."""
         agent, replies, lost = self._agent if kind == "normal" else self._finisher, 0, 0
         self._context.queue.join()
         try:
             for _ in range(RECOMPILES):
-                opening, _ = await self._round_prompt.compile(agent, kind, self._input_limit(agent, kind))
-                if opening is None:
+                briefing = await self._round_prompt.compile(agent, kind, self._input_limit(agent, kind))
+                if briefing is None:
                     break
-                placer = HoldPlacer(agent.session, opening.conversation, self.meter, self._context.queue)
+                conversation = briefing.start(agent)
+                placer = HoldPlacer(agent.session, conversation, self.meter, self._context.queue)
                 caller = ModelCaller(self._context, placer, stop_signal, "planner", agent.emit, cache_history=False)
                 turns = self.meter.spent.turns
-                await self._converse(agent, kind, opening, caller, LOST_LAST_ROUNDS - lost)
-                replies, lost = opening.conversation.replies, lost + caller.lost
+                await self._converse(agent, kind, briefing.view, caller, LOST_LAST_ROUNDS - lost)
+                replies, lost = conversation.replies, lost + caller.lost
                 if replies or self.meter.spent.turns == turns or lost >= LOST_LAST_ROUNDS or stop_signal.reason:
                     break
         finally:
@@ -128,7 +127,7 @@ class Planner:
         return LARGEST_PROMPT if session.window is None else session.window - session.output_cap
 
     def _input_limit(self, agent: Agent, kind: Kind) -> int:
-        """An ordinary round is not shrunk for want of money. The last one is, and keeps up to half for its output."""
+        """The most input that a round may have. Only the last is cut to the money left, half of which is for output."""
         session, room, limit = agent.session, self.meter.eventual_room, self._window_limit(agent)
         if kind == "normal" or min(room) >= UNLIMITED_FROM:
             return limit
@@ -137,9 +136,7 @@ class Planner:
         output = largest_fit(least, session.output_cap, lambda cap: half.covers(session.bounds.worst(0, cap))) or least
         return largest_fit(0, limit, lambda tokens: room.covers(session.bounds.worst(tokens, output))) or 0
 
-    async def _converse(
-        self, agent: Agent, kind: Kind, opening: RoundOpening, caller: ModelCaller, lost_limit: int
-    ) -> None:
+    async def _converse(self, agent: Agent, kind: Kind, view: View, caller: ModelCaller, lost_limit: int) -> None:
         placer, session, last = caller.placer, agent.session, kind != "normal"
 
         async def place_hold() -> Hold | None:
@@ -151,7 +148,7 @@ class Planner:
                     return await placer.hold(least, session.output_cap)
             return None
 
-        tools = self._tools(agent, kind, opening.view)
+        tools = self._tools(agent, kind, view)
         tool_runner = ToolRunner(self._context, placer, caller.stop_signal, agent.emit, tools, self._arguments)
         for _ in range(1 + REPAIRS if last else CALLS_A_ROUND):
             reply = await caller.ask("wrap_up" if kind == "wrap-up" else "normal", place_hold, lost_limit)
@@ -161,16 +158,17 @@ class Planner:
             if self.answer:
                 return
             if last:
-                if not self._needs_repair(reply, kind, opening):
+                if not self._needs_repair(reply, kind, view, placer.conversation):
                     return
-            elif not agent.specs:
-                self._plan_from_text(reply.message.text)
-                return
-            elif "error" not in statuses:
+            elif self._take_plan(reply, tool_failed="error" in statuses):
                 return
 
-    def _needs_repair(self, reply: Reply, kind: Kind, opening: RoundOpening) -> bool:
-        """Make what can be made of a last reply that did not finish. True if the model should try again."""
+    def _take_plan(self, reply: Reply, tool_failed: bool) -> bool:
+        """Act on an ordinary round's reply, whose tool calls have run. Returns True if the round is over."""
+        return not tool_failed
+
+    def _needs_repair(self, reply: Reply, kind: Kind, view: View, conversation: Conversation) -> bool:
+        """Take the answer from a last reply with no valid `finish`. Returns True if the model should try again."""
         finishes = [call for call in reply.message.calls if call.name == "finish"]
         text = reply.message.text.strip() if reply.stop != "refused" else ""
         if reply.stop == "cut" and not self._schema:
@@ -180,9 +178,9 @@ class Planner:
         if not text:
             return False
         try:
-            self._accept(self._answer_text(text), kind, opening.view, cut_off=reply.stop == "cut" and not self._schema)
+            self._accept(self._answer_text(text), kind, view, cut_off=reply.stop == "cut" and not self._schema)
         except Invalid as error:
-            opening.conversation.add_notice("repair", f"{self._context.texts['repair']} {error}")
+            conversation.add_notice("repair", f"{self._context.texts['repair']} {error}")
             return True
         return False
 
@@ -229,14 +227,8 @@ class Planner:
         return json.dumps(answer, ensure_ascii=False)
 
     def _accept(self, text: str, kind: Kind, view: View, cut_off: bool = False) -> None:
-        """Stored with the reply that gave it, so that no crash can make the task pay for its answer twice."""
+        """Store the answer with the reply that gave it, so that no crash can make the task pay for it twice."""
         self.answer = Answer(text, cut_off, view.shortened, view.omitted)
         journal = self._context.journal
         reason = {"stop_reason": "finished"} if kind == "normal" else {}
         journal.update("tasks", {}, {"phase": "answered", "answer": text, **reason})
-
-    def _plan_from_text(self, text: str) -> None:
-        lines = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s*", "", line).strip() for line in text.splitlines())
-        tasks = [line for line in dict.fromkeys(lines) if len(line) > 8 and not line.endswith(":")]
-        requests = [{"description": task} for task in tasks[:PLAIN_INTENTS] or [self._context.goal]]
-        self._board.add(new_intents(self._board, self._roles, requests))

@@ -38,9 +38,11 @@ PROVE_GOAL = ToolSpec(
 
 def add_intents_spec(roles: Collection[str], budgeted: bool) -> ToolSpec:
     options = _INTENT_OPTIONS | {"role": {"type": "string", "enum": list(roles)}}
-    unused = ["role"] * (len(roles) < 2) + ["budget"] * (not budgeted)
-    description = "Queue work. Each intent is one worker run."
-    return ToolSpec("add_intents", description, _add_intents({k: v for k, v in options.items() if k not in unused}))
+    if len(roles) < 2:
+        del options["role"]
+    if not budgeted:
+        del options["budget"]
+    return ToolSpec("add_intents", "Queue work. Each intent is one worker run.", _add_intents(options))
 
 
 def finish_spec(output_schema: Json | None, has_goals: bool) -> ToolSpec:

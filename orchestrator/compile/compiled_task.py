@@ -20,8 +20,9 @@ from orchestrator.resources import resource_folder
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
 from orchestrator.task.schema import Limits, RoleSection
+from planner.no_tools import NoToolsPlanner
 from planner.roles import Role
-from planner.rounds import CALLS_A_ROUND
+from planner.rounds import CALLS_A_ROUND, Planner
 from planner.tools import PROVE_GOAL, add_intents_spec, finish_spec
 from workers.agent.notes import NOTE_SPECS
 from workers.agent.plan import Plan, PlannedTool, check_serves_schema, compile_plan
@@ -41,6 +42,8 @@ LAST_ROUND = "planner (last round)"
 
 @dataclass(frozen=True)
 class CompiledTask:
+    """A task with its models resolved, its tools open and its prompts compiled."""
+
     task: Task
     budgets: Budgets
     roles: Mapping[str, Role]
@@ -53,6 +56,10 @@ class CompiledTask:
     def digest(self) -> str:
         return hashlib.sha256("".join(plan.digest for plan in self.plans.values()).encode()).hexdigest()
 
+    @property
+    def planner_class(self) -> type[Planner]:
+        return Planner if self.plans[PLANNER].tools else NoToolsPlanner
+
     def counter(self, name: str) -> TokenCounter:
         model = self.plans[name].model
         share = self.task.file.prompt_share
@@ -63,7 +70,7 @@ class CompiledTask:
 async def compile_task(
     task: Task, budgets: Budgets, options: Options, private: Sequence[Path], notify: Notify
 ) -> AsyncIterator[CompiledTask]:
-    """It stays open for as long as its tools are needed. `private` is the database's files."""
+    """Compile the task, and keep its tools open while it is in use. `private` lists the database's files."""
     file, models = task.file, _resolve_models(task, on_fleet=options.temporal is not None)
     output_schema = _output_schema(task, options)
     async with open_toolbox(task, models, options, private, notify) as toolbox:
@@ -102,7 +109,7 @@ def _at(task: Task, *keys: str | int) -> Iterator[None]:
 
 
 def _resolve_models(task: Task, on_fleet: bool) -> dict[str, Model]:
-    """On a fleet each process needs only the keys of the models that it connects to, and finds out when it does."""
+    """Resolve each role's model. On a fleet a missing key is no error yet, since this process may never need it."""
     file = task.file
     Choice = tuple[ModelSettings | None, tuple[str, ...]]
     default: Choice = file.model, ("model",)
@@ -156,7 +163,7 @@ class _Compiler:
         if model.tools:
             goal = f"The larger task: {self.task.file.goal}"
             parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))
-            tools = [*tools, *map(PlannedTool, NOTE_SPECS), *[PlannedTool(RECALL)] * can_read]
+            tools = [*tools, *map(PlannedTool, (*NOTE_SPECS, RECALL) if can_read else NOTE_SPECS)]
         return self._plan(role, parts, tools, section.max_turns or workers.max_turns, None)
 
     def planner_plans(self, add_intents: ToolSpec, schema: Json | None) -> dict[str, Plan]:

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from budgets.bounds import utf8_size
 from planner.board import Board, Intent
-from planner.board_text import HEADINGS, BoardSize, view_board
+from planner.board_text import SECTIONS, BoardText
 from workers.agent.notes import Note
 
-HEADING_BYTES = sum(len(heading) + 2 for heading in HEADINGS.values())
+HEADING_BYTES = sum(len(heading) + 2 for heading in SECTIONS)
 
 
 def board_of(results=(), facts=(), findings=(), queued=0):
@@ -16,14 +16,15 @@ def board_of(results=(), facts=(), findings=(), queued=0):
     intents += [Intent(n, f"t-{n}", f"Job {n}", "worker") for n in range(len(intents) + 1, len(intents) + queued + 2)]
     notes = [Note("", "fact", "t-1", "", text, "a.txt") for text in facts]
     notes += [Note("", "finding", "t-1", "Alert", text, None) for text in findings]
-    board, weight = Board(journal=None), BoardSize(plain=False)
+    board = Board(journal=None)
+    weight = BoardText(board)
     board.on_change = weight.update
     board.restore(intents, notes)
     return board, weight
 
 
 def shown(board, size, last_round=False):
-    view = view_board(board, size, last_round=last_round, plain=False)
+    view = BoardText(board).view(size, last_round=last_round)
     return view, "\n".join(part.text for part in view.parts)
 
 
@@ -57,5 +58,5 @@ def test_a_view_fits_its_size_and_the_reserve_covers_a_whole_one(results, facts,
     board, weight = board_of(results, facts, queued=queued)
     assert utf8_size(shown(board, size)[1]) <= size + HEADING_BYTES
     whole, text = shown(board, 10**9, last_round=True)
-    assert whole.size <= weight.bytes + HEADING_BYTES
+    assert whole.size <= weight.last_round_bytes + HEADING_BYTES
     assert all(entry in text for entry in results + facts)

@@ -26,6 +26,8 @@ class StageFailed(Exception):
 
 
 class Agent:
+    """One role, ready to run: its plan, its model and its tools. All of the role's conversations share it."""
+
     def __init__(
         self,
         plan: Plan,
@@ -49,7 +51,7 @@ class Agent:
         self.usual_preamble = self.preamble(instructions_of(plan.prompt), plan.response_format)
 
     def preamble(self, system: tuple[Instruction, ...], output_schema: Json | None) -> Preamble:
-        """Conversations that open alike share one, and so what was learned of its size."""
+        """Return the preamble for this opening. Conversations share it, so that its size is learned only once."""
         # A server that holds every reply to a schema would leave no way to call a tool.
         schema = None if self.specs else output_schema
         key = system, json.dumps(schema)
@@ -70,11 +72,14 @@ class Agent:
         return turn
 
     async def compiler_for(self, turn: Turn) -> Callable[[Sequence[Contribution], int | None], CompiledPrompt]:
-        """Compiles a first user message, within a limit, from the given parts followed by what the stages added."""
+        """Return a function that compiles a first user message from given parts and those that the stages added."""
         added = [replace(part, layer=max(part.layer, Layer.TASK)) for part in turn.contributions]
         resolved = await resolve_sources(added, turn.scope) if added else None
+        taken = {part.id for part in added}
 
         def compile(parts: Sequence[Contribution], limit: int | None) -> CompiledPrompt:
+            # A capability may use any id, so where two clash it is ours that is renamed.
+            parts = [replace(part, id=f"{part.id} (built in)") if part.id in taken else part for part in parts]
             return compile_prompt([*parts, *added], estimator=self.counter.count, limit=limit, resolved=resolved)
 
         return compile
@@ -86,7 +91,7 @@ class Agent:
         intent_id: str | None,
         cuts: dict[str, str] | None = None,
     ) -> None:
-        """`cuts` says, by contribution, what had been left out of it before it was compiled."""
+        """Record what went into a prompt. `cuts` says what was left out of each contribution beforehand."""
         journal = self.context.journal
         why = {note.subject: note.detail for note in prompt.diagnostics if note.kind != "cache"}
         degraded = {part.id: why.get(part.id, "") for part in prompt.contributions if part.degraded}

@@ -23,8 +23,12 @@ class PlannedTool:
 
     @classmethod
     def of(cls, tool: Tool, needs_approval: bool) -> PlannedTool:
-        conditions = tool.preconditions + ("each call is approved",) * needs_approval
-        return cls(tool.spec, tool.effects, conditions + ("the budget is not yet reached",) * (not tool.write_back))
+        conditions = tool.preconditions
+        if needs_approval:
+            conditions += ("each call is approved",)
+        if not tool.write_back:
+            conditions += ("the budget is not yet reached",)
+        return cls(tool.spec, tool.effects, conditions)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +55,7 @@ def compile_plan(
     response_format: Json | None = None,
     capabilities: Sequence[Capability] = (),
 ) -> Plan:
-    """With `granted` as None, the role is granted what its tools need."""
+    """Check a role's tools and stages against its effects. If `granted` is None, it has those that its tools need."""
     capabilities = [prompting(prompt), *capabilities]
     needed = {effect for tool in tools for effect in tool.effects}
     effects = frozenset({Effect.MODEL_CALL, *(needed if granted is None else granted)})
@@ -110,7 +114,7 @@ def _stages(capabilities: Sequence[Capability]) -> tuple[Stage, ...]:
 
 
 def _digest(plan: Plan) -> str:
-    """Covers what shapes the requests. Where a server listens, and what it charges, do not."""
+    """Hash all that shapes the requests, which leaves out the server's address and its prices."""
     model = plan.model
     identity = [
         [plan.role, plan.max_turns, plan.response_format, sorted(plan.effects)],

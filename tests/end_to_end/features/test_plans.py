@@ -69,6 +69,15 @@ def test_sources_are_given_the_scope_and_one_that_fails_degrades_or_drops(job):
     assert "the wiki is down" in receipt["dropped"]["dropped"] and list(receipt["degraded"]) == ["degraded"]
 
 
+def test_a_capability_may_use_an_id_that_is_also_ours(job):
+    ids = ["goal", "intent", "intents", "facts", "status"]
+    added = [Contribution(id, f"Added as {id}.") for id in ids]
+    result = job.run_here(capabilities=[capability(lambda turn: turn.contributions.extend(added))])
+    assert (result.status, result.answer) == ("completed", "Done.")
+    assert all(f"Added as {id}." in request.opening for id in ids for request in job.provider.requests)
+    assert turns(job, "Work.") and "[done] Work." in rounds(job)[-1].opening
+
+
 def test_a_handler_that_raises_fails_only_its_intent(job_for):
     def picky(turn):
         assert turn.scope.intent != "Bad.", "not this one"
