@@ -20,9 +20,9 @@ from orchestrator.task.schema import TaskFile
 from planner.board import Board, Goal, Intent
 from planner.board_text import shorten
 from planner.dispatch import Dispatcher, Runner
-from planner.fallback_answer import board_answer, with_caveats
+from planner.fallback_answer import Answer, board_answer, with_caveats
 from planner.goals import GoalJudge
-from planner.rounds import Answer, Planner
+from planner.rounds import Planner
 from planner.scheduler import ABORT_REASONS, BUDGET_REASONS, Scheduler, Stop
 from workers.assignment import Assignment
 from workers.nurseries import background
@@ -53,7 +53,9 @@ class TaskRun:
         self.planner: Planner | None = None
         if PLANNER in local_runner.agents:
             agents = local_runner.agents[PLANNER], local_runner.agents[LAST_ROUND]
-            self.planner = Planner(*agents, self.board, judge, compiled.roles, concurrency, compiled.output_schema)
+            self.planner = compiled.planner_class(
+                *agents, self.board, judge, compiled.roles, concurrency, compiled.output_schema
+            )
             self.planner.meter.spent = stored.planner_spent
             self.board.on_change = self.planner.board_changed
         self.dispatcher = Dispatcher(self.context, self.board, runner, compiled.roles, concurrency)
@@ -121,9 +123,10 @@ class TaskRun:
         elif schema:
             text, output = answer.text, schema.value_of(json.loads(answer.text))
             if answer.shortened or answer.omitted:
-                self.events.warn(with_caveats(replace(answer, text=""), (), (), plain=False))
+                self.events.warn(with_caveats(replace(answer, text=""), (), ()))
         else:
-            text = with_caveats(answer, board.intents, board.notes, plain=not self.compiled.plans[LAST_ROUND].tools)
+            assert self.planner is not None
+            text = self.planner.final_text(answer)
         status = self._status(stop.reason, answered=answer is not None)
         error = stop.error
         if status == "failed" and not error:
