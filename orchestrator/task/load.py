@@ -12,18 +12,18 @@ from typing import Any
 from pydantic import ValidationError
 
 from budgets.errors import ConfigError
-from orchestrator.task import document
+from orchestrator.task import yaml_tree
 from orchestrator.task.context import read_context
 from orchestrator.task.credentials import value_at, withhold
 from orchestrator.task.files import MEGABYTE, read_text
 from orchestrator.task.problems import Keys, Problems, Source
 from orchestrator.task.references import check_references
 from orchestrator.task.schema import ContextSection, TaskFile
-from orchestrator.task.values import section_shape, to_data, without_nulls
+from orchestrator.task.shapes import section_shape, to_data, without_nulls
 from orchestrator.task.variables import read_env
 
 MAX_FILE_BYTES = 16 * MEGABYTE
-_NAMELESS = "task"
+_DEFAULT_NAME = "task"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Task:
             raise ConfigError(f"the task's workspace, {workspace}, is gone. Put it back to go on")
         if stored["withheld"]:
             _restore(stored["file"], [tuple(keys) for keys in stored["withheld"]], path)
-        source = Source(path.name if path else _NAMELESS)
+        source = Source(path.name if path else _DEFAULT_NAME)
         problems = Problems(source)
         file, _ = _validate(stored["file"], problems)
         problems.raise_any()
@@ -69,14 +69,14 @@ class Task:
 def load_task(source: str | Path | Mapping[str, Any]) -> Task:
     """Reads a task file, or takes a mapping as if it were one in the current folder. Reports all mistakes at once."""
     if isinstance(source, Mapping):
-        path, folder, origin = None, Path.cwd(), Source(_NAMELESS)
+        path, folder, origin = None, Path.cwd(), Source(_DEFAULT_NAME)
         data, problems = without_nulls(source, section_shape(TaskFile)), Problems(origin)
     else:
         path = Path(os.path.abspath(os.path.expanduser(source)))
         folder = Path(os.path.realpath(path.parent))
         origin, data, problems = _read(path, str(source))
-    file, unread = _validate(data, problems)
-    check_references(file, unread, problems)
+    file, invalid_keys = _validate(data, problems)
+    check_references(file, invalid_keys, problems)
     workspace = Path(os.path.realpath(folder / os.path.expanduser(file.workspace or ".")))
     if not os.path.isdir(workspace):
         problems.add(("workspace",), f"{file.workspace!r} is not a folder (looked for {workspace})")
@@ -92,15 +92,15 @@ def _read(path: Path, name: str) -> tuple[Source, dict[str, Any], Problems]:
     if not os.path.exists(path):
         raise ConfigError(f"{name} does not exist. `orchestrate init` writes a task file to start from")
     try:
-        tree, slips = document.parse(read_text(path, MAX_FILE_BYTES, name))
-    except document.Unreadable as error:
+        tree, parse_problems = yaml_tree.parse(read_text(path, MAX_FILE_BYTES, name))
+    except yaml_tree.ParseError as error:
         raise ConfigError(f"{name}:{error.line}: {error}") from None
     if not isinstance(tree.value, dict):
         raise ConfigError(f"{name}:{tree.line}: a task file is a mapping of keys, such as `goal: Summarise the notes`")
     source = Source(name, tree)
     problems = Problems(source)
-    for slip in slips:
-        problems.add_at_line(*slip)
+    for problem in parse_problems:
+        problems.add_at_line(*problem)
     shape = section_shape(TaskFile)
     return source, without_nulls(to_data(tree, shape), shape), problems
 
@@ -112,10 +112,10 @@ def _validate(data: Mapping[str, Any], problems: Problems) -> tuple[TaskFile, se
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)
     problems.add_invalid(errors, data, section_shape(TaskFile))
-    unread = {str(error["loc"][0]) for error in errors if error["loc"]}
+    invalid_keys = {str(error["loc"][0]) for error in errors if error["loc"]}
     known = section_shape(TaskFile).keys or {}
-    sound = {key: value for key, value in data.items() if key in known and key not in unread}
-    return TaskFile.model_validate({"goal": "unread", **sound}), unread
+    valid = {key: value for key, value in data.items() if key in known and key not in invalid_keys}
+    return TaskFile.model_validate({"goal": "unread", **valid}), invalid_keys
 
 
 def _dump(file: TaskFile) -> dict[str, Any]:
@@ -126,7 +126,7 @@ def _restore(file: dict[str, Any], places: list[Keys], path: Path | None) -> Non
     """Puts back the values that were too secret to store, from the file as it is now."""
 
     def refusal(keys: Keys, cause: str) -> ConfigError:
-        return ConfigError(f"{Source(_NAMELESS).where(*keys)} may be a secret, so it was not stored, and {cause}")
+        return ConfigError(f"{Source(_DEFAULT_NAME).where(*keys)} may be a secret, so it was not stored, and {cause}")
 
     if path is None:
         raise refusal(places[0], "there is no task file to read it from. Write such values as ${VARIABLE}")

@@ -11,8 +11,8 @@ from typing import Any
 from pydantic_core import ErrorDetails
 
 from budgets.errors import ConfigError
-from orchestrator.task.document import Node
-from orchestrator.task.values import Shape
+from orchestrator.task.shapes import Shape
+from orchestrator.task.yaml_tree import Node
 from orchestrator.views.terminal import one_line
 
 Keys = tuple[str | int, ...]

@@ -13,19 +13,19 @@ DEFAULT_ROLE = "worker"
 _MOST_REPORTED = 20  # a suggestion compares a name with all the others
 
 
-def check_references(file: TaskFile, unread: Collection[str], problems: Problems) -> None:
-    """`unread` names the top-level keys that were left out of `file` for having mistakes of their own."""
-    if "roles" not in unread:
+def check_references(file: TaskFile, invalid_keys: Collection[str], problems: Problems) -> None:
+    """`invalid_keys` names the top-level keys that were left out of `file` for having mistakes of their own."""
+    if "roles" not in invalid_keys:
         _check_roles(file, problems)
     _check_dependencies(file.intents, problems)
-    if file.planner == "none" and not file.intents and "intents" not in unread:
+    if file.planner == "none" and not file.intents and "intents" not in invalid_keys:
         problems.add(("planner",), "with no planner and no `intents`, there is nothing to run")
 
 
 def _check_roles(file: TaskFile, problems: Problems) -> None:
     roles = [DEFAULT_ROLE, *file.roles]
-    strays = ((index, i.role) for index, i in enumerate(file.intents) if i.role and i.role not in roles)
-    for index, role in islice(strays, _MOST_REPORTED):
+    unknown = ((index, i.role) for index, i in enumerate(file.intents) if i.role and i.role not in roles)
+    for index, role in islice(unknown, _MOST_REPORTED):
         problems.add(("intents", index, "role"), f"unknown role {role!r}. {suggest(role, roles, 'roles')}")
     readers = ["planner", "workers", *file.roles]
     for index, entry in enumerate(file.context):
@@ -39,13 +39,13 @@ def _check_dependencies(intents: Sequence[IntentSection], problems: Problems) ->
     for index, intent in enumerate(intents):
         if intent.name and named.setdefault(intent.name, index) != index:
             problems.add(("intents", index, "name"), f"{intent.name!r} already names intents[{named[intent.name]}]")
-    strays = ((index, name) for index, intent in enumerate(intents) for name in intent.depends_on if name not in named)
-    for index, name in islice(strays, _MOST_REPORTED):
+    unknown = ((index, name) for index, intent in enumerate(intents) for name in intent.depends_on if name not in named)
+    for index, name in islice(unknown, _MOST_REPORTED):
         advice = suggest(name, islice(named, 5000), "names")
         problems.add(("intents", index, "depends_on"), f"no intent has the name {name!r}. {advice}")
     try:
         TopologicalSorter({name: intents[index].depends_on for name, index in named.items()}).prepare()
     except CycleError as error:
-        circle = error.args[1][::-1]
-        shown = " -> ".join(circle[:20]) + (" -> ..." if len(circle) > 20 else "")
-        problems.add(("intents", named[circle[0]], "depends_on"), f"circular dependency: {shown}")
+        cycle = error.args[1][::-1]
+        shown = " -> ".join(cycle[:20]) + (" -> ..." if len(cycle) > 20 else "")
+        problems.add(("intents", named[cycle[0]], "depends_on"), f"circular dependency: {shown}")

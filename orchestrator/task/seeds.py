@@ -53,11 +53,11 @@ def expand_intents(task: Task) -> list[Seed]:
         numbers[intent.name] = range(first, first + len(expansion))
         first += len(expansion)
     seeds: list[Seed] = []
-    links = 0
+    dependencies = 0
     for index, (intent, expansion) in enumerate(zip(intents, expansions, strict=True)):
         depends_on = tuple(sorted({number for name in set(intent.depends_on) for number in numbers[name]}))
-        links += len(depends_on) * len(expansion)
-        if links > MAX_DEPENDENCIES:
+        dependencies += len(depends_on) * len(expansion)
+        if dependencies > MAX_DEPENDENCIES:
             excess = f"more than {MAX_DEPENDENCIES:,} dependencies in all. Put one intent between the two groups"
             raise ConfigError(f"{task.where('intents', index, 'depends_on')}: {excess}")
         for position, (description, item) in enumerate(expansion, 1):
@@ -78,7 +78,7 @@ def _expand_all(task: Task) -> list[list[tuple[str, Any]]]:
             for description, item in each:
                 count, size = count + 1, size + len(description)
                 if count > MAX_INTENTS or size > MAX_TOTAL_BYTES:
-                    raise _too_much()
+                    raise _too_many_intents()
                 expansions[-1].append((description, item))
         except ConfigError as error:
             problems.add(("intents", index, "for_each") if intent.for_each else ("intents", index), str(error))
@@ -88,7 +88,7 @@ def _expand_all(task: Task) -> list[list[tuple[str, Any]]]:
     return expansions
 
 
-def _too_much() -> ConfigError:
+def _too_many_intents() -> ConfigError:
     limit = f"{MAX_INTENTS:,} intents, with {MAX_TOTAL_BYTES // MEGABYTE} MB of text in all"
     return ConfigError(f"a task may start with at most {limit}. Split it into several tasks")
 
@@ -106,7 +106,7 @@ def _for_each(task: Task, source: str, template: str) -> Iterator[tuple[str, Any
         values = {column: lookup(item, column) for column in columns}
         pieces = [values[part] if index % 2 else part for index, part in enumerate(parts)]
         if sum(map(len, pieces)) > MAX_TOTAL_BYTES:
-            raise _too_much()
+            raise _too_many_intents()
         if (description := "".join(pieces)).strip():
             blank = False
             yield description, item
@@ -155,7 +155,7 @@ def _table_items(path: Path, name: str, wanted: list[str]) -> tuple[list[Any], _
     reader = jsonl_rows(text, name) if name.lower().endswith(".jsonl") else csv_rows(text, name, wanted)
     rows = list(islice(reader, MAX_INTENTS + 1))
     if len(rows) > MAX_INTENTS:
-        raise _too_much()
+        raise _too_many_intents()
     if not rows:
         raise ConfigError(f"{name} has no rows{'' if name.lower().endswith('.jsonl') else ' below its header'}")
     present = list(dict.fromkeys(key for row in rows if isinstance(row, dict) for key in row))

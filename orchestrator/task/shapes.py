@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from orchestrator.task.document import Node
+from orchestrator.task.yaml_tree import Node
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,100})(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _WORDS = {

@@ -30,7 +30,7 @@ class Node:
     plain: bool = False  # a scalar with no quotes, which may be meant as a number, a boolean or null
 
 
-class Unreadable(Exception):
+class ParseError(Exception):
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(reason)
         self.line = line
@@ -44,15 +44,15 @@ class ParseProblem(NamedTuple):
 
 
 def parse(text: str) -> tuple[Node, list[ParseProblem]]:
-    builder = _Builder(text)
+    builder = _TreeBuilder(text)
     try:
-        return builder.document(), builder.slips
+        return builder.document(), builder.problems
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
-        raise Unreadable(line, "this line has a control character. Remove it") from None
+        raise ParseError(line, "this line has a control character. Remove it") from None
 
 
 class _Size(NamedTuple):
@@ -61,11 +61,11 @@ class _Size(NamedTuple):
     depth: int
 
 
-class _Builder:
+class _TreeBuilder:
     """Works from events, so that a limit stops the parser before it has read further."""
 
     def __init__(self, text: str) -> None:
-        self.slips: list[ParseProblem] = []
+        self.problems: list[ParseProblem] = []
         self._text = text
         self._events: Iterator[Any] = _json_events(text) if _is_json(text) else yaml.parse(text, _LOADER)
         self._anchors: dict[str, tuple[Node, _Size]] = {}
@@ -77,7 +77,7 @@ class _Builder:
             if isinstance(event, yaml.NodeEvent):
                 node = self._node(event, 0, "")
                 if node.value != "" and root is not None:
-                    raise Unreadable(node.line, "a second document starts here. Remove the `---` above it")
+                    raise ParseError(node.line, "a second document starts here. Remove the `---` above it")
                 root = node if node.value != "" else root
         return root or Node({}, 1)
 
@@ -85,12 +85,12 @@ class _Builder:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise Unreadable(line, "this alias has no finished anchor above it. Quote text that starts with *")
+                raise ParseError(line, "this alias has no finished anchor above it. Quote text that starts with *")
             node, size = self._anchors[event.anchor or ""]
             self._grow(line, size.values, size.characters, depth + size.depth)
             return Node(node.value, line, node.plain)
         if event.tag not in (None, _TEXT_TAG):
-            self.slips.append(ParseProblem(line, "YAML tags are not supported. Quote text that starts with !"))
+            self.problems.append(ParseProblem(line, "YAML tags are not supported. Quote text that starts with !"))
         if event.anchor is None:
             return self._content(event, line, depth, key)
         values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, depth
@@ -107,7 +107,7 @@ class _Builder:
             end: Any = event.end_mark
             if plain and key in _PROSE_KEYS and event.value and _HASHTAG.match(self._text, end.index):
                 advice = "the text would end at ' #', which starts a comment. Quote the text, or put a space after #"
-                self.slips.append(ParseProblem(end.line + 1, f"{key}: {advice}"))
+                self.problems.append(ParseProblem(end.line + 1, f"{key}: {advice}"))
             return Node(event.value, line, plain)
         self._grow(line, 1, 0, depth)
         if isinstance(event, yaml.MappingStartEvent):
@@ -121,7 +121,7 @@ class _Builder:
         for key_event in self._until_end():
             key = self._node(key_event, depth, "")
             if not isinstance(key.value, str):
-                raise Unreadable(key.line, "a key must be plain text. Quote text that starts with { or [")
+                raise ParseError(key.line, "a key must be plain text. Quote text that starts with { or [")
             value_event = next(self._events)
             node = self._node(value_event, depth, key.value)
             node.line = key.line
@@ -133,7 +133,7 @@ class _Builder:
             if key.plain and key.value == "<<":
                 inherited = _merged(node) | inherited
             elif key.value in entries:
-                self.slips.append(
+                self.problems.append(
                     ParseProblem(key.line, f"{key.value}: repeats the key on line {entries[key.value].line}")
                 )
             else:
@@ -150,17 +150,17 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Unreadable(line, _TOO_DEEP)
+            raise ParseError(line, _TOO_DEEP)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
-            raise Unreadable(line, f"with its aliases expanded, the file has more than {limit}")
+            raise ParseError(line, f"with its aliases expanded, the file has more than {limit}")
 
 
 def _merged(node: Node) -> dict[str, Node]:
     merged: dict[str, Node] = {}
     for source in node.value if isinstance(node.value, list) else [node]:
         if not isinstance(source.value, dict):
-            raise Unreadable(node.line, "`<<` takes a mapping, or a list of mappings")
+            raise ParseError(node.line, "`<<` takes a mapping, or a list of mappings")
         merged = source.value | merged
     return merged
 
@@ -192,11 +192,11 @@ def _json_events(text: str) -> Iterator[yaml.Event]:
             yield yaml.ScalarEvent(None, None, (True, False), token, mark, mark)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ParseError:
     """Never quotes the line, which may hold a key."""
     number = error.problem_mark.line if error.problem_mark else 0
     if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may meet its own limit first
-        return Unreadable(number + 1, _TOO_DEEP)
+        return ParseError(number + 1, _TOO_DEEP)
     line = next(iter(text.split("\n")[number:]), "")
     reason = f"not valid YAML: {error.problem}"
     if error.context_mark and error.context_mark.line != number:
@@ -215,4 +215,4 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
         reason += ". Put text with backslashes in single quotes"
     else:
         reason += ". Check the indentation, and quote text that holds ': ' or starts with a symbol"
-    return Unreadable(number + 1, reason)
+    return ParseError(number + 1, reason)
