@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path, PurePath
 
 from budgets.errors import ConfigError
-from orchestrator.task.files import MEGABYTE, find_files, is_glob, is_private, read_text
+from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_text, refuse_private
 from orchestrator.task.problems import Problems
 from orchestrator.task.schema import ContextSection
 
@@ -19,7 +19,7 @@ MAX_BYTES = 32 * MEGABYTE
 def read_context(
     sections: Sequence[ContextSection], folder: Path, task_file: Path | None, problems: Problems
 ) -> tuple[ContextSection, ...]:
-    """One entry for each text and each file, with `id` and `text` set. An empty file adds nothing."""
+    """Returns one entry for each text and each file, with `id` and `text` set. An empty file adds nothing."""
     entries: dict[str, ContextSection] = {}
     size = 0
     for index, section in enumerate(sections):
@@ -44,8 +44,7 @@ def _texts(section: ContextSection, default_id: str, folder: Path, task_file: Pa
         yield section.id or default_id, section.text or ""
         return
     path = folder / os.path.expanduser(section.file)
-    if is_private(PurePath(section.file)) or is_private(PurePath(Path(os.path.realpath(path)).name)):
-        raise ConfigError(f"{section.file} may hold keys, so it is never shown to a model")
+    refuse_private(path, section.file)
     if os.path.isfile(path) or not is_glob(section.file):
         if os.path.exists(path) and not os.path.isfile(path):
             raise ConfigError(f"{section.file} is not a file. For the files in a folder, add /*")

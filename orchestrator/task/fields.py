@@ -15,7 +15,7 @@ from budgets.amounts import Dimension
 from budgets.parsing import parse_limit
 
 RESERVED_ROLES = ("planner", "worker", "workers")
-_INSTANCE_KEYWORDS = ("const", "default", "enum", "examples")  # these hold data, not schemas
+INSTANCE_KEYWORDS = ("const", "default", "enum", "examples")  # these hold data, not schemas
 _SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 
@@ -92,7 +92,7 @@ def _references(schema: object) -> Iterator[str]:
                 yield value
             elif keyword in _SCHEMA_MAPS and isinstance(value, dict):
                 yield from _references(list(value.values()))
-            elif keyword not in _INSTANCE_KEYWORDS:
+            elif keyword not in INSTANCE_KEYWORDS:
                 yield from _references(value)
 
 

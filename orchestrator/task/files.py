@@ -14,7 +14,7 @@ MEGABYTE = 1_000_000
 
 
 def read_text(path: Path, limit: int, name: str) -> str:
-    """A text file of at most `limit` bytes. Messages call it `name`."""
+    """Reads a text file of at most `limit` bytes. Messages call it `name`."""
     try:
         with path.open("rb") as file:
             # Asking for `limit` bytes outright would allocate them for each small file.
@@ -41,8 +41,13 @@ def is_private(path: PurePath) -> bool:
     return any(part in (".env", ".git", ".orchestrate") or part.startswith(".env.") for part in parts)
 
 
+def refuse_private(path: Path, name: str) -> None:
+    if is_private(PurePath(name)) or is_private(PurePath(Path(os.path.realpath(path)).name)):
+        raise ConfigError(f"{name} may hold keys, so it is never shown to a model")
+
+
 def find_files(root: Path, pattern: str, *, most: int, task_file: Path | None) -> list[str]:
-    """The files under `root` that match, as sorted relative paths.
+    """Returns the files under `root` that match, as sorted relative paths.
 
     Left out: private files, the task file, links that lead outside `root`, and hidden names that the pattern
     does not spell with their dot.
@@ -72,6 +77,8 @@ def find_files(root: Path, pattern: str, *, most: int, task_file: Path | None) -
     if len(found) > most:
         raise ConfigError(f"{pattern!r} matches more than {most:,} files")
     if not found:
-        hint = f". For the files in that folder, write '{pattern.rstrip('/')}/*'" * os.path.isdir(root / pattern)
+        hint = (
+            f". For that folder's files, write '{pattern.rstrip('/')}/*'" if os.path.isdir(root / pattern) else ""
+        )
         raise ConfigError(f"{pattern!r} matches no file that may be used in {root}{hint}")
     return sorted(found)

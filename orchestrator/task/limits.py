@@ -1,4 +1,4 @@
-"""Settles each cap among the flags, the environment and the task file."""
+"""Takes each cap from the flags, the environment or the task file."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from orchestrator.task.problems import suggest
 
 @dataclass(frozen=True)
 class Budgets:
+    """The caps in effect for a task and for each of its intents."""
+
     task: Budget
     intent: Budget
     # Where each cap that was set came from, a 0 too: {"task.tokens": "--tokens", "intent.usd": "task.yaml:7"}.
@@ -23,7 +25,7 @@ class Budgets:
 
 
 def resolve_budgets(task: Task, flags: Mapping[str, str]) -> Budgets:
-    """A flag beats the environment, which beats the file. A value that is beaten must still be readable."""
+    """A flag beats the environment, which beats the file. An unreadable value is refused in all three."""
     caps: dict[str, float] = {}
     origins: dict[str, str] = {}
     from_env, problems = read_caps(task.env)

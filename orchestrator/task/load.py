@@ -1,4 +1,4 @@
-"""A task file, read and checked, with all that it points at."""
+"""Loads a task from its file, from a mapping, or from the copy that the database keeps."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _DEFAULT_NAME = "task"
 
 @dataclass(frozen=True)
 class Task:
+    """A valid task file, with its folders, its environment and the text of its context."""
+
     file: TaskFile = field(repr=False)
     path: Path | None
     folder: Path  # what the file's paths are relative to
@@ -37,11 +39,11 @@ class Task:
     source: Source
 
     def where(self, *keys: str | int) -> str:
-        """A place for a message to name, such as "task.yaml:12: workers.tools"."""
+        """Names a key for a message, such as "task.yaml:12: workers.tools"."""
         return self.source.where(*keys)
 
     def to_json(self) -> str:
-        """All that resuming needs, but for the environment and anything that may be a secret."""
+        """Serialises the task for resuming, without the environment or anything that may be a secret."""
         file = _dump(self.file)
         withheld = withhold(file)
         paths = {"path": self.path and str(self.path), "folder": str(self.folder), "workspace": str(self.workspace)}
@@ -106,7 +108,7 @@ def _read(path: Path, name: str) -> tuple[Source, dict[str, Any], Problems]:
 
 
 def _validate(data: Mapping[str, Any], problems: Problems) -> tuple[TaskFile, set[str]]:
-    """The file, or else its sound top-level keys for the later checks to go through, and the names of the others."""
+    """Returns the file with only its valid top-level keys, so that checks can go on, and the names of the others."""
     try:
         return TaskFile.model_validate(data), set()
     except ValidationError as invalid:

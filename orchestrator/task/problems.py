@@ -39,7 +39,7 @@ class Source:
     tree: Node | None = field(default=None, repr=False, compare=False)
 
     def line(self, keys: Sequence[str | int]) -> int:
-        """The line of the deepest of these keys that the file has."""
+        """Returns the line of the deepest of these keys that the file has."""
         node = self.tree
         if node is None:
             return 0
@@ -91,7 +91,7 @@ class Problems:
 
 
 def suggest(word: str, choices: Iterable[str], noun: str) -> str:
-    """The nearest choice as a question, or else the choices."""
+    """Returns "Did you mean ...?" for a close match, or else lists the choices."""
     spellings = {choice.lower(): choice for choice in choices}
     if nearest := difflib.get_close_matches(word.lower()[:100], spellings, 1, 0.7):
         return f"Did you mean {spellings[nearest[0]]!r}?"
@@ -104,7 +104,7 @@ def listing(choices: Sequence[str], noun: str) -> str:
 
 
 def _written_keys(error: ErrorDetails, data: Any) -> Keys:
-    """The error's location without what the user never wrote: branches of unions, and short forms spelt out."""
+    """Returns the error's location in the keys that the user wrote, without union branches or implied keys."""
     keys: list[str | int] = []
     for key in error["loc"]:
         in_list = isinstance(data, list) and isinstance(key, int) and key < len(data)
@@ -115,7 +115,7 @@ def _written_keys(error: ErrorDetails, data: Any) -> Keys:
 
 
 def _explain(error: ErrorDetails, keys: Keys, root: Shape) -> str:
-    """Never repeats the value, which may be a key, unless a validator chose to."""
+    """Words a validation error. It leaves out the value, which may be a key, unless a validator included it."""
     kind = error["type"]
     if kind == "extra_forbidden":
         return "unknown key. " + _key_advice(keys, root)

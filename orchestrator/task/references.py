@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 
+from budgets.ledger import DEFAULT_ROLE
 from orchestrator.task.problems import Problems, suggest
 from orchestrator.task.schema import IntentSection, TaskFile
 
-DEFAULT_ROLE = "worker"
 _MOST_REPORTED = 20  # a suggestion compares a name with all the others
 
 

@@ -69,7 +69,7 @@ class PlannerSection(Section):
 
 
 class RoleSection(Section):
-    """What a role leaves unset, it takes from `workers`."""
+    """A named kind of worker. What it leaves unset, it takes from `workers`."""
 
     description: str = Field(default="", description="Tells the planner when to pick this role.")
     model: ModelSettings | None = Field(default=None, description="This role's model.")
@@ -93,7 +93,7 @@ class WorkersSection(Section):
 
 
 class ContextSection(Section):
-    """Exactly one of `text` and `file`."""
+    """A text or a file to add to the prompts. It has exactly one of `text` and `file`."""
 
     id: Name | None = Field(default=None, description="Names the entry in `orchestrate check` and in receipts.")
     text: Text | None = Field(default=None, description="The text itself.")

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from budgets.errors import ConfigError
-from orchestrator.task.files import MEGABYTE, find_files, is_glob, is_private, read_text
+from budgets.ledger import DEFAULT_ROLE
+from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_text, refuse_private
 from orchestrator.task.load import Task
 from orchestrator.task.problems import Problems, listing
-from orchestrator.task.references import DEFAULT_ROLE
 from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables import column_key, csv_rows, jsonl_rows
 
@@ -34,6 +34,8 @@ _Lookup = Callable[[Any, str | None], str]
 
 @dataclass(frozen=True, slots=True)
 class Seed:
+    """An intent that the task file queues before the planner is asked."""
+
     description: str
     name: str | None = None  # the items of a for_each intent named "read" are "read[1]", "read[2]" and so on
     priority: int = 0
@@ -44,7 +46,7 @@ class Seed:
 
 
 def expand_intents(task: Task) -> list[Seed]:
-    """Names and roles were checked when the task was loaded."""
+    """Returns one seed for each plain intent, and one for each item of a `for_each` intent."""
     intents = task.file.intents
     expansions = _expand_all(task)
     numbers: dict[str | None, range] = {}
@@ -67,7 +69,7 @@ def expand_intents(task: Task) -> list[Seed]:
 
 
 def _expand_all(task: Task) -> list[list[tuple[str, Any]]]:
-    """For each of the file's intents, its descriptions and their items."""
+    """Returns the (description, item) pairs of each of the file's intents."""
     problems = Problems(task.source)
     expansions: list[list[tuple[str, Any]]] = []
     count = size = 0
@@ -129,7 +131,7 @@ def _file_items(task: Task, pattern: str, wanted: list[str]) -> tuple[list[Any],
 
 
 def _find_table(task: Task, name: str) -> Path | None:
-    """None where `name` is a glob."""
+    """Returns the table that `name` means, or None if it is a glob."""
     if not name.lower().endswith(_TABLES):
         return None
     places = list(dict.fromkeys((task.workspace, task.folder)))
@@ -138,13 +140,11 @@ def _find_table(task: Task, name: str) -> Path | None:
         return None
     if not found:
         raise ConfigError(f"{name} is not in {' or '.join(map(str, places))}")
-    real = Path(os.path.realpath(found[0]))
-    if is_private(PurePath(name)) or is_private(PurePath(real.name)):
-        raise ConfigError(f"{name} may hold keys, so it is never shown to a model")
+    refuse_private(found[0], name)
     if len(found) == 2 and not filecmp.cmp(found[0], found[1], shallow=False):
         raise ConfigError(f"{name} is ambiguous: {found[0]} and {found[1]} differ. Rename one")
     # A path that is typed may lead anywhere, but a link in the workspace could have been put there by anyone.
-    typed = Path(os.path.normpath(found[0]))
+    typed, real = Path(os.path.normpath(found[0])), Path(os.path.realpath(found[0]))
     if typed.is_relative_to(task.workspace) and not any(real.is_relative_to(place) for place in places):
         raise ConfigError(f"{name} is a link that leads out of the workspace. Name its target instead")
     return found[0]

@@ -1,4 +1,4 @@
-"""Turns a document into plain data. The key's type decides what an unquoted scalar is, not the scalar's looks."""
+"""Turns a YAML tree into plain data. An unquoted scalar is read as the type that its key takes."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from orchestrator.task.fields import INSTANCE_KEYWORDS
 from orchestrator.task.yaml_tree import Node
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,100})(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
@@ -23,7 +24,6 @@ _WORDS = {
 }
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _TEXT_KEYWORDS = ("type", "title", "description", "pattern", "format", "required")
-_INSTANCE_KEYWORDS = ("enum", "const", "default", "examples")
 
 
 @dataclass
@@ -86,7 +86,7 @@ def to_data(node: Node, shape: Shape) -> Any:
 
 
 def without_nulls(data: Any, shape: Shape) -> Any:
-    """A known key with nothing after it is a key left out, and a section with nothing in it is an empty one."""
+    """Drops each known key whose value is null, and turns a null section into an empty one."""
     if isinstance(data, list) and not shape.free:
         return [None if item is None else without_nulls(item, shape.child(0)) for item in data]
     if isinstance(data, Mapping) and not shape.free:
@@ -97,7 +97,7 @@ def without_nulls(data: Any, shape: Shape) -> Any:
 
 
 def _resolved(node: Node) -> Any:
-    """Only JSON's spellings are numbers and booleans: `no`, `1:30`, `010` and `2026-01-02` are text."""
+    """Reads a scalar by JSON's rules, so `no`, `1:30`, `010` and `2026-01-02` stay text."""
     text = node.value
     if not node.plain or not isinstance(text, str):
         return text
@@ -107,7 +107,7 @@ def _resolved(node: Node) -> Any:
 
 
 def _schema(node: Node) -> Any:
-    """JSON Schema, in which `type: null` and `{type: string, enum: [1.10, true]}` mean text."""
+    """Reads a JSON Schema, in which `type: null` and `{type: string, enum: [1.10, true]}` mean text."""
     if isinstance(node.value, list):
         return [_schema(item) for item in node.value]
     if not isinstance(node.value, dict):
@@ -118,7 +118,7 @@ def _schema(node: Node) -> Any:
     for keyword, item in node.value.items():
         if keyword in _TEXT_KEYWORDS and (parts := _scalars(item)):
             values = [part.value for part in parts]
-        elif keyword in _INSTANCE_KEYWORDS and (parts := _scalars(item)):
+        elif keyword in INSTANCE_KEYWORDS and (parts := _scalars(item)):
             values = [_instance(part, types) for part in parts]
         else:
             schema[keyword] = _schema(item)
@@ -128,7 +128,7 @@ def _schema(node: Node) -> Any:
 
 
 def _scalars(node: Node) -> list[Node]:
-    """The node itself or its items, if they are all scalars."""
+    """Returns a scalar, or the items of a list of scalars. Any other node gives an empty list."""
     items = node.value if isinstance(node.value, list) else [node]
     return items if all(isinstance(item.value, str) for item in items) else []
 

@@ -11,7 +11,7 @@ from orchestrator.task.files import MEGABYTE, read_text
 
 
 def read_env(folder: Path) -> dict[str, str]:
-    """The folder's .env under the real variables. An empty real variable says nothing, so it hides nothing."""
+    """Returns the real variables, plus those of the folder's .env. A real one wins unless it is empty."""
     path = folder / ".env"
     if not os.path.isfile(path):  # a virtual environment often has this name
         return dict(os.environ)

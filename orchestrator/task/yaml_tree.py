@@ -25,12 +25,16 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s,:{}\[\]]+|[{}\[\]\n]')
 
 @dataclass(slots=True)
 class Node:
+    """A scalar, list or mapping of the file, with its line."""
+
     value: str | list[Node] | dict[str, Node]
     line: int  # of its key, if it has one
     plain: bool = False  # a scalar with no quotes, which may be meant as a number, a boolean or null
 
 
 class ParseError(Exception):
+    """A mistake that stops the file from being read."""
+
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(reason)
         self.line = line
@@ -62,7 +66,7 @@ class _Size(NamedTuple):
 
 
 class _TreeBuilder:
-    """Works from events, so that a limit stops the parser before it has read further."""
+    """Builds the tree from parser events, so that a file past a limit is refused without reading the rest."""
 
     def __init__(self, text: str) -> None:
         self.problems: list[ParseProblem] = []
@@ -176,7 +180,7 @@ def _is_json(text: str) -> bool:
 
 
 def _json_events(text: str) -> Iterator[yaml.Event]:
-    """libyaml refuses some valid JSON, such as the escaped surrogate pairs that `json.dumps` writes for emoji."""
+    """Yields YAML events for JSON. libyaml refuses some valid JSON, such as an emoji's escaped surrogate pair."""
     mark: Any = yaml.Mark("", 0, 0, 0, None, 0)
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
@@ -193,7 +197,7 @@ def _json_events(text: str) -> Iterator[yaml.Event]:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ParseError:
-    """Never quotes the line, which may hold a key."""
+    """Words a syntax error, with advice. It never quotes the line, which may hold a key."""
     number = error.problem_mark.line if error.problem_mark else 0
     if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may meet its own limit first
         return ParseError(number + 1, _TOO_DEEP)

@@ -85,7 +85,8 @@ def _minimum(compiled: CompiledTask, seeds: Sequence[Seed]) -> Amount:
         for name, plan in compiled.plans.items()
     }
     openings = [(seed.role, seed.description) for seed in seeds]
-    openings += [(PLANNER, compiled.task.file.goal)] * (PLANNER in compiled.plans)
+    if PLANNER in compiled.plans:
+        openings.append((PLANNER, compiled.task.file.goal))
     total = NOTHING
     for role, text in openings:
         tokens, price = preambles[role] + compiled.estimators[role](text), compiled.plans[role].model.price

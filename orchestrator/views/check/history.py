@@ -23,12 +23,12 @@ class EarlierRun:
     added: int  # intents that the planner added
 
     def cost_of(self, count: int) -> Amount:
-        """Of so many intents like this run's."""
+        """Returns the cost of `count` intents at this run's mean."""
         return Amount(*(total * count // max(self.finished, 1) for total in self.on_finished))
 
 
 def earlier_runs(db: Database, plan_digest: str) -> list[EarlierRun]:
-    """Those that say what an intent costs, or that needed none."""
+    """Returns the newest runs of the plan that finished an intent, or that completed without any."""
     ended = select(tasks.c.id, tasks.c.status).where(
         tasks.c.plan_digest == plan_digest, tasks.c.status.in_(("completed", "wrapped_up"))
     )

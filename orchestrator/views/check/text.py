@@ -86,7 +86,7 @@ def _forecast(record: Json) -> Iterator[tuple[str, str]]:
     if not (runs := forecast["earlier_runs"]):
         yield "history", "no earlier runs of this plan, so no range of cost can be given"
         return
-    yield "history", f"{runs} earlier run{'s' * (runs > 1)} of this plan"
+    yield "history", f"{runs} earlier run{'s' if runs > 1 else ''} of this plan"
     if cost := forecast["cost"]:
         yield "cost", f"{_range(cost)} for all the work"
     if each := forecast["per_intent"]:
@@ -100,7 +100,7 @@ def _bought(bought: Json | None, seeded: int) -> str:
     low, high = bought["low"], bought["high"]
     count = f"about {low:,}" if low == high else f"{low:,} to {high:,}"
     verdict = "enough for" if low >= seeded else "too few for" if high < seeded else "perhaps too few for"
-    return f"{count} intents" + f": {verdict} the {seeded:,} seeded" * bool(seeded)
+    return f"{count} intents: {verdict} the {seeded:,} seeded" if seeded else f"{count} intents"
 
 
 def _figure(name: str, value: float) -> str:
