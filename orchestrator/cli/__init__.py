@@ -32,7 +32,7 @@ _LOAD_USER_CODE = ("check", "run", "resume", "worker")
 
 
 def build_app(command: str = "") -> typer.Typer:
-    """With only the module that has `command`, or with every one if none does."""
+    """Build the command line. To start fast, it loads only the module that has `command`, if one does."""
     home = [name for name, commands in COMMAND_MODULES.items() if command in commands]
     app = typer.Typer(
         help="Give agents a goal and a budget. The cap holds, and there is always an answer.",

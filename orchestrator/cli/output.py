@@ -140,7 +140,7 @@ def _width(text: str) -> int:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, right: Collection[str] = ()) -> None:
-    """Nothing is cut, and each row takes one line. Numbers, and the columns named in `right`, align right."""
+    """Print a line for each row, with nothing cut. Numbers, and the columns named in `right`, align right."""
     values = [[plain(value) for value in row] for row in rows]
     cells = [[_text(value).replace("\n", "\\n").replace("\t", " ") for value in row] for row in (columns, *values)]
     widths = [min(max(_width(row[i]) for row in cells), _WIDEST_PADDING) for i in range(len(columns))]

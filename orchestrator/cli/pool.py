@@ -99,7 +99,7 @@ def show_command(name: Name, as_json: JsonOption = False, database: DatabaseOpti
 
 
 def _pair(amount: Amount) -> dict[str, Any]:
-    """Null is unlimited."""
+    """An amount's tokens and dollars, with None for unlimited."""
     budget = Budget.of(amount)
     return {"tokens": budget.tokens, "usd": budget.usd}
 

@@ -1,4 +1,4 @@
-"""Where each pool stands. This only reads: a dead process's slice counts as free before anyone has closed it."""
+"""Where each pool stands. This only reads: a dead process's lease counts as free before anyone has closed it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from orchestrator.store.spend import closed_spend, day_of, in_flight, spend_by
 
 @dataclass(frozen=True)
 class Balance:
-    """For the current period, pools inside this one included. Turns mean nothing here."""
+    """Where a pool stands in its current period, the pools inside it included. Pools do not count turns."""
 
     pool: Pool
     spent: Amount
@@ -32,10 +32,10 @@ def balances(db: Database, now: datetime) -> dict[str, Balance]:
     """Every pool by name, each followed by those inside it."""
     with db.read() as connection:
         known = all_pools(connection)
-        slices = open_leases(connection, known)
+        leases = open_leases(connection, known)
         rows = spend_by(
             connection,
-            lambda table: table.c.lease_id.in_([lease.id for lease in slices]),
+            lambda table: table.c.lease_id.in_([lease.id for lease in leases]),
             lambda table: table.c.lease_id,
             day_of,
             in_flight,
@@ -43,10 +43,10 @@ def balances(db: Database, now: datetime) -> dict[str, Balance]:
         inside = {name: family(name, known) for name in known}
         closed = {name: closed_spend(connection, inside[name], period_start(known[name], now)) for name in known}
 
-    dead = {lease.id for lease in abandoned(db, slices)}
+    dead = {lease.id for lease in abandoned(db, leases)}
     spent_by_day: list[tuple[str, str, Amount]] = []
     held_by_pool: dict[str, Amount] = defaultdict(Amount)
-    for lease in slices:
+    for lease in leases:
         unspent, flying = amount_of(lease), NOTHING
         for (lease_id, day, is_in_flight), amount in rows.items():
             if lease_id == lease.id and is_in_flight and lease.id not in dead:

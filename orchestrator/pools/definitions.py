@@ -22,6 +22,8 @@ _NAME = re.compile(r"\w[\w .:@/+-]{0,99}(?<! )")
 
 @dataclass(frozen=True)
 class Pool:
+    """A row of `pools`. A cap of None is unlimited."""
+
     name: str
     parent: str | None = None
     tokens: int | None = None
@@ -47,7 +49,7 @@ def left_of(ceiling: Amount, used: Amount) -> Amount:
 
 
 def period_start(pool: Pool, now: datetime) -> datetime | None:
-    """None for a pool that never refills."""
+    """When the current period began, or None for a pool that never refills."""
     if pool.per is None:
         return None
     return datetime(now.year, now.month, now.day if pool.per == "day" else 1)

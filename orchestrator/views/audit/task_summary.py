@@ -35,7 +35,7 @@ class TaskSummary:
 
 
 def task_summaries(db: Database, limit: int | None = None) -> list[TaskSummary]:
-    """Newest first."""
+    """A summary of each task, newest first."""
     newest = select(tasks.c.id).order_by(tasks.c.created_at.desc(), tasks.c.id.desc()).limit(limit)
     with db.read() as connection:
         running = connection.scalars(select(tasks.c.id).where(tasks.c.status == "running")).all()

@@ -25,6 +25,8 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 @dataclass
 class Figures:
+    """The sums of a group of requests and priced tool calls."""
+
     outcomes: dict[str, Amount] = field(default_factory=lambda: dict.fromkeys(OUTCOMES.values(), NOTHING))
     buckets: dict[str, int] = field(default_factory=lambda: dict.fromkeys(BUCKETS, 0))  # of confirmed requests
     tool_nanousd: int = 0
@@ -38,7 +40,7 @@ class Figures:
 
     @property
     def priced(self) -> bool:
-        """False if "$0" would be a lie."""
+        """Whether the cost is known. It is not if all the usage was of models with no price."""
         return bool(self.spent.nanousd) or not self.unpriced_turns
 
     def as_record(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Problem(NamedTuple):
 
 
 def verify(db: Database, *, task_id: str | None = None, since: datetime | None = None) -> list[Problem]:
-    """`since` picks the requests, tasks and periods to check. A cap is still compared with all that it covers."""
+    """Find every broken hold or cap. `since` picks what is checked, but a cap is compared with all it covers."""
     with db.read() as connection:
         keys = (lambda table: table.c.task_id), (lambda table: table.c.intent_id)
         spent = spend_by(connection, lambda table: scope(table, task_id, None), *keys)

@@ -6,17 +6,19 @@ from collections.abc import Iterable, Iterator
 
 from budgets.amounts import format_usd
 from orchestrator.views import wording
+from orchestrator.views.report import captions
 from orchestrator.views.report.charges import Charge, unconfirmed
-from orchestrator.views.report.record import Receipt, Record, label_of
+from orchestrator.views.report.record import Receipt, Record
 from orchestrator.views.report.transcripts import Transcript, Turn
 from orchestrator.views.terminal import one_line
+from orchestrator.views.wording import label_of
 from planner.board import Intent
 from workers.agent.notes import COLUMNS, Note
 
 
 def board_lines(record: Record) -> Iterator[str]:
     task = record.task
-    yield f"Task {task.id}: {record.status.replace('_', ' ')}. {wording.why_it_stopped(record)}"
+    yield f"Task {task.id}: {record.status.replace('_', ' ')}. {captions.why_it_stopped(record)}"
     yield _spend_against_caps(record)
     yield from _section("Error", _block(record.ending.get("error") or record.ending.get("output_error")))
     yield from _section("Goal", _block(task.goal))
@@ -40,14 +42,15 @@ def transcript_lines(record: Record, intent: Intent | None, transcripts: list[Tr
     else:
         yield f"Intent {_headline(record, intent)}"
         links = [f"needs i{number}" for number in intent.depends_on[:20]]
-        links += [f"continues i{intent.continues}"] * bool(intent.continues)
+        if intent.continues:
+            links.append(f"continues i{intent.continues}")
         yield ", ".join([f"Task {record.task.id}", f"role {intent.role}", *links])
         yield from _section("Description", _block(intent.description))
         yield from _section("Result", _block(intent.result))
     for receipt in record.system_prompts(intent):
         yield from ("", *_receipt_lines(receipt), *_block(receipt.text, "  | "))
     for number, transcript in enumerate(transcripts, 1):
-        yield from ("", f"=== {wording.transcript_title(transcript, number, intent is None)} ===")
+        yield from ("", f"=== {captions.transcript_title(transcript, number, intent is None)} ===")
         if transcript.receipt:
             yield from _receipt_lines(transcript.receipt)
         for turn in transcript.turns:
@@ -63,7 +66,7 @@ def _spend_against_caps(record: Record) -> str:
     parts = [
         f"{spent.tokens:,}{'' if task.cap_tokens is None else f' of {task.cap_tokens:,}'} tokens",
         f"{spent.turns:,}{'' if task.cap_turns is None else f' of {task.cap_turns:,}'} turns",
-        wording.cost(record.total) + ("" if task.cap_nanousd is None else f" of {format_usd(task.cap_nanousd)}"),
+        captions.cost(record.total) + ("" if task.cap_nanousd is None else f" of {format_usd(task.cap_nanousd)}"),
         " of ".join(wording.duration(time) for time in (task.seconds_used, task.cap_seconds) if time is not None),
     ]
     held = unconfirmed(record.total).tokens
@@ -73,13 +76,13 @@ def _spend_against_caps(record: Record) -> str:
 def _spend(record: Record, intent: Intent | None) -> str:
     figures = record.figures_of(intent)
     spent = figures.spent
-    return f"{wording.counted(spent.turns, 'turn')}, {spent.tokens:,} tokens, {wording.cost(figures)}"
+    return f"{wording.counted(spent.turns, 'turn')}, {spent.tokens:,} tokens, {captions.cost(figures)}"
 
 
 def _headline(record: Record, intent: Intent) -> str:
-    names = dict.fromkeys(filter(None, [intent.name, wording.intent_name(intent)]))
+    names = dict.fromkeys(filter(None, [intent.name, captions.intent_name(intent)]))
     name = "".join(f" {one_line(name, 60)}" for name in names)
-    why = "" if intent.status == "done" else wording.why_undone(record, intent)
+    why = "" if intent.status == "done" else captions.why_undone(record, intent)
     spend = f" {_spend(record, intent)}" if intent.id in record.charges_by_intent else ""
     return f"{intent.label}{name} [{intent.status}{': ' if why else ''}{why}]{spend}"
 
@@ -97,14 +100,14 @@ def _note_item(note: Note) -> list[str]:
 def _receipt_lines(receipt: Receipt) -> Iterator[str]:
     limit = "" if receipt.limit_tokens is None else f" of {receipt.limit_tokens:,}"
     verdict = "" if receipt.cuts else ", nothing dropped"
-    yield f"The {wording.prompt_name(receipt)}: about {receipt.total_tokens:,}{limit} tokens{verdict}"
+    yield f"The {captions.prompt_name(receipt)}: about {receipt.total_tokens:,}{limit} tokens{verdict}"
     for kind, id, why in receipt.cuts:
         yield f"  {kind} {one_line(id, 200)}: {one_line(why, 400)}"
 
 
 def _turn_lines(turn: Turn) -> Iterator[str]:
-    notes = "".join(f" [{note}]" for note in wording.turn_notes(turn))
-    yield from ("", f"#{turn.position} {turn.at:%H:%M:%S} {one_line(wording.speaker(turn))}{notes}")
+    notes = "".join(f" [{note}]" for note in captions.turn_notes(turn))
+    yield from ("", f"#{turn.position} {turn.at:%H:%M:%S} {one_line(captions.speaker(turn))}{notes}")
     yield from _request_lines(turn.requests)
     text = turn.body.text
     if turn.view == "clipped":
@@ -117,7 +120,7 @@ def _turn_lines(turn: Turn) -> Iterator[str]:
 
 
 def _request_lines(requests: Iterable[Charge]) -> list[str]:
-    return [f"  ({one_line(wording.request_line(request), 400)})" for request in requests]
+    return [f"  ({one_line(captions.request_line(request), 400)})" for request in requests]
 
 
 def _block(text: str | None, margin: str = "  ") -> list[str]:

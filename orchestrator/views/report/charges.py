@@ -49,7 +49,7 @@ class Charge(NamedTuple):
 
 
 def read_charges(connection: Connection, task_id: str) -> list[Charge]:
-    """In the order in which they started."""
+    """A task's charges, in the order in which they started."""
     usage, tool = llm_usage.c, tool_calls.c
     requests = select(usage.model, *(usage[name] for name in Charge._fields[1:])).where(usage.task_id == task_id)
     tools = select(tool.name, tool.intent_id, tool.status, tool.started_at, tool.ended_at, tool.cost_nanousd)

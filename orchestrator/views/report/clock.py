@@ -22,13 +22,16 @@ class Mark(NamedTuple):
 
 
 class Clock:
+    """Places a moment on the time axis, as a percentage of its length."""
+
     def __init__(self, record: Record) -> None:
         self._record = record
         starts = [event.at for event in record.events if event.kind == "task_started"]
         # A resume that only stores a dead owner's ending has no start, and its task_ended may come days later.
         moments = [event.at for event in record.events if event.kind != "task_ended"]
         moments += [moment for charge in record.charges for moment in (charge.started_at, charge.ended_at) if moment]
-        moments += [record.read_at] * record.live
+        if record.live:
+            moments.append(record.read_at)
         self._starts = sorted(starts) or [min(moments, default=record.task.created_at)]
         self._ends = list(self._starts)
         for moment in moments:
@@ -48,7 +51,7 @@ class Clock:
         return self._percent(self._offsets[stretch] + (min(max(moment, start), end) - start).total_seconds())
 
     def span(self, start: datetime, end: datetime | None) -> tuple[float, float]:
-        """What has no end lasts until its process was last heard of."""
+        """Where something starts and ends. With no end, it lasts until its process was last heard of."""
         return self.x(start), self.x(end or self._ends[self._stretch(start)])
 
     @property

@@ -19,13 +19,14 @@ from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.views import wording
 from orchestrator.views.audit.usage import Figures
-from orchestrator.views.report import prose, spend
+from orchestrator.views.report import captions, prose, spend
 from orchestrator.views.report.charges import Charge, grouped, tally, unconfirmed
 from orchestrator.views.report.clock import Clock
-from orchestrator.views.report.record import Record, label_of, reading, without_item_text
+from orchestrator.views.report.record import Record, reading, without_item_text
 from orchestrator.views.report.timeline import timeline
 from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, read_transcripts
 from orchestrator.views.terminal import one_line, printable
+from orchestrator.views.wording import label_of
 from planner.board import Intent
 from planner.fallback_answer import undone
 
@@ -162,6 +163,7 @@ def _environment(record: Record, spenders: list[Spender], listed: set[str]) -> j
         total=record.total,
         listed=listed,
         wording=wording,
+        captions=captions,
         prose=prose,
         written=spend.written,
         unconfirmed=unconfirmed,

@@ -49,7 +49,7 @@ def markdown(text: str) -> Markup | None:
 
 
 def indented_json(text: str) -> str | None:
-    """None unless the text is a JSON object or array."""
+    """The text indented, if it is a JSON object or array, or else None."""
     with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text), dict | list):
             return json.dumps(value, indent=2, ensure_ascii=False)

@@ -58,6 +58,8 @@ class Receipt(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
+    """One task as the database had it at `read_at`, without its messages."""
+
     task: TaskRow
     live: bool  # a process holds its lock
     read_at: datetime
@@ -88,7 +90,7 @@ class Record:
         return grouped(self.charges, lambda charge: charge.intent_id)
 
     def figures_of(self, intent: Intent | None) -> Figures:
-        """None is the planner."""
+        """What an intent spent, or the planner if it is None."""
         return tally(self.charges_by_intent.get(intent.id if intent else None, ()))
 
     def notes_of(self, kind: Kind) -> list[Note]:
@@ -102,7 +104,7 @@ class Record:
         return [receipt for receipt in self.receipts if receipt.conversation is None and receipt.role == role]
 
     def find_intent(self, reference: str) -> Intent | None:
-        """By label, number, id or name. None is the planner."""
+        """The intent with this label, number, id or name, or None for `planner`."""
         text = reference.strip()
         if text.casefold() == PLANNER:
             return None
@@ -130,10 +132,6 @@ def without_item_text(record: Record) -> Record:
         return replace(intent, description=seed["description"], item=intent.item if is_path else None)
 
     return replace(record, intents=[as_written(intent) for intent in record.intents])
-
-
-def label_of(intent_id: str | None) -> str:
-    return f"i{intent_id.rpartition('-')[2]}" if intent_id else PLANNER
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class Gauge:
 
     @property
     def used(self) -> str:
-        """Rounded down, so that 100% means that nothing was left."""
+        """The share of the cap that is spent. It is rounded down, so 100% means that nothing was left."""
         percent = 100 * self.spent / self.cap if self.cap else 100
         return "under 1%" if 0 < percent < 1 else f"{math.floor(percent)}%"
 
@@ -43,7 +43,7 @@ class Gauge:
 
 @dataclass(frozen=True)
 class Chart:
-    """Paths are drawn in a box of 100 by 100."""
+    """One dimension's spend over time, as SVG paths in a box of 100 by 100."""
 
     gauge: Gauge
     spent: str
@@ -96,7 +96,7 @@ def _chart(record: Record, clock: Clock, gauge: Gauge) -> Chart:
 
 
 def _staircase(level: float, rises: Iterable[tuple[float, int]], top: float, end: float) -> str:
-    """At most a thousand steps, however many rows there are."""
+    """The path of a running total. It has at most a thousand steps, however many rows there are."""
     path, levels = f"M0 {_y(level, top)}", {}
     for x, rise in sorted(rises):
         level += rise

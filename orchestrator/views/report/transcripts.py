@@ -30,6 +30,8 @@ class Excerpt(NamedTuple):
 
 @dataclass(frozen=True)
 class Turn:
+    """One stored message."""
+
     position: int
     role: str
     at: datetime
@@ -57,7 +59,7 @@ class Transcript:
 def read_transcripts(
     connection: Connection, record: Record, intent_ids: Collection[str | None], longest: int | None = None
 ) -> dict[str | None, list[Transcript]]:
-    """By intent, where None is the planner. `longest` cuts each text."""
+    """The conversations of each intent, and under None the planner's. Each text is cut to `longest`."""
     row, task_id = messages.c, record.task.id
     receipts = {receipt.conversation: receipt for receipt in record.receipts}
     requests = grouped(record.charges, lambda charge: charge.conversation)
@@ -106,8 +108,8 @@ def _turn(
 
 
 def _of_intents(table: Table, task_id: str, ids: Collection[str | None]) -> list[ColumnElement[bool]]:
-    wanted = [table.c.intent_id.in_([id for id in ids if id]), *[table.c.intent_id.is_(None)] * (None in ids)]
-    return [table.c.task_id == task_id, or_(*wanted)]
+    wanted = table.c.intent_id.in_([id for id in ids if id])
+    return [table.c.task_id == task_id, or_(wanted, table.c.intent_id.is_(None)) if None in ids else wanted]
 
 
 def fit_transcripts(

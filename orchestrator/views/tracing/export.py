@@ -18,7 +18,7 @@ QUEUED_SPANS = 32_768  # the usual 2,048 are a second or two of a busy task
 
 
 class _Complaints(logging.Handler):
-    """The SDK reports lost spans only in its log. Having a handler also keeps that log off stderr."""
+    """Watches the SDK's log, the only place where it reports lost spans, and keeps that log off stderr."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -42,7 +42,7 @@ class Export:
         logging.getLogger("opentelemetry").addHandler(self._complaints)
 
     def close(self) -> bool:
-        """Whether every span was delivered. The SDK's own time limits do not cover a request that is under way."""
+        """Flush, and say whether every span was delivered. The SDK's time limit misses a request under way."""
 
         def shut_down() -> None:
             self.provider.shutdown()

@@ -42,7 +42,7 @@ End = Callable[[Span, Json, int], None]
 
 
 class Spans:
-    """Only a model call's span has `gen_ai.usage`, so that a sum over a trace counts nothing twice."""
+    """The spans of one run. Only a model call's has `gen_ai.usage`, so that a sum counts nothing twice."""
 
     def __init__(self, tracer: Tracer, end: End) -> None:
         self._tracer, self._end = tracer, end
@@ -110,7 +110,7 @@ def _known(attributes: Json) -> Json:
 
 
 def _fail(span: Span, kind: str) -> None:
-    """With no message, since an error may quote a prompt."""
+    """Mark a span as failed. It gets no message, since an error may quote a prompt."""
     span.set_attribute("error.type", kind)
     span.set_status(StatusCode.ERROR)
 

@@ -18,12 +18,12 @@ STDIN = 0
 
 
 def terminal_approver(progress: Progress) -> Approver | None:
-    """None where there is nobody to ask."""
+    """A function that asks at the terminal, or None if there is no terminal."""
     return partial(_ask, progress) if progress.stderr.is_terminal and os.isatty(STDIN) else None
 
 
 def describe_call(name: str, arguments: Json) -> list[str]:
-    """Nothing is cut or hidden, and every line of a value is indented, so that none can pose as the question."""
+    """The lines that show a call whole. Values are indented, so that none can pose as the question."""
     lines = [f"A worker wants to call {name}{' with:' if arguments else ', with no arguments.'}"]
     for key, value in arguments.items():
         if isinstance(value, str) and "\n" in value:
@@ -59,7 +59,7 @@ async def _ask(progress: Progress, name: str, arguments: Json) -> bool:
 
 
 async def _read_line() -> bytes:
-    """It has no line break at its end if the input ended first."""
+    """Read a line from the terminal. It lacks its line break if the input ended first."""
     typed = b""
     with suppress(OSError):
         while not typed.endswith(b"\n"):

@@ -12,7 +12,7 @@ from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount, format_usd
 from budgets.rules import time_reserve
 from orchestrator.lifecycle.run import TaskRun
 from orchestrator.views.terminal import one_line
-from orchestrator.views.watch.lines import PHASES, counted, label_of
+from orchestrator.views.wording import PHASES, counted, label_of
 
 TALLEST = 40
 WIDEST = 140

@@ -6,42 +6,15 @@ from collections.abc import Callable
 
 from budgets.amounts import format_usd
 from orchestrator.views.terminal import one_line
+from orchestrator.views.wording import PHASES, counted, label_of, task_reason
 from workers.messages import Json
 
-PHASES = {
-    "working": "working",
-    "write_back": "workers are writing back",
-    "wrap_up": "wrapping up",
-    "closing": "writing the answer",
-    "answered": "answered",
-}
-STOP_REASONS = {
-    "finished": "the planner gave its answer",
-    "all_done": "no work was left",
-    "stalled": "several rounds in a row brought nothing new",
-    "token_budget": "the token budget could not pay for more work",
-    "turn_budget": "the turn budget could not pay for more work",
-    "usd_budget": "the dollar budget could not pay for more work",
-    "pool": "the pool could not pay for more work",
-    "deadline": "the deadline left no time for more work",
-    "interrupted": "a signal stopped it",
-    "provider_error": "the model's provider could not be used",
-    "storage_error": "the database could not be written",
-}
 LONGEST_WARNING = 2000
 
 
 def line_of(event: Json) -> str | None:
     word = _WORDINGS.get(event["kind"])
     return word(event) if word else None
-
-
-def label_of(intent_id: str | None) -> str:
-    return f"i{intent_id.rpartition('-')[2]}" if intent_id else "planner"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _task_started(event: Json) -> str:
@@ -76,6 +49,6 @@ _WORDINGS: dict[str, Callable[[Json], str | None]] = {
     "tool": _tool,
     "finding": lambda event: f"{label_of(event['intent_id'])} found: {one_line(event['text'])}",
     "round": lambda event: "planner round" if event["round"] == "normal" else f"planner round ({event['round']})",
-    "phase": lambda event: f"{PHASES[event['phase']]}: {STOP_REASONS.get(event['reason'], event['reason'])}",
+    "phase": lambda event: f"{PHASES[event['phase']]}: {task_reason(event['reason'])}",
     "warning": lambda event: f"warning: {one_line(event['message'], LONGEST_WARNING)}",
 }

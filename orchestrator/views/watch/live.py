@@ -30,6 +30,8 @@ CLEAR_LINE, CLEAR_BELOW = "\x1b[2K", "\x1b[J"
 
 
 class LiveView(PlainLines):
+    """Progress on a terminal: a picture that is redrawn, under lines for warnings and failures."""
+
     def __init__(self, stderr: Stderr) -> None:
         super().__init__(stderr)
         colours = None if os.environ.get("NO_COLOR") else "standard"
@@ -105,7 +107,7 @@ class LiveView(PlainLines):
             self._on_screen = []
 
     def _to_top(self) -> str:
-        """A terminal that was made narrower has folded the picture's lines."""
+        """The codes that move the cursor to the picture's top, counting lines that a narrowed terminal folded."""
         columns, _ = self.stderr.size()
         rows = sum(max(-(-width // columns), 1) for width in self._on_screen)
         return f"\r\x1b[{rows}A" if rows else "\r"

@@ -29,7 +29,7 @@ class Progress:
         pass
 
     def on_output(self, line: str) -> None:
-        """Something that a tool or a library printed."""
+        """Show a line that a tool or a library printed."""
 
     def capturing(self) -> AbstractContextManager[None]:
         return capture(self.on_output)
@@ -45,7 +45,7 @@ class Progress:
             self.error(message)
 
     def abandoned(self, task_id: str, resume_info: ResumeInfo) -> None:
-        """The process is about to exit, with no summary."""
+        """Say how to go on, when the process is about to exit with no summary."""
 
     def say(self, line: str) -> None:
         if (held_back := self._held_back) is None:
@@ -69,6 +69,8 @@ class Progress:
 
 
 class PlainLines(Progress):
+    """Progress as a line of text for each change of state."""
+
     def __init__(self, stderr: Stderr) -> None:
         super().__init__(stderr)
         self._started = False
@@ -91,6 +93,8 @@ class PlainLines(Progress):
 
 
 class JsonLines(Progress):
+    """Progress as a line of JSON for each event, as `--events` asks."""
+
     def __init__(self, stderr: Stderr) -> None:
         super().__init__(stderr)
         self._task_id: str | None = None

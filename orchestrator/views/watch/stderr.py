@@ -17,14 +17,14 @@ STDOUT, STDERR = 1, 2
 
 
 def open_missing_streams() -> None:
-    """After `2>&-`, the next file to be opened, such as the database, would get what is meant for stderr."""
+    """Point closed streams at /dev/null. After `2>&-`, the database could otherwise become stderr."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 class Stderr:
-    """A thread does the writing, so that a full pipe or a Ctrl-S holds up no call and no deadline."""
+    """Writes to stderr from a thread, so that a full pipe or a Ctrl-S holds up no call and no deadline."""
 
     def __init__(self) -> None:
         self.descriptor = os.dup(STDERR)  # `capture` takes over the original

@@ -22,7 +22,7 @@ from orchestrator.store import urls
 from orchestrator.store.database import utc_now
 from orchestrator.task.variables import read_env
 from orchestrator.views.terminal import one_line, printable
-from orchestrator.views.watch.lines import STOP_REASONS, counted, label_of
+from orchestrator.views.wording import counted, label_of, task_reason
 
 LISTED = 5  # of the goals, and of the intents left undone
 NEARLY_OUT_OF_TIME = 0.8
@@ -57,7 +57,7 @@ def resume_command(task_id: str, resume_info: ResumeInfo, *flags: str) -> str:
 
 def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
     ending = _ENDINGS.get(result.status, result.status)
-    why = STOP_REASONS.get(result.stop_reason, result.stop_reason)
+    why = task_reason(result.stop_reason)
     sections = {
         "Spent": _spend(result),
         "Goals": _goals(result),
@@ -69,7 +69,9 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
     lines = [f"Task {result.task_id} {ending}: {why}."]
     for heading, entries in sections.items():
         lines += [f"  {'' if index else heading:<9}{entry}" for index, entry in enumerate(entries)]
-    return [printable(line) for line in lines + [f"error: {result.error}"] * bool(result.error)]
+    if result.error:
+        lines.append(f"error: {result.error}")
+    return [printable(line) for line in lines]
 
 
 def _spend(result: Result) -> Iterator[str]:

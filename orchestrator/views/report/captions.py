@@ -1,0 +1,87 @@
+"""The phrases about a stored task that `show` and the page share."""
+
+from __future__ import annotations
+
+from budgets.amounts import format_usd
+from orchestrator.views.audit.usage import Figures
+from orchestrator.views.report.charges import Charge
+from orchestrator.views.report.record import Receipt, Record
+from orchestrator.views.report.transcripts import Transcript, Turn
+from orchestrator.views.wording import intent_reason, label_of, task_reason
+from planner.board import Intent
+
+_REQUEST_NOTES = {
+    "error": "failed",
+    "unknown": "outcome lost, charged at its hold",
+    "pending": "no reply yet, charged at its hold",
+}
+_STOP_NOTES = {"cut": "cut off at its output cap", "refused": "the model refused"}
+
+
+def cost(figures: Figures) -> str:
+    return format_usd(figures.spent.nanousd) if figures.priced else "unpriced"
+
+
+def why_it_stopped(record: Record) -> str:
+    if record.status == "owner_died":
+        return "Its process died before the end. It can be resumed."
+    if record.status == "running":
+        return f"These figures are from {record.read_at:%H:%M:%S} UTC, and will change."
+    reason = task_reason(record.task.stop_reason)
+    return f"{reason[:1].upper()}{reason[1:]}."
+
+
+def why_undone(record: Record, intent: Intent) -> str:
+    live = record.live
+    if intent.status == "queued" and intent.id in record.charges_by_intent:
+        return "it was cut short, and waits to go on"
+    if intent.status == "queued":
+        return "it is waiting to start" if live else "it was never started"
+    if intent.status == "running":
+        return "it is under way" if live else "it was under way when the task stopped"
+    return intent_reason(intent.stop_reason)
+
+
+def intent_name(intent: Intent) -> str:
+    """The intent's file, or else its name. The intents of one for_each often differ only in their file."""
+    return intent.item if isinstance(intent.item, str) else intent.name or ""
+
+
+def prompt_name(receipt: Receipt) -> str:
+    if receipt.conversation is None:
+        return f"system prompt of {receipt.role}"
+    return f"opening of {label_of(receipt.intent_id)}" if receipt.intent_id else "briefing of a planner's round"
+
+
+def transcript_title(transcript: Transcript, number: int, of_planner: bool) -> str:
+    return f"{'Round' if of_planner else 'Run'} {number}" + (" (wrap-up)" if transcript.phase == "wrap_up" else "")
+
+
+def speaker(turn: Turn) -> str:
+    if turn.role == "tool":
+        return f"result of {(turn.tool or 'a tool')[:80]}"
+    return "model" if turn.role == "assistant" else "prompt"
+
+
+def turn_notes(turn: Turn) -> list[str]:
+    """Notes on a message that its text does not show: that it failed, was cut off, or was hidden from the model."""
+    notes = [turn.tool_status if turn.tool_status != "ok" else None, _STOP_NOTES.get(turn.stop or "")]
+    if turn.view == "clipped":
+        length = len(turn.body.text) + turn.body.left_out
+        notes.append(f"clipped: the model was shown {turn.shown:,} of {length:,} characters")
+    elif turn.view == "masked":
+        notes.append("masked: later requests showed the model a stub in its place")
+    elif turn.view == "held_back":
+        notes.append("held back: the model was not shown it")
+    return [note for note in notes if note]
+
+
+def request_line(request: Charge) -> str:
+    parts = [f"{request.input_tokens:,} in", f"{request.output_tokens:,} out"]
+    if request.cost_nanousd is not None:
+        parts.append(format_usd(request.cost_nanousd))
+    if request.phase == "write_back":
+        parts.append("write-back")
+    if note := _REQUEST_NOTES.get(request.status):
+        parts.append(f"{note}: {request.error[:300]}" if request.error else note)
+    return ", ".join(parts)
