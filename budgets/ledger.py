@@ -1,12 +1,13 @@
-"""A task's account. At every moment, spent + held <= cap."""
+"""A task's account, and the accounts of its intents."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 
+from budgets.account import Account
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount, Budget, Usage, format_usd
+from budgets.estimates import Estimates
 from budgets.rules import FIRST_ESTIMATE, effective_budget, where_capped, wrapup_margin
 
 UNCAPPED = Budget()
@@ -44,8 +45,8 @@ class State:
         return f"[Task budget] remaining: {', '.join(parts)} (wrap-up reserve: {reserve})"
 
 
-class Ledger:
-    """Counts what a task spends and holds, and says whether it can afford another worker."""
+class Ledger(Account):
+    """A task's account. It keeps back the wrap-up's reserve, and applies the base rules."""
 
     def __init__(
         self,
@@ -55,29 +56,34 @@ class Ledger:
         reserve: Amount | None = None,
         estimate: Amount = FIRST_ESTIMATE,
         role_estimates: Mapping[str, Amount] | None = None,
+        spent: Amount = NOTHING,
     ) -> None:
+        super().__init__(task.ceiling(), spent=spent)
         self.task, self.intent = task, intent
-        self.spent = self.held = NOTHING
         self.seconds = 0.0  # kept up to date by whoever owns the clock
         self.wrapping_up = False
-        self.first_estimate, self._role_estimates = estimate, role_estimates or {}
+        self.estimates = Estimates(estimate, role_estimates or {})
         self.base_reserve = wrapup_margin(task) if reserve is None else reserve
-        self.reserve = self.wanted_reserve = self.base_reserve
+        self._reserve = self._wanted_reserve = self.base_reserve
         self._reserve_released = False
-        self.cap = task.ceiling()
         # Under a budget that other processes share, `limit` is what the task could reach if they gave back all that
         # they only hold, and `granted` is what it has drawn. Otherwise both are the cap.
-        self.limit = self.granted = self.cap
+        self.limit = self._granted = self.cap
         self._shared_limit = UNCAPPED.ceiling()
-        self.sharers = 1  # the tasks that are drawing on that budget, this one included
-        self._runs: dict[str, tuple[int, Amount]] = {}
+        self._sharers = 1  # the tasks that are drawing on that budget, this one included
+        self._watchers: list[Callable[[], None]] = []
 
     def record(self, usage: Usage) -> None:
         """Count a call that belongs to no intent."""
-        self.spent += usage.amount
+        self.charge(usage.amount)
 
-    def start_intent(self, budget: Budget | None = None, role: str = DEFAULT_ROLE) -> Meter:
-        return Meter(self, self.intent if budget is None else budget, role)
+    def start_intent(self, budget: Budget | None = None, role: str = DEFAULT_ROLE, spent: Amount = NOTHING) -> Meter:
+        """`spent` is what earlier runs of the intent spent, which this ledger has counted already."""
+        return Meter(self, self.intent if budget is None else budget, role, spent)
+
+    def watch(self, watcher: Callable[[], None]) -> None:
+        """Have this called whenever money may have become free."""
+        self._watchers.append(watcher)
 
     def begin_wrapup(self) -> bool:
         first, self.wrapping_up = not self.wrapping_up, True
@@ -100,21 +106,15 @@ class Ledger:
 
     def estimate(self, role: str = DEFAULT_ROLE, budget: Budget | None = None) -> Amount:
         """What one worker of this role is expected to spend."""
-        mean = self.observed(role) or self._role_estimates.get(role, self.first_estimate)
-        return mean.at_most((self.intent if budget is None else budget).ceiling())
+        return self.estimates.of(role).at_most((self.intent if budget is None else budget).ceiling())
 
     @property
-    def largest_estimate(self) -> Amount:
-        observed = (self.observed(role) or NOTHING for role in self._runs)
-        return reduce(Amount.at_least, (*observed, *self._role_estimates.values()), self.first_estimate)
+    def reserve(self) -> Amount:
+        return self._reserve
 
-    def observed(self, role: str) -> Amount | None:
-        count, total = self._runs.get(role, (0, NOTHING))
-        return Amount(*(value // count for value in total)) if count else None
-
-    def count_run(self, role: str, spent: Amount) -> None:
-        count, total = self._runs.get(role, (0, NOTHING))
-        self._runs[role] = count + 1, total + spent
+    @property
+    def wanted_reserve(self) -> Amount:
+        return self._wanted_reserve
 
     @property
     def capped(self) -> bool:
@@ -128,47 +128,63 @@ class Ledger:
     @property
     def fair_share(self) -> Amount:
         """What is spendable, with a shared budget divided among those who draw on it."""
-        shared = Amount(*(left // self.sharers for left in self._shared_limit - self.spent - self.reserve))
+        shared = Amount(*(left // self._sharers for left in self._shared_limit - self.spent - self.reserve))
         return self.spendable.at_most(shared)
 
     @property
     def free(self) -> Amount:
-        return self.granted - self.spent - self.held - self.reserve
+        """What can be held at this moment."""
+        return self._granted - self._spent - self._held - self._reserve
 
-    def want_reserve(self, wrap_up_hold: Amount) -> None:
+    def want_reserve(self, wrap_up_hold: Amount, ceiling: Amount | None = None) -> None:
         """Aim the reserve at the wrap-up call's hold. It grows out of free funds only, now or as they come back."""
-        self.wanted_reserve = self.base_reserve.at_least(where_capped(wrap_up_hold, self.limit))
-        self.top_up_reserve()
-
-    def top_up_reserve(self) -> None:
-        if self.reserve != self.wanted_reserve and not self._reserve_released:
-            self.reserve = self.wanted_reserve.at_most(self.reserve + self.free.at_least(NOTHING))
+        before = self._reserve
+        self._wanted_reserve = self.base_reserve.at_least(where_capped(wrap_up_hold, ceiling or self.limit))
+        self._top_up_reserve()
+        if not self._reserve.covers(before):
+            self._money_freed()
 
     def release_reserve(self) -> None:
         """Let the last round spend what was kept for it. It stays wanted, so that no shared budget takes it back."""
-        self.reserve, self._reserve_released = NOTHING, True
+        self._reserve, self._reserve_released = NOTHING, True
 
-    def share(self, granted: Amount, limit: Amount) -> None:
+    def share(self, granted: Amount, limit: Amount, sharers: int = 1) -> None:
         """Take in what a shared budget has granted, and could at most, as totals of this task's spend."""
-        self.granted, self._shared_limit = granted.at_most(self.cap), limit
+        self._granted, self._shared_limit, self._sharers = granted.at_most(self.cap), limit, sharers
         self.limit = limit.at_least(where_capped(granted, limit)).at_most(self.cap)
-        self.top_up_reserve()
+        self._money_freed()
+
+    def _available(self, freed: Amount) -> Amount:
+        # After an overrun, what was paid in advance may eat into the reserve, but not past the cap.
+        room = (free := self.free) + freed
+        return room if min(free) >= 0 else room.at_least(freed.at_most(room + self._reserve))
+
+    def _money_freed(self) -> None:
+        self._top_up_reserve()
+        for watcher in self._watchers:
+            watcher()
+
+    def _top_up_reserve(self) -> None:
+        if self._reserve != self._wanted_reserve and not self._reserve_released:
+            self._reserve = self._wanted_reserve.at_most(self._reserve + self.free.at_least(NOTHING))
 
 
-class Meter:
-    """One worker run's account, clamped by its task's. A planner round has one too, with no cap of its own."""
+class Meter(Account):
+    """One worker run's account, inside its task's. The planner has one too, with no cap of its own."""
 
-    def __init__(self, ledger: Ledger, budget: Budget = UNCAPPED, role: str = "planner") -> None:
+    def __init__(
+        self, ledger: Ledger, budget: Budget = UNCAPPED, role: str = "planner", spent: Amount = NOTHING
+    ) -> None:
+        super().__init__(budget.ceiling(), ledger, spent)
         self.ledger, self.budget, self.role = ledger, budget, role
-        self.cap = budget.ceiling()
-        self.spent = self.held = NOTHING
+        self.held_elsewhere = NOTHING  # by a worker in another process, under a lease of its own
         self._finished = False
 
     @property
     def remaining(self) -> Budget:
         if self.ledger.wrapping_up:
             return Budget(0, 0, 0, 0)
-        own = Budget.of(self.cap - self.spent, self.budget.seconds)
+        own = Budget.of(self.own_room, self.budget.seconds)
         return effective_budget(own, Budget.of(self.ledger.spendable))
 
     @property
@@ -181,40 +197,21 @@ class Meter:
         return max_turns if turns is None else min(max_turns, turns)
 
     def record(self, usage: Usage) -> None:
-        self.settle(usage.amount, keep=self.held)
+        self.charge(usage.amount)
 
-    def finish(self) -> None:
+    def finish(self, cut_short: bool = False) -> None:
         """Give back what is held, and count this run toward the estimate."""
-        self.hold(NOTHING)
         if not self._finished:
             self._finished = True
-            self.ledger.count_run(self.role, self.spent)
+            self.ledger.estimates.count_run(self.role, self.spent, cut_short)
+        self.release_all()
 
     @property
     def own_room(self) -> Amount:
-        return self.cap - self.spent
-
-    @property
-    def room(self) -> Amount:
-        """The most that this meter may hold right now, in place of what it holds."""
-        free = self.ledger.free
-        # After an overrun, what was paid in advance may eat into the reserve, but not past the cap.
-        prepaid = self.held.at_most(free + self.held + self.ledger.reserve)
-        return (free + self.held).at_least(prepaid).at_most(self.own_room)
+        """What its own cap has left."""
+        return self.cap - self._spent
 
     @property
     def eventual_room(self) -> Amount:
-        """The most that it could hold once others' holds came back."""
+        """The most that it could hold once all other holds came back."""
         return self.ledger.spendable.at_most(self.own_room).at_least(self.room)
-
-    def hold(self, amount: Amount) -> None:
-        """Hold this in place of what is held. The caller has found it to fit `room`."""
-        self.ledger.held += amount - self.held
-        self.held = amount
-        self.ledger.top_up_reserve()
-
-    def settle(self, charge: Amount, keep: Amount = NOTHING) -> None:
-        """Charge in full, even above the hold, and go on holding `keep`."""
-        self.spent += charge
-        self.ledger.spent += charge
-        self.hold(keep)

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from orchestrator.store.journal import SqlJournal
 from workers.messages import Json
-from workers.models.base import Model
-from workers.records import Journal
-from workers.task_context import Emit
 
 # The other kinds have rows of their own.
 STORED_KINDS = {"task_started", "task_ended", "intent_started", "intent_ended", "round", "phase", "warning", "note"}
@@ -23,7 +21,7 @@ def new_event(kind: str, task_id: str | None, at: datetime, data: Json) -> Json:
 class Events:
     def __init__(self, task_id: str, listener: Callable[[Json], object] | None, now: Callable[[], datetime]) -> None:
         self.task_id = task_id
-        self.journal: Journal | None = None  # once the task has a row
+        self.journal: SqlJournal | None = None  # once the task has a row
         self.listeners = [listener] if listener else []
         self._now = now
 
@@ -44,12 +42,3 @@ class Events:
 
     def warn(self, message: str) -> None:
         self("warning", message=message)
-
-    def sink_for(self, role: str, model: Model) -> Emit:
-        """Events of one role's conversations, whose calls name its model."""
-
-        def emit(kind: str, /, **data: Any) -> None:
-            about = {"role": role, "provider": model.provider, "model": model.name} if kind == "call" else {}
-            self(kind, **data, **about)
-
-        return emit

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from budgets.amounts import Amount, Budget
 from planner.board import Goal, Intent
 from planner.fallback_answer import undone
-from workers.agent.notes import Note
 from workers.messages import Json
+from workers.records import Note
 
 Status = Literal["completed", "wrapped_up", "interrupted", "failed"]
 DESCRIPTION_CHARS = 200

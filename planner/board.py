@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import heapq
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.bounds import utf8_size
-from workers.agent.notes import Note
-from workers.assignment import TASK_REASONS
+from planner.records import GoalJudged, IntentEnded, IntentStarted, IntentStatusSet
 from workers.messages import Json
-from workers.records import Journal
+from workers.records import Journal, Note, Record
+from workers.stopping import TASK_REASONS, IntentStop
 
 Status = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
 # Intents that cost alike, so that they wait behind the first of them: their role, the budget that the planner gave
@@ -24,7 +23,9 @@ SMALLEST_CLASS_BYTES = 1024
 
 
 @dataclass(eq=False, slots=True)
-class Intent:
+class Intent(Record):
+    """One piece of work, which one worker runs at a time."""
+
     number: int
     id: str
     description: str
@@ -60,12 +61,21 @@ class Intent:
         return self.status == "partial" and self.stop_reason in TASK_REASONS
 
     @property
+    def learned(self) -> str:
+        """Its closing text without any error, which says nothing of the work. A provider's error is one line."""
+        if self.status != "failed":
+            return self.result
+        return self.result.partition("\n")[2] if self.stop_reason == IntentStop.PROVIDER else ""
+
+    @property
     def has_result(self) -> bool:
         return self.status == "done" or (self.status == "partial" and not self.paused)
 
 
 @dataclass(eq=False, slots=True)
-class Goal:
+class Goal(Record):
+    """A criterion that the result reports as proven or not."""
+
     number: int
     text: str
     check: str | None = None
@@ -74,6 +84,8 @@ class Goal:
 
 
 class Board:
+    """A task's goals, intents and notes, with the queue of intents that are ready. Each change is stored."""
+
     def __init__(self, journal: Journal, goals: Sequence[Goal] = ()) -> None:
         self.journal, self.goals = journal, goals
         self.intents: list[Intent] = []  # number n is at n - 1
@@ -81,7 +93,7 @@ class Board:
         self.counts: Counter[str] = Counter()
         self.news = 0  # rises with everything that the planner has not done itself
         self.alarms = 0  # findings and failures
-        self.on_change: Callable[[Intent | Note], None] = lambda changed: None
+        self._watchers: list[Callable[[Intent | Note], None]] = []
         self._knowledge: set[int] = set()
         self._by_cost_class: dict[CostClass, list[tuple[int, int]]] = defaultdict(list)
         self._waiting_on: dict[int, set[int]] = {}
@@ -92,13 +104,17 @@ class Board:
         """How many different facts, findings and results there are."""
         return len(self._knowledge)
 
+    def watch(self, watcher: Callable[[Intent | Note], None]) -> None:
+        """Have this called with each new note, and with each intent that is new or has changed its status."""
+        self._watchers.append(watcher)
+
     def intent_id(self, number: int) -> str:
         return f"{self.journal.task_id}-{number}"
 
     def add(self, intents: Sequence[Intent]) -> None:
         """Take new intents, numbered on from the last, whose dependencies have been checked."""
         for intent in intents:
-            self.journal.insert("intents", intent_row(intent))
+            self.journal.write(intent)
         self.restore(intents, ())
 
     def restore(self, intents: Sequence[Intent], notes: Iterable[Note]) -> None:
@@ -106,7 +122,7 @@ class Board:
         self.counts.update(intent.status for intent in intents)
         for intent in intents:
             self._learn(intent.result if intent.status != "failed" else "")
-            self.on_change(intent)
+            self._changed(intent)
         for note in notes:
             self.take_note(note)
         self.enqueue([intent for intent in intents if intent.status in ("queued", "blocked")])
@@ -130,11 +146,15 @@ class Board:
 
     def reopen(self, intents: Sequence[Intent]) -> None:
         """Open intents that had ended, and with them whatever they had blocked."""
+        for intent in intents:
+            if intent.status == "failed":
+                intent.result = intent.learned
+                self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))
         blocked = [intent for intent in self.intents if intent.status == "blocked"]
         self.enqueue([*intents, *blocked] if intents else ())
 
     def ready(self) -> list[Intent]:
-        """The next intent of each lane, most urgent first."""
+        """The next intent of each cost class, most urgent first."""
         return [
             self.intents[number - 1]
             for _, number in sorted(cost_class[0] for cost_class in self._by_cost_class.values() if cost_class)
@@ -144,13 +164,14 @@ class Board:
         """Start one of those that `ready` gave."""
         heapq.heappop(self._by_cost_class[intent.cost_class])
         intent.conversation = self.journal.new_id()
-        self._set(intent, "running", None, conversation=intent.conversation, started_at=self.journal.now())
+        self.journal.write(IntentStarted(intent.id, intent.conversation, self.journal.now()))
+        self._set(intent, "running", None)
 
     def end(self, intent: Intent, status: Status, reason: str | None, result: str) -> None:
         intent.result = result or intent.result
-        ending = {"result": intent.result, "seconds_used": intent.seconds_used, "ended_at": self.journal.now()}
+        self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))
         self.news += 1
-        self._set(intent, status, reason, **ending)
+        self._set(intent, status, reason)
         if status == "failed":
             self.alarms += 1
             self._block_dependents(intent)
@@ -169,20 +190,20 @@ class Board:
         self._learn(note.title + note.text)
         self.news += 1
         self.alarms += note.kind == "finding"
-        self.on_change(note)
+        self._changed(note)
 
     def judge(self, goal: Goal, status: Literal["unproven", "proven", "failed"], evidence: str) -> None:
         goal.status, goal.evidence = status, evidence
-        self.journal.update("goals", {"number": goal.number}, {"status": status, "evidence": evidence})
+        self.journal.write(GoalJudged(goal.number, status, evidence))
 
     def close_queue(self, dropped: bool) -> None:
         """Nothing more will start. What is queued is dropped, or else left for a resume."""
         self._by_cost_class.clear()
         for intent in self.intents:
             if dropped and intent.status in ("queued", "running"):
-                self._set(intent, "dropped", "finished")
+                self._set(intent, "dropped", IntentStop.FINISHED)
             elif intent.status == "queued" and self._waiting_on.get(intent.number):
-                self._set(intent, "blocked", "dependency")
+                self._set(intent, "blocked", IntentStop.DEPENDENCY)
 
     def _block_dependents(self, intent: Intent) -> None:
         causes = [intent]
@@ -191,25 +212,20 @@ class Board:
                 if dependent.status == "queued":
                     del self._waiting_on[dependent.number]
                     self.news += 1
-                    self._set(dependent, "blocked", "dependency")
+                    self._set(dependent, "blocked", IntentStop.DEPENDENCY)
                     causes.append(dependent)
 
     def _learn(self, text: str) -> None:
         if text:
             self._knowledge.add(hash(text))
 
-    def _set(self, intent: Intent, status: Status, reason: str | None, **columns: Any) -> None:
+    def _set(self, intent: Intent, status: Status, reason: str | None) -> None:
         self.counts[intent.status] -= 1
         self.counts[status] += 1
         intent.status, intent.stop_reason = status, reason
-        self.journal.update("intents", {"id": intent.id}, {"status": status, "stop_reason": reason, **columns})
-        self.on_change(intent)
+        self.journal.write(IntentStatusSet(intent.id, status, reason))
+        self._changed(intent)
 
-
-def intent_row(intent: Intent) -> Json:
-    plain = ("id", "number", "name", "description", "status", "role", "priority", "continues", "seed")
-    return {name: getattr(intent, name) for name in plain} | {
-        "depends_on": json.dumps(intent.depends_on) if intent.depends_on else None,
-        "item": None if intent.item is None else json.dumps(intent.item),
-        "budget": json.dumps(asdict(intent.budget)) if intent.budget else None,
-    }
+    def _changed(self, item: Intent | Note) -> None:
+        for watcher in self._watchers:
+            watcher(item)

@@ -9,19 +9,19 @@ from typing import Protocol
 import trio
 
 from budgets.admission import admits
-from budgets.amounts import NOTHING, Budget
+from budgets.amounts import Budget
 from budgets.ledger import Meter
 from budgets.rules import effective_budget
 from planner.board import Board, CostClass, Intent, Status
 from planner.roles import Role
-from workers.agent.notes import Note
 from workers.assignment import Assignment, Outcome
+from workers.records import Note
 from workers.stopping import StopSignal
 from workers.task_context import TaskContext
 
 
 class Runner(Protocol):
-    """The seam between planning and working. Workers may run in this process or on other machines."""
+    """Prepares workers, which may run in this process or on other machines."""
 
     def prepare(
         self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
@@ -30,6 +30,8 @@ class Runner(Protocol):
 
 @dataclass(eq=False, slots=True)
 class Run:
+    """One intent while a worker has it."""
+
     intent: Intent
     meter: Meter
     stop_signal: StopSignal
@@ -44,13 +46,14 @@ class Run:
 
 
 class Dispatcher:
+    """Chooses the next intent to start, gives it a meter and a worker, and puts its outcome on the board."""
+
     def __init__(
         self, context: TaskContext, board: Board, runner: Runner, roles: Mapping[str, Role], concurrency: int
     ) -> None:
         self._context, self._board, self._runner, self._roles = context, board, runner, roles
         self._ledger, self._concurrency = context.ledger, concurrency
         self.running: dict[Meter, Run] = {}
-        self.on_note: Callable[[Note], None] = board.take_note
         self._starved: set[CostClass | Intent] = set()  # those whose first call could not be held
         self._endings = 0
         self._put_back: dict[Intent, tuple[int, int]] = {}  # how many times, and the endings before the last try
@@ -99,14 +102,13 @@ class Dispatcher:
     def take_on(self, intent: Intent, resumed: Callable[[Assignment], Assignment] = lambda fresh: fresh) -> Run:
         assert intent.conversation is not None
         budget, stop_signal = self._budget(intent), StopSignal()
-        meter = self._ledger.start_intent(budget, intent.role)
-        meter.spent = intent.spent
+        meter = self._ledger.start_intent(budget, intent.role, intent.spent)
         seconds = None if budget.seconds is None else max(budget.seconds - intent.seconds_used, 0)
         assignment = Assignment(intent.id, intent.conversation, intent.role, intent.description)
         assignment = replace(
             assignment, background=self._background(intent), output_schema=intent.output_schema, seconds=seconds
         )
-        work = self._runner.prepare(resumed(assignment), meter, stop_signal, self.on_note)
+        work = self._runner.prepare(resumed(assignment), meter, stop_signal, self._take_note)
         run = self.running[meter] = Run(intent, meter, stop_signal, work, trio.current_time(), self._endings)
         self._context.queue.join()
         description = intent.description[:200]
@@ -122,7 +124,7 @@ class Dispatcher:
         times, _ = self._put_back.pop(intent, (0, 0))
         if outcome.status == "unstarted":
             self._put_back[intent] = times + 1, run.endings_before
-            ran_before = bool(intent.notes or intent.result)  # then its notes make it dearer than others of its lane
+            ran_before = bool(intent.notes or intent.result)  # then its notes make it dearer than others of its class
             if run.endings_before == self._endings:
                 self._starved.add(intent if ran_before else intent.cost_class)
             if ran_before:
@@ -135,14 +137,19 @@ class Dispatcher:
             if intent.paused:
                 self._paused.setdefault(intent, True)
             if meter.spent.tokens:
-                meter.finish()
+                meter.finish(cut_short=intent.paused)
         elif if_halted:
             self._board.end(intent, *if_halted, "")
-        meter.hold(NOTHING)
+        meter.release_all()
         self._context.queue.leave()
         spent = {"tokens": meter.spent.tokens, "turns": meter.spent.turns, "cost_nanousd": meter.spent.nanousd}
         ending = {"status": intent.status, "reason": intent.stop_reason, "result": intent.result[:200]}
         self._context.emit("intent_ended", intent_id=intent.id, **ending, **spent)
+
+    def _take_note(self, note: Note) -> None:
+        self._board.take_note(note)
+        text = f"{note.title}: {note.text[:200]}" if note.kind == "finding" else note.title or note.text
+        self._context.emit(note.kind, intent_id=note.intent_id, text=text[:300], source=note.source)
 
     def _budget(self, intent: Intent) -> Budget:
         default = self._roles[intent.role].budget
@@ -154,7 +161,7 @@ class Dispatcher:
             earlier.append(intents[earlier[-1].continues - 1])
         parts = []
         for run in reversed(earlier):
-            lines = [f"Its intent was: {run.description}"] * (run is not intent) + _knowledge(run)
+            lines = _knowledge(run) if run is intent else [f"Its intent was: {run.description}", *_knowledge(run)]
             parts.append((f"notes of {run.label}", self._context.texts["continuing"], lines))
         for other in (intents[number - 1] for number in intent.depends_on):
             heading = f"Result ({other.status}) of: {other.description[:200]}"
@@ -167,4 +174,4 @@ def _knowledge(intent: Intent) -> list[str]:
         f"- {note.title + ': ' if note.title else ''}{note.text}{f' ({note.source})' if note.source else ''}"
         for note in intent.notes
     ]
-    return notes + [intent.result] * bool(intent.result)
+    return [*notes, intent.learned] if intent.learned else notes

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from planner.board import Intent
 from planner.board_text import entry_of
-from workers.agent.notes import Note
+from workers.records import Note
 
 DESCRIPTION_CHARS = 100
 

@@ -26,7 +26,7 @@ class Role:
             caps.append(format_usd(budget.nanousd))
         if caps:
             facts.append(f"at most {', '.join(caps)} an intent")
-        if mean := ledger.observed(self.name):
+        if mean := ledger.estimates.observed(self.name):
             cost = f", {format_usd(mean.nanousd)}" if mean.nanousd else ""
             facts.append(f"so far {mean.tokens} tokens{cost} an intent")
         return f"- {self.name}: {self.description + ' ' if self.description else ''}({'; '.join(facts)})"

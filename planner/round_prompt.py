@@ -12,7 +12,7 @@ from planner.board import Board
 from planner.board_text import BoardText, View, shorten
 from planner.roles import Role
 from workers.agent.agent import Agent
-from workers.agent.conversation import Conversation, Preamble
+from workers.agent.conversation import Conversation, Marks, Preamble
 from workers.messages import Message, Request
 
 Kind = Literal["normal", "closing", "wrap-up"]
@@ -36,7 +36,7 @@ class Briefing:
         """Store it as the start of a new conversation."""
         journal, view = agent.context.journal, self.view
         conversation = Conversation(journal.new_id(), None, self.preamble, journal)
-        conversation.add(Message("user", self.prompt.text), tokens=self.tokens)
+        conversation.add(Message("user", self.prompt.text), Marks(tokens=self.tokens))
         cuts = {"board": _cuts(view)} if view.shortened or view.omitted else None
         agent.store_receipt(self.prompt, conversation.id, None, cuts)
         return conversation

@@ -12,19 +12,22 @@ from budgets.counting import CHARS_PER_TOKEN
 from budgets.ledger import Meter
 from planner.board import Board, Intent
 from planner.board_text import View
+from planner.ending import StopReason
 from planner.fallback_answer import Answer, with_caveats
 from planner.goals import GoalJudge
 from planner.new_intents import new_intents
+from planner.records import StopReasonSet, TaskAnswered
 from planner.roles import Role
 from planner.round_prompt import Kind, RoundPrompt
 from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
 from workers.agent.agent import Agent
 from workers.agent.conversation import Conversation
-from workers.agent.notes import Note
 from workers.agent.tool_runner import InternalTool, ToolRunner
 from workers.messages import Json, Reply
-from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, HoldPlacer
+from workers.metering.call import CallHold
+from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
 from workers.metering.retry import ModelCaller
+from workers.records import Note
 from workers.schemas import REPAIRS, Invalid, Schema, salvage
 from workers.stopping import StopSignal
 from workers.tools.base import Tool, ToolError
@@ -49,6 +52,7 @@ class Planner:
         roles: Mapping[str, Role],
         concurrency: int,
         schema: Schema | None,
+        spent: Amount = NOTHING,
     ) -> None:
         """`finisher` is the planner as it is in the last round, with no tool but `finish`."""
         self._agent, self._finisher, self._context = agent, finisher, agent.context
@@ -58,7 +62,8 @@ class Planner:
         self._board_text = self._round_prompt.board_text
         self._frame_bytes = self._round_prompt.frame_bytes(finisher)
         self._overestimate = 0
-        self.meter = Meter(self._context.ledger)
+        self.meter = Meter(self._context.ledger, spent=spent)
+        board.watch(self.board_changed)
         self.answer: Answer | None = None
         self.invalid_output: str | None = None  # what was wrong with the last structured answer
 
@@ -111,14 +116,14 @@ class Planner:
                     break
                 conversation = briefing.start(agent)
                 placer = HoldPlacer(agent.session, conversation, self.meter, self._context.queue)
-                caller = ModelCaller(self._context, placer, stop_signal, "planner", agent.emit, cache_history=False)
+                caller = ModelCaller(self._context, placer, stop_signal, "planner", cache_history=False)
                 turns = self.meter.spent.turns
                 await self._converse(agent, kind, briefing.view, caller, LOST_LAST_ROUNDS - lost)
                 replies, lost = conversation.replies, lost + caller.lost
                 if replies or self.meter.spent.turns == turns or lost >= LOST_LAST_ROUNDS or stop_signal.reason:
                     break
         finally:
-            self.meter.hold(NOTHING)
+            self.meter.release_all()
             self._context.queue.leave()
         return replies > 0
 
@@ -139,7 +144,7 @@ class Planner:
     async def _converse(self, agent: Agent, kind: Kind, view: View, caller: ModelCaller, lost_limit: int) -> None:
         placer, session, last = caller.placer, agent.session, kind != "normal"
 
-        async def place_hold() -> Hold | None:
+        async def place_hold() -> CallHold | None:
             with caller.stop_signal.until_stopped():
                 if not caller.stop_signal.reason:
                     least = min(session.output_floor, LAST_RESORT_OUTPUT) if last else session.output_floor
@@ -149,7 +154,9 @@ class Planner:
             return None
 
         tools = self._tools(agent, kind, view)
-        tool_runner = ToolRunner(self._context, placer, caller.stop_signal, agent.emit, tools, self._arguments)
+        tool_runner = ToolRunner(
+            self._context, placer.conversation, self.meter, caller.stop_signal, tools, self._arguments
+        )
         for _ in range(1 + REPAIRS if last else CALLS_A_ROUND):
             reply = await caller.ask("wrap_up" if kind == "wrap-up" else "normal", place_hold, lost_limit)
             if reply is None:
@@ -230,5 +237,6 @@ class Planner:
         """Store the answer with the reply that gave it, so that no crash can make the task pay for it twice."""
         self.answer = Answer(text, cut_off, view.shortened, view.omitted)
         journal = self._context.journal
-        reason = {"stop_reason": "finished"} if kind == "normal" else {}
-        journal.update("tasks", {}, {"phase": "answered", "answer": text, **reason})
+        journal.write(TaskAnswered(text))
+        if kind == "normal":
+            journal.write(StopReasonSet(StopReason.FINISHED))

@@ -5,50 +5,56 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import trio
 
-from budgets.amounts import UNLIMITED_FROM
-from budgets.prompt import PromptTooLarge
+from budgets.admission import tightest_dimension
 from budgets.rules import time_reserve, wind_down_after
 from planner.board import Board, Intent, Status
 from planner.dispatch import Dispatcher, Run
+from planner.ending import ABORT_REASONS, BUDGET_REASONS, CAP_REASONS, Phase, Stop, StopReason
 from planner.goals import GoalJudge
+from planner.records import PhaseEntered
 from planner.round_prompt import Kind
 from planner.rounds import Planner
 from planner.wakeups import Wakeups
-from workers.agent.agent import StageFailed
-from workers.agent.notes import Note
 from workers.assignment import Assignment, Outcome
 from workers.models.base import ModelError
 from workers.nurseries import background
-from workers.records import StorageError
-from workers.stopping import StopSignal
+from workers.records import Note, StorageError
+from workers.stopping import IntentStop, StopSignal
 from workers.task_context import TaskContext
 
-BUDGET_REASONS = ("token_budget", "turn_budget", "usd_budget", "pool", "deadline")
-ABORT_REASONS = ("interrupted", "provider_error", "storage_error")
-SETTLE_SECONDS = {"interrupted": 5.0, "provider_error": 30.0, "storage_error": 30.0}
+INTERRUPT_SECONDS = 5.0  # that calls in flight get to settle
+FAILURE_SECONDS = 30.0
 FAILED_ROUNDS = 3  # in a row, with nothing else to do; the task then stops, to be resumed
-
-Phase = Literal["working", "write_back", "wrap_up", "closing", "answered"]
 
 
 @dataclass(frozen=True, slots=True)
-class Stop:
-    reason: str
-    error: str | None = None
+class RoundResult:
+    """Whether a planner round got a reply. With neither a reply nor a failure, it could not be paid for."""
+
+    replied: bool = False
+    failure: Stop | None = None
 
 
 class Scheduler:
+    """Dispatches intents and planner rounds until there is a reason to stop, and then gets the answer."""
+
     def __init__(
-        self, context: TaskContext, board: Board, dispatcher: Dispatcher, judge: GoalJudge, planner: Planner | None
-    ):
+        self,
+        context: TaskContext,
+        board: Board,
+        dispatcher: Dispatcher,
+        judge: GoalJudge,
+        planner: Planner | None,
+        look_for_funds: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """`look_for_funds` learns what other processes have given back to a shared budget."""
         self._context, self._ledger, self._board = context, context.ledger, board
         self._dispatcher, self._judge, self._planner = dispatcher, judge, planner
         self._wakeups = Wakeups(planner, board, context.ledger) if planner else None
-        self.phase: Phase = "working"
+        self.phase = Phase.WORKING
         self._stop: Stop | None = None
         self._changed = trio.Event()
         self._round: StopSignal | None = None  # of the planner round under way
@@ -57,8 +63,9 @@ class Scheduler:
         self._limit = trio.CancelScope()  # cuts off whatever the current phase still has running
         self._started_at = trio.current_time() - context.ledger.seconds
         self._deadline = self._started_at + (context.ledger.task.seconds or math.inf)
-        self.look_for_funds: Callable[[], Awaitable[None]] | None = None  # where others may have given some back
-        dispatcher.on_note = self._take_note
+        self._look_for_funds = look_for_funds
+        board.watch(self._wake_for_finding)
+        context.ledger.watch(self._wake_for_funds)
 
     async def run(self, resumed: Mapping[Intent, Callable[[Assignment], Assignment]]) -> Stop:
         """`resumed` has the intents that were running when the last process ended."""
@@ -75,17 +82,18 @@ class Scheduler:
                     await self._steer(nursery)
         assert self._stop is not None
         if self._stop.reason not in ABORT_REASONS:
-            self._board.close_queue(dropped=self._stop.reason == "finished")
-            if self._stop.reason != "finished":
+            self._board.close_queue(dropped=self._stop.reason == StopReason.FINISHED)
+            if self._stop.reason != StopReason.FINISHED:
                 await self._conclude()
         self.count_time()
         return self._stop
 
-    def abort(self, reason: str, error: str | None = None) -> None:
+    def abort(self, reason: StopReason, error: str | None = None) -> None:
         """Stop with no write-back and no wrap-up, so that a resume can go on. Calls in flight get time to settle."""
         if not (self._planner and self._planner.answer) and not (self._stop and self._stop.reason in ABORT_REASONS):
             self._stop = Stop(reason, error and self._context.redact(error))
-        self._limit.deadline = min(self._limit.deadline, trio.current_time() + SETTLE_SECONDS[reason])
+        grace = INTERRUPT_SECONDS if reason == StopReason.INTERRUPTED else FAILURE_SECONDS
+        self._limit.deadline = min(self._limit.deadline, trio.current_time() + grace)
         for stop_signal in self._stop_signals():
             stop_signal.halt(reason)
         self._changed.set()
@@ -94,7 +102,7 @@ class Scheduler:
         self._ledger.seconds = trio.current_time() - self._started_at
 
     async def _steer(self, nursery: trio.Nursery) -> None:
-        dispatcher, queue = self._dispatcher, self._context.queue
+        dispatcher = self._dispatcher
         while self._stop is None:
             self._changed = trio.Event()
             while run := dispatcher.next():
@@ -106,9 +114,16 @@ class Scheduler:
             workers_idle = dispatcher.has_free_workers and not ready
             if self._round is None and self._worth_a_round(workers_idle):
                 self._start_round(nursery)
-            # An intent that is kept back only by others' holds may be admitted when any call settles.
-            queue.on_change = self._changed.set if dispatcher.has_free_workers else lambda: None
             await self._changed.wait()
+
+    def _wake_for_funds(self) -> None:
+        """An intent that is kept back only by others' holds may be admitted when any call settles."""
+        if self._dispatcher.has_free_workers:
+            self._changed.set()
+
+    def _wake_for_finding(self, item: Intent | Note) -> None:
+        if isinstance(item, Note) and item.kind == "finding":
+            self._changed.set()
 
     def _worth_a_round(self, workers_idle: bool) -> bool:
         wakeups = self._wakeups
@@ -117,16 +132,15 @@ class Scheduler:
         return wakeups.due_while_working(workers_idle) and self._ledger.state().dispatch
 
     async def _when_idle(self, nursery: trio.Nursery, ready: list[Intent]) -> None:
-        """Nothing runs and nothing could be started."""
+        """Decide what to do when nothing runs and nothing could be started."""
         paused = [intent for intent in self._board.intents if intent.paused] if self._board.counts["partial"] else []
         if affordable := [intent for intent in paused if self._dispatcher.affordable(intent)]:
             self._board.enqueue(affordable[:1])
         elif ready or paused or self._round_unpaid:
             before = self._ledger.spendable
-            if self._planner:
-                await self._planner.tighten_reserve()
-            if self.look_for_funds:
-                await self.look_for_funds()
+            await self._tighten_reserve()
+            if self._look_for_funds:
+                await self._look_for_funds()
             if not before.covers(self._ledger.spendable):
                 self._funds_came_back()
             else:
@@ -134,52 +148,57 @@ class Scheduler:
         elif self._wakeups and self._wakeups.has_news:
             self._start_round(nursery)
         else:
-            self._end("stalled" if self._wakeups and self._wakeups.stalled else "all_done")
+            self._end(StopReason.STALLED if self._wakeups and self._wakeups.stalled else StopReason.ALL_DONE)
 
     def _funds_came_back(self) -> None:
         self._round_unpaid = False
         self._dispatcher.funds_came_back()
 
-    def _what_ran_out(self) -> str:
-        ledger = self._ledger
-        need = ledger.estimate().at_least(self._context.queue.largest_hold)
-        capped = [index for index in range(3) if ledger.limit[index] < UNLIMITED_FROM]
-        tightest = min(capped, key=lambda index: ledger.spendable[index] / max(need[index], 1), default=0)
-        return "pool" if ledger.limit[tightest] < ledger.cap[tightest] else BUDGET_REASONS[tightest]
+    async def _tighten_reserve(self) -> None:
+        """This opens a round's prompt, so a capability may fail it. The reserve then stays as it is."""
+        try:
+            if self._planner:
+                await self._planner.tighten_reserve()
+        except Exception as error:
+            self._context.emit("warning", message=self._context.redact(f"The wrap-up could not be sized: {error}"))
 
-    def _end(self, reason: str) -> None:
-        """Dispatch stops, for good."""
+    def _what_ran_out(self) -> StopReason:
+        index = tightest_dimension(self._ledger, self._context.queue.largest_hold)
+        return StopReason.POOL if self._ledger.limit[index] < self._ledger.cap[index] else CAP_REASONS[index]
+
+    def _end(self, reason: StopReason) -> None:
+        """Stop dispatching, for good."""
         if self._stop is None:
             self._stop = Stop(reason)
             self._changed.set()
             if reason in BUDGET_REASONS:
                 self._ledger.begin_wrapup()
-                self._enter("write_back")
+                self._enter(Phase.WRITE_BACK)
 
     def _enter(self, phase: Phase) -> None:
         assert self._stop is not None
-        self.phase, journal = phase, self._context.journal
-        reserve = {f"reserve_{name}": value for name, value in self._ledger.reserve._asdict().items()}
-        journal.update("tasks", {}, {"phase": phase, "stop_reason": self._stop.reason} | reserve)
-        self._context.emit("phase", phase=phase, reason=self._stop.reason)
+        self.phase, reason = phase, self._stop.reason.value
+        self._context.journal.write(PhaseEntered(phase.value, reason, *self._ledger.reserve))
+        self._context.emit("phase", phase=phase.value, reason=reason)
 
     def _stop_signals(self) -> list[StopSignal]:
-        return [run.stop_signal for run in self._dispatcher.running.values()] + ([self._round] if self._round else [])
+        workers = [run.stop_signal for run in self._dispatcher.running.values()]
+        return [*workers, self._round] if self._round else workers
 
     async def _watch_deadline(self) -> None:
         while wait := self._wind_down_if_due():
             await trio.sleep(wait)
 
     def _wind_down_if_due(self) -> float:
-        """If it is not, gives the seconds after which to look again, since the pace of calls may change."""
+        """Start the wind-down if the deadline is near. Returns the seconds until the next check, or 0 for none."""
         if (seconds := self._ledger.task.seconds) is None:
             return 0
         latency = self._context.latency
         if (wait := self._started_at + wind_down_after(seconds, latency.typical) - trio.current_time()) > 1e-3:
             return min(wait, seconds / 50)
-        self._end("deadline")
+        self._end(StopReason.DEADLINE)
         for stop_signal in self._stop_signals():
-            stop_signal.wind_down("deadline")
+            stop_signal.wind_down(StopReason.DEADLINE)
         for_wrap_up = time_reserve(seconds, latency.typical) / 2 if self._planner else 0
         self._limit.deadline = min(self._limit.deadline, self._deadline - for_wrap_up)
         return 0
@@ -191,26 +210,21 @@ class Scheduler:
         except (ModelError, StorageError) as error:
             self._fail(error)
         except Exception as error:  # one failing worker does not stop the others
-            outcome = Outcome("failed", "error", self._context.redact(f"{type(error).__name__}: {error}"))
+            outcome = Outcome("failed", IntentStop.ERROR, self._context.redact(f"{type(error).__name__}: {error}"))
         finally:
             reason = self._stop.reason if self._stop else None
             endings: dict[str | None, tuple[Status, str]] = {
-                "finished": ("dropped", "finished"),
-                "deadline": ("partial", "deadline"),
+                StopReason.FINISHED: ("dropped", IntentStop.FINISHED),
+                StopReason.DEADLINE: ("partial", IntentStop.DEADLINE),
             }
             self._dispatcher.settle(run, outcome, endings.get(reason))
             self._round_unpaid = False
             self._changed.set()
 
-    def _take_note(self, note: Note) -> None:
-        self._board.take_note(note)
-        text = f"{note.title}: {note.text[:200]}" if note.kind == "finding" else note.title or note.text
-        self._context.emit(note.kind, intent_id=note.intent_id, text=text[:300], source=note.source)
-        if note.kind == "finding":
-            self._changed.set()
-
     def _fail(self, error: ModelError | StorageError) -> None:
-        self.abort("storage_error" if isinstance(error, StorageError) else "provider_error", str(error))
+        self.abort(
+            StopReason.STORAGE_ERROR if isinstance(error, StorageError) else StopReason.PROVIDER_ERROR, str(error)
+        )
 
     def _start_round(self, nursery: trio.Nursery) -> None:
         assert self._wakeups is not None
@@ -222,39 +236,41 @@ class Scheduler:
         assert self._planner is not None and self._wakeups is not None
         alone = not self._dispatcher.running
         try:
-            outcome = await self._try_round("normal", stop_signal)
+            result = await self._try_round("normal", stop_signal)
         finally:
             self._round = None
             self._changed.set()
         if self._planner.answer:
-            self._stop, self.phase = Stop("finished"), "answered"
+            self._stop, self.phase = Stop(StopReason.FINISHED), Phase.ANSWERED
             for other in self._stop_signals():
-                other.halt("finished")
-        elif outcome is True:
+                other.halt(StopReason.FINISHED)
+        elif result.replied:
             self._failed_rounds = 0
             self._funds_came_back()
         else:
             self._wakeups.round_unheard()
             # Either way there is no use in asking again until a worker has ended.
-            self._round_unpaid = bool(self._dispatcher.running) or (alone and outcome is False)
-            self._failed_rounds += alone and outcome is not False
-            if isinstance(outcome, str) and self._failed_rounds >= FAILED_ROUNDS and self._stop is None:
-                self.abort("provider_error", outcome)
+            self._round_unpaid = bool(self._dispatcher.running) or (alone and not result.failure)
+            if result.failure and alone:
+                self._failed_rounds += 1
+            if result.failure and self._failed_rounds >= FAILED_ROUNDS and self._stop is None:
+                self.abort(result.failure.reason, result.failure.error)
 
-    async def _try_round(self, kind: Kind, stop_signal: StopSignal) -> bool | str:
-        """Whether the round could be paid for, or else why it failed."""
+    async def _try_round(self, kind: Kind, stop_signal: StopSignal) -> RoundResult:
+        """Run a round. Nothing that goes wrong in it, or on the way into it, may cost the work that was paid for."""
         assert self._planner is not None
         self.count_time()
         self._context.emit("round", round=kind)
         try:
-            return await self._planner.round(kind, stop_signal)
-        except (StorageError, ModelError, StageFailed, PromptTooLarge) as error:
+            return RoundResult(replied=await self._planner.round(kind, stop_signal))
+        except Exception as error:
             message = self._context.redact(f"The planner's round failed: {error}")
             if isinstance(error, StorageError) or (isinstance(error, ModelError) and error.kind == "fatal"):
                 self._fail(error)
             else:
                 self._context.emit("warning", message=message)
-            return message
+            reason = StopReason.PROVIDER_ERROR if isinstance(error, ModelError) else StopReason.ERROR
+            return RoundResult(failure=Stop(reason, message))
 
     async def _conclude(self) -> None:
         """Run the goals' checks, and then the one round that must answer."""
@@ -266,15 +282,15 @@ class Scheduler:
         if self._planner is None or self._stop is not stop:
             return
         for_budget = stop.reason in BUDGET_REASONS
-        self._enter("wrap_up" if for_budget else "closing")
+        self._enter(Phase.WRAP_UP if for_budget else Phase.CLOSING)
         self._ledger.release_reserve()
         self._limit, self._round = trio.CancelScope(deadline=self._deadline), StopSignal()
-        outcome: bool | str = False
+        result = RoundResult()
         with self._limit:
-            outcome = await self._try_round("wrap-up" if for_budget else "closing", self._round)
+            result = await self._try_round("wrap-up" if for_budget else "closing", self._round)
         if self._planner.answer:
-            self._stop, self.phase = stop, "answered"
+            self._stop, self.phase = stop, Phase.ANSWERED
         elif self._stop is stop and trio.current_time() >= self._deadline:
-            self._stop = stop if for_budget else Stop("deadline")
-        elif self._stop is stop and isinstance(outcome, str):
-            self._stop = Stop(stop.reason, outcome)
+            self._stop = stop if for_budget else Stop(StopReason.DEADLINE)
+        elif self._stop is stop and result.failure:
+            self._stop = Stop(stop.reason, result.failure.error)

@@ -14,6 +14,8 @@ ROUNDS_WITHOUT_PROGRESS = 3
 
 
 class Wakeups:
+    """Tracks what the planner has not yet heard, and rations its rounds."""
+
     def __init__(self, planner: Planner, board: Board, ledger: Ledger) -> None:
         self._planner, self._board, self._ledger = planner, board, ledger
         self._news, self._alarms, self._progress = -1, board.alarms, -1

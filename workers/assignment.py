@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from workers.messages import Json
 
-TASK_REASONS = ("task_budget", "deadline")  # a run that these cut short goes on if the task gets more
-
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
+    """One intent, as a worker is given it."""
+
     intent_id: str
     conversation: str
     role: str
@@ -26,6 +26,8 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """How a worker's run ended."""
+
     # unstarted: the task could not pay for its first call. halted: it can go on from its stored messages.
     status: Literal["done", "partial", "failed", "unstarted", "halted"]
     reason: str | None = None

@@ -4,12 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from enum import StrEnum
 
 import trio
 
 
+class IntentStop(StrEnum):
+    """Why an intent ended without finishing. The values are public."""
+
+    TASK_BUDGET = "task_budget"
+    INTENT_BUDGET = "intent_budget"
+    DEADLINE = "deadline"
+    INTENT_DEADLINE = "intent_deadline"
+    MAX_TURNS = "max_turns"
+    CONTEXT_WINDOW = "context_window"
+    OUTPUT_CAP = "output_cap"
+    OUTPUT_SCHEMA = "output_schema"
+    REPETITION = "repetition"
+    REFUSAL = "refusal"
+    PROVIDER = "provider"
+    PROMPT = "prompt"
+    DEPENDENCY = "dependency"
+    FINISHED = "finished"
+    ERROR = "error"
+
+
+# An intent that these cut short goes on if the task gets more.
+TASK_REASONS = (IntentStop.TASK_BUDGET, IntentStop.DEADLINE)
+
+
 class StopSignal:
-    """Winding down leaves a worker its write-back. Halting allows no further request."""
+    """Tells one conversation to stop. A wind-down leaves it its write-back, and a halt allows no request."""
 
     def __init__(self) -> None:
         self.reason: str | None = None

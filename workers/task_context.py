@@ -37,15 +37,17 @@ class CallLatency:
 
 @dataclass(frozen=True, slots=True)
 class TaskContext:
+    """The ledger, the journal and the other things that every conversation of a task uses."""
+
     goal: str
     workspace: Path
     ledger: Ledger
+    queue: HoldQueue
     journal: Journal
     emit: Emit
     texts: Mapping[str, str]  # prompts and notices, by name
     approve: Approver | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    queue: HoldQueue = field(default_factory=HoldQueue)
     latency: CallLatency = field(default_factory=CallLatency)
 
     def redact(self, text: str) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from budgets.amounts import NOTHING, UNLIMITED, Amount, Budget, format_usd, to_nanousd
 from budgets.bounds import Bounds
 from budgets.errors import ConfigError
-from budgets.ledger import DEFAULT_ROLE, Ledger
+from budgets.ledger import DEFAULT_ROLE
 from budgets.rules import (
     FIRST_ESTIMATE,
     RESERVE_FLOOR,
@@ -17,10 +16,10 @@ from budgets.rules import (
     where_capped,
     wrapup_margin,
 )
+from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.pools.balances import Balance
-from orchestrator.task.limits import Budgets
 from orchestrator.task.schema import Amounts
 from workers.agent.capabilities import instructions_of
 from workers.agent.conversation import Preamble
@@ -35,25 +34,6 @@ HIDDEN_TOOL_TOKENS = 500
 def show(index: int, value: int) -> str:
     """One dimension of an Amount, in words."""
     return format_usd(value) if UNITS[index] == "usd" else f"{value:,} {UNITS[index]}"
-
-
-@dataclass(frozen=True)
-class BudgetSizing:
-    reserve: Amount  # before the board has grown it
-    estimate: Amount  # of one worker, until one has finished
-    role_estimates: Mapping[str, Amount]  # the same for the roles that also pay for tools
-    wrap_up: Amount  # the hold of the wrap-up call, on an empty board
-    work: Amount  # what must be held to start one worker
-    minimum: Amount  # the smallest budget that can run one worker and the wrap-up
-
-    def ledger(self, budgets: Budgets) -> Ledger:
-        return Ledger(
-            budgets.task,
-            budgets.intent,
-            reserve=self.reserve,
-            estimate=self.estimate,
-            role_estimates=self.role_estimates,
-        )
 
 
 def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:

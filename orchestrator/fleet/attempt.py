@@ -50,8 +50,7 @@ class Attempt:
         compiled, role = resources.compiled, claim.terms.role
         # The reserve is in the coordinator's lease, and all that others spend is outside this one.
         ledger = Ledger(compiled.budgets.task, reserve=NOTHING)
-        self.meter = ledger.start_intent(claim.terms.budget, role)
-        self.meter.spent = claim.spent
+        self.meter = ledger.start_intent(claim.terms.budget, role, claim.spent)
         events = Events(ticket.task_id, self._relay, journal.now)
         one_role = replace(compiled, plans={role: compiled.plans[role]})
         self._local_runner = LocalRunner(one_role, resources.sessions, ledger, journal, events, resources.options)
@@ -128,10 +127,10 @@ class Attempt:
         self._local_runner.context.queue.join()
         if self._keeper:
             # A resumed worker has taken back its write-back from a ledger that knows no lease yet. Draw that first.
-            write_back_hold = meter.held
-            meter.hold(NOTHING)
-            await self._keeper.refresh(write_back_hold)
-            meter.hold(write_back_hold.at_most(meter.room).at_least(NOTHING))
+            prepaid = meter.prepaid
+            meter.release_all()
+            await self._keeper.refresh(prepaid)
+            meter.prepay(prepaid)
         return work
 
     async def _keep_reporting(self) -> None:

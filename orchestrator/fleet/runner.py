@@ -18,12 +18,11 @@ from orchestrator.fleet.temporal import Temporal, TemporalDown, Withdrawn
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from workers.agent.notes import Note
-from workers.assignment import TASK_REASONS, Assignment, Outcome
+from workers.assignment import Assignment, Outcome
 from workers.models.base import ModelError
 from workers.nurseries import background
-from workers.records import StorageError
-from workers.stopping import StopSignal
+from workers.records import Note, StorageError
+from workers.stopping import TASK_REASONS, StopSignal
 from workers.task_context import TaskContext
 
 POLL_SECONDS = 0.1
@@ -213,7 +212,7 @@ class FleetRunner:
         finally:
             del self._offers[offer.ticket.conversation]
             self._keeper.remote -= 1
-            offer.meter.held = NOTHING
+            offer.meter.held_elsewhere = NOTHING
 
     async def _settle(self, ending: list[_Offer]) -> None:
         try:
@@ -240,8 +239,6 @@ class FleetRunner:
         for _, conversation, report in found:
             if offer := self._offers.get(conversation):
                 self._take(offer, report)
-        if found:
-            self._context.queue.serve()
 
     def _take(self, offer: _Offer, report: Report) -> None:
         context, data = self._context, report.data
@@ -251,7 +248,7 @@ class FleetRunner:
         offer.begun, offer.heard_at = True, trio.current_time()
         self._heard_at = offer.heard_at
         self._count(offer, report.spent.at_least(offer.meter.spent))
-        offer.meter.held = report.held  # for admission alone: it is held under the worker's lease, not in this ledger
+        offer.meter.held_elsewhere = report.held
         context.queue.largest_hold = context.queue.largest_hold.at_least(report.largest_hold)
         if report.kind == "note":
             offer.on_note(Note(**data))
@@ -267,5 +264,4 @@ class FleetRunner:
             offer.over.set()
 
     def _count(self, offer: _Offer, total: Amount) -> None:
-        self._keeper.spent_elsewhere(total - offer.meter.spent)
-        offer.meter.spent = total
+        self._keeper.spent_elsewhere(offer.meter, total - offer.meter.spent)

@@ -6,7 +6,6 @@ import inspect
 import resource
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 
 import trio
 
@@ -17,13 +16,13 @@ from orchestrator.compile.prompts import load_texts
 from orchestrator.events import Events
 from orchestrator.options import Options
 from workers.agent.agent import Agent
-from workers.agent.notes import Note
 from workers.agent.trimming import Masking
 from workers.agent.worker import Worker
 from workers.assignment import Assignment, Outcome
 from workers.messages import Json
 from workers.metering.model_session import ModelSession
-from workers.records import Journal
+from workers.metering.queue import HoldQueue
+from workers.records import Journal, Note
 from workers.stopping import StopSignal
 from workers.task_context import Approver, TaskContext
 from workers.tools.base import Effect
@@ -75,6 +74,7 @@ class LocalRunner:
             task.file.goal,
             task.workspace,
             ledger,
+            HoldQueue(ledger),
             journal,
             events,
             load_texts(),
@@ -87,7 +87,6 @@ class LocalRunner:
                 self.context,
                 sessions[name],
                 compiled.counter(name),
-                sink_for=partial(events.sink_for, plan.role),
                 tools=toolbox.by_role.get(name, ()),
                 needs_approval=toolbox.needs_approval,
                 capabilities=options.capabilities,
@@ -99,7 +98,9 @@ class LocalRunner:
         self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
     ) -> Callable[[], Awaitable[Outcome]]:
         agent = self.agents[assignment.role]
-        return Worker(agent, assignment, meter, stop_signal, on_note, self._masking(agent)).run
+        worker = Worker(agent, assignment, meter, stop_signal, on_note, self._masking(agent))
+        worker.restore_prepaid()
+        return worker.run
 
     def _masking(self, agent: Agent) -> Masking:
         if self._context != "auto":

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from budgets.errors import ConfigError
 from budgets.ledger import Ledger
 from budgets.rules import where_capped
+from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask
-from orchestrator.compile.sizing import BudgetSizing, least_cap, pool_refusal, size_budget
+from orchestrator.compile.sizing import least_cap, pool_refusal, size_budget
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner, connect_models
 from orchestrator.lifecycle.run import TaskRun
@@ -93,14 +94,14 @@ async def open_run(
         if temporal and keeper:
             fleet = coordinator.open_runner(temporal, db, owner.token, pool, journal, local_runner.context, keeper)
             runner = await stack.enter_async_context(fleet)
-        yield TaskRun(compiled, local_runner, runner, stored, events, keeper, db)
+        yield TaskRun(compiled, local_runner, runner, stored, events, keeper, db, journal)
 
 
 async def _admit(owner: Owner, pool: str, keeper: LeaseKeeper, sizing: BudgetSizing, ledger: Ledger) -> None:
     chain, now = pool_chain(owner.db, pool), owner.options.now()
     ceiling = least_cap([level.ceiling for level in chain])
-    ledger.wanted_reserve = ledger.base_reserve.at_least(where_capped(sizing.wrap_up, ceiling))
-    needed = where_capped(sizing.minimum.at_least(ledger.wanted_reserve + sizing.work), ceiling)
+    ledger.want_reserve(sizing.wrap_up, ceiling)
+    needed = where_capped(sizing.needed(), ceiling)
     if await keeper.admit(needed):
         return
     index = next((i for i in range(3) if keeper.room[i] < needed[i]), 0)

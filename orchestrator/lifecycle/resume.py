@@ -12,8 +12,9 @@ from budgets.amounts import DIMENSIONS, NANO, Amount, Budget
 from budgets.errors import ConfigError
 from budgets.ledger import Ledger
 from budgets.rules import RESERVE_PERCENT, wind_down_after
+from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask, compile_task
-from orchestrator.compile.sizing import UNITS, BudgetSizing
+from orchestrator.compile.sizing import UNITS
 from orchestrator.events import Events
 from orchestrator.lifecycle.prepare import Owner, open_run, sizing_for
 from orchestrator.lifecycle.run import attach_schemas
@@ -74,7 +75,7 @@ async def _go_on(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> R
             stored = first_state(task, row.id)
             remove_keys(stored.intents, compiled.toolbox.scope)
         attach_schemas(stored.intents, task.file)
-        ledger = _ledger(sizing.ledger(budgets), stored, row)
+        ledger = _ledger(sizing.ledger(budgets.task, budgets.intent, stored.spent), stored, row)
         reopened = retrying or (_reopens(row, added) and row.stop_reason != "finished")
         going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
         if reopened and row.status in ENDED:
@@ -111,15 +112,12 @@ def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bo
 
 
 def _ledger(ledger: Ledger, stored: Stored, row: TaskRow) -> Ledger:
-    ledger.spent, ledger.seconds = stored.spent, row.seconds_used
+    ledger.seconds = row.seconds_used
     ran = [
         intent for intent in stored.intents if intent.status in ("done", "partial", "failed") and intent.spent.tokens
     ]
     for intent in sorted(ran, key=lambda intent: intent.paused):
-        # What a paused intent spent is only part of its cost. Lowering the estimate by it would start too many workers.
-        mean = ledger.observed(intent.role)
-        if not (intent.paused and mean and intent.spent.tokens < mean.tokens):
-            ledger.count_run(intent.role, intent.spent)
+        ledger.estimates.count_run(intent.role, intent.spent, cut_short=intent.paused)
     return ledger
 
 
@@ -136,7 +134,7 @@ def _require_enough(
 ) -> None:
     """A top-up that could not start a worker would only pay for a second wrap-up."""
     estimates = [ledger.estimate(role, compiled.roles[role].budget) for role in roles]
-    needed = (ledger.reserve.at_least(sizing.wrap_up) + sizing.work).at_least(min(estimates, default=sizing.work))
+    needed = sizing.needed(min(estimates, default=sizing.work))
     flags = []
     for index, lacking in enumerate(needed - (ledger.cap - ledger.spent)):
         if lacking > 0:

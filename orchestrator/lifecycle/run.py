@@ -15,15 +15,17 @@ from orchestrator.options import Options
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.result import Result, Spent, Status, with_board
 from orchestrator.store.database import Database
+from orchestrator.store.journal import SqlJournal
 from orchestrator.store.restore import History, Stored
 from orchestrator.task.schema import TaskFile
 from planner.board import Board, Goal, Intent
 from planner.board_text import shorten
 from planner.dispatch import Dispatcher, Runner
+from planner.ending import ABORT_REASONS, BUDGET_REASONS, Stop, StopReason
 from planner.fallback_answer import Answer, board_answer, with_caveats
 from planner.goals import GoalJudge
 from planner.rounds import Planner
-from planner.scheduler import ABORT_REASONS, BUDGET_REASONS, Scheduler, Stop
+from planner.scheduler import Scheduler
 from workers.assignment import Assignment
 from workers.nurseries import background
 from workers.records import StorageError
@@ -44,9 +46,10 @@ class TaskRun:
         events: Events,
         keeper: LeaseKeeper | None,
         db: Database,
+        journal: SqlJournal,
     ) -> None:
         self.compiled, self.events, self.context = compiled, events, local_runner.context
-        self.ledger, self._journal, self._stored = local_runner.context.ledger, local_runner.context.journal, stored
+        self.ledger, self._journal, self._stored = local_runner.context.ledger, journal, stored
         concurrency = compiled.task.file.workers.concurrency
         self.board = Board(self._journal, stored.goals)
         judge = GoalJudge(self.board, self._run_check)
@@ -54,12 +57,12 @@ class TaskRun:
         if PLANNER in local_runner.agents:
             agents = local_runner.agents[PLANNER], local_runner.agents[LAST_ROUND]
             self.planner = compiled.planner_class(
-                *agents, self.board, judge, compiled.roles, concurrency, compiled.output_schema
+                *agents, self.board, judge, compiled.roles, concurrency, compiled.output_schema, stored.planner_spent
             )
-            self.planner.meter.spent = stored.planner_spent
-            self.board.on_change = self.planner.board_changed
         self.dispatcher = Dispatcher(self.context, self.board, runner, compiled.roles, concurrency)
-        self.scheduler = Scheduler(self.context, self.board, self.dispatcher, judge, self.planner)
+        self.scheduler = Scheduler(
+            self.context, self.board, self.dispatcher, judge, self.planner, keeper.refresh if keeper else None
+        )
         self.board.restore(stored.intents, stored.notes)
         for agent in local_runner.agents.values():
             agent.store_receipt(agent.plan.prompt, None, None)
@@ -70,7 +73,7 @@ class TaskRun:
         return self._journal.task_id
 
     def interrupt(self) -> None:
-        self.scheduler.abort("interrupted")
+        self.scheduler.abort(StopReason.INTERRUPTED)
 
     async def run(self, options: Options, resumed: bool) -> Result:
         options.on_start(self)
@@ -82,13 +85,14 @@ class TaskRun:
                 beside.start_soon(self._keep_time)
                 if keeper := self._keeper:
                     beside.start_soon(self._keep_supplied, keeper)
-                    self.scheduler.look_for_funds = keeper.refresh
                 for companion in options.companions:
                     beside.start_soon(companion, self)
                 stop = await self.scheduler.run(running)
         except BaseException as error:
             cancelled = not isinstance(error, Exception)
-            self._store_ending(self._result(Stop("interrupted" if cancelled else "error", type(error).__name__)))
+            self._store_ending(
+                self._result(Stop(StopReason.INTERRUPTED if cancelled else StopReason.ERROR, type(error).__name__))
+            )
             raise
         return await self._finish(stop)
 
@@ -100,7 +104,7 @@ class TaskRun:
             if intent.status == "running":
                 self.board.end(intent, "dropped", "finished", "")
         self.board.close_queue(dropped=reason == "finished")
-        return await self._finish(Stop(reason))
+        return await self._finish(Stop(StopReason(reason)))
 
     async def _finish(self, stop: Stop) -> Result:
         result = self._result(stop)
@@ -134,7 +138,15 @@ class TaskRun:
         priced = self._stored.priced and all(plan.model.price for plan in self.compiled.plans.values())
         spent = Spent.of(ledger.spent, ledger.seconds, priced)
         result = Result(
-            self.task_id, status, stop.reason, text, spent, self.compiled.budgets.task, error, output, output_error
+            self.task_id,
+            status,
+            stop.reason.value,
+            text,
+            spent,
+            self.compiled.budgets.task,
+            error,
+            output,
+            output_error,
         )
         return with_board(result, board.intents, board.notes, board.goals)
 
@@ -143,7 +155,7 @@ class TaskRun:
             return "interrupted"
         if reason in BUDGET_REASONS:
             return "wrapped_up"
-        if reason in ABORT_REASONS or reason == "error":
+        if reason in ABORT_REASONS:
             return "failed"
         if self.planner is None:
             answered = any(intent.has_result for intent in self.board.intents)
@@ -178,7 +190,7 @@ class TaskRun:
         try:
             await keeper.keep_up()
         except StorageError as error:
-            self.scheduler.abort("storage_error", str(error))
+            self.scheduler.abort(StopReason.STORAGE_ERROR, str(error))
 
     async def _run_check(self, goal: Goal) -> tuple[bool, str]:
         assert goal.check is not None

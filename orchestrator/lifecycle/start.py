@@ -24,7 +24,7 @@ from orchestrator.store.tasks import create_task
 from orchestrator.task.limits import resolve_budgets
 from orchestrator.task.load import Task, load_task
 from orchestrator.task.seeds import Seed, expand_intents
-from planner.board import Goal, Intent, intent_row
+from planner.board import Goal, Intent
 from workers.records import Journal
 from workers.tools.scope import ToolScope
 
@@ -55,7 +55,9 @@ async def start_task(source: TaskSource, options: Options) -> Result:
             assert lock is not None  # the id is new
             owner = Owner(db, task_id, token, lock, options, events)
             with lock:
-                async with open_run(owner, compiled, sizing, sizing.ledger(budgets), stored, admitted) as task_run:
+                async with open_run(
+                    owner, compiled, sizing, sizing.ledger(budgets.task, budgets.intent), stored, admitted
+                ) as task_run:
                     return await task_run.run(options, resumed=False)
 
 
@@ -75,11 +77,8 @@ def remove_keys(intents: Sequence[Intent], scope: ToolScope) -> None:
 
 
 def store_first_state(stored: Stored, journal: Journal) -> None:
-    for goal in stored.goals:
-        row = {"number": goal.number, "text": goal.text, "check_command": goal.check, "status": goal.status}
-        journal.insert("goals", row)
-    for intent in stored.intents:
-        journal.insert("intents", intent_row(intent))
+    for record in (*stored.goals, *stored.intents):
+        journal.write(record)
 
 
 def _intents(seeds: Sequence[Seed], task_id: str) -> list[Intent]:

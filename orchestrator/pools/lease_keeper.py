@@ -1,4 +1,4 @@
-"""Keeps a ledger supplied from a budget that other processes share, in small slices drawn ahead of need."""
+"""Keeps a task's lease on a budget that other processes share a little ahead of its need."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import reduce
 import trio
 
 from budgets.amounts import NOTHING, Amount
-from budgets.ledger import Ledger
+from budgets.ledger import Ledger, Meter
 from budgets.rules import where_capped
 from orchestrator.pools.leases import Grant, Lease
 from orchestrator.store.journal import SqlJournal
@@ -23,17 +23,19 @@ PATIENCE_SECONDS = 660.0  # longer than a request may take, so a holder that is 
 
 
 class LeaseKeeper:
+    """Draws on a lease as the ledger needs money, gives back what it does not, and tells the ledger its share."""
+
     def __init__(
         self, lease: Lease, ledger: Ledger, queue: HoldQueue, journal: SqlJournal, one_draw: trio.Lock | None = None
     ) -> None:
-        """Supplies that are given the same `one_draw` need only one connection between them."""
+        """Keepers that are given the same `one_draw` need only one connection between them."""
         self._lease, self._ledger, self._queue, self._journal = lease, ledger, queue, journal
         self.outside = ledger.spent  # the part of the task's spend that is not under this lease
-        self.remote = 0  # members of the gate that run in other processes, and so neither hold nor wait here
+        self.remote = 0  # members of the queue that run in other processes, and so neither hold nor wait here
         self._grant = Grant(NOTHING, ledger.cap, 0, 0)
         self._short = trio.Event()
         self._one_draw = one_draw or trio.Lock()
-        queue.on_short = self.draw_soon
+        queue.draw_on(self.draw_soon)
 
     @property
     def room(self) -> Amount:
@@ -42,7 +44,7 @@ class LeaseKeeper:
 
     @property
     def _stuck(self) -> bool:
-        return 0 < self._queue.members - self.remote <= self._queue.waiting
+        return self._queue.all_waiting(self._queue.members - self.remote)
 
     @property
     def _idle(self) -> bool:
@@ -51,10 +53,10 @@ class LeaseKeeper:
     def draw_soon(self) -> None:
         self._short.set()
 
-    def spent_elsewhere(self, amount: Amount) -> None:
+    def spent_elsewhere(self, meter: Meter, amount: Amount) -> None:
         """Another process has spent this for the task, under a lease of its own."""
         self.outside += amount
-        self._ledger.spent += amount
+        meter.charge(amount)
         self._apply(self._grant.amount)
 
     async def admit(self, minimum: Amount) -> bool:
@@ -83,7 +85,6 @@ class LeaseKeeper:
                 await self._short.wait()
             self._short, was_stuck, before = trio.Event(), self._stuck, self._grant
             await self._draw(self._slack())
-            queue.serve()
             if not self._stuck or self._grant.eventual != before.eventual:
                 changed_at = trio.current_time()
             if was_stuck and self._stuck:
@@ -130,7 +131,6 @@ class LeaseKeeper:
                 self._apply(keep)
             firm, busy = spent + ledger.wanted_reserve, not (self._stuck or self._idle)
             self._grant = await self._journal.run(self._lease.draw, keep, want, firm, busy, self._journal.now())
-            ledger.sharers = self._lease.sharers
             self._apply(self._grant.amount)
 
     def _apply(self, granted: Amount) -> None:
@@ -140,4 +140,4 @@ class LeaseKeeper:
         unshared = eventual - where_capped(eventual, eventual)
         # A coordinator hears of its workers' spend a moment late, so its limit takes the draw's own count of it.
         limit = self._grant.task_limit or self.outside + eventual
-        self._ledger.share(self.outside + granted.at_least(unshared), limit)
+        self._ledger.share(self.outside + granted.at_least(unshared), limit, self._lease.sharers)

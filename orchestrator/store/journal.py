@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -15,9 +15,10 @@ from orchestrator.store.batch import KEYS, Batch
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.faults import Fenced, driver_error, explain, pauses, will_pass
 from orchestrator.store.locks import Lock
+from orchestrator.store.records import INSERTED, UPDATED, new_row
 from orchestrator.store.schema import metadata
 from orchestrator.store.writer import Fence, Writer
-from workers.records import Row, StorageError
+from workers.records import Record, Row, StorageError
 
 __all__ = ["Fence", "Fenced", "SqlJournal", "open_journal"]
 
@@ -72,6 +73,21 @@ class SqlJournal:
         self._closing = False
         self._closed = trio.Event()
         self._failure_raised = False
+
+    def write(self, record: Record) -> None:
+        if table := INSERTED.get(type(record)):
+            self.insert(table, vars(record))
+        elif table := UPDATED.get(type(record)):
+            self.update(table, {}, vars(record))
+        else:
+            self.insert(*new_row(record, self._now()))
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        commit = self._next
+        yield
+        if self._next is not commit:
+            raise RuntimeError("Writes that must commit together were split: do not await inside journal.atomic().")
 
     def insert(self, table: str, row: Row) -> None:
         self._next.batch.insert(table, self._added[table] | row)

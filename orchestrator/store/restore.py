@@ -12,9 +12,10 @@ from sqlalchemy import Connection, func, select
 from budgets.amounts import NOTHING, Amount, Budget
 from orchestrator.store import schema
 from orchestrator.store.database import Database
+from orchestrator.store.records import NOTE_COLUMNS, read_note
 from orchestrator.store.spend import spend_by
 from planner.board import Goal, Intent
-from workers.agent.notes import COLUMNS, Note, read_note
+from workers.records import Note
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ def _wrap_up_reason(connection: Connection, task_id: str) -> str | None:
 
 def read_notes(connection: Connection, task_id: str) -> list[Note]:
     notes = []
-    for kind, (name, _, _) in COLUMNS.items():
+    for kind, (name, _, _) in NOTE_COLUMNS.items():
         table = schema.metadata.tables[name]
         rows = connection.execute(select(table).where(table.c.task_id == task_id)).mappings()
-        notes += [read_note(kind, dict(row)) for row in rows]
+        notes += [read_note(kind, row) for row in rows]
     return sorted(notes, key=lambda note: note.id)
 
 

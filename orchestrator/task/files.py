@@ -77,8 +77,6 @@ def find_files(root: Path, pattern: str, *, most: int, task_file: Path | None) -
     if len(found) > most:
         raise ConfigError(f"{pattern!r} matches more than {most:,} files")
     if not found:
-        hint = (
-            f". For that folder's files, write '{pattern.rstrip('/')}/*'" if os.path.isdir(root / pattern) else ""
-        )
+        hint = f". For that folder's files, write '{pattern.rstrip('/')}/*'" if os.path.isdir(root / pattern) else ""
         raise ConfigError(f"{pattern!r} matches no file that may be used in {root}{hint}")
     return sorted(found)

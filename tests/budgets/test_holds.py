@@ -1,5 +1,7 @@
 """Holds, the growing reserve, admission and bounds."""
 
+import pytest
+
 from budgets import Budget, Ledger, Usage
 from budgets.admission import admits
 from budgets.amounts import NOTHING, Amount
@@ -14,9 +16,10 @@ def ledger_of(tokens=100_000, estimate=10_000):
 def test_siblings_cannot_both_hold_the_last_tokens():
     ledger = ledger_of()
     first, second = ledger.start_intent(), ledger.start_intent()
-    first.hold(Amount(50_000))
+    hold = first.place(Amount(50_000))
+    assert second.place(Amount(30_001)) is None
     assert (second.room.tokens, second.eventual_room.tokens) == (30_000, 80_000)
-    first.settle(Amount(5_000, 1), keep=Amount(7_000))
+    first.settle(hold, Amount(5_000, 1), keep=Amount(7_000))
     assert (second.room.tokens, second.eventual_room.tokens) == (68_000, 75_000)
     first.finish()
     assert ledger.held == NOTHING
@@ -24,27 +27,47 @@ def test_siblings_cannot_both_hold_the_last_tokens():
 
 def test_a_meter_cannot_hold_more_than_its_own_budget():
     meter = ledger_of().start_intent(Budget(tokens=9_000))
-    meter.settle(Amount(4_000, 1))
+    meter.charge(Amount(4_000, 1))
     assert meter.room.tokens == meter.eventual_room.tokens == 5_000
+
+
+def test_several_holds_of_one_intent_count_against_its_cap_and_the_tasks():
+    ledger = ledger_of()
+    meter = ledger.start_intent(Budget(tokens=9_000))
+    first, second = meter.place(Amount(4_000, 1)), meter.place(Amount(4_000, 1), prepay=Amount(500))
+    assert meter.place(Amount(1_001)) is None
+    assert ledger.held == meter.held == Amount(8_500, 2)
+    meter.settle(second, Amount(100, 1))
+    meter.settle(first, Amount(200, 1))
+    assert (ledger.spent, ledger.held) == (Amount(300, 2), Amount(500))
+
+
+def test_a_hold_is_settled_once():
+    meter = ledger_of().start_intent()
+    hold = meter.place(Amount(4_000, 1))
+    meter.settle(hold, Amount(100, 1))
+    with pytest.raises(KeyError):
+        meter.settle(hold, Amount(100, 1))
+    assert meter.spent == Amount(100, 1)
 
 
 def test_the_reserve_grows_only_out_of_free_funds_and_takes_them_first():
     ledger = ledger_of()
     meter = ledger.start_intent()
-    meter.hold(Amount(75_000))
+    hold = meter.place(Amount(75_000))
     ledger.want_reserve(Amount(40_000, 1, 123))
     assert ledger.reserve == Amount(25_000)
-    meter.settle(Amount(10_000, 1))
+    meter.settle(hold, Amount(10_000, 1))
     assert (ledger.reserve.tokens, meter.room.tokens) == (40_000, 50_000)
 
 
 def test_after_an_overrun_a_prepaid_hold_may_use_the_reserve_but_not_pass_the_cap():
     ledger = ledger_of()
     prepaid, greedy = ledger.start_intent(), ledger.start_intent()
-    prepaid.hold(Amount(10_000))
-    greedy.settle(Amount(85_000, 1))
+    prepaid.prepay(Amount(10_000))
+    greedy.charge(Amount(85_000, 1))
     assert prepaid.room.tokens == 10_000
-    greedy.settle(Amount(9_000, 1))
+    greedy.charge(Amount(9_000, 1))
     assert prepaid.room.tokens == 6_000
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from budgets.bounds import utf8_size
 from planner.board import Board, Intent
 from planner.board_text import SECTIONS, BoardText
-from workers.agent.notes import Note
+from workers.records import Note
 
 HEADING_BYTES = sum(len(heading) + 2 for heading in SECTIONS)
 
@@ -18,7 +18,7 @@ def board_of(results=(), facts=(), findings=(), queued=0):
     notes += [Note("", "finding", "t-1", "Alert", text, None) for text in findings]
     board = Board(journal=None)
     weight = BoardText(board)
-    board.on_change = weight.update
+    board.watch(weight.update)
     board.restore(intents, notes)
     return board, weight
 

@@ -79,6 +79,6 @@ def test_a_process_that_dies_at_any_commit_leaves_no_lease_open_once_resumed(wor
 def test_the_checker_catches_a_ledger_that_ignores_holds(workspace, monkeypatch):
     simulate(CROWDED, workspace)
 
-    monkeypatch.setattr(Ledger, "free", property(lambda ledger: ledger.granted - ledger.spent - ledger.reserve))
+    monkeypatch.setattr(Ledger, "free", property(lambda ledger: ledger.cap - ledger.spent - ledger.reserve))
     with pytest.raises(AssertionError, match="cap on turns was passed"):
         simulate(CROWDED, workspace)

@@ -15,9 +15,9 @@ from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
 from workers.messages import Instruction, Json
 from workers.metering.model_session import ModelSession
-from workers.models.base import Model
+from workers.records import PromptCompiled
 from workers.schemas import Schema
-from workers.task_context import Emit, TaskContext
+from workers.task_context import TaskContext
 from workers.tools.base import Tool
 
 
@@ -35,14 +35,12 @@ class Agent:
         session: ModelSession,
         counter: TokenCounter,
         *,
-        sink_for: Callable[[Model], Emit],
         tools: Sequence[Tool] = (),
         needs_approval: Collection[str] = (),
         capabilities: Sequence[Capability] = (),
     ) -> None:
         self.plan, self.context, self.session, self.counter = plan, context, session, counter
         self.tools, self.needs_approval = tools, needs_approval
-        self.emit = sink_for(plan.model)
         self.specs = tuple(tool.spec for tool in plan.tools)
         self.schemas = {spec.name: Schema(spec.parameters) for spec in self.specs}
         everyone = [prompting(plan.prompt), *capabilities]
@@ -68,7 +66,7 @@ class Agent:
             except Exception as error:
                 raise StageFailed(f"stage {name} failed: {type(error).__name__}: {error}") from error
         for note in turn.notes:
-            self.emit("note", intent_id=intent_id, message=note)
+            context.emit("note", intent_id=intent_id, message=note)
         return turn
 
     async def compiler_for(self, turn: Turn) -> Callable[[Sequence[Contribution], int | None], CompiledPrompt]:
@@ -95,18 +93,18 @@ class Agent:
         journal = self.context.journal
         why = {note.subject: note.detail for note in prompt.diagnostics if note.kind != "cache"}
         degraded = {part.id: why.get(part.id, "") for part in prompt.contributions if part.degraded}
-        row = {
-            "id": journal.new_id(),
-            "intent_id": intent_id,
-            "conversation": conversation,
-            "role": self.plan.role,
-            "digest": prompt.digest,
-            "total_tokens": prompt.budget.total_tokens,
-            "limit_tokens": prompt.budget.limit,
-            "admitted": json.dumps(prompt.budget.admitted),
-            "dropped": json.dumps({id: why.get(id, "") for id in prompt.budget.dropped}),
-            "degraded": json.dumps(degraded | (cuts or {})),
-            "text": None if conversation else prompt.text,
-            "at": journal.now(),
-        }
-        journal.insert("prompt_receipts", row)
+        receipt = PromptCompiled(
+            id=journal.new_id(),
+            intent_id=intent_id,
+            conversation=conversation,
+            role=self.plan.role,
+            digest=prompt.digest,
+            total_tokens=prompt.budget.total_tokens,
+            limit_tokens=prompt.budget.limit,
+            admitted=json.dumps(prompt.budget.admitted),
+            dropped=json.dumps({id: why.get(id, "") for id in prompt.budget.dropped}),
+            degraded=json.dumps(degraded | (cuts or {})),
+            text=None if conversation else prompt.text,
+            at=journal.now(),
+        )
+        journal.write(receipt)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, utf8_size
 from workers.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
-from workers.records import Journal
+from workers.records import Journal, MessageAdded, MessageChanged
 
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -19,7 +19,9 @@ class Preamble:
 
     def __init__(self, system: tuple[Instruction, ...], tools: tuple[ToolSpec, ...], schema: Json | None = None):
         self.system, self.tools, self.schema = system, tools, schema
-        definitions = [[tool.name, tool.description, tool.parameters] for tool in tools] + [schema] * bool(schema)
+        definitions: list[object] = [[tool.name, tool.description, tool.parameters] for tool in tools]
+        if schema:
+            definitions.append(schema)
         self.text = "\n".join([*(part.text for part in system), *map(json.dumps, definitions)])
         parts = len(system) + len(definitions)
         self.bound = utf8_size(self.text) + PER_MESSAGE * parts + HIDDEN_PROMPT * (2 if definitions else 1)
@@ -30,14 +32,27 @@ class Preamble:
             self.bound = min(self.bound, input_tokens)
 
 
+@dataclass
+class Marks:
+    """What resuming needs to know of a message. It is stored under these names, in `messages.extra`."""
+
+    notice: str | None = None  # the kind of notice that it is
+    reason: str | None = None  # why the worker was told to write back
+    tokens: int | None = None  # a bound on the input up to and including this message
+    output: int = 0  # the tokens billed for this reply
+    stop: str | None = None  # how this reply ended
+    sources: Sequence[str] = ()  # what this result was read from
+    unseen: bool = False  # this result was held back, and has not been sent since
+    late: int | None = None  # the position after which it was shown
+
+
 @dataclass(eq=False, slots=True)
 class Entry:
+    """One message of a conversation, and how much of it the model is shown."""
+
     position: int
     message: Message  # whole
-    # What resuming needs. `notice`: its kind. `tokens`: a bound on the input up to and including this entry.
-    # `output`: tokens billed for this reply. `stop`: how it ended. `sources`: what this result was read from.
-    # `unseen`: a result that was held back and has not been sent since. `late`: the position it was shown after.
-    marks: Json = field(default_factory=dict)
+    marks: Marks
     shown: int | None = None  # characters; None is all
     size: int = 0  # a bound on the tokens of what is shown
 
@@ -48,11 +63,13 @@ class Entry:
         if shown:
             stub = f"\n[{len(text) - shown} more characters: recall(id={self.position}, offset={shown})]"
         else:
-            stub = "[Held back for now]" if self.marks.get("unseen") else f"[Hidden: recall(id={self.position})]"
+            stub = "[Held back for now]" if self.marks.unseen else f"[Hidden: recall(id={self.position})]"
         return replace(self.message, text=text[:shown] + stub)
 
 
 class Conversation:
+    """The messages of one worker run or planner round. Each change is written to the journal as it is made."""
+
     def __init__(self, id: str, intent_id: str | None, preamble: Preamble, journal: Journal) -> None:
         self.id, self.intent_id, self.preamble = id, intent_id, preamble
         self.entries: list[Entry] = []
@@ -61,6 +78,7 @@ class Conversation:
         self._journal = journal
         self._views: list[Message] = []
         self._size = 0
+        self._counted: Entry | None = None  # the last entry, as it was when a count was asked for
 
     def restore(self, rows: Iterable[Mapping[str, Any]]) -> None:
         for row in rows:
@@ -68,7 +86,7 @@ class Conversation:
             calls = tuple(ToolCall(*call) for call in json.loads(row["calls"] or "[]"))
             details = marks.pop("call_id", None), marks.pop("error", False), marks.pop("native", None)
             message = Message(row["role"], row["text"], calls, *details, unbound=marks.pop("unbound", False))
-            self._append(Entry(row["position"], message, marks, row["shown"]))
+            self._append(Entry(row["position"], message, Marks(**marks), row["shown"]))
 
     def request(self, max_output_tokens: int, cache_history: bool = True) -> Request:
         preamble = self.preamble
@@ -76,36 +94,28 @@ class Conversation:
             preamble.system, preamble.tools, tuple(self._views), max_output_tokens, preamble.schema, cache_history
         )
 
-    def add(self, message: Message, **marks: Any) -> Entry:
-        entry = Entry(len(self.entries), message, marks)
+    def add(self, message: Message, marks: Marks | None = None) -> Entry:
+        entry = Entry(len(self.entries), message, marks or Marks())
         self._append(entry)
-        calls = [(call.id, call.name, call.arguments) for call in message.calls]
-        row = {
-            "conversation": self.id,
-            "position": entry.position,
-            "intent_id": self.intent_id,
-            "role": message.role,
-            "text": message.text,
-            "calls": _compact(calls) if calls else None,
-            "extra": _extra(entry),
-            "at": self._journal.now(),
-        }
-        self._journal.insert("messages", row)
+        calls = _compact([(call.id, call.name, call.arguments) for call in message.calls]) if message.calls else None
+        where = self.id, entry.position, self.intent_id
+        self._journal.write(MessageAdded(*where, message.role, message.text, calls, _extra(entry), self._journal.now()))
         return entry
 
-    def add_notice(self, kind: str, text: str, **marks: Any) -> None:
-        self.add(Message("user", text), notice=kind, **marks)
+    def add_notice(self, kind: str, text: str, reason: str | None = None) -> None:
+        self.add(Message("user", text), Marks(notice=kind, reason=reason))
 
     def add_reply(self, reply: Reply, input_tokens: int, output_tokens: int) -> None:
         """The token counts are the reported ones, or their bounds where none were reported."""
         for entry in self.entries:
-            if entry.shown != 0 and entry.marks.pop("unseen", False):
+            if entry.marks.unseen and entry.shown != 0:
+                entry.marks.unseen = False
                 self._save(entry)
         tokens = input_tokens + output_tokens + PER_MESSAGE * (1 + len(reply.message.calls))
-        self.add(reply.message, tokens=tokens, output=output_tokens, stop=reply.stop)
+        self.add(reply.message, Marks(tokens=tokens, output=output_tokens, stop=reply.stop))
 
     def notices(self, kind: str) -> list[Entry]:
-        return [entry for entry in self.entries if entry.marks.get("notice") == kind]
+        return [entry for entry in self.entries if entry.marks.notice == kind]
 
     def since_reply(self) -> list[Entry]:
         return self.entries[self.last_reply.position + 1 :] if self.last_reply else self.entries
@@ -122,16 +132,16 @@ class Conversation:
         return [
             entry
             for entry in self.entries
-            if entry.message.role == "tool" and seen == (entry.position < replied_to and "unseen" not in entry.marks)
+            if entry.message.role == "tool" and seen == (entry.position < replied_to and not entry.marks.unseen)
         ]
 
     def known_and_added(self) -> tuple[int, int]:
         """The input bound in two parts: tokens that were counted, and the bytes that came after them."""
         added = 0
         for entry in reversed(self.entries):
-            if "tokens" in entry.marks:
-                if entry.marks["tokens"] + added <= self.preamble.bound + self._size:
-                    return entry.marks["tokens"], added
+            if entry.marks.tokens is not None:
+                if entry.marks.tokens + added <= self.preamble.bound + self._size:
+                    return entry.marks.tokens, added
                 break
             added += entry.size
         return self.preamble.bound, self._size
@@ -142,21 +152,21 @@ class Conversation:
 
     @property
     def counted(self) -> bool:
-        return self.entries[-1].marks.get("counted", False) is True
+        return self._counted is self.entries[-1]
 
     def was_counted(self, tokens: int | None) -> None:
         """Take a counting endpoint's figure for the whole conversation, or note that there is none to be had."""
-        last = self.entries[-1]
-        last.marks["counted"] = True
+        last = self._counted = self.entries[-1]
         if tokens is not None and 0 < tokens < self.input_bound:
-            last.marks["tokens"] = tokens
+            last.marks.tokens = tokens
             self.preamble.was_within(tokens)
             self._save(last)
 
     def forget_count(self, entries: list[Entry]) -> None:
         """Drop a count that covers entries which are about to shrink, since it would not shrink with them."""
         for entry in self.since_reply() if entries else ():
-            if entry.position >= entries[0].position and entry.marks.pop("tokens", None):
+            if entry.position >= entries[0].position and entry.marks.tokens:
+                entry.marks.tokens = None
                 self._save(entry)
 
     def show(self, entry: Entry, shown: int | None, *, held_back: bool = False) -> None:
@@ -166,15 +176,15 @@ class Conversation:
         if shown == entry.shown:
             return
         if held_back:
-            entry.marks["unseen"] = True
+            entry.marks.unseen = True
         entry.shown, before = shown, entry.size
         self._refresh(entry)
         self._save(entry)
-        self.entries[-1].marks.pop("counted", None)
+        self._counted = None
         if (growth := entry.size - before) > 0:
             for later in self.entries[entry.position :]:
-                if "tokens" in later.marks:
-                    later.marks["tokens"] += growth
+                if later.marks.tokens is not None:
+                    later.marks.tokens += growth
                     self._save(later)
         if self.last_reply and entry.position < self.last_reply.position:
             self.unbind()
@@ -202,20 +212,18 @@ class Conversation:
         for call in view.calls:
             size += PER_MESSAGE + utf8_size(call.name) + utf8_size(call.arguments)
         if view.native is not None:
-            size += entry.marks.get("output", 0)  # replayed reasoning is billed again, though it has no text here
+            size += entry.marks.output  # replayed reasoning is billed again, though it has no text here
         self._size += size - entry.size
         entry.size = size
 
     def _save(self, entry: Entry) -> None:
-        key = {"conversation": self.id, "position": entry.position}
-        self._journal.update("messages", key, {"extra": _extra(entry), "shown": entry.shown})
+        self._journal.write(MessageChanged(self.id, entry.position, _extra(entry), entry.shown))
 
 
 def _extra(entry: Entry) -> str | None:
     message = entry.message
     details = {"call_id": message.call_id, "error": message.is_error, "unbound": message.unbound}
-    extra = entry.marks | {name: value for name, value in details.items() if value}
-    extra.pop("counted", None)
+    extra = {name: value for name, value in (vars(entry.marks) | details).items() if value}
     if message.native is not None:
         extra["native"] = message.native
     return _compact(extra) if extra else None

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
 
 from workers.agent.tool_runner import InternalTool
 from workers.messages import Json, ToolSpec
-from workers.records import Journal
+from workers.records import Journal, Note, NoteKind
 from workers.schemas import object_schema
 from workers.tools.base import Tool, ToolError
 
@@ -26,51 +24,34 @@ SAVE_ARTIFACT = ToolSpec(
     "save_artifact", "Save a file for the user.", object_schema({"name": "string", "content": "string"})
 )
 NOTE_SPECS = (RECORD_FACT, REPORT_FINDING, SAVE_ARTIFACT)
-
-Kind = Literal["fact", "finding", "artifact"]
-# For each kind: its table, and the columns (and tool arguments) that hold a note's title and text.
-COLUMNS: dict[Kind, tuple[str, str | None, str]] = {
-    "fact": ("facts", None, "text"),
-    "finding": ("findings", "title", "evidence"),
-    "artifact": ("artifacts", "name", "content"),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Note:
-    id: str
-    kind: Kind
-    intent_id: str
-    title: str
-    text: str
-    source: str | None
-
-
-def read_note(kind: Kind, row: Json) -> Note:
-    _, title, text = COLUMNS[kind]
-    return Note(row["id"], kind, row["intent_id"], row[title] if title else "", row[text], row.get("source"))
+SAVED = "Saved."
 
 
 class Notebook:
-    """One intent's way to the board."""
+    """Writes one intent's notes to the journal and the board."""
 
     def __init__(self, journal: Journal, intent_id: str, on_note: Callable[[Note], None]) -> None:
         self._journal, self._intent_id, self._on_note = journal, intent_id, on_note
 
-    def write(self, kind: Kind, columns: Json) -> None:
-        row = columns | {"id": self._journal.new_id(), "intent_id": self._intent_id, "at": self._journal.now()}
-        note = read_note(kind, row)
-        if not (note.title + note.text).strip():
+    def write(self, kind: NoteKind, text: str, title: str = "", source: str | None = None) -> None:
+        if not (title + text).strip():
             raise ToolError("Nothing was saved, since the text is empty.")
-        self._journal.insert(COLUMNS[kind][0], row)
+        note = Note(self._journal.new_id(), kind, self._intent_id, title, text, source)
+        self._journal.write(note)
         self._on_note(note)
 
     def tools(self) -> list[Tool]:
-        return [self._tool(spec, kind) for spec, kind in zip(NOTE_SPECS, COLUMNS, strict=True)]
+        async def record_fact(arguments: Json) -> str:
+            self.write("fact", arguments["text"], source=arguments.get("source"))
+            return SAVED
 
-    def _tool(self, spec: ToolSpec, kind: Kind) -> Tool:
-        async def save(arguments: Json) -> str:
-            self.write(kind, {name: arguments.get(name) for name in spec.parameters["properties"]})
-            return "Saved."
+        async def report_finding(arguments: Json) -> str:
+            self.write("finding", arguments["evidence"], arguments["title"], arguments.get("source"))
+            return SAVED
 
-        return InternalTool(spec, save, write_back=True)
+        async def save_artifact(arguments: Json) -> str:
+            self.write("artifact", arguments["content"], arguments["name"])
+            return SAVED
+
+        handlers = (record_fact, report_finding, save_artifact)
+        return [InternalTool(spec, run, write_back=True) for spec, run in zip(NOTE_SPECS, handlers, strict=True)]

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 import trio
 
+from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
+from budgets.ledger import Meter
+from workers.agent.conversation import Conversation, Marks
 from workers.messages import Json, Message, ToolCall
-from workers.metering.holds import HoldPlacer
-from workers.records import Row, StorageError
+from workers.records import StorageError, ToolCalled, ToolEnded
 from workers.schemas import Invalid, Schema, parse_json
 from workers.stopping import StopSignal
-from workers.task_context import Emit, TaskContext
+from workers.task_context import TaskContext
 from workers.tools.base import Tool, ToolError, ToolRefused
 
 Status = Literal["ok", "error", "refused", "unknown"]
@@ -31,10 +34,12 @@ class InternalTool(Tool):
 
 @dataclass(slots=True)
 class ToolRunner:
+    """Runs the tool calls of one conversation: it checks permissions and arguments, and holds each tool's price."""
+
     context: TaskContext
-    placer: HoldPlacer
+    conversation: Conversation
+    meter: Meter
     stop_signal: StopSignal
-    emit: Emit
     tools: Mapping[str, Tool]
     schemas: Mapping[str, Schema]  # a tool with none checks its own arguments
     needs_approval: Collection[str] = ()
@@ -43,19 +48,19 @@ class ToolRunner:
 
     async def answer(self, write_back_only: bool = False) -> list[Status]:
         """Answer the last reply's open calls in order. After a halt, those with effects stay open for a resume."""
-        conversation, statuses = self.placer.conversation, []
+        conversation, statuses = self.conversation, []
         reply = conversation.last_reply
         for index, call in conversation.unanswered_calls():
             assert reply is not None
             id = f"{conversation.id}/{reply.position}/{index}"
-            cut_off = reply.marks.get("stop") == "cut" and index == len(reply.message.calls) - 1
+            cut_off = reply.marks.stop == "cut" and index == len(reply.message.calls) - 1
             started = trio.current_time()
             if outcome := await self._answer(id, call, cut_off, write_back_only):
                 status, text, arguments = outcome
                 sources = [value for value in arguments.values() if isinstance(value, str) and 0 < len(value) < 2000]
-                marks = {"sources": sources} if sources and len(text) > 100 else {}
-                result = conversation.add(Message("tool", text or "(no output)", (), call.id, status != "ok"), **marks)
-                self.emit(
+                marks = Marks(sources=sources if len(text) > 100 else ())
+                result = conversation.add(Message("tool", text or "(no output)", (), call.id, status != "ok"), marks)
+                self.context.emit(
                     "tool",
                     intent_id=conversation.intent_id,
                     conversation=conversation.id,
@@ -81,15 +86,14 @@ class ToolRunner:
             arguments = self._arguments(call, cut_off)
             if call.name in self.needs_approval:
                 await self._approved(tool, arguments)
-            if tool.price_nanousd:
-                await self._hold_price(tool, write_back_only)
+            hold = await self._hold_price(tool, write_back_only) if tool.price_nanousd else None
         except ToolError as error:
             if self.stop_signal.halted and not cut_off:
                 return None
             status: Status = "refused" if isinstance(error, ToolRefused) else "error"
-            self.context.journal.insert("tool_calls", self._row(id, call.name) | self._ending(status, 0))
+            self._record(id, call.name, status, self.context.journal.now())
             return status, str(error), {}
-        ended = await self._run_recorded(id, tool, arguments)
+        ended = await self._run_recorded(id, tool, arguments, hold)
         return (*ended, arguments) if ended else None
 
     def _permitted(self, call: ToolCall, write_back_only: bool) -> Tool:
@@ -123,24 +127,25 @@ class ToolRunner:
                 return
         raise ToolRefused("Refused: this tool needs a person's approval, which was not given.")
 
-    async def _hold_price(self, tool: Tool, prepaid: bool) -> None:
-        meter, price = self.placer.meter, Amount(nanousd=tool.price_nanousd)
-        wanted = meter.held.at_least(price) if prepaid else meter.held + price
+    async def _hold_price(self, tool: Tool, from_prepaid: bool) -> Hold:
+        meter, price = self.meter, Amount(nanousd=tool.price_nanousd)
+        prepay = (meter.prepaid - price).at_least(NOTHING) if from_prepaid else meter.prepaid
         with self.stop_signal.until_halted() if tool.write_back else self.stop_signal.until_stopped():
-            if await self.context.queue.acquire(meter, wanted, lambda: meter.hold(wanted)):
-                return
+            if hold := await self.context.queue.acquire(meter, price + prepay, lambda: meter.place(price, prepay)):
+                return hold
         self.unpaid_fee = tool.price_nanousd
         raise ToolRefused("Refused: the budget cannot pay for this call.")
 
-    async def _run_recorded(self, id: str, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
+    async def _run_recorded(self, id: str, tool: Tool, arguments: Json, hold: Hold | None) -> tuple[Status, str] | None:
         """Run a tool. One that costs money or has effects is stored as running first, so that a crash is noticed."""
-        journal, meter = self.context.journal, self.placer.meter
-        row = self._row(id, tool.name)
-        if tool.repeatable and not tool.price_nanousd:
+        journal = self.context.journal
+        started_at = journal.now()
+        if tool.repeatable and hold is None:
             if ended := await self._run(tool, arguments):
-                journal.insert("tool_calls", row | self._ending(ended[0], 0))
+                self._record(id, tool.name, ended[0], started_at)
             return ended
-        journal.insert("tool_calls", row | {"status": "running", "cost_nanousd": tool.price_nanousd})
+        intent_id = self.conversation.intent_id
+        journal.write(ToolCalled(id, intent_id, tool.name[:200], "running", tool.price_nanousd, started_at, None))
         status: Status = "unknown"
         try:
             await journal.flush()
@@ -149,11 +154,9 @@ class ToolRunner:
             return ended
         finally:
             cost = 0 if status == "refused" else tool.price_nanousd
-            journal.update("tool_calls", {"id": id}, self._ending(status, cost))
-            if tool.price_nanousd:
-                keep = (meter.held - Amount(nanousd=tool.price_nanousd)).at_least(NOTHING)
-                meter.settle(Amount(nanousd=cost), keep)
-                self.context.queue.serve()
+            journal.write(ToolEnded(id, status, cost, journal.now()))
+            if hold:
+                self.meter.settle(hold, Amount(nanousd=cost))
 
     async def _run(self, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
         """None if a halt cut it short."""
@@ -175,9 +178,7 @@ class ToolRunner:
         stopped_early = trio.current_time() < scope.deadline
         return "error", "Stopped: the budget ran out." if stopped_early else f"Timed out after {tool.timeout:g} s."
 
-    def _row(self, id: str, name: str) -> Row:
-        intent_id = self.placer.conversation.intent_id
-        return {"id": id, "intent_id": intent_id, "name": name[:200], "started_at": self.context.journal.now()}
-
-    def _ending(self, status: Status, cost: int) -> Row:
-        return {"status": status, "cost_nanousd": cost, "ended_at": self.context.journal.now()}
+    def _record(self, id: str, name: str, status: Status, started_at: datetime) -> None:
+        """Store a call that has ended and cost nothing."""
+        journal = self.context.journal
+        journal.write(ToolCalled(id, self.conversation.intent_id, name[:200], status, 0, started_at, journal.now()))

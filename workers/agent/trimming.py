@@ -43,16 +43,18 @@ def recall_tool(conversation: Conversation) -> Tool:
 
 
 class ResultTrimmer:
+    """Clips and hides one conversation's tool results. The whole text stays stored, for `recall`."""
+
     def __init__(self, context: TaskContext, placer: HoldPlacer, masking: Masking, max_turns: int) -> None:
         self._context, self._placer, self._masking, self._max_turns = context, placer, masking, max_turns
-        self._conversation, self._session = placer.conversation, placer.session
+        self._conversation = placer.conversation
         self._cited: dict[Entry, None] = {}
 
     def cite(self, source: str) -> None:
         """A note names this source, so the results that were read from it may be dead weight."""
         if self._masking != "never":
             for entry in self._maskable():
-                if any(_names(source, read_from) for read_from in entry.marks.get("sources", ())):
+                if any(_names(source, read_from) for read_from in entry.marks.sources):
                     self._cited[entry] = None
 
     def cap_new_results(self) -> None:
@@ -67,10 +69,10 @@ class ResultTrimmer:
         conversation = self._conversation
         if self._cited and self._masking_pays():
             self._mask(list(self._cited))
-        if self._session.window is None:
+        if self._placer.session.window is None:
             return True
         self._act_on_context_full()
-        limit = self._session.window - self._session.output_cap
+        limit = self._placer.session.window - self._placer.session.output_cap
         if conversation.input_bound > limit:
             await self._placer.tighten()
         known, added = conversation.known_and_added()
@@ -83,7 +85,7 @@ class ResultTrimmer:
                 for entry in conversation.results(seen=False):
                     if len(entry.message.text) > WORTH_MASKING:
                         conversation.show(entry, 0, held_back=True)
-        await self._clip_by_count(self._session.window - self._session.output_floor, limit)
+        await self._clip_by_count(self._placer.session.window - self._placer.session.output_floor, limit)
         return self.fit_window()
 
     async def _clip_by_count(self, most: int, aim: int) -> None:
@@ -100,10 +102,10 @@ class ResultTrimmer:
 
     def fit_window(self) -> bool:
         """Shrink the request, whatever is lost by it, until the window leaves room for the least output."""
-        window, conversation = self._session.window, self._conversation
+        window, conversation = self._placer.session.window, self._conversation
         if window is None:
             return True
-        limit = window - self._session.output_floor
+        limit = window - self._placer.session.output_floor
         if conversation.input_bound > limit and not self.clip_unseen(lambda bound: bound <= limit):
             for entry in self._maskable():
                 if conversation.input_bound > limit:
@@ -144,7 +146,7 @@ class ResultTrimmer:
         return saving > limit // 20 or (saving > 0 and self._conversation.input_bound > limit)
 
     def _asked_this_turn(self) -> bool:
-        return any(entry.marks.get("notice") == "context_full" for entry in self._conversation.since_reply())
+        return any(entry.marks.notice == "context_full" for entry in self._conversation.since_reply())
 
     def _act_on_context_full(self) -> None:
         """The worker has had its turn to take notes, so mask what it saw and show what was held back."""
@@ -152,16 +154,14 @@ class ResultTrimmer:
         asked = conversation.notices("context_full")
         if not asked or self._asked_this_turn():
             return
-        self._mask([e for e in self._maskable() if e.marks.get("late", e.position) < asked[-1].position])
-        held_back = [
-            entry for entry in conversation.results(seen=False) if entry.shown == 0 and "unseen" in entry.marks
-        ]
+        self._mask([e for e in self._maskable() if (e.marks.late or e.position) < asked[-1].position])
+        held_back = [entry for entry in conversation.results(seen=False) if entry.shown == 0 and entry.marks.unseen]
         for entry in held_back:
-            entry.marks["late"] = asked[-1].position
+            entry.marks.late = asked[-1].position
             conversation.show(entry, min(RESULT_CHARS, TURN_CHARS // len(held_back)))
 
     def _masking_pays(self) -> bool:
-        meter, price = self._placer.meter, self._session.model.price
+        meter, price = self._placer.meter, self._placer.session.model.price
         caps = meter.cap.at_most(meter.ledger.limit)
         if self._masking == "always" or caps.tokens < UNLIMITED_FROM:
             return True

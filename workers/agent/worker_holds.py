@@ -1,4 +1,4 @@
-"""A worker's money: with each call it also holds its way out, one write-back for the conversation as it will stand."""
+"""The hold rules of a worker. With each call it prepays one write-back, for the conversation as it will stand."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from budgets.amounts import NOTHING, Amount, format_usd
 from budgets.bounds import PER_MESSAGE, utf8_size
 from workers.agent.trimming import ResultTrimmer
-from workers.metering.holds import LAST_RESORT_OUTPUT, Hold, HoldPlacer
-from workers.stopping import StopSignal
+from workers.metering.call import CallHold
+from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
+from workers.metering.model_session import ModelSession
+from workers.stopping import IntentStop, StopSignal
 from workers.tools.base import Tool
 
 STUBS_BYTES = 300  # room for the stubs that answer a few calls whose results cannot be paid for
@@ -25,24 +27,29 @@ def reads(tools: Sequence[Tool]) -> bool:
 
 
 class WorkerHolds:
+    """Decides what one worker holds for its next turn or its write-back, and says why when it cannot."""
+
     def __init__(
         self, placer: HoldPlacer, trimmer: ResultTrimmer, stop_signal: StopSignal, tools: Sequence[Tool], notice: str
     ) -> None:
         self._placer, self._trimmer, self._stop_signal = placer, trimmer, stop_signal
-        self._meter, self._session, self._conversation = placer.meter, placer.session, placer.conversation
+        self._meter, self._conversation = placer.meter, placer.conversation
         self.reads = reads(tools)
         self._margin = write_back_margin(notice)
         self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in tools if tool.write_back))
         self._told: Amount | None = None
         self._window_is_full = False
 
+    @property
+    def _session(self) -> ModelSession:
+        return self._placer.session
+
     def restore_write_back_hold(self) -> None:
         """On a resume, take back the write-back that the last process had paid for, before anyone else spends."""
         if self._conversation.replies:
-            needed = self._write_back_hold(self._conversation.input_bound)
-            self._meter.hold(needed.at_most(self._meter.room).at_least(NOTHING))
+            self._meter.prepay(self._write_back_hold(self._conversation.input_bound))
 
-    async def hold_turn(self) -> Hold | None:
+    async def hold_turn(self) -> CallHold | None:
         with self._stop_signal.until_stopped():
             if self._stop_signal.reason:
                 return None
@@ -50,12 +57,12 @@ class WorkerHolds:
                 self._conversation.add_notice("budget", line)
             self._window_is_full = not await self._trimmer.make_room()
             if not self._window_is_full:
-                # The last reply was shorter than its cap, so part of the way out is no longer needed.
-                self._meter.hold(self._meter.held.at_most(self._write_back_hold(self._conversation.input_bound)))
+                # The last reply was shorter than its cap, so part of what was prepaid is no longer needed.
+                self._meter.prepay(self._meter.prepaid.at_most(self._write_back_hold(self._conversation.input_bound)))
                 return await self._placer.hold(self._least_output(), self._output_cap(), self._write_back_hold)
         return None
 
-    async def hold_write_back(self) -> Hold | None:
+    async def hold_write_back(self) -> CallHold | None:
         """Show all that was read if funds allow, else clip the newest results to what was paid for in advance."""
         placer, floor, most = self._placer, self._session.output_floor, self._output_cap()
 
@@ -65,7 +72,7 @@ class WorkerHolds:
         with self._stop_signal.until_halted():
             self._trimmer.fit_window()
             hurried = self._stop_signal.reason and self._meter.held.turns  # time is short, so no waiting for others
-            hold = None if hurried else await placer.hold(self._least_output(), most, fees, prepaid=True)
+            hold = None if hurried else await placer.hold(self._least_output(), most, fees, has_prepaid=True)
             if hold := hold or placer.hold_now(floor, most, fees):
                 return hold
             self._trimmer.clip_unseen(lambda bound: self._meter.room.covers(placer.quote(floor, fees, bound)))
@@ -77,22 +84,22 @@ class WorkerHolds:
         if self._stop_signal.reason:
             return self._stop_signal.reason
         if self._window_is_full:
-            return "context_window"
+            return IntentStop.CONTEXT_WINDOW
         needed = (
             self._meter.held + Amount(nanousd=fee)
             if fee
             else self._placer.quote(self._least_output(), self._write_back_hold)
         )
-        return "task_budget" if self._meter.own_room.covers(needed) else "intent_budget"
+        return IntentStop.TASK_BUDGET if self._meter.own_room.covers(needed) else IntentStop.INTENT_BUDGET
 
     def why_cut(self, output_tokens: int) -> str:
         """Which limit cut a reply of this length."""
         if output_tokens >= self._session.output_cap * 0.9:
-            return "output_cap"
+            return IntentStop.OUTPUT_CAP
         retry = self._placer.quote(min(2 * output_tokens, self._session.output_cap), self._write_back_hold)
         if self._meter.eventual_room.covers(retry):
-            return "output_cap"
-        return "task_budget" if self._meter.own_room.covers(retry) else "intent_budget"
+            return IntentStop.OUTPUT_CAP
+        return IntentStop.TASK_BUDGET if self._meter.own_room.covers(retry) else IntentStop.INTENT_BUDGET
 
     def budget_line(self, seconds: float | None = None) -> str | None:
         """What is left, in a few words: at the start, and again each time that it has halved."""

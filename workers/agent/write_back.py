@@ -19,7 +19,7 @@ async def write_back(
     caller: ModelCaller, tool_runner: ToolRunner, holds: WorkerHolds, reason: str, max_turns: int
 ) -> None:
     """Ask once, and once more if the call is lost or saves nothing. It goes on from wherever a crash left it."""
-    conversation, lost_before = caller.placer.conversation, caller.lost
+    conversation, lost_before = tool_runner.conversation, caller.lost
     while True:
         notices, reply = conversation.notices(NOTICE), conversation.last_reply
         answered = bool(notices and reply and reply.position > notices[-1].position)
@@ -44,7 +44,7 @@ async def write_back(
 
 def unsaved_results(tool_runner: ToolRunner) -> list[tuple[str, str | None]]:
     """The text and source of each result that the worker read after it last saved anything."""
-    conversation = tool_runner.placer.conversation
+    conversation = tool_runner.conversation
     notices, reply = conversation.notices(NOTICE), conversation.last_reply
     if notices and reply and reply.position > notices[0].position and _saved_something(reply, tool_runner):
         return []
@@ -60,7 +60,7 @@ def unsaved_results(tool_runner: ToolRunner) -> list[tuple[str, str | None]]:
             if tool and tool.write_back:
                 unsaved, asked_at = dict(list(unsaved.items())[asked_at:]), 0
             else:
-                unsaved[message.text[:UNSAVED_CHARS]] = next(iter(entry.marks.get("sources", ())), None)
+                unsaved[message.text[:UNSAVED_CHARS]] = next(iter(entry.marks.sources), None)
     return list(unsaved.items())[-MOST_UNSAVED:]
 
 
@@ -70,16 +70,16 @@ def write_back_text(conversation: Conversation) -> str:
     for entry in conversation.entries[notices[0].position :] if notices else ():
         if entry.message.role == "assistant":
             texts.append(entry.message.text.strip())
-            if entry.marks.get("stop") == "cut" and entry.message.calls:
+            if entry.marks.stop == "cut" and entry.message.calls:
                 texts.append(salvage(entry.message.calls[-1].arguments, "title", "text", "evidence", "content"))
     return "\n".join(dict.fromkeys(filter(None, texts)))
 
 
 def _saved_something(reply: Entry, tool_runner: ToolRunner) -> bool:
-    if reply.marks.get("stop") != "done":
+    if reply.marks.stop != "done":
         return False
     if not reply.message.calls:
         return bool(reply.message.text.strip())
-    tools, results = tool_runner.tools, tool_runner.placer.conversation.since_reply()
+    tools, results = tool_runner.tools, tool_runner.conversation.since_reply()
     saves = {call.id for call in reply.message.calls if call.name in tools and tools[call.name].write_back}
     return bool(saves) and not any(result.message.is_error and result.message.call_id in saves for result in results)

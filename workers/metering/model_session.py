@@ -14,6 +14,8 @@ REPLIES_TO_JUDGE_BY = 3
 
 
 class ModelSession:
+    """One role's use of one model: its client, its bounds, and the window and reply sizes seen so far."""
+
     def __init__(self, model: Model, client: Client, bounds: Bounds) -> None:
         self.model, self.client, self.bounds = model, client, bounds
         self.window = model.context_window  # lowered, or first set, by an overflow error

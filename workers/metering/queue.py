@@ -1,93 +1,113 @@
-"""Where a request waits for others' holds to come back. Holds delay; settled spend decides."""
+"""Where a request waits for others' holds to come back."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import trio
 
 from budgets.amounts import NOTHING, Amount
-from budgets.ledger import Meter
+from budgets.ledger import Ledger, Meter
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
 class _Waiter:
     meter: Meter
     least: Amount
-    take: Callable[[], None]
+    place: Callable[[], Any]
     has_prepaid: bool
-    granted: bool = False
+    placed: Any = None
     woken: trio.Event = field(default_factory=trio.Event)
 
 
 class HoldQueue:
-    def __init__(self) -> None:
-        self.members = 0  # conversations under way, the waiting ones included
+    """The requests that do not fit now, but would if others' holds came back. The ledger wakes it when some do."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.members = 0  # the meters that are in use, the waiting ones included
         self.largest_hold = NOTHING
-        self.on_change: Callable[[], None] = lambda: None
-        # Set where funds can also come from other processes. Whoever sets it decides when to call `evict`.
-        self.on_short: Callable[[], None] | None = None
         self._waiters: dict[_Waiter, None] = {}
+        self._ask_for_more: Callable[[], None] | None = None
+        self._serving = False
+        ledger.watch(self._serve)
 
     @property
     def waiting(self) -> int:
         return len(self._waiters)
 
-    @property
-    def stuck(self) -> bool:
-        """Everyone waits, so no hold is going to come back."""
-        return 0 < self.members <= len(self._waiters)
+    def all_waiting(self, members: int) -> bool:
+        """Whether this many members wait with no request in flight, so that none of their holds will come back."""
+        if not 0 < members <= len(self._waiters):
+            return False
+        return members <= len({waiter.meter for waiter in self._waiters if not waiter.meter.in_flight})
 
     def shortfalls(self) -> list[Amount]:
-        return [(waiter.least - waiter.meter.held).at_least(NOTHING) for waiter in self._waiters]
+        return [(waiter.least - waiter.meter.prepaid).at_least(NOTHING) for waiter in self._waiters]
+
+    def draw_on(self, ask_for_more: Callable[[], None]) -> None:
+        """Name a source of funds beyond the ledger. It is asked while anyone waits, and decides when to `evict`."""
+        self._ask_for_more = ask_for_more
 
     def join(self) -> None:
         self.members += 1
 
     def leave(self) -> None:
         self.members -= 1
-        self.serve()
+        self._serve()
 
-    async def acquire(self, meter: Meter, least: Amount, take: Callable[[], None], has_prepaid: bool = False) -> bool:
-        """Call `take` once the meter has room for `least`. False if it never will, or must give way to the others."""
+    async def acquire(
+        self, meter: Meter, least: Amount, place: Callable[[], T | None], has_prepaid: bool = False
+    ) -> T | None:
+        """Call `place` once the meter has room for `least`. Returns None if it never will, or must give way."""
         if not self.largest_hold.covers(least):
             self.largest_hold = self.largest_hold.at_least(least.at_most(meter.eventual_room))
         if meter.room.covers(least):
-            take()
-            return True
+            return place()
         if not meter.eventual_room.covers(least):
-            return False
-        waiter = _Waiter(meter, least, take, has_prepaid)
+            return None
+        waiter = _Waiter(meter, least, place, has_prepaid)
         self._waiters[waiter] = None
         try:
-            self.serve()
+            self._serve()
             await waiter.woken.wait()
         finally:
             self._waiters.pop(waiter, None)
-        return waiter.granted
-
-    def serve(self) -> None:
-        """Call this whenever funds may have come back."""
-        for waiter in list(self._waiters):
-            if waiter.meter.room.covers(waiter.least):
-                waiter.take()
-                self._wake(waiter, granted=True)
-            elif not waiter.meter.eventual_room.covers(waiter.least):
-                self._wake(waiter, granted=False)
-            elif not self.stuck:
-                break  # first come, first served, for as long as something is running
-        if self.on_short and self._waiters:
-            self.on_short()
-        elif self.stuck:
-            self.evict()
-        self.on_change()
+        placed: T | None = waiter.placed
+        return placed
 
     def evict(self) -> None:
         """Send away the waiter with the least to lose. It writes back, which frees its hold."""
-        self._wake(min(self._waiters, key=lambda w: (not w.has_prepaid, w.meter.spent.tokens)), granted=False)
+        self._wake(min(self._waiters, key=lambda waiter: (not waiter.has_prepaid, waiter.meter.spent.tokens)))
 
-    def _wake(self, waiter: _Waiter, granted: bool) -> None:
+    def _serve(self) -> None:
+        if self._serving or not self._waiters:  # placing a hold can free part of a prepaid one
+            return
+        self._serving = True
+        try:
+            self._place_what_fits()
+        finally:
+            self._serving = False
+        if self._ask_for_more and self._waiters:
+            self._ask_for_more()
+        elif self.all_waiting(self.members):
+            self.evict()
+
+    def _place_what_fits(self) -> None:
+        stuck = self.all_waiting(self.members)
+        for waiter in list(self._waiters):
+            if waiter.meter.room.covers(waiter.least):
+                waiter.placed = waiter.place()
+            elif waiter.meter.eventual_room.covers(waiter.least):
+                if stuck:
+                    continue
+                return  # first come, first served, for as long as something is running
+            self._wake(waiter)
+            stuck = False
+
+    def _wake(self, waiter: _Waiter) -> None:
         del self._waiters[waiter]
-        waiter.granted = granted
         waiter.woken.set()

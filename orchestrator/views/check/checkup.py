@@ -12,8 +12,9 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
+from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask, compile_task
-from orchestrator.compile.sizing import NO_CAP, BudgetSizing, least_cap, pool_refusal, require_workable, size_budget
+from orchestrator.compile.sizing import NO_CAP, least_cap, pool_refusal, require_workable, size_budget
 from orchestrator.lifecycle.prepare import sizing_for
 from orchestrator.lifecycle.start import TaskSource
 from orchestrator.options import Options

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount
+from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
-from orchestrator.compile.sizing import BudgetSizing
 from orchestrator.task.seeds import Seed
 from orchestrator.views.check.history import EarlierRun
 from workers.agent.capabilities import instructions_of

@@ -10,7 +10,7 @@ from budgets.amounts import NOTHING, Amount
 from orchestrator.store.database import Database
 from orchestrator.store.schema import intents, tasks
 from orchestrator.store.spend import spend_by
-from workers.assignment import TASK_REASONS
+from workers.stopping import TASK_REASONS
 
 NEWEST_RUNS = 20
 

@@ -6,13 +6,14 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.lifecycle.spec import stored_caps
+from orchestrator.store.records import NOTE_COLUMNS
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge
 from orchestrator.views.report.record import Receipt, Record
 from orchestrator.views.report.transcripts import Transcript, Turn
 from planner.board import Intent
-from workers.agent.notes import COLUMNS, Note
 from workers.messages import Json
+from workers.records import Note
 
 
 def board_json(record: Record) -> Json:
@@ -26,7 +27,7 @@ def board_json(record: Record) -> Json:
         "budget": asdict(stored_caps(task)),
         "goals": [{"goal": goal.text, **_fields(goal, "number", "status", "evidence")} for goal in record.goals],
         "intents": [_intent(record, intent) for intent in record.intents],
-        **{table: [_note(note) for note in record.notes_of(kind)] for kind, (table, _, _) in COLUMNS.items()},
+        **{table: [_note(note) for note in record.notes_of(kind)] for kind, (table, _, _) in NOTE_COLUMNS.items()},
         "prompts": [_receipt(r) for r in record.receipts if r.conversation is None or r.cuts],
     }
 
@@ -65,7 +66,7 @@ def _intent(record: Record, intent: Intent) -> Json:
 
 
 def _note(note: Note) -> Json:
-    _, title, text = COLUMNS[note.kind]
+    _, title, text = NOTE_COLUMNS[note.kind]
     source = {} if note.kind == "artifact" else {"source": note.source}
     return {"intent_id": note.intent_id} | ({title: note.title} if title else {}) | {text: note.text} | source
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from budgets.amounts import format_usd
+from orchestrator.store.records import NOTE_COLUMNS
 from orchestrator.views import wording
 from orchestrator.views.report import captions
 from orchestrator.views.report.charges import Charge, unconfirmed
@@ -13,7 +14,7 @@ from orchestrator.views.report.transcripts import Transcript, Turn
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import label_of
 from planner.board import Intent
-from workers.agent.notes import COLUMNS, Note
+from workers.records import Note
 
 
 def board_lines(record: Record) -> Iterator[str]:
@@ -26,7 +27,7 @@ def board_lines(record: Record) -> Iterator[str]:
     goals = (_item(f"{g.number}. [{g.status}] {g.text}", g.evidence) for g in record.goals)
     yield from _listing("Goals", list(goals))
     yield from _listing("Intents", [_intent_item(record, intent) for intent in record.intents])
-    for kind, (table, _, _) in COLUMNS.items():
+    for kind, (table, _, _) in NOTE_COLUMNS.items():
         yield from _listing(table.capitalize(), [_note_item(note) for note in record.notes_of(kind)])
     cut = [list(_receipt_lines(receipt)) for receipt in record.receipts if receipt.cuts]
     yield from _listing("Prompts that were cut to fit", [[f"  {line}" for line in lines] for lines in cut])

@@ -22,8 +22,8 @@ from orchestrator.store.tasks import TaskRow, find_task
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge, grouped, read_charges, tally
 from planner.board import Goal, Intent
-from workers.agent.notes import Kind, Note
 from workers.messages import Json
+from workers.records import Note, NoteKind
 
 PLANNER = "planner"
 
@@ -93,7 +93,7 @@ class Record:
         """What an intent spent, or the planner if it is None."""
         return tally(self.charges_by_intent.get(intent.id if intent else None, ()))
 
-    def notes_of(self, kind: Kind) -> list[Note]:
+    def notes_of(self, kind: NoteKind) -> list[Note]:
         notes = [note for note in self.notes if note.kind == kind]
         if kind == "artifact":  # saving one again replaces it
             return list({(note.intent_id, note.title): note for note in notes}.values())

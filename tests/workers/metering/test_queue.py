@@ -12,18 +12,22 @@ class Table:
     """A ledger with 10,000 tokens to spend, and those who are after them."""
 
     def __init__(self, nursery):
-        self.ledger, self.queue, self.nursery = Ledger(Budget(tokens=30_000)), HoldQueue(), nursery
+        self.ledger, self.nursery = Ledger(Budget(tokens=30_000)), nursery
+        self.queue = HoldQueue(self.ledger)
         self.verdicts = {}
 
     def seat(self, held=0, spent=0):
         meter = self.ledger.start_intent()
-        meter.settle(Amount(spent), keep=Amount(held))
+        meter.charge(Amount(spent))
+        meter.prepay(Amount(held))
         self.queue.join()
         return meter
 
     async def ask(self, meter, tokens):
         async def wait():
-            self.verdicts[meter] = await self.queue.acquire(meter, Amount(tokens), lambda: meter.hold(Amount(tokens)))
+            self.verdicts[meter] = bool(
+                await self.queue.acquire(meter, Amount(tokens), lambda: meter.place(Amount(tokens)))
+            )
 
         self.nursery.start_soon(wait)
         await wait_all_tasks_blocked()
@@ -31,11 +35,11 @@ class Table:
 
 async def test_a_worker_that_only_holds_block_waits_for_them(nursery):
     table = Table(nursery)
-    busy, blocked = table.seat(held=8_000), table.seat()
+    busy, blocked = table.seat(), table.seat()
+    hold = busy.place(Amount(8_000, 1))
     await table.ask(blocked, 5_000)
     assert table.verdicts == {}
-    busy.settle(Amount(1_000, 1))
-    table.queue.serve()
+    busy.settle(hold, Amount(1_000, 1))
     await wait_all_tasks_blocked()
     assert table.verdicts == {blocked: True} and blocked.held.tokens == 5_000
 
@@ -66,3 +70,14 @@ async def test_a_cancelled_waiter_leaves_the_queue(nursery):
         scope.cancel()
         await table.queue.acquire(table.seat(), Amount(5_000), lambda: None)
     assert scope.cancelled_caught and table.queue.waiting == 0
+
+
+async def test_a_meter_with_a_request_in_flight_is_not_sent_away(nursery):
+    table = Table(nursery)
+    meter = table.seat()
+    hold = meter.place(Amount(8_000, 1))
+    await table.ask(meter, 5_000)
+    assert table.verdicts == {}
+    meter.settle(hold, Amount(1_000, 1))
+    await wait_all_tasks_blocked()
+    assert table.verdicts == {meter: True}

@@ -1,0 +1,30 @@
+"""The least that a task needs, before it has run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from budgets.amounts import NOTHING, Amount, Budget
+from budgets.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class BudgetSizing:
+    """A task's reserve and first estimates, and what it takes to start. `run`, `resume` and `check` all ask here."""
+
+    reserve: Amount  # before the board has grown it
+    estimate: Amount  # of one worker, until one has finished
+    role_estimates: Mapping[str, Amount]  # the same for the roles that also pay for tools
+    wrap_up: Amount  # the hold of the wrap-up call, on an empty board
+    work: Amount  # what must be held to start one worker
+    minimum: Amount  # the smallest budget that can run one worker and the wrap-up
+
+    def ledger(self, task: Budget, intent: Budget, spent: Amount = NOTHING) -> Ledger:
+        return Ledger(
+            task, intent, reserve=self.reserve, estimate=self.estimate, role_estimates=self.role_estimates, spent=spent
+        )
+
+    def needed(self, estimate: Amount = NOTHING) -> Amount:
+        """What must be left of a pool, or of a cap after a top-up, for one worker and the wrap-up."""
+        return (self.reserve.at_least(self.wrap_up) + self.work).at_least(self.minimum).at_least(estimate)

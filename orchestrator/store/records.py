@@ -1,0 +1,70 @@
+"""Which table keeps each record that the lower packages write."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from planner import records as planning
+from planner.board import Goal, Intent
+from workers import records as work
+from workers.records import Note, NoteKind, Record, Row
+
+INSERTED: dict[type[Record], str] = {
+    work.CallStarted: "llm_usage",
+    work.ToolCalled: "tool_calls",
+    work.MessageAdded: "messages",
+    work.PromptCompiled: "prompt_receipts",
+}
+UPDATED: dict[type[Record], str] = {
+    work.CallSettled: "llm_usage",
+    work.ToolEnded: "tool_calls",
+    work.MessageChanged: "messages",
+    planning.IntentStatusSet: "intents",
+    planning.IntentStarted: "intents",
+    planning.IntentEnded: "intents",
+    planning.GoalJudged: "goals",
+    planning.PhaseEntered: "tasks",
+    planning.TaskAnswered: "tasks",
+    planning.StopReasonSet: "tasks",
+}
+# For each kind of note: its table, and the columns that hold its title and its text.
+NOTE_COLUMNS: dict[NoteKind, tuple[str, str | None, str]] = {
+    "fact": ("facts", None, "text"),
+    "finding": ("findings", "title", "evidence"),
+    "artifact": ("artifacts", "name", "content"),
+}
+
+
+def new_row(record: Record, now: datetime) -> tuple[str, Row]:
+    """The table and the row of a record whose fields are not its columns."""
+    if isinstance(record, Intent):
+        return "intents", _intent_row(record)
+    if isinstance(record, Goal):
+        row = {"number": record.number, "text": record.text, "check_command": record.check, "status": record.status}
+        return "goals", row
+    assert isinstance(record, Note), record
+    table, title, text = NOTE_COLUMNS[record.kind]
+    row = {"id": record.id, "intent_id": record.intent_id, "at": now, text: record.text}
+    if title:
+        row[title] = record.title
+    if record.kind != "artifact":
+        row["source"] = record.source
+    return table, row
+
+
+def read_note(kind: NoteKind, row: Mapping[Any, Any]) -> Note:
+    _, title, text = NOTE_COLUMNS[kind]
+    return Note(row["id"], kind, row["intent_id"], row[title] if title else "", row[text], row.get("source"))
+
+
+def _intent_row(intent: Intent) -> Row:
+    plain = ("id", "number", "name", "description", "status", "role", "priority", "continues", "seed")
+    return {name: getattr(intent, name) for name in plain} | {
+        "depends_on": json.dumps(intent.depends_on) if intent.depends_on else None,
+        "item": None if intent.item is None else json.dumps(intent.item),
+        "budget": json.dumps(asdict(intent.budget)) if intent.budget else None,
+    }

@@ -1,0 +1,49 @@
+"""How a task ends: why it stopped, and the phases that it then goes through."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class StopReason(StrEnum):
+    """Why a task stopped. The values are public; orchestrator/views/wording.py puts each into words."""
+
+    FINISHED = "finished"
+    ALL_DONE = "all_done"
+    STALLED = "stalled"
+    TOKEN_BUDGET = "token_budget"
+    TURN_BUDGET = "turn_budget"
+    USD_BUDGET = "usd_budget"
+    POOL = "pool"
+    DEADLINE = "deadline"
+    INTERRUPTED = "interrupted"
+    PROVIDER_ERROR = "provider_error"
+    STORAGE_ERROR = "storage_error"
+    ERROR = "error"
+
+
+# By the dimensions of an Amount.
+CAP_REASONS = (StopReason.TOKEN_BUDGET, StopReason.TURN_BUDGET, StopReason.USD_BUDGET)
+# After these the wrap-up answers, and the task is `wrapped_up`.
+BUDGET_REASONS = (*CAP_REASONS, StopReason.POOL, StopReason.DEADLINE)
+# After these nothing more is spent, and a resume goes on from where the task was.
+ABORT_REASONS = (StopReason.INTERRUPTED, StopReason.PROVIDER_ERROR, StopReason.STORAGE_ERROR, StopReason.ERROR)
+
+
+class Phase(StrEnum):
+    """How far a task has got toward its answer."""
+
+    WORKING = "working"
+    WRITE_BACK = "write_back"
+    WRAP_UP = "wrap_up"
+    CLOSING = "closing"
+    ANSWERED = "answered"
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """The reason for which a task stopped, and what went wrong if anything did."""
+
+    reason: StopReason
+    error: str | None = None

@@ -1,0 +1,57 @@
+"""What the board and the scheduler store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from workers.records import Record
+
+
+@dataclass
+class IntentStatusSet(Record):
+    id: str
+    status: str
+    stop_reason: str | None
+
+
+@dataclass
+class IntentStarted(Record):
+    id: str
+    conversation: str
+    started_at: datetime
+
+
+@dataclass
+class IntentEnded(Record):
+    id: str
+    result: str
+    seconds_used: float
+    ended_at: datetime
+
+
+@dataclass
+class GoalJudged(Record):
+    number: int
+    status: str
+    evidence: str
+
+
+@dataclass
+class PhaseEntered(Record):
+    phase: str
+    stop_reason: str
+    reserve_tokens: int
+    reserve_turns: int
+    reserve_nanousd: int
+
+
+@dataclass
+class TaskAnswered(Record):
+    answer: str
+    phase: str = "answered"
+
+
+@dataclass
+class StopReasonSet(Record):
+    stop_reason: str

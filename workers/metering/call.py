@@ -1,0 +1,184 @@
+"""The one way to call a model: under a hold, store the row, send the request, and settle both, once."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Literal
+
+import trio
+
+from budgets.account import Hold
+from budgets.amounts import NOTHING, Usage
+from budgets.ledger import Meter
+from workers.messages import Reply
+from workers.metering.model_session import ModelSession
+from workers.models.base import ModelError
+from workers.models.wire.jsontext import encode
+from workers.records import CallSettled, CallStarted, Phase
+from workers.task_context import TaskContext
+
+
+@dataclass(frozen=True, slots=True)
+class CallHold:
+    """A hold for one request to one model, with the sizes that it was priced for."""
+
+    session: ModelSession
+    meter: Meter
+    hold: Hold
+    input_bound: int
+    output_cap: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallOrigin:
+    """Whom a request is made for, as its row and its event say."""
+
+    role: str
+    phase: Phase
+    intent_id: str | None
+    conversation: str
+    position: int  # that the reply will have in the conversation
+
+
+@dataclass(slots=True)
+class MeteredCall:
+    """One request. It knows nothing of conversations or retries: a retry is a new call, with its own hold and row."""
+
+    context: TaskContext
+    held: CallHold
+    origin: CallOrigin
+    _id: str = field(init=False)
+    _started_at: datetime = field(init=False)
+    _worst: Usage = field(init=False)
+
+    async def run(self, send: Callable[[], Awaitable[Reply]], store: Callable[[Reply, Usage], None]) -> Reply:
+        """Send once the row is durable. What `store` writes of the reply commits with the settled row."""
+        journal = self.context.journal
+        self._start()
+        try:
+            await journal.flush()
+        except BaseException:
+            self._settle_failure("never sent", billed=False)
+            raise
+        sent = trio.current_time()
+        try:
+            reply = await send()
+        except ModelError as error:
+            self._settle_failure(self.context.redact(str(error))[:2000], error.billed, error.request_id)
+            raise
+        except BaseException:
+            self._settle_failure("cancelled before the reply came", billed=True)
+            raise
+        self.context.latency.add(trio.current_time() - sent)
+        with journal.atomic():
+            store(reply, self._settle_reply(reply))
+        return reply
+
+    def _start(self) -> None:
+        held, origin, journal = self.held, self.origin, self.context.journal
+        worst = self._worst = held.session.bounds.worst_usage(held.input_bound, held.output_cap)
+        self._id, self._started_at = journal.new_id(), journal.now()
+        journal.write(
+            CallStarted(
+                id=self._id,
+                intent_id=origin.intent_id,
+                conversation=origin.conversation,
+                role=origin.role,
+                phase=origin.phase,
+                provider=held.session.model.provider,
+                model=held.session.model.name,
+                input_tokens=worst.input_tokens,
+                output_tokens=worst.output_tokens,
+                cost_nanousd=worst.cost_nanousd,
+                held_tokens=worst.input_tokens + worst.output_tokens,
+                held_nanousd=worst.cost_nanousd,
+                started_at=self._started_at,
+            )
+        )
+
+    def _settle_failure(self, error: str, billed: bool, request_id: str | None = None) -> None:
+        if billed:
+            self._settle("unknown", self._worst, request_id, error)
+        else:
+            self._settle("error", Usage(cost_nanousd=0 if self.held.session.model.price else None), request_id, error)
+
+    def _settle_reply(self, reply: Reply) -> Usage:
+        """Returns the usage that was charged, which is the hold's if the reply reported none."""
+        session, usage = self.held.session, reply.usage
+        if usage is None:
+            session.replied(0, 0)
+            self._settle("unknown", self._worst, reply.request_id, "the reply reported no usage", reply)
+            return self._worst
+        if session.model.price and usage.cost_nanousd is None:
+            usage = replace(usage, cost_nanousd=session.model.price.cost(usage, self._started_at))
+        session.replied(usage.input_tokens, usage.output_tokens)
+        session.bounds.learn(self.held.input_bound, self.held.output_cap, usage)
+        self._warn_of_overrun(usage)
+        self._settle("ok", usage, reply.request_id, None, reply)
+        return usage
+
+    def _warn_of_overrun(self, usage: Usage) -> None:
+        worst = self._worst
+        billed, held = usage.amount, worst.amount
+        if billed.tokens > held.tokens or (held.nanousd and billed.nanousd > held.nanousd):
+            self.context.emit(
+                "warning",
+                message=f"{self.held.session.model.name} billed more than was held: {usage.input_tokens} + "
+                f"{usage.output_tokens} tokens against {worst.input_tokens} + {worst.output_tokens}. "
+                "It is recorded in full, and later holds are wider.",
+            )
+
+    def _settle(
+        self,
+        status: Literal["ok", "error", "unknown"],
+        usage: Usage,
+        request_id: str | None,
+        error: str | None,
+        reply: Reply | None = None,
+    ) -> None:
+        held, origin, journal = self.held, self.origin, self.context.journal
+        # A write-back was paid for in advance, and an unbilled error must not lose it that money.
+        kept = held.hold.amount - usage.amount if status == "error" and origin.phase == "write_back" else NOTHING
+        held.meter.settle(held.hold, usage.amount, kept)
+        settled = CallSettled(
+            id=self._id,
+            status=status,
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            reasoning_tokens=usage.reasoning_tokens,
+            cost_nanousd=usage.cost_nanousd,
+            request_id=request_id or None,
+            served_model=reply.served_model or None if reply else None,
+            error=error,
+            cache_saved_nanousd=self._saved_by_cache(usage),
+            raw_usage=encode(reply.raw_usage).decode() if reply and reply.usage else None,
+            ended_at=journal.now(),
+        )
+        journal.write(settled)
+        self.context.emit(
+            "call",
+            intent_id=origin.intent_id,
+            conversation=origin.conversation,
+            position=origin.position if reply else None,
+            phase=origin.phase,
+            max_output_tokens=held.output_cap,
+            stop=reply.stop if reply else None,
+            seconds=(settled.ended_at - self._started_at).total_seconds(),
+            **{name: getattr(settled, name) for name in _EVENT_FIELDS},
+            role=origin.role,
+            provider=held.session.model.provider,
+            model=held.session.model.name,
+        )
+
+    def _saved_by_cache(self, usage: Usage) -> int | None:
+        price, at = self.held.session.model.price, self._started_at
+        if not (price and (usage.cache_read_tokens or usage.cache_write_tokens)):
+            return None
+        return price.cost(Usage(usage.input_tokens, usage.output_tokens), at) - price.cost(usage, at)
+
+
+_EVENT_FIELDS = ("status", *Usage.__slots__, "request_id", "served_model", "error")
