@@ -1,0 +1,40 @@
+"""Which intent starts when, and what it is told, on virtual time."""
+
+from tests.support.provider import Provider, call, say
+from tests.support.virtual import VirtualRun
+
+
+def openings(run):
+    return [request.opening for request in run.provider.requests if not request.step]
+
+
+def test_intents_start_by_priority_and_after_what_they_depend_on(tmp_path):
+    intents = [
+        {"name": "low", "description": "Low."},
+        {"description": "After low.", "depends_on": "low", "priority": 9},
+        {"description": "High.", "priority": 1},
+    ]
+    provider = Provider(lambda request: say(f"Result {request.number}."))
+    run = VirtualRun(tmp_path, provider, intents=intents, planner="none", workers={"concurrency": 1})
+    run.start()
+    assert [text.partition(".")[0] for text in openings(run)] == ["High", "Low", "After low"]
+    assert "Result 2." in openings(run)[2]
+
+
+def test_no_more_run_at_once_than_the_concurrency(tmp_path):
+    intents = [f"Item {n}." for n in range(10)]
+    provider = Provider(lambda request: say("Done."), latency=60)
+    result = VirtualRun(tmp_path, provider, intents=intents, planner="none", workers={"concurrency": 4}).start()
+    assert round(result.spent.seconds) == 180
+
+
+def test_a_retried_intent_is_shown_its_notes_and_not_its_old_error(tmp_path):
+    def model(request):
+        return say("Done.") if "Half way" in request.opening else call("record_fact", text="Half way")
+
+    provider = Provider(model, faults=lambda request: 400 if request.step else None)
+    run = VirtualRun(tmp_path, provider, intents=["Work."], planner="none")
+    assert "fault 400" in run.start().intents[0]["result"]
+    (intent,) = run.resume(retry_failed=True).intents
+    assert (intent["status"], intent["result"]) == ("done", "Done.")
+    assert "fault" not in openings(run)[-1]

@@ -1,0 +1,65 @@
+"""How a task goes and ends, on virtual time."""
+
+import pytest
+
+from budgets.prompt import Contribution
+from orchestrator import Capability, Stage
+from planner.rounds import Planner
+from tests.support.provider import Provider, call, say, team
+from tests.support.survey import Survey, codes_in, codes_paid_for
+from tests.support.virtual import VirtualRun
+
+
+def staged(handler):
+    return [Capability("extra", [Stage("extra")], {"extra": handler})]
+
+
+def test_a_deadline_leaves_time_for_write_backs_and_the_wrap_up(tmp_path):
+    survey = Survey(80, 40, size=200)
+    run = VirtualRun(tmp_path, Provider(survey.model, latency=10), survey, budget={"task": {"seconds": 200}})
+    result = run.start()
+    assert (result.status, result.stop_reason) == ("wrapped_up", "deadline")
+    assert 150 <= result.spent.seconds <= 200
+    assert codes_in(result.answer) == codes_paid_for(run.provider)
+    assert [event["phase"] for event in run.events if event["kind"] == "phase"] == ["write_back", "wrap_up"]
+
+
+def test_a_finding_wakes_the_planner_while_workers_run(tmp_path):
+    def worker(request):
+        return call("report_finding", title="Found", evidence=f"At step {request.step}.")
+
+    def planner(request):
+        return call("finish", answer="Enough.") if "Found" in request.text else say("Waiting.")
+
+    run = VirtualRun(tmp_path, Provider(team(planner, worker)), intents=["Look."])
+    result = run.start()
+    assert (result.stop_reason, result.intents[0]["status"]) == ("finished", "dropped")
+    assert result.spent.seconds < 4
+
+
+def test_a_pinned_source_that_fails_in_mid_run_still_gives_the_board(tmp_path):
+    def source(scope):
+        if scope.intent is None:
+            raise OSError("the feed is down")
+        return "News."
+
+    survey = Survey(4, 2)
+    run = VirtualRun(tmp_path, Provider(survey.model), survey)
+    part = Contribution("feed", source=source, pinned=True)
+    result = run.start(capabilities=staged(lambda turn: turn.contributions.append(part)))
+    assert (result.status, codes_in(result.answer)) == ("failed", survey.codes)
+    assert "the feed is down" in result.error
+
+
+@pytest.mark.parametrize("method", ["round", "tighten_reserve"])
+def test_any_error_on_the_way_into_a_round_still_gives_what_was_paid_for(tmp_path, monkeypatch, method):
+    async def broken(*_):
+        raise KeyError("unforeseen")
+
+    monkeypatch.setattr(Planner, method, broken)
+    survey = Survey(100, 5)
+    run = VirtualRun(tmp_path, Provider(survey.model), survey, budget={"task": {"tokens": 80_000}})
+    result = run.start()
+    assert result.status == "wrapped_up"
+    assert codes_in(result.answer) == codes_paid_for(run.provider) != set()
+    assert any("unforeseen" in event["message"] for event in run.events if event["kind"] == "warning")
