@@ -14,8 +14,9 @@ from pydantic import BaseModel
 
 from budgets.amounts import DIMENSIONS, Budget
 from budgets.errors import ConfigError
+from orchestrator.lifecycle.prepare import TaskSource
 from orchestrator.lifecycle.resume import resume_task
-from orchestrator.lifecycle.start import TaskSource, start_task
+from orchestrator.lifecycle.start import start_task
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.task.variables import read_env

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -19,16 +20,18 @@ def new_event(kind: str, task_id: str | None, at: datetime, data: Json) -> Json:
 
 
 class Events:
+    """Sends one task's events to its listeners, and stores those that have no rows of their own."""
+
     def __init__(self, task_id: str, listener: Callable[[Json], object] | None, now: Callable[[], datetime]) -> None:
         self.task_id = task_id
-        self.journal: SqlJournal | None = None  # once the task has a row
+        self._journal: SqlJournal | None = None
         self.listeners = [listener] if listener else []
         self._now = now
 
     def __call__(self, kind: str, /, **data: Any) -> None:
-        if self.journal and kind in STORED_KINDS:
-            row = {"id": self.journal.new_id(), "intent_id": data.get("intent_id"), "at": self._now()}
-            self.journal.insert("events", row | {"kind": kind, "data": json.dumps(data)})
+        if self._journal and kind in STORED_KINDS:
+            row = {"id": self._journal.new_id(), "intent_id": data.get("intent_id"), "at": self._now()}
+            self._journal.insert("events", row | {"kind": kind, "data": json.dumps(data)})
         if self.listeners:
             event = new_event(kind, self.task_id, self._now(), data)
             for listener in list(self.listeners):
@@ -39,6 +42,15 @@ class Events:
                         continue
                     self.listeners.remove(listener)
                     self.warn(f"An event listener failed and gets no more events: {type(error).__name__}: {error}")
+
+    @contextmanager
+    def stored_in(self, journal: SqlJournal) -> Iterator[None]:
+        """Events begin before the task has a row and may outlast its journal, so only this block's are stored."""
+        self._journal = journal
+        try:
+            yield
+        finally:
+            self._journal = None
 
     def warn(self, message: str) -> None:
         self("warning", message=message)

@@ -6,18 +6,16 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel
 
 from orchestrator.store.database import utc_now
+from orchestrator.threads import Threads
 from workers.agent.capabilities import Capability
 from workers.messages import Json
 from workers.models.base import Client, Model
 from workers.models.connect import connect
-
-if TYPE_CHECKING:
-    from orchestrator.lifecycle.run import TaskRun
 
 Notify = Callable[[str], None]
 Connect = Callable[[Model, Mapping[str, str], Notify], AbstractAsyncContextManager[Client]]
@@ -25,6 +23,8 @@ Connect = Callable[[Model, Mapping[str, str], Notify], AbstractAsyncContextManag
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of one run that come from flags or from Python, and not from the task file."""
+
     database: str | None = None
     caps: Mapping[str, str] = field(default_factory=dict)  # as flags give them: {"task.tokens": "200k"}
     tools: Sequence[Callable[..., Any]] = ()
@@ -33,10 +33,11 @@ class Options:
     approve: Callable[[str, Json], bool | Awaitable[bool]] | None = None
     on_event: Callable[[Json], object] | None = None
     temporal: str | None = None  # the address of the server that intents are dispatched to
-    on_start: Callable[[TaskRun], None] = lambda task_run: None
-    # Each runs beside the task, from its start to its end: the live view, for one.
-    companions: Sequence[Callable[[TaskRun], Awaitable[None]]] = ()
     # The outside world, which a simulation replaces.
     connect: Connect = connect
     now: Callable[[], datetime] = utc_now
     inline_storage: bool = False
+
+    @property
+    def threads(self) -> Threads:
+        return Threads(self.inline_storage)

@@ -1,4 +1,4 @@
-"""Attends to a running task at the command line: its progress, signals, approvals, and how it ends."""
+"""Runs a task in a terminal: its progress, signals, approvals, and how it ends."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import typer
 from budgets.errors import ConfigError
 from orchestrator.cli import EXIT_REFUSED
 from orchestrator.cli.output import print_json, print_lines
-from orchestrator.lifecycle.run import TaskRun
+from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.views.output_dir import prepare_folder, write_outputs
@@ -29,7 +29,7 @@ from orchestrator.views.watch.summary import ResumeInfo
 from workers.records import StorageError
 
 EXIT_FAILED, EXIT_PARTIAL, EXIT_SIGNALLED = 1, 3, 128
-LAST_WORDS_SECONDS = 0.3
+FINAL_DRAIN_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class OutputFlags:
 
 
 class Signals:
-    """The first stops the task in good order. The second ends the process at once."""
+    """Handles signals. The first stops the task in good order, and the second ends the process at once."""
 
     def __init__(self, progress: Progress, resume_info: ResumeInfo) -> None:
         self.received: int | None = None
@@ -75,7 +75,7 @@ class Signals:
         try:
             if task_run := self._resume_info.task_run:
                 self._progress.abandoned(task_run.task_id, self._resume_info)
-            self._progress.stderr.drain(LAST_WORDS_SECONDS)
+            self._progress.stderr.drain(FINAL_DRAIN_SECONDS)
         finally:
             os._exit(EXIT_SIGNALLED + number)
 
@@ -106,15 +106,15 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         if signals.received:
             task_run.interrupt()
 
-    async def attended() -> Result | None:
+    async def run_watched() -> Result | None:
         signals.install()
-        watched = replace(options, on_event=progress.on_event, approve=approver, on_start=on_start)
+        watched = replace(options, on_event=progress.on_event, approve=approver)
         with signals.preparing:
-            return await traced(job, replace(watched, companions=[*options.companions, progress.follow]))
+            return await traced(job, watched, [Observer(on_start, progress.follow)])
         return None
 
     with progress.capturing(), redirect_stdout(sys.stderr):  # what a user's tool prints is no part of the answer
-        result = trio.run(attended)
+        result = trio.run(run_watched)
     if result is None:
         return EXIT_SIGNALLED + (signals.received or 0)
 
@@ -128,7 +128,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
 
 
 def _deliver(result: Result, flags: OutputFlags, progress: Progress) -> bool:
-    """False if the result could not be put where it was wanted."""
+    """Print the result and write its files. Returns False if some of that failed."""
     problems = []
     if flags.output_dir:
         try:

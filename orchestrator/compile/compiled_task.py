@@ -71,7 +71,8 @@ async def compile_task(
     task: Task, budgets: Budgets, options: Options, private: Sequence[Path], notify: Notify
 ) -> AsyncIterator[CompiledTask]:
     """Compile the task, and keep its tools open while it is in use. `private` lists the database's files."""
-    file, models = task.file, _resolve_models(task, on_fleet=options.temporal is not None)
+    file, threads = task.file, options.threads
+    models = await threads.run(_resolve_models, task, options.temporal is not None)
     output_schema = _output_schema(task, options)
     async with open_toolbox(task, models, options, private, notify) as toolbox:
         redact = toolbox.scope.redact
@@ -79,8 +80,11 @@ async def compile_task(
         task = replace(task, context=context)
         if any(goal.check for goal in file.goals):
             with _at(task, "goals"):
-                check_sandbox(toolbox.scope)
-        estimators = {name: load_estimator(model, notify) for name, model in models.items()}
+                await threads.run(check_sandbox, toolbox.scope)
+        warnings: list[str] = []  # `notify` must be called on the event loop
+        estimators = {name: await threads.run(load_estimator, model, warnings.append) for name, model in models.items()}
+        for warning in warnings:
+            notify(warning)
         compiler = _Compiler(task, options, models, estimators)
         roles, plans = {}, {}
         for name, section in {DEFAULT_ROLE: RoleSection(), **file.roles}.items():

@@ -10,12 +10,12 @@ from pathlib import Path
 import trio
 
 from budgets.errors import ConfigError
-from orchestrator.compile.compiled_task import CompiledTask, compile_task
+from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.events import Events
 from orchestrator.fleet import rows
 from orchestrator.fleet.messages import Ticket
 from orchestrator.lifecycle.local_runner import connect_models
-from orchestrator.lifecycle.prepare import sizing_for
+from orchestrator.lifecycle.prepare import prepare_task
 from orchestrator.lifecycle.spec import read_spec
 from orchestrator.options import Notify, Options
 from orchestrator.store.database import Database
@@ -29,7 +29,7 @@ IDLE_SECONDS = 30.0
 
 
 class UnknownTask(Exception):
-    pass
+    """The ticket names a task that this worker's database does not have."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,16 @@ class _CacheEntry:
 
 
 class ResourceCache:
+    """Opens each task's resources once, and closes them when they have lain idle."""
+
     def __init__(self, db: Database, nursery: trio.Nursery, say: Notify) -> None:
         self._db, self._nursery, self._say = db, nursery, say
-        self._entries: dict[
-            tuple[str, str], _CacheEntry
-        ] = {}  # by owner too: a resume may bring new caps or a mended .env
+        # By task and by owner, since a resume may bring new caps or a mended .env.
+        self._entries: dict[tuple[str, str], _CacheEntry] = {}
 
     @asynccontextmanager
     async def borrow(self, ticket: Ticket) -> AsyncIterator[TaskResources]:
-        """Raises UnknownTask, StorageError, or ConfigError if this machine lacks something."""
+        """Lend the task's resources. Raises UnknownTask, StorageError, or ConfigError for what this machine lacks."""
         key = ticket.task_id, ticket.owner
         if key not in self._entries:
             self._entries[key] = _CacheEntry()
@@ -77,7 +78,7 @@ class ResourceCache:
             entry.users, entry.used_at = entry.users - 1, trio.current_time()
 
     async def _keep(self, key: tuple[str, str]) -> None:
-        """In a task of its own, as tools' servers outlive the attempt that first needed them."""
+        """Keep one entry open, in a task of its own, since tools' servers outlive the attempt that needed them."""
         entry = self._entries[key]
         try:
             row = await trio.to_thread.run_sync(retry_db, rows.find_task, self._db, key[0])
@@ -97,13 +98,15 @@ class ResourceCache:
 
     @asynccontextmanager
     async def _open(self, row: TaskRow) -> AsyncIterator[TaskResources]:
-        task, budgets, _ = read_spec(row, options := Options())
+        options = Options()
+        task, budgets, _ = await options.threads.run(read_spec, row, options)
         env = {**task.env, **{name: value for name, value in read_env(Path()).items() if value}}
         # Planning is the coordinator's, so its model needs no key here.
         file = task.file.model_copy(update={"planner": "none", "output_schema": None, "goals": []})
         task = replace(task, env=env, file=file)
         events = Events(row.id, lambda event: self._say(f"{row.id}: {event['message']}"), options.now)
-        async with compile_task(task, budgets, options, [Path(".env").resolve()], events.warn) as compiled:
-            await trio.to_thread.run_sync(retry_db, sizing_for, compiled, self._db)  # refuses an unknown price
-            async with connect_models(compiled, options, events) as sessions:
-                yield TaskResources(compiled, sessions, options, row.pool)
+        async with (
+            prepare_task(task, budgets, options, self._db, events.warn) as (compiled, _),
+            connect_models(compiled, options, events) as sessions,
+        ):
+            yield TaskResources(compiled, sessions, options, row.pool)

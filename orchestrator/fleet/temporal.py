@@ -15,10 +15,10 @@ from functools import cache
 from typing import Any, TypeVar
 
 import trio
-from temporalio import activity
+from temporalio import activity, workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowFailureError
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
@@ -26,11 +26,10 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from budgets.errors import ConfigError
-from orchestrator.fleet.messages import REPORT_SECONDS, Ticket, Verdict
-from orchestrator.fleet.workflow import ACTIVITY, WORKFLOW, IntentWorkflow
+from orchestrator.fleet.messages import LOST_AFTER_SECONDS, REPORT_SECONDS, Ticket, Verdict
 from workers.nurseries import background
 
-TASK_QUEUE = "orchestrate"
+TASK_QUEUE, WORKFLOW, ACTIVITY = "orchestrate", "orchestrate-intent", "orchestrate-attempt"
 CONNECT_SECONDS = 10
 WORKFLOW_TASK_TIMEOUT = timedelta(seconds=4)  # how long a worker that died or was paused while polling delays one
 
@@ -40,11 +39,28 @@ Begin = Callable[[Ticket, "Future[Verdict]"], Callable[[], None]]
 
 
 class TemporalDown(Exception):
-    pass
+    """The server cannot be reached, or has refused a request."""
 
 
 class Withdrawn(Exception):
     """Someone has terminated or cancelled the workflow."""
+
+
+@workflow.defn(name=WORKFLOW, sandboxed=False)
+class IntentWorkflow:
+    """The one workflow. It runs an attempt, and another whenever a worker vanishes or hands the work back."""
+
+    @workflow.run
+    async def run(self, ticket: Ticket) -> list[str]:
+        """Gives the last attempt's verdict, and its worker."""
+        ending: list[str] = await workflow.execute_activity(
+            ACTIVITY,
+            ticket,
+            start_to_close_timeout=timedelta(days=365),  # the task's own deadlines apply
+            heartbeat_timeout=timedelta(seconds=LOST_AFTER_SECONDS),
+            retry_policy=RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=2)),
+        )
+        return ending
 
 
 def process_name() -> str:
@@ -52,6 +68,8 @@ def process_name() -> str:
 
 
 class Temporal:
+    """A connection to a Temporal server, for use from trio."""
+
     def __init__(self, address: str, client: Client, loop: asyncio.AbstractEventLoop) -> None:
         self.address, self._client, self._loop = address, client, loop
 
@@ -77,7 +95,7 @@ class Temporal:
         return verdict, worker
 
     async def withdraw(self, ticket: Ticket) -> None:
-        """Only for tidiness: a worker that got the ticket would find that it is no longer on offer."""
+        """End the ticket's workflow, for tidiness only: a worker that got it would find it no longer on offer."""
         with suppress(TemporalDown):
             await self._call(self._client.get_workflow_handle(ticket.id).terminate())
 

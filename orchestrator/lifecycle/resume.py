@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import json
 import math
-import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 from budgets.amounts import DIMENSIONS, NANO, Amount, Budget
 from budgets.errors import ConfigError
 from budgets.ledger import Ledger
 from budgets.rules import RESERVE_PERCENT, wind_down_after
 from budgets.sizing import BudgetSizing
-from orchestrator.compile.compiled_task import CompiledTask, compile_task
+from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import UNITS
 from orchestrator.events import Events
-from orchestrator.lifecycle.prepare import Owner, open_run, sizing_for
-from orchestrator.lifecycle.run import attach_schemas
-from orchestrator.lifecycle.spec import cap_columns, read_spec, stored_caps
+from orchestrator.lifecycle.owner import Owner, open_run
+from orchestrator.lifecycle.prepare import prepare_task
+from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
+from orchestrator.lifecycle.spec import attach_schemas, cap_columns, read_spec, stored_caps
 from orchestrator.lifecycle.start import first_state, remove_keys, store_first_state
 from orchestrator.options import Options
 from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
-from orchestrator.store.locks import try_lock
+from orchestrator.store.locks import lock_for_owner
 from orchestrator.store.restore import Stored, restore_task
 from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, take_over
 from orchestrator.task.schema import TaskFile
@@ -35,60 +37,67 @@ ENDED = ("completed", "wrapped_up")
 
 
 async def resume_task(
-    prefix: str, added: Budget, options: Options, env: Mapping[str, str], retry_failed: bool = False
+    prefix: str,
+    added: Budget,
+    options: Options,
+    observers: Sequence[Observer] = (),
+    *,
+    env: Mapping[str, str],
+    retry_failed: bool = False,
 ) -> Result:
-    """`added` is a top-up, in which None adds nothing. `env` may name the database."""
-    with open_database(database_url(options.database, env), create=False) as db:
-        task_id = find_task(db, prefix).id
-        lock = try_lock(db, task_id)
-        if lock is None:
-            raise ConfigError(f"Task {task_id} is running in another process. Stop that one first, or wait for it.")
-        with lock:
-            row, events = find_task(db, task_id), Events(task_id, options.on_event, options.now)
-            has_failures = has_failed_intents(db, task_id)
+    """Go on with the task whose id starts with `prefix`. `added` is a top-up, and `env` may name the database."""
+    threads = options.threads
+    async with threads.opened(partial(open_database, database_url(options.database, env), create=False)) as db:
+        task_id = (await threads.run(find_task, db, prefix)).id
+        async with threads.opened(lock_for_owner, db, task_id) as lock:
+            row = await threads.run(find_task, db, task_id)  # again, now that it cannot change
+            has_failures = await threads.run(has_failed_intents, db, task_id)
             retrying = retry_failed and has_failures
             if row.status == "completed" and not (added.unlimited or retrying):
-                raise ConfigError(
-                    f"Task {task_id} is completed, so more budget would buy nothing."
-                    + " To try its failed intents again, add --retry-failed." * has_failures
-                )
+                hint = " To try its failed intents again, add --retry-failed." if has_failures else ""
+                raise ConfigError(f"Task {task_id} is completed, so more budget would buy nothing.{hint}")
             if row.status in ENDED and not (retrying or _reopens(row, added)):
-                release_ended(db, task_id, row.pool)
-                return _stored_result(db, row, options)
-            return await _go_on(Owner(db, task_id, os.urandom(8).hex(), lock, options, events), row, added, retrying)
+                await threads.run(release_ended, db, task_id, row.pool)
+                return await threads.run(_stored_result, db, row, options)
+            owner = Owner(db, task_id, lock, options, Events(task_id, options.on_event, options.now))
+            return await run_to_result(_open_stored(owner, row, added, retrying), observers, resumed=True)
 
 
 def _reopens(row: TaskRow, added: Budget) -> bool:
-    """A task that its pool ended needs no top-up of its own, only a pool that can admit it again."""
+    """Whether an ended task goes on. One that its pool ended needs no top-up, only room in the pool."""
     return not added.unlimited or (row.status == "wrapped_up" and row.stop_reason == "pool")
 
 
-async def _go_on(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> Result:
-    task, budgets, options = read_spec(row, owner.options)
+@asynccontextmanager
+async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> AsyncIterator[TaskRun]:
+    threads = owner.options.threads
+    task, budgets, options = await threads.run(read_spec, row, owner.options)
     budgets, owner = replace(budgets, task=_topped_up(budgets.task, added)), replace(owner, options=options)
-    async with compile_task(task, budgets, options, owner.db.files, owner.events.warn) as compiled:
-        sizing = sizing_for(compiled, owner.db)
-        take_over(owner.db, row.id, owner.token)
-        stored = restore_task(owner.db, row.id)
+    async with prepare_task(task, budgets, options, owner.db, owner.events.warn) as prepared:
+        compiled, sizing = prepared
+        await threads.run(take_over, owner.db, row.id, owner.token)
+        stored = await threads.run(restore_task, owner.db, row.id)
         never_seeded = not (stored.intents or stored.goals or stored.spent.turns)
         if never_seeded:
-            stored = first_state(task, row.id)
-            remove_keys(stored.intents, compiled.toolbox.scope)
+            stored = await threads.run(first_state, task, row.id)
+            await threads.run(remove_keys, stored.intents, compiled.toolbox.scope)
         attach_schemas(stored.intents, task.file)
         ledger = _ledger(sizing.ledger(budgets.task, budgets.intent, stored.spent), stored, row)
-        reopened = retrying or (_reopens(row, added) and row.stop_reason != "finished")
+        finished = stored.ending is not None and stored.ending.reason == "finished"
+        reopened = retrying or (_reopens(row, added) and not finished)
         going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
         if reopened and row.status in ENDED:
             waiting = [*going_on, *(intent for intent in stored.intents if intent.status == "queued")]
             _require_enough(compiled, sizing, ledger, {intent.role for intent in waiting}, added)
-        ended_for = None if reopened else stored.wrapped_up_for or (row.phase == "answered" and row.stop_reason)
+        if reopened:
+            stored = replace(stored, ending=None)
 
-        def admitted(journal: SqlJournal) -> None:
+        async def first_writes(journal: SqlJournal) -> None:
             if never_seeded:
                 store_first_state(stored, journal)
             if reopened:
                 journal.insert("top_ups", {"id": journal.new_id(), "at": journal.now()} | cap_columns(added, ""))
-            if not ended_for:
+            if stored.ending is None:
                 running = {
                     "status": "running",
                     "phase": "working",
@@ -98,11 +107,10 @@ async def _go_on(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> R
                 }
                 journal.update("tasks", {}, running | cap_columns(budgets.task))
 
-        async with open_run(owner, compiled, sizing, ledger, stored, admitted, spends=not ended_for) as task_run:
-            if ended_for:
-                return await task_run.finish_as_stored(ended_for, row.answer if row.phase == "answered" else None)
-            task_run.board.reopen(going_on)
-            return await task_run.run(options, resumed=True)
+        async with open_run(owner, prepared, ledger, stored, first_writes) as task_run:
+            if stored.ending is None:
+                task_run.board.reopen(going_on)
+            yield task_run
 
 
 def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bool:
@@ -132,7 +140,7 @@ def _topped_up(caps: Budget, added: Budget) -> Budget:
 def _require_enough(
     compiled: CompiledTask, sizing: BudgetSizing, ledger: Ledger, roles: set[str], added: Budget
 ) -> None:
-    """A top-up that could not start a worker would only pay for a second wrap-up."""
+    """Refuse a top-up that could not start a worker, since it would only pay for a second wrap-up."""
     estimates = [ledger.estimate(role, compiled.roles[role].budget) for role in roles]
     needed = sizing.needed(min(estimates, default=sizing.work))
     flags = []

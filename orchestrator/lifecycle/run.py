@@ -1,24 +1,23 @@
-"""One owner's time with a task: from its stored state to its result."""
+"""Runs a task from its stored state to its result."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import asdict, dataclass, replace
 
 import trio
 
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner
-from orchestrator.options import Options
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.result import Result, Spent, Status, with_board
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from orchestrator.store.restore import History, Stored
-from orchestrator.task.schema import TaskFile
-from planner.board import Board, Goal, Intent
+from orchestrator.store.restore import History, Stored, StoredEnding
+from planner.board import Board, Goal
 from planner.board_text import shorten
 from planner.dispatch import Dispatcher, Runner
 from planner.ending import ABORT_REASONS, BUDGET_REASONS, Stop, StopReason
@@ -36,7 +35,35 @@ HEARTBEAT_SECONDS = 1.0
 EVIDENCE_BYTES = 6000
 
 
+@dataclass(frozen=True)
+class Observer:
+    """Something that watches a run, such as the live view."""
+
+    on_start: Callable[[TaskRun], None]
+    follow: Callable[[TaskRun], Awaitable[None]]  # runs beside the task, and is cancelled at its end
+
+
+async def run_to_result(
+    opening: AbstractAsyncContextManager[TaskRun], observers: Sequence[Observer], *, resumed: bool
+) -> Result:
+    """Open a run and see it through. Once it is open money may be spent, so no error escapes in place of a Result."""
+    task_run = result = None
+    try:
+        async with opening as task_run:
+            result = await task_run.run(observers, resumed)
+    except Exception as error:  # of something that was open for the run, such as a tool's server
+        if task_run is None:
+            raise
+        if result is None:
+            return task_run.result_for(Stop(StopReason.ERROR, task_run.describe(error)))
+        task_run.events.warn(f"Tidying up after the task failed: {task_run.describe(error)}")
+    assert result is not None
+    return result
+
+
 class TaskRun:
+    """One process's run of a task: its board, planner, dispatcher and scheduler, wired together."""
+
     def __init__(
         self,
         compiled: CompiledTask,
@@ -75,39 +102,57 @@ class TaskRun:
     def interrupt(self) -> None:
         self.scheduler.abort(StopReason.INTERRUPTED)
 
-    async def run(self, options: Options, resumed: bool) -> Result:
-        options.on_start(self)
-        budget = asdict(self.ledger.task)
-        self.events("task_started", goal=self.context.goal[:300], budget=budget, resumed=resumed)
-        running = {i: _resuming(self._stored.histories[i.id]) for i in self.board.intents if i.status == "running"}
+    async def run(self, observers: Sequence[Observer], resumed: bool) -> Result:
         try:
-            async with background() as beside:
-                beside.start_soon(self._keep_time)
-                if keeper := self._keeper:
-                    beside.start_soon(self._keep_supplied, keeper)
-                for companion in options.companions:
-                    beside.start_soon(companion, self)
-                stop = await self.scheduler.run(running)
+            if self._stored.ending:
+                stop = self._end_as_stored(self._stored.ending)
+            else:
+                stop = await self._schedule(observers, resumed)
+        except Exception as error:
+            stop = Stop(StopReason.ERROR, self.describe(error))
         except BaseException as error:
-            cancelled = not isinstance(error, Exception)
-            self._store_ending(
-                self._result(Stop(StopReason.INTERRUPTED if cancelled else StopReason.ERROR, type(error).__name__))
-            )
+            self._store_ending(self.result_for(Stop(StopReason.INTERRUPTED, type(error).__name__)))
             raise
         return await self._finish(stop)
 
-    async def finish_as_stored(self, reason: str, answer: str | None) -> Result:
-        """The last process had its answer, or had paid for the wrap-up, when it died."""
-        if answer and self.planner:
-            self.planner.answer = Answer(answer)
+    def describe(self, error: BaseException) -> str:
+        """Word an error that nobody expected, in one line that is safe to store."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        return self.context.redact(f"{type(error).__name__}: {error}")
+
+    async def _schedule(self, observers: Sequence[Observer], resumed: bool) -> Stop:
+        for observer in observers:
+            observer.on_start(self)
+        budget = asdict(self.ledger.task)
+        self.events("task_started", goal=self.context.goal[:300], budget=budget, resumed=resumed)
+        running = {i: _resuming(self._stored.histories[i.id]) for i in self.board.intents if i.status == "running"}
+        async with background() as beside:
+            beside.start_soon(self._keep_time)
+            if keeper := self._keeper:
+                beside.start_soon(self._keep_supplied, keeper)
+            for observer in observers:
+                beside.start_soon(self._let_follow, observer)
+            return await self.scheduler.run(running)
+
+    async def _let_follow(self, observer: Observer) -> None:
+        try:
+            await observer.follow(self)
+        except Exception as error:  # a broken view must not cost the calls in flight
+            self.events.warn(f"A view of the task failed, and the task goes on without it: {self.describe(error)}")
+
+    def _end_as_stored(self, ending: StoredEnding) -> Stop:
+        """End with no call, because the last process had its answer, or had paid for the wrap-up."""
+        if ending.answer and self.planner:
+            self.planner.answer = Answer(ending.answer)
         for intent in self.board.intents:
             if intent.status == "running":
                 self.board.end(intent, "dropped", "finished", "")
-        self.board.close_queue(dropped=reason == "finished")
-        return await self._finish(Stop(StopReason(reason)))
+        self.board.close_queue(dropped=ending.reason == "finished")
+        return Stop(StopReason(ending.reason))
 
     async def _finish(self, stop: Stop) -> Result:
-        result = self._result(stop)
+        result = self.result_for(stop)
         self._store_ending(result)
         try:
             await self._journal.flush()
@@ -115,7 +160,7 @@ class TaskRun:
             result = replace(result, status="failed", stop_reason="storage_error", error=str(error))
         return result
 
-    def _result(self, stop: Stop) -> Result:
+    def result_for(self, stop: Stop) -> Result:
         board, ledger, schema = self.board, self.ledger, self.compiled.output_schema
         answer = self.planner.answer if self.planner else None
         output = output_error = None
@@ -125,7 +170,11 @@ class TaskRun:
                 invalid = self.planner and self.planner.invalid_output
                 output_error = f"No valid answer could be had{f' ({invalid})' if invalid else ''}; this is the board."
         elif schema:
-            text, output = answer.text, schema.value_of(json.loads(answer.text))
+            text = answer.text
+            try:
+                output = schema.value_of(json.loads(text))
+            except Exception as invalid_now:  # the validators of a pydantic class are the user's code
+                output_error = f"The answer does not fit the schema: {self.describe(invalid_now)}"
             if answer.shortened or answer.omitted:
                 self.events.warn(with_caveats(replace(answer, text=""), (), ()))
         else:
@@ -164,7 +213,10 @@ class TaskRun:
     def _store_ending(self, result: Result) -> None:
         self._store_time()
         ending = {"status": result.status, "stop_reason": result.stop_reason}
-        self._journal.update("tasks", {}, ending | {"answer": result.answer, "ended_at": self._journal.now()})
+        # A resume will build the result again from the planner's own answer, so that must stay as it was given.
+        given = self.planner.answer if self.planner and result.status in ("interrupted", "failed") else None
+        answer = given.text if given else result.answer
+        self._journal.update("tasks", {}, ending | {"answer": answer, "ended_at": self._journal.now()})
         self.events(
             "task_ended", **ending, error=result.error, output_error=result.output_error, spent=asdict(result.spent)
         )
@@ -175,7 +227,7 @@ class TaskRun:
             await trio.sleep(HEARTBEAT_SECONDS)
 
     def _store_time(self) -> None:
-        """Time counts only while the task has an owner, so it is stored as it passes."""
+        """Store the time used so far. It counts only while the task has an owner, so it is stored as it passes."""
         self.scheduler.count_time()
         values: dict[str, float] = {"seconds_used": self.ledger.seconds}
         if any(self.ledger.reserve):  # once it is released, the row keeps what it had grown to
@@ -206,12 +258,3 @@ class TaskRun:
 
 def _resuming(history: History) -> Callable[[Assignment], Assignment]:
     return lambda fresh: replace(fresh, history=history.messages, lost_calls=history.lost_calls)
-
-
-def attach_schemas(intents: Sequence[Intent], file: TaskFile) -> None:
-    """An intent's output schema is kept once, in the task file, and not in each of its items' rows."""
-    for intent in intents:
-        if intent.seed is not None:
-            intent.output_schema = file.intents[intent.seed].output_schema
-        elif intent.continues:
-            intent.output_schema = intents[intent.continues - 1].output_schema

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from budgets.amounts import Budget
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
-from orchestrator.compile.compiled_task import CompiledTask
+from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.options import Options
 from orchestrator.store.tasks import TaskRow
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
+from orchestrator.task.schema import TaskFile
+from planner.board import Intent
 from workers.models.settings import ModelSettings
 from workers.tools.functions import function_name
 
@@ -33,7 +36,7 @@ def write_spec(compiled: CompiledTask, options: Options) -> str:
 
 
 def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:
-    """The stored caps hold, whatever the environment says now."""
+    """Read a stored task back, which blocks. Its stored caps hold, whatever the environment says now."""
     spec = json.loads(row.spec)
     if absent := [name for name in spec["from_python"] if name not in _from_python(options)]:
         raise ConfigError(
@@ -52,6 +55,15 @@ def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:
     return task, Budgets(stored_caps(row), Budget(**spec["intent_budget"]), spec["origins"]), options
 
 
+def attach_schemas(intents: Sequence[Intent], file: TaskFile) -> None:
+    """Give intents their output schemas, which are stored once, in the task file, and not in each item's row."""
+    for intent in intents:
+        if intent.seed is not None:
+            intent.output_schema = file.intents[intent.seed].output_schema
+        elif intent.continues:
+            intent.output_schema = intents[intent.continues - 1].output_schema
+
+
 def stored_caps(row: TaskRow) -> Budget:
     usd = None if row.cap_nanousd is None else row.cap_nanousd / 1e9
     return Budget(row.cap_tokens, row.cap_turns, usd, row.cap_seconds)
@@ -67,10 +79,14 @@ def _from_python(options: Options) -> list[str]:
 
 
 def _default_model(compiled: CompiledTask) -> str | None:
+    """The model that was chosen for want of one in the file, if any role uses it."""
     file = compiled.task.file
     if file.model:
         return None
-    users = [DEFAULT_ROLE] * (not file.workers.model) + ["planner"] * (
-        file.planner != "none" and not file.planner.model
-    )
-    return next((f"{(model := compiled.plans[name].model).provider}:{model.name}" for name in users), None)
+    if not file.workers.model:
+        model = compiled.plans[DEFAULT_ROLE].model
+    elif file.planner != "none" and not file.planner.model:
+        model = compiled.plans[PLANNER].model
+    else:
+        return None
+    return f"{model.provider}:{model.name}"

@@ -4,61 +4,69 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
-from orchestrator.compile.compiled_task import compile_task
 from orchestrator.compile.sizing import require_workable
 from orchestrator.events import Events
-from orchestrator.lifecycle.prepare import Owner, open_run, sizing_for
-from orchestrator.lifecycle.run import attach_schemas
-from orchestrator.lifecycle.spec import cap_columns, write_spec
+from orchestrator.lifecycle.owner import Owner, open_run
+from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task
+from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
+from orchestrator.lifecycle.spec import attach_schemas, cap_columns, write_spec
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.store.database import database_url, open_database
 from orchestrator.store.journal import SqlJournal
-from orchestrator.store.locks import try_lock
+from orchestrator.store.locks import lock_for_owner
 from orchestrator.store.restore import Stored
 from orchestrator.store.tasks import create_task
-from orchestrator.task.limits import resolve_budgets
-from orchestrator.task.load import Task, load_task
+from orchestrator.task.limits import Budgets
+from orchestrator.task.load import Task
 from orchestrator.task.seeds import Seed, expand_intents
 from planner.board import Goal, Intent
 from workers.records import Journal
 from workers.tools.scope import ToolScope
 
-TaskSource = str | Path | Mapping[str, Any]
+
+async def start_task(source: TaskSource, options: Options, observers: Sequence[Observer] = ()) -> Result:
+    threads, task_id = options.threads, f"t{os.urandom(5).hex()}"
+    task, budgets = await threads.run(read_task, source, options)
+    stored = await threads.run(first_state, task, task_id)
+    async with (
+        threads.opened(open_database, database_url(options.database, task.env)) as db,
+        threads.opened(lock_for_owner, db, task_id) as lock,
+    ):
+        owner = Owner(db, task_id, lock, options, Events(task_id, options.on_event, options.now))
+        return await run_to_result(_open_new(owner, task, budgets, stored), observers, resumed=False)
 
 
-async def start_task(source: TaskSource, options: Options) -> Result:
-    task = load_task(source)
-    budgets = resolve_budgets(task, options.caps)
-    task_id, token = f"t{os.urandom(5).hex()}", os.urandom(8).hex()
-    stored = first_state(task, task_id)
-    events = Events(task_id, options.on_event, options.now)
-    with open_database(database_url(options.database, task.env)) as db:
-        async with compile_task(task, budgets, options, db.files, events.warn) as compiled:
-            sizing = sizing_for(compiled, db)
-            require_workable(compiled, sizing)
-            remove_keys(stored.intents, compiled.toolbox.scope)
+@asynccontextmanager
+async def _open_new(owner: Owner, task: Task, budgets: Budgets, stored: Stored) -> AsyncIterator[TaskRun]:
+    options = owner.options
+    async with prepare_task(task, budgets, options, owner.db, owner.events.warn) as prepared:
+        compiled, sizing = prepared
+        require_workable(compiled, sizing)
+        await options.threads.run(remove_keys, stored.intents, compiled.toolbox.scope)
 
-            def admitted(journal: SqlJournal) -> None:
-                row = {"id": task_id, "goal": task.file.goal, "status": "running", "phase": "working", "owner": token}
-                row |= {"spec": write_spec(compiled, options), "plan_digest": compiled.digest}
-                create_task(
-                    db, row | cap_columns(budgets.task) | {"pool": task.file.budget.pool, "created_at": options.now()}
-                )
-                store_first_state(stored, journal)
+        async def first_writes(journal: SqlJournal) -> None:
+            row = {
+                "id": owner.task_id,
+                "goal": task.file.goal,
+                "status": "running",
+                "phase": "working",
+                "owner": owner.token,
+                "spec": write_spec(compiled, options),
+                "plan_digest": compiled.digest,
+                "pool": task.file.budget.pool,
+                "created_at": options.now(),
+            }
+            await options.threads.run(create_task, owner.db, row | cap_columns(budgets.task))
+            store_first_state(stored, journal)
 
-            lock = try_lock(db, task_id)
-            assert lock is not None  # the id is new
-            owner = Owner(db, task_id, token, lock, options, events)
-            with lock:
-                async with open_run(
-                    owner, compiled, sizing, sizing.ledger(budgets.task, budgets.intent), stored, admitted
-                ) as task_run:
-                    return await task_run.run(options, resumed=False)
+        async with open_run(
+            owner, prepared, sizing.ledger(budgets.task, budgets.intent), stored, first_writes
+        ) as task_run:
+            yield task_run
 
 
 def first_state(task: Task, task_id: str) -> Stored:
@@ -69,7 +77,7 @@ def first_state(task: Task, task_id: str) -> Stored:
 
 
 def remove_keys(intents: Sequence[Intent], scope: ToolScope) -> None:
-    """An item's text comes from the workspace, so it is treated as a tool's output is."""
+    """Redact API keys in the items, whose text comes from the workspace just as a tool's output does."""
     for intent in intents if scope.secrets else ():
         intent.description = scope.redact(intent.description)
         if (item := json.dumps(intent.item)) != (redacted := scope.redact(item)):

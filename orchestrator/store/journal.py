@@ -18,6 +18,7 @@ from orchestrator.store.locks import Lock
 from orchestrator.store.records import INSERTED, UPDATED, new_row
 from orchestrator.store.schema import metadata
 from orchestrator.store.writer import Fence, Writer
+from orchestrator.threads import Threads
 from workers.records import Record, Row, StorageError
 
 __all__ = ["Fence", "Fenced", "SqlJournal", "open_journal"]
@@ -57,8 +58,8 @@ class SqlJournal:
         self._writer = Writer(db, [*fences, Fence.lease(lease_id)] if lease_id else fences)
         self._lock = None if db.path else lock  # a file lock cannot be lost
         self._lock_checked = time.monotonic()
-        # Threads of our own, so that tools that use up trio's cannot hold back a commit.
-        self._commit_thread, self._other_threads = trio.CapacityLimiter(1), trio.CapacityLimiter(4)
+        self._commit_thread = Threads(inline, trio.CapacityLimiter(1))
+        self._other_threads = Threads(inline, trio.CapacityLimiter(4))
 
         ours = {"task_id": task_id, "pool": pool, "lease_id": lease_id}
         self._added = {name: {c: ours[c] for c in ours if c in table.c} for name, table in metadata.tables.items()}
@@ -125,22 +126,16 @@ class SqlJournal:
                 raise
             raise self._raised(self._fail(error)) from error
 
-    async def _retry_db(self, threads: trio.CapacityLimiter, function: Callable[..., T], *args: Any) -> T:
+    async def _retry_db(self, threads: Threads, function: Callable[..., T], *args: Any) -> T:
         waits = pauses(trio.current_time)
         while True:
             try:
-                return await self._off_loop(threads, function, *args)
+                return await threads.run(function, *args)
             except Exception as error:
                 if not will_pass(error) or (pause := next(waits, None)) is None:
                     raise
             self._lock_checked = float("-inf")
             await trio.sleep(pause)
-
-    async def _off_loop(self, threads: trio.CapacityLimiter, function: Callable[..., T], *args: Any) -> T:
-        if self._inline:
-            await trio.lowlevel.checkpoint()
-            return function(*args)
-        return await trio.to_thread.run_sync(function, *args, limiter=threads)
 
     def _fail(self, error: Exception) -> StorageError:
         if self.failure is None:
@@ -163,7 +158,7 @@ class SqlJournal:
                 commit.ended.set()
         while not self._closing:
             await self._wait()
-        await self._off_loop(self._commit_thread, self._finish)
+        await self._commit_thread.run(self._finish)
         self._closed.set()
 
     async def _commit_until_closed(self) -> None:
@@ -186,7 +181,7 @@ class SqlJournal:
         with trio.move_on_after(LOCK_CHECK_SECONDS) as idle:
             await wake.wait()
         if idle.cancelled_caught:
-            await self._off_loop(self._commit_thread, self._keep_lock)
+            await self._commit_thread.run(self._keep_lock)
 
     def _commit(self, batch: Batch) -> None:
         if time.monotonic() - self._lock_checked > LOCK_CHECK_SECONDS:

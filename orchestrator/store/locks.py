@@ -47,13 +47,18 @@ os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 class Lock(ABC):
+    """A named lock that one process holds at a time."""
+
     @abstractmethod
     def take(self) -> bool:
         """Take the lock, or take it again if it was lost with its connection. False if someone else has it."""
 
     @abstractmethod
     def release(self) -> None:
-        """Never fails, and may be repeated."""
+        """Give the lock up. This never fails, and may be repeated."""
+
+    def close(self) -> None:
+        self.release()
 
     def __enter__(self) -> Self:
         return self
@@ -179,12 +184,19 @@ def _path(db: Database, name: str) -> Path:
 
 
 def try_lock(db: Database, name: str) -> Lock | None:
-    """None if a living process, this one included, holds it. A task's lock is named by its id."""
+    """Take a lock, or return None if a living process, this one included, holds it."""
     lock = _FileLock(_path(db, name)) if db.path else _AdvisoryLock(db, _key(name))
     try:
         return lock if lock.take() else None
     except OSError as error:
         raise ConfigError(f"Cannot keep a lock in {db.lock_folder}: {error.strerror}.") from None
+
+
+def lock_for_owner(db: Database, task_id: str) -> Lock:
+    """Take a task's lock, which is named by its id."""
+    if (lock := try_lock(db, task_id)) is None:
+        raise ConfigError(f"Task {task_id} is running in another process. Stop that one first, or wait for it.")
+    return lock
 
 
 def locked_among(db: Database, names: Collection[str]) -> set[str]:

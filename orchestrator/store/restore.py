@@ -27,7 +27,17 @@ class History:
 
 
 @dataclass(frozen=True)
+class StoredEnding:
+    """An ending that has been paid for, so that a resume makes no further call."""
+
+    reason: str
+    answer: str | None  # None if the wrap-up may have been billed and its reply was lost
+
+
+@dataclass(frozen=True)
 class Stored:
+    """The state that a run starts from."""
+
     goals: list[Goal]
     intents: list[Intent]
     notes: list[Note] = field(default_factory=list)
@@ -35,7 +45,7 @@ class Stored:
     spent: Amount = NOTHING
     planner_spent: Amount = NOTHING
     priced: bool = True
-    wrapped_up_for: str | None = None  # why, if a wrap-up may have been billed since the task was last reopened
+    ending: StoredEnding | None = None
 
 
 def restore_task(db: Database, task_id: str) -> Stored:
@@ -56,18 +66,26 @@ def restore_task(db: Database, task_id: str) -> Stored:
             spent=sum(spent.values(), NOTHING),
             planner_spent=spent.get((None,), NOTHING),
             priced=connection.scalar(calls.where(usage.c.cost_nanousd.is_(None))) is None,
-            wrapped_up_for=_wrap_up_reason(connection, task_id),
+            ending=_ending(connection, task_id),
         )
 
 
-def _wrap_up_reason(connection: Connection, task_id: str) -> str | None:
+def _ending(connection: Connection, task_id: str) -> StoredEnding | None:
+    tasks = schema.tasks.c
+    task = connection.execute(select(tasks.phase, tasks.answer).where(tasks.id == task_id)).one()
     usage, top_ups, events = schema.llm_usage.c, schema.top_ups.c, schema.events.c
+    # The row's stop reason will not do: an interruption that came after the answer has replaced it.
+    steps = select(events.data).where(events.task_id == task_id).order_by(events.id.desc()).limit(1)
+    if task.phase == "answered":
+        last = connection.scalar(steps.where(events.kind.in_(("phase", "task_started"))))
+        step = json.loads(last or "{}")
+        return StoredEnding(step["reason"] if step.get("phase") in ("wrap_up", "closing") else "finished", task.answer)
     reopened = connection.scalar(select(func.max(top_ups.id)).where(top_ups.task_id == task_id))
     billed = (usage.task_id == task_id) & (usage.phase == "wrap_up") & (usage.status != "error")
     if connection.scalar(select(usage.id).where(billed, usage.id > (reopened or "")).limit(1)) is None:
         return None
-    phases = select(events.data).where(events.task_id == task_id, events.kind == "phase").order_by(events.id.desc())
-    return str(json.loads(connection.execute(phases.limit(1)).scalar_one())["reason"])
+    phase = connection.execute(steps.where(events.kind == "phase")).scalar_one()
+    return StoredEnding(json.loads(phase)["reason"], None)
 
 
 def read_notes(connection: Connection, task_id: str) -> list[Note]:

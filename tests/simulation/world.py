@@ -113,7 +113,7 @@ class World:
                     if process.task_id is None:
                         process.result = await start_task(self._task(process), options)
                     else:
-                        process.result = await resume_task(process.task_id, Budget(), options, {})
+                        process.result = await resume_task(process.task_id, Budget(), options, env={})
                 except ConfigError:
                     process.result = None
             if not process.dead:
@@ -126,7 +126,7 @@ class World:
     async def _top_up(self, process, options):
         added = {name: TOP_UP[name] for name in process.caps}
         try:
-            process.result = await resume_task(process.task_id, Budget(**added), options, {})
+            process.result = await resume_task(process.task_id, Budget(**added), options, env={})
         except ConfigError:
             return
         process.top_ups += 1
@@ -151,15 +151,16 @@ class World:
         async def connect(model, env, notify):
             yield Network(process.provider, self.case, self.rng)
 
-        def started(task_run):
-            process.task_id = task_run.task_id
+        def started(event):
+            if event["kind"] == "task_started":
+                process.task_id = event["task_id"]
 
         ticks = iter(range(10**9))  # as on a real clock, no two readings are the same
 
         def now():
             return START + timedelta(seconds=trio.current_time() - self._epoch, microseconds=next(ticks))
 
-        return Options(database=self.url, connect=connect, now=now, inline_storage=True, on_start=started)
+        return Options(database=self.url, connect=connect, now=now, inline_storage=True, on_event=started)
 
     @contextmanager
     def _mortal(self):

@@ -13,18 +13,15 @@ from sqlalchemy.exc import SQLAlchemyError
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from budgets.sizing import BudgetSizing
-from orchestrator.compile.compiled_task import CompiledTask, compile_task
-from orchestrator.compile.sizing import NO_CAP, least_cap, pool_refusal, require_workable, size_budget
-from orchestrator.lifecycle.prepare import sizing_for
-from orchestrator.lifecycle.start import TaskSource
+from orchestrator.compile.compiled_task import CompiledTask
+from orchestrator.compile.sizing import NO_CAP, least_cap, pool_refusal, require_workable
+from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task
 from orchestrator.options import Options
 from orchestrator.pools.balances import chain_balances
 from orchestrator.pools.definitions import left_of, pool_chain
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.faults import explain
 from orchestrator.store.urls import parse_url
-from orchestrator.task.limits import resolve_budgets
-from orchestrator.task.load import load_task
 from orchestrator.task.seeds import expand_intents
 from orchestrator.views.check.forecast import Forecast, forecast
 from orchestrator.views.check.history import earlier_runs
@@ -41,8 +38,7 @@ class Checkup:
 
 
 async def check_task(source: TaskSource, options: Options) -> Checkup:
-    task = load_task(source)
-    budgets = resolve_budgets(task, options.caps)
+    task, budgets = read_task(source, options)
     seeds = expand_intents(task)
     url, pool = database_url(options.database, task.env), task.file.budget.pool
     warnings: list[str] = []
@@ -52,11 +48,10 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
                 f"{task.where('budget', 'pool')}: There is no pool named {pool!r}, and no database yet. "
                 "`orchestrate pool set NAME --usd X` creates both."
             )
-        async with compile_task(task, budgets, options, db.files if db else (), warnings.append) as compiled:
+        async with prepare_task(task, budgets, options, db, warnings.append) as (compiled, sizing):
             # `run` only warns of these, and goes on without the server's tools.
             if unavailable := [message for message in warnings if message.startswith("MCP server ")]:
                 raise ConfigError(f"{task.where('mcpServers')}: " + "\n".join(unavailable))
-            sizing = sizing_for(compiled, db) if db else size_budget(compiled)
             require_workable(compiled, sizing)
             await _try_clients(compiled, options, warnings)
         left = _pool_left(db, pool, sizing, options) if db and pool else NO_CAP

@@ -58,7 +58,6 @@ class Session:
             self._spans.close()
             if self._export and not await trio.to_thread.run_sync(self._export.close):
                 events = self._task_run.events
-                events.journal = None
                 events.warn("Some spans did not reach the OpenTelemetry collector. The database has every call.")
 
     def _end(self, span: trace.Span, event: Json, at: int) -> None:

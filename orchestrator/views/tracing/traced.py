@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
-from orchestrator.lifecycle.run import TaskRun
+from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
 
 if TYPE_CHECKING:
     from orchestrator.views.tracing.session import Session
 
-Job = Callable[[Options], Awaitable[Result]]
+Job = Callable[[Options, Sequence[Observer]], Awaitable[Result]]
 
 
-async def traced(job: Job, options: Options) -> Result:
+async def traced(job: Job, options: Options, observers: Sequence[Observer] = ()) -> Result:
     """Run the job, with spans if the environment or the calling program asks for them."""
     if setting("OTEL_SDK_DISABLED") == "true" or not (exporter_names() or program_traces()):
-        return await job(options)
+        return await job(options, observers)
     session: Session | None = None
 
     def on_start(task_run: TaskRun) -> None:
         nonlocal session
-        options.on_start(task_run)
         session = _open_session(task_run)
 
     async def follow(_: TaskRun) -> None:
@@ -34,7 +32,7 @@ async def traced(job: Job, options: Options) -> Result:
             await session.follow()
 
     try:
-        return await job(replace(options, on_start=on_start, companions=[*options.companions, follow]))
+        return await job(options, [*observers, Observer(on_start, follow)])
     finally:
         if session:
             await session.close()
