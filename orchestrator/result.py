@@ -21,6 +21,8 @@ DESCRIPTION_CHARS = 200
 
 @dataclass(frozen=True)
 class Spent:
+    """What a task has spent, over all its runs."""
+
     tokens: int
     turns: int
     usd: float | None  # None if a model has no price
@@ -37,6 +39,8 @@ class Spent:
 
 @dataclass(frozen=True)
 class Result:
+    """How a task ended, with its answer and its board. docs/python.md describes the fields."""
+
     task_id: str
     status: Status
     stop_reason: str

@@ -8,7 +8,7 @@ from budgets.errors import ConfigError
 
 
 def require_fleet(*, postgres: bool) -> None:
-    """Only once this has passed can the modules that speak to Temporal be imported."""
+    """Raise ConfigError unless a fleet can run here. Call it before importing `fleet.temporal`."""
     if not postgres:
         raise ConfigError(
             "--temporal needs a database that every machine can reach, and SQLite is a file. Give the run and its "

@@ -27,10 +27,12 @@ from workers.records import StorageError
 from workers.stopping import StopSignal
 
 MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
-HANDING_BACK = "handed_back"  # the brake's reason, when it is not the coordinator's
+HANDING_BACK = "handed_back"  # the stop signal's reason when this process, and not the coordinator, stops the work
 
 
 class Attempt:
+    """One worker process's try at an intent, from its claim until it ends or hands the work back."""
+
     def __init__(
         self,
         db: Database,
@@ -40,13 +42,8 @@ class Attempt:
         journal: SqlJournal,
         stop_signal: StopSignal,
     ) -> None:
-        self._resources, self._ticket, self._claim, self._journal, self._stop_signal = (
-            resources,
-            ticket,
-            claim,
-            journal,
-            stop_signal,
-        )
+        self._resources, self._ticket, self._claim = resources, ticket, claim
+        self._journal, self._stop_signal = journal, stop_signal
         compiled, role = resources.compiled, claim.terms.role
         # The reserve is in the coordinator's lease, and all that others spend is outside this one.
         ledger = Ledger(compiled.budgets.task, reserve=NOTHING)
@@ -62,7 +59,7 @@ class Attempt:
             )
 
     async def run(self, limit: trio.CancelScope) -> Outcome | None:
-        """None if it hands the work back. `limit` cuts off a call in flight. Raises StorageError, as when fenced."""
+        """Return the outcome, or None after a hand-back. `limit` cuts off a call in flight. Raises StorageError."""
         context, outcome = self._local_runner.context, Outcome("halted")
         self._report("alive")
         try:
@@ -102,7 +99,7 @@ class Attempt:
                 if self._keeper:
                     beside.start_soon(self._keeper.keep_up)
                 return await work()
-        except BaseExceptionGroup as group:  # a fence is felt by the work and its supply at once
+        except BaseExceptionGroup as group:  # a fence is felt by the work and its lease keeper at once
             raise next((error for error in group.exceptions if isinstance(error, StorageError)), group) from None
         finally:
             bounds[role] = min(preamble.bound, bounds.get(role, preamble.bound))

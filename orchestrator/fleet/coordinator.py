@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def reach_fleet(options: Options, compiled: CompiledTask, db: Database) -> AbstractAsyncContextManager[Temporal]:
-    """Raises ConfigError for a task that no fleet could run."""
+    """Connect to Temporal, or raise ConfigError for a task that no fleet could run."""
     assert options.temporal
     if options.tools or options.capabilities:
         raise ConfigError(
@@ -54,7 +54,7 @@ class _Elsewhere:
 
 
 def for_planning_only(options: Options, compiled: CompiledTask) -> Options:
-    """Options under which no key is needed but the planner's."""
+    """Return options under which no key is needed but the planner's."""
     planner = compiled.plans.get(PLANNER)
 
     def connect(model: Model, env: Mapping[str, str], notify: Notify) -> AbstractAsyncContextManager[Client]:

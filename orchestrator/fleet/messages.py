@@ -35,6 +35,8 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Terms:
+    """The work that is on offer, and its budget."""
+
     role: str
     description: str
     background: Sequence[tuple[str, str]]
@@ -54,7 +56,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Report:
-    """It commits with the rows that it tells of."""
+    """A worker's message to its coordinator. It commits together with the rows that it tells of."""
 
     kind: ReportKind
     data: Json

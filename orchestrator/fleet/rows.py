@@ -25,7 +25,7 @@ from workers.assignment import Outcome
 
 
 class Order(NamedTuple):
-    """The coordinator's brake."""
+    """The coordinator's stop signal, as `assignments` stores it."""
 
     brake: str | None
     halted: bool | None
@@ -34,6 +34,8 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class Claim:
+    """What a worker gets when it takes an offer."""
+
     attempt: int
     lease_id: str
     terms: Terms
@@ -81,7 +83,7 @@ def refuse(db: Database, ticket: Ticket, id: str, reason: str) -> None:
 
 
 def read_orders(db: Database, tickets: Collection[Ticket]) -> tuple[dict[str, Order], set[str]]:
-    """The brake of each of these whose lease is still open, by that lease; and the tasks whose coordinator lives."""
+    """Return the orders for these tickets, by open lease, and the ids of the tasks whose coordinator is alive."""
     row = assignments.c
     keys = tuple_(row.task_id, row.conversation).in_([(ticket.task_id, ticket.conversation) for ticket in tickets])
     query = select(row.lease_id, *row[Order._fields]).where(keys, leases.c.id == row.lease_id, leases.c.open)
@@ -91,7 +93,7 @@ def read_orders(db: Database, tickets: Collection[Ticket]) -> tuple[dict[str, Or
 
 
 def stored_outcomes(db: Database, task_id: str) -> dict[str, Outcome]:
-    """By conversation: those that ended when there was no coordinator to hear of it."""
+    """Return, by conversation, the outcomes that were stored while the task had no coordinator."""
     row = assignments.c
     running = (intents.c.id == row.intent_id) & (intents.c.conversation == row.conversation)
     query = select(row.conversation, row.outcome).where(row.task_id == task_id, row.outcome.is_not(None), running)
@@ -139,7 +141,7 @@ def _lock_levels(connection: Connection, task_id: str, pool: str | None) -> str 
 
 
 def _spent_under(connection: Connection, ticket: Ticket) -> Amount:
-    """What the closed leases of this offer come to, which is what their rows do."""
+    """Sum this offer's spend from its closed leases, which equal their rows."""
     ours = (leases.c.intent_id == ticket.intent_id) & leases.c.id.startswith(ticket.id) & ~leases.c.open
     sums = select(*(func.sum(leases.c[name]) for name in Amount._fields)).where(ours)
     return Amount(*(int(value or 0) for value in connection.execute(sums).one()))

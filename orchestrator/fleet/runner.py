@@ -1,4 +1,4 @@
-"""The crew whose workers run on other machines. Their spend, notes and events are brought in as if they ran here."""
+"""Runs intents on other machines. Their spend, notes and events are brought in as if they ran here."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ TIDYING_SECONDS = 0.5
 
 @dataclass(eq=False)
 class _Offer:
+    """An intent that has been offered to the fleet, as its coordinator sees it."""
+
     ticket: Ticket
     terms: Terms
     meter: Meter
@@ -58,6 +60,8 @@ class _Offer:
 
 
 class FleetRunner:
+    """The Runner that offers intents to a fleet, and follows them through its workers' reports."""
+
     def __init__(
         self,
         temporal: Temporal,
@@ -93,7 +97,7 @@ class FleetRunner:
         return partial(self._run, offer)
 
     async def listen(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Runs until cancelled."""
+        """Read the workers' reports until cancelled."""
         self._ended_before = await self._journal.run(rows.stored_outcomes, self._db, self._journal.task_id)
         task_status.started()
         while True:
@@ -122,7 +126,7 @@ class FleetRunner:
                 await self._store(offer)
                 async with background() as beside:
                     beside.start_soon(self._keep_offering, offer)
-                    beside.start_soon(self._relay_brake, offer)
+                    beside.start_soon(self._relay_stop_signal, offer)
                     await offer.over.wait()
         finally:
             with trio.CancelScope(shield=True):
@@ -133,14 +137,14 @@ class FleetRunner:
         return offer.outcome or (Outcome("unstarted", offer.stop_signal.reason) if unstarted else Outcome("halted"))
 
     async def _store(self, offer: _Offer) -> None:
-        """A resumed conversation has its row already."""
+        """Store the offer. A resumed conversation has its row already, and only its terms are renewed."""
         key = {"conversation": offer.ticket.conversation}
         self._journal.insert("assignments", key | {"intent_id": offer.ticket.intent_id})
         afresh = dict.fromkeys((*rows.Order._fields, "lease_id", "claimed_at")) | {"losses": 0}
         self._journal.update("assignments", key, afresh | {"terms": offer.terms.to_json()})
         await self._journal.flush()
 
-    async def _relay_brake(self, offer: _Offer) -> None:
+    async def _relay_stop_signal(self, offer: _Offer) -> None:
         stop_signal, key = offer.stop_signal, {"conversation": offer.ticket.conversation}
         for until in (stop_signal.until_stopped, stop_signal.until_halted):
             with until():
@@ -153,7 +157,7 @@ class FleetRunner:
             )
 
     async def _keep_offering(self, offer: _Offer) -> None:
-        """Temporal retries attempts. This covers its own outages, and workers that cannot serve the task."""
+        """Offer the work again after an outage of Temporal or a worker's refusal. Temporal retries all else."""
         refusals = 0
         while True:
             heard_at = self._heard_at

@@ -21,6 +21,7 @@ from orchestrator.options import Notify
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.faults import Fenced, retry_db
 from orchestrator.store.journal import Fence, open_journal
+from orchestrator.threads import Threads
 from workers.nurseries import background
 from workers.records import StorageError
 from workers.stopping import StopSignal
@@ -33,7 +34,7 @@ T = TypeVar("T")
 
 
 async def serve(db: Database, address: str, concurrency: int, stop: trio.Event, say: Notify) -> None:
-    """Returns once `stop` is set and every intent under way has ended or been handed back."""
+    """Serve intents until `stop` is set and every intent under way has ended or been handed back."""
     async with connect_temporal(address) as temporal, background() as nursery:
         service = _Service(db, nursery, say)
         nursery.start_soon(service.follow_orders)
@@ -43,6 +44,8 @@ async def serve(db: Database, address: str, concurrency: int, stop: trio.Event, 
 
 @dataclass(eq=False)
 class _Job:
+    """A ticket that this process is serving, and the means to stop it."""
+
     ticket: Ticket
     stop_signal: StopSignal = field(default_factory=StopSignal)
     limit: trio.CancelScope = field(default_factory=trio.CancelScope)
@@ -63,11 +66,13 @@ class _Job:
 
 
 class _Service:
+    """Serves tickets, and passes their coordinators' orders on."""
+
     def __init__(self, db: Database, nursery: trio.Nursery, say: Notify) -> None:
         self._db, self._nursery, self._say = db, nursery, say
         self._cache = ResourceCache(db, nursery, say)
         self._jobs: dict[str, _Job] = {}  # by lease
-        self._threads = trio.CapacityLimiter(8)  # of our own, so that tools that use up trio's hold back no order
+        self._threads = Threads(limiter=trio.CapacityLimiter(8))
 
     def begin(self, ticket: Ticket, ended: Future[Verdict]) -> Callable[[], None]:
         job = _Job(ticket)
@@ -79,7 +84,7 @@ class _Service:
         return job.hand_back
 
     async def follow_orders(self) -> None:
-        """Runs until cancelled. One look serves all attempts."""
+        """Poll for the orders of all attempts at once, until cancelled."""
         while True:
             await trio.sleep(ORDERS_SECONDS)
             if not (jobs := dict(self._jobs)):
@@ -143,4 +148,4 @@ class _Service:
         return "ended" if outcome else "handed_back"
 
     async def _ask(self, transaction: Callable[..., T], *args: object) -> T:
-        return await trio.to_thread.run_sync(lambda: retry_db(transaction, self._db, *args), limiter=self._threads)
+        return await self._threads.run(retry_db, transaction, self._db, *args)

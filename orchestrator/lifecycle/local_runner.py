@@ -32,7 +32,7 @@ from workers.tools.base import Effect
 async def connect_models(
     compiled: CompiledTask, options: Options, events: Events
 ) -> AsyncIterator[Mapping[str, ModelSession]]:
-    """A line for each plan. Those with the same model share its client and its bounds."""
+    """Open a session for each plan. Those with the same model share its client and its bounds."""
     _allow_many_sockets()
     async with AsyncExitStack() as stack:
         sessions: dict[str, ModelSession] = {}
@@ -48,7 +48,7 @@ async def connect_models(
 
 
 def _allow_many_sockets() -> None:
-    """Each call in flight has a socket, and the usual soft limit is 1,024 or 256."""
+    """Raise the soft limit on open files, usually 1,024 or 256, since each call in flight has a socket."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
     if 0 < soft < wanted:
@@ -57,7 +57,7 @@ def _allow_many_sockets() -> None:
 
 
 class LocalRunner:
-    """The agents of one task. As a Crew, it runs workers in this process."""
+    """The Runner that runs workers in this process. It has the task's agents, the planner's among them."""
 
     def __init__(
         self,

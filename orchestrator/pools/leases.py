@@ -1,4 +1,4 @@
-"""Leases: each is one process's slice of budgets that others draw on too.
+"""Leases: each is one process's share of budgets that others draw on too.
 
 Locks are taken in one order: pools from the inside out, the task, intents, leases.
 """
@@ -45,6 +45,8 @@ LeaseRow = Row[*tuple[Any, ...]]
 
 
 class Grant(NamedTuple):
+    """The answer to a draw."""
+
     amount: Amount  # the lease's total, spent part included
     eventual: Amount  # the most that it could reach if the others gave back all that is not firm
     others: int  # open leases that share a capped level with it
@@ -79,7 +81,7 @@ def _columns(amount: Amount, firm: Amount) -> dict[str, int]:
 
 @dataclass
 class Lease:
-    """Its methods block, and each is safe to repeat."""
+    """One process's share of a budget that others draw on. Its methods block, and each is safe to repeat."""
 
     db: Database
     id: str
@@ -200,7 +202,7 @@ def open_lease(
     shares_task: bool = False,
     now: datetime,
 ) -> Lease:
-    """An empty lease. The task's lock must be held already, or the next process to draw will close it."""
+    """Open an empty lease. The task's lock must be held already, or the next process to draw will close it."""
     with db.write() as connection:
         read_chain(connection, pool)
         if connection.scalar(select(leases.c.id).where(leases.c.id == id)) is None:
@@ -248,7 +250,7 @@ def hand_over(connection: Connection, id: str, intent_id: str, task_id: str, poo
 
 
 def leases_of(connection: Connection, intent_ids: Collection[str]) -> Sequence[str]:
-    """The ids of those that are open."""
+    """Return the ids of these intents' open leases."""
     return connection.scalars(select(leases.c.id).where(leases.c.intent_id.in_(intent_ids), leases.c.open)).all()
 
 
@@ -272,7 +274,7 @@ def _spent_before(connection: Connection, sharing: ColumnElement[bool], start: d
 
 
 def abandoned(db: Database, among: Sequence[LeaseRow]) -> list[LeaseRow]:
-    """Those whose task has no living owner. Probing after they were read keeps a new owner's leases out of it."""
+    """Pick the leases whose task has no living owner. Locks are probed last, so a new owner's are never picked."""
     owned = locked_among(db, {lease.task_id for lease in among})
     ownerless = [lease for lease in among if lease.task_id not in owned]
     if db.path or not ownerless:

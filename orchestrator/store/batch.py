@@ -26,13 +26,15 @@ _LARGEST = {
 
 
 class Shape(NamedTuple):
+    """What the rows that share one statement have in common."""
+
     verb: Literal["insert", "update"]
     table: str
     columns: tuple[str, ...]
 
 
 class Batch:
-    """Takes the rows that it is given for its own."""
+    """The writes of one commit. It keeps the rows that it is given, and may change them."""
 
     def __init__(self) -> None:
         self._inserts: dict[tuple[Any, ...], Row] = {}
@@ -45,13 +47,13 @@ class Batch:
         self._inserts.setdefault((table, *[row[name] for name in KEYS[table]]), row)
 
     def update(self, table: str, row: Row) -> None:
-        """`row` is the primary key and the new values."""
+        """Queue an update. `row` is the primary key and the new values."""
         queued = self._updates.setdefault((table, *[row[name] for name in KEYS[table]]), row)
         if queued is not row and (table != "llm_usage" or _may_follow(queued.get("status"), row.get("status"))):
             queued.update(row)
 
     def groups(self) -> Iterator[tuple[Shape, str]]:
-        """Each shape with its rows as a JSON array. Inserts come first, as an update may be of a row among them."""
+        """Yield each shape with its rows as a JSON array. Inserts come first, as an update may be of one of them."""
         shapes: dict[tuple[Any, ...], list[Row]] = {}
         for verb, queued in (("insert", self._inserts), ("update", self._updates)):
             for key, row in queued.items():
@@ -62,12 +64,12 @@ class Batch:
 
 
 def _may_follow(status: str | None, new: str | None) -> bool:
-    """A usage row settles once, also when two of its updates meet in one batch."""
+    """Whether a usage row may go from `status` to `new`. It settles once, even within one batch."""
     return new is None or status in (None, "pending") or (status == "unknown" and new != "pending")
 
 
 def _as_json(shape: Shape, rows: list[Row]) -> str:
-    """Makes the rows storable, in place. Column by column, as most columns need no look."""
+    """Make the rows storable, in place, and serialise them. It goes by column, as most columns need no check."""
     for name in shape.columns:
         if name in _TIMES[shape.table]:
             for row in rows:

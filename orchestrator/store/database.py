@@ -43,6 +43,8 @@ def utc_now() -> datetime:
 
 
 class Database:
+    """An open SQLite or Postgres database."""
+
     def __init__(self, url: URL) -> None:
         self.label = label_of(url)
         self.path = Path(url.database or "") if url.drivername == "sqlite" else None

@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 
 class _Commit:
+    """A batch, and what its writers wait on."""
+
     def __init__(self) -> None:
         self.batch = Batch()
         self.ended = trio.Event()
@@ -37,6 +39,8 @@ class _Commit:
 
 
 class SqlJournal:
+    """The Journal that writes to the database. While one batch commits, the next one gathers."""
+
     def __init__(
         self,
         db: Database,
@@ -144,7 +148,7 @@ class SqlJournal:
         return self.failure
 
     def _raised(self, failure: StorageError) -> StorageError:
-        """A copy for one caller, as an exception that many tasks raise gathers all their tracebacks."""
+        """Copy the failure for one caller, as an exception that many tasks raise gathers all their tracebacks."""
         self._failure_raised = True
         return type(failure)(*failure.args)
 
@@ -189,7 +193,7 @@ class SqlJournal:
         self._writer.commit(batch)
 
     def _keep_lock(self) -> None:
-        """Failing to is no reason to stop: the holder may be our own dead session, and the fence tells of a rival."""
+        """Take the task's lock again if it was lost. A failure is ignored, since the fence detects a real rival."""
         self._lock_checked = time.monotonic()
         if self._lock:
             with suppress(Exception):
@@ -223,7 +227,7 @@ async def open_journal(
     inline: bool = False,
     now: Callable[[], datetime] | None = None,
 ) -> AsyncIterator[SqlJournal]:
-    """Leaving flushes, and raises a failure only if no call has raised it yet. `inline` is for virtual time."""
+    """Open a journal. Leaving it flushes, and raises a failure that no call has raised yet."""
     journal = SqlJournal(
         db, task_id, fence=fence, pool=pool, lease_id=lease_id, lock=lock, inline=inline, now=now or utc_now
     )

@@ -35,7 +35,7 @@ _held: dict[int, Lock] = {}
 
 
 def _disown_after_fork() -> None:
-    """A forked child shares our descriptors, and would keep the locks alive after we die."""
+    """Drop a forked child's copies of the locks, which would keep them alive after the parent dies."""
     for descriptor in _held:
         null = os.open(os.devnull, os.O_RDWR)
         os.dup2(null, descriptor, inheritable=False)
@@ -68,7 +68,7 @@ class Lock(ABC):
 
 
 class _FileLock(Lock):
-    """The owner holds the file exclusively. A probe holds it shared for an instant, which tells the two apart."""
+    """A lock on a file. Its owner holds it exclusively, and a probe holds it shared for an instant."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -122,6 +122,8 @@ def _file_is_locked(path: Path) -> bool:
 
 
 class _AdvisoryLock(Lock):
+    """A Postgres advisory lock, on a connection of its own."""
+
     def __init__(self, db: Database, key: int) -> None:
         self._db = db
         self._key = key

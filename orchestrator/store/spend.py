@@ -53,7 +53,7 @@ def closed_spend(connection: Connection, names: Collection[str], since: datetime
 
 
 def add_closed_spend(connection: Connection, pool: str, day: str, amount: Amount) -> None:
-    """The caller holds the pool's row lock."""
+    """Add to a pool's spend for one day. The caller holds the pool's row lock."""
     row = pool_spend.c
     more = {"tokens": row.tokens + amount.tokens, "nanousd": row.nanousd + amount.nanousd}
     if not connection.execute(update(pool_spend).where(row.pool == pool, row.day == day).values(more)).rowcount:
@@ -61,6 +61,6 @@ def add_closed_spend(connection: Connection, pool: str, day: str, amount: Amount
 
 
 def mark_unknown(connection: Connection, where: OfTable) -> None:
-    """Nobody will learn how these calls ended, so they stay charged at their holds."""
+    """Mark the calls in flight as lost, so that they stay charged at their holds."""
     for table in (llm_usage, tool_calls):
         connection.execute(update(table).where(where(table), in_flight(table)).values(status="unknown"))

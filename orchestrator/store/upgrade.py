@@ -50,7 +50,7 @@ def _read_version(db: Database) -> str | None:
 
 
 def _version(db: Database, connection: Connection) -> str | None:
-    """None for an empty database. One that we must not touch is refused."""
+    """Return the schema's revision, or None if it is empty. A foreign or newer database is refused."""
     tables = set(connection.exec_driver_sql(_SQLITE_TABLES if db.path else _POSTGRES_TABLES).scalars())
     if not tables:
         if not db.path and connection.exec_driver_sql("SHOW server_encoding").scalar() not in ("UTF8", "SQL_ASCII"):
@@ -94,7 +94,7 @@ def run_migrations(connection: Connection) -> None:
 
 
 def _create_at_head(connection: Connection) -> None:
-    """What the migrations add up to, as a test proves, without Alembic's 0.2 s on everyone's first run."""
+    """Create what the migrations add up to, as a test proves, and spare a first run Alembic's 0.2 s."""
     metadata.create_all(connection, checkfirst=False)
     for statement in [*view_statements(_VIEWS_FROM), _VERSION_TABLE, f"INSERT INTO alembic_version VALUES ('{HEAD}')"]:
         connection.exec_driver_sql(statement)

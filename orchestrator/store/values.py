@@ -10,7 +10,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def clean_text(text: str) -> str:
-    """Postgres refuses NUL, and UTF-8 has no lone surrogates. Each becomes U+FFFD, so that lengths stay."""
+    """Replace NUL, which Postgres refuses, and lone surrogates, which UTF-8 lacks, with one U+FFFD each."""
     if text.isascii() and "\x00" not in text:
         return text
     return _UNSTORABLE.sub("\ufffd", text)

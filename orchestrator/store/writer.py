@@ -46,7 +46,7 @@ class Fence:
 
 
 class Writer:
-    """Has one connection, which it opens when needed and drops at any fault. For one thread at a time."""
+    """Commits batches for one thread at a time, on a connection that it opens when needed and drops at any fault."""
 
     def __init__(self, db: Database, fences: Sequence[Fence]) -> None:
         self._db = db
@@ -86,7 +86,7 @@ class Writer:
             raise
 
     def _commit_to_postgres(self, groups: list[tuple[Shape, str]]) -> None:
-        """Two messages, each a whole script: the server times out a client paused between them, unlike a pipeline's."""
+        """Commit in two whole scripts. The server times out a client paused between them, but not in a pipeline."""
         from psycopg.sql import Literal
 
         def quoted(value: str) -> str:
@@ -110,7 +110,7 @@ def _check(fence: Fence, found: tuple[Any] | None) -> None:
 
 @cache
 def _statement(shape: Shape, *, sqlite: bool) -> str:
-    """SQL with a gap, `{rows}`, for the JSON array."""
+    """Return the SQL for one shape, with a gap, `{rows}`, for the JSON array."""
     verb, table, columns = shape
     if unknown := set(columns).difference(metadata.tables[table].columns.keys()):
         raise ValueError(f"{table} has no column {', '.join(sorted(unknown))}")
