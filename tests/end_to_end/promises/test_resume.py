@@ -63,7 +63,7 @@ def test_a_task_killed_in_its_first_call_starts_over(surveying, database_url):
 def test_a_task_killed_before_its_intents_were_stored_starts_over(surveying, database_url):
     job = surveying(10, seeded=True, database=database_url)
     (job.folder / "sitecustomize.py").write_text(
-        "import os, orchestrator.start\norchestrator.start.store_first_state = lambda *_: os.kill(os.getpid(), 9)"
+        "import os, orchestrator.lifecycle.start as start\nstart.store_first_state = lambda *_: os.kill(os.getpid(), 9)"
     )
     job.env["PYTHONPATH"] = str(job.folder)
     assert job.run().code == -signal.SIGKILL
