@@ -10,26 +10,25 @@ from budgets.ledger import Ledger, Meter
 
 def admits(ledger: Ledger, running: Collection[Meter], role: str, budget: Budget, headroom: Amount) -> bool:
     """Whether one more intent may start. `headroom` is the hold of one large call, which someone must have room for."""
-    if not ledger.capped:
+    if ledger.wrapping_up or not ledger.capped:
         return not ledger.wrapping_up
-    state = ledger.state(role, budget)
-    if not state.dispatch or not running:
-        return state.dispatch
+    if min(ledger.spendable) <= 0:
+        return False
+    if not running:
+        return True  # a forecast speaks only for intents like those that finished, so this one's first hold decides
+    estimates, share = ledger.estimates, ledger.fair_share
     # With money to spare, there is no need to look at each of a thousand workers.
-    generous = Amount(*(value * len(running) for value in ledger.estimates.largest))
-    if ledger.fair_share.covers(state.estimate + headroom + ledger.held + generous):
+    if share.covers(estimates.largest_forecast.times(len(running) + 1) + headroom + ledger.held):
         return True
-    estimates: dict[tuple[str, Amount], Amount] = {}
-    tokens, turns, nanousd = state.estimate + headroom
+    forecasts = {role: estimates.forecast(role)}
+    for meter in running:  # a worker that has passed its forecast shows that to be too low
+        forecasts[meter.role] = (forecasts.get(meter.role) or estimates.forecast(meter.role)).at_least(meter.spent)
+    needed = forecasts[role].at_most(budget.ceiling()) + headroom
     for meter in running:
-        key = meter.role, meter.cap
-        estimate = estimates.get(key) or estimates.setdefault(key, ledger.estimate(meter.role, meter.budget))
-        spent, held = meter.spent, meter.held + meter.held_elsewhere
-        tokens += max(estimate[0] - spent[0], held[0])
-        turns += max(estimate[1] - spent[1], held[1])
-        nanousd += max(estimate[2] - spent[2], held[2])
+        still_to_spend = forecasts[meter.role].at_most(meter.cap) - meter.spent
+        needed += still_to_spend.at_least(meter.held + meter.held_elsewhere)
     # Other tasks' workers have needs too, so beyond its first worker a task counts on only its share of a pool.
-    return ledger.fair_share.covers(Amount(tokens, turns, nanousd))
+    return share.covers(needed)
 
 
 def tightest_dimension(ledger: Ledger, headroom: Amount) -> int:

@@ -40,6 +40,9 @@ class Amount(NamedTuple):
     def __sub__(self, other: Amount) -> Amount:
         return Amount(self[0] - other[0], self[1] - other[1], self[2] - other[2])
 
+    def times(self, factor: int) -> Amount:
+        return Amount(self[0] * factor, self[1] * factor, self[2] * factor)
+
     def covers(self, other: Amount) -> bool:
         """Whether `other` fits in this. A dimension that it does not use cannot refuse it."""
         return (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,6 +12,14 @@ from budgets.errors import ConfigError
 Estimator = Callable[[str], int]
 
 CHARS_PER_TOKEN = 4
+_WORD_BYTES = (string.ascii_letters + " ").encode()
+
+
+def likely_tokens(text: str) -> int:
+    """A cautious forecast that needs no tokenizer. Words are cheap, and digits or symbols may cost a token a byte."""
+    data = text.encode("utf-8", "surrogatepass")
+    others = len(data.translate(None, _WORD_BYTES))
+    return others + math.ceil((len(data) - others) / CHARS_PER_TOKEN)
 
 
 def by_characters(chars_per_token: float = CHARS_PER_TOKEN) -> Estimator:

@@ -56,13 +56,14 @@ class Ledger(Account):
         reserve: Amount | None = None,
         estimate: Amount = FIRST_ESTIMATE,
         role_estimates: Mapping[str, Amount] | None = None,
+        caution: int = 1,
         spent: Amount = NOTHING,
     ) -> None:
         super().__init__(task.ceiling(), spent=spent)
         self.task, self.intent = task, intent
         self.seconds = 0.0  # kept up to date by whoever owns the clock
         self.wrapping_up = False
-        self.estimates = Estimates(estimate, role_estimates or {})
+        self.estimates = Estimates(estimate, role_estimates or {}, caution)
         self.base_reserve = wrapup_margin(task) if reserve is None else reserve
         self._reserve = self._wanted_reserve = self.base_reserve
         self._reserve_released = False
@@ -128,8 +129,12 @@ class Ledger(Account):
     @property
     def fair_share(self) -> Amount:
         """What is spendable, with a shared budget divided among those who draw on it."""
-        shared = Amount(*(left // self._sharers for left in self._shared_limit - self.spent - self.reserve))
+        shared = _divided(self._shared_limit - self.spent - self.reserve, self._sharers)
         return self.spendable.at_most(shared)
+
+    def share_of(self, workers: int) -> Amount:
+        """What each of this many workers can expect."""
+        return _divided(self.fair_share, workers)
 
     @property
     def free(self) -> Amount:
@@ -207,6 +212,10 @@ class Meter(Account):
         self.release_all()
 
     @property
+    def capped(self) -> bool:
+        return min(self.cap) < UNLIMITED_FROM or self.ledger.capped
+
+    @property
     def own_room(self) -> Amount:
         """What its own cap has left."""
         return self.cap - self._spent
@@ -215,3 +224,8 @@ class Meter(Account):
     def eventual_room(self) -> Amount:
         """The most that it could hold once all other holds came back."""
         return self.ledger.spendable.at_most(self.own_room).at_least(self.room)
+
+
+def _divided(amount: Amount, among: int) -> Amount:
+    """An equal part of each dimension that has a cap."""
+    return Amount(*(left if left >= UNLIMITED_FROM else left // max(among, 1) for left in amount))

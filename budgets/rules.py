@@ -7,6 +7,8 @@ from budgets.amounts import DIMENSIONS, UNLIMITED_FROM, Amount, Budget
 RESERVE_PERCENT = 5
 RESERVE_FLOOR = Amount(tokens=20_000, turns=2)
 FIRST_ESTIMATE = Amount(tokens=50_000, turns=10)
+CAUTION = 4  # real intents often cost several times the first estimate, and many cut short finish less than a few
+ANSWER_PERCENT = 10  # the most of a cap that is kept for an answer longer than the shortest
 
 
 def effective_budget(own: Budget, parent_remaining: Budget) -> Budget:

@@ -19,10 +19,17 @@ class BudgetSizing:
     wrap_up: Amount  # the hold of the wrap-up call, on an empty board
     work: Amount  # what must be held to start one worker
     minimum: Amount  # the smallest budget that can run one worker and the wrap-up
+    caution: int  # how many times `estimate` admission allows for, while that is a mere default
 
     def ledger(self, task: Budget, intent: Budget, spent: Amount = NOTHING) -> Ledger:
         return Ledger(
-            task, intent, reserve=self.reserve, estimate=self.estimate, role_estimates=self.role_estimates, spent=spent
+            task,
+            intent,
+            reserve=self.reserve,
+            estimate=self.estimate,
+            role_estimates=self.role_estimates,
+            caution=self.caution,
+            spent=spent,
         )
 
     def needed(self, estimate: Amount = NOTHING) -> Amount:

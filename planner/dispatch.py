@@ -38,6 +38,7 @@ class Run:
     work: Callable[[], Awaitable[Outcome]]
     counted_until: float  # on trio's clock: the time up to which `intent.seconds_used` is right
     endings_before: int
+    notes_before: int
 
     def count_time(self) -> None:
         now = trio.current_time()
@@ -109,7 +110,9 @@ class Dispatcher:
             assignment, background=self._background(intent), output_schema=intent.output_schema, seconds=seconds
         )
         work = self._runner.prepare(resumed(assignment), meter, stop_signal, self._take_note)
-        run = self.running[meter] = Run(intent, meter, stop_signal, work, trio.current_time(), self._endings)
+        run = self.running[meter] = Run(
+            intent, meter, stop_signal, work, trio.current_time(), self._endings, len(intent.notes)
+        )
         self._context.queue.join()
         description = intent.description[:200]
         self._context.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
@@ -132,8 +135,12 @@ class Dispatcher:
             else:
                 self._board.enqueue([intent])
         elif outcome.status != "halted":
+            got_further = len(intent.notes) > run.notes_before or outcome.text.strip() not in ("", intent.result)
             self._board.end(intent, outcome.status, outcome.reason, outcome.text.strip())
-            self.funds_came_back()
+            if got_further or not intent.paused:
+                self.funds_came_back()
+            elif run.endings_before == self._endings:  # on the same money, its like would get no further either
+                self._starved |= {intent, intent.cost_class}
             if intent.paused:
                 self._paused.setdefault(intent, True)
             if meter.spent.tokens:

@@ -10,6 +10,7 @@ from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount
 from budgets.bounds import largest_fit
 from budgets.counting import CHARS_PER_TOKEN
 from budgets.ledger import Meter
+from budgets.rules import ANSWER_PERCENT
 from planner.board import Board, Intent
 from planner.board_text import View
 from planner.ending import StopReason
@@ -27,6 +28,7 @@ from workers.messages import Json, Reply
 from workers.metering.call import CallHold
 from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
 from workers.metering.retry import ModelCaller
+from workers.models.base import Model
 from workers.records import Note
 from workers.schemas import REPAIRS, Invalid, Schema, salvage
 from workers.stopping import StopSignal
@@ -36,6 +38,11 @@ CALLS_A_ROUND = 4
 RECOMPILES = 6  # after an overflow or a lost call, the round is compiled again to fit what is left
 LOST_LAST_ROUNDS = 2
 LARGEST_PROMPT = 2_000_000  # tokens, where neither a window nor a budget says
+
+
+def shortest_answer(model: Model) -> int:
+    """The least output that is kept for the wrap-up, with some reasoning for a model that reasons."""
+    return min(2048 if model.reasoning else 1024, model.max_output_tokens)
 
 
 class Planner:
@@ -81,7 +88,15 @@ class Planner:
         if self._context.ledger.capped:
             session = self._finisher.session
             tokens = min(self._last_round_bound - self._overestimate, self._window_limit(self._finisher))
-            self._context.ledger.want_reserve(session.bounds.worst(tokens, session.output_cap))
+            self._context.ledger.want_reserve(session.bounds.worst(tokens, self.likely_answer()))
+
+    def likely_answer(self) -> int:
+        """The output tokens to keep money and time for. The wrap-up itself may use all that is left."""
+        session, ledger = self._finisher.session, self._context.ledger
+        least = shortest_answer(session.model)
+        most = min(least + self._board_text.last_round_bytes // 2, session.output_cap)
+        share = Amount(*(cap * ANSWER_PERCENT // 100 for cap in ledger.limit))._replace(turns=1)
+        return largest_fit(least, most, lambda cap: share.covers(session.bounds.worst(0, cap))) or min(least, most)
 
     async def tighten_reserve(self) -> None:
         """Have the wrap-up's prompt counted, before a mere bound on it stops the work."""

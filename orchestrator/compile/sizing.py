@@ -9,6 +9,7 @@ from budgets.bounds import Bounds
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from budgets.rules import (
+    CAUTION,
     FIRST_ESTIMATE,
     RESERVE_FLOOR,
     RESERVE_PERCENT,
@@ -21,9 +22,11 @@ from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.pools.balances import Balance
 from orchestrator.task.schema import Amounts
+from planner.rounds import shortest_answer
 from workers.agent.capabilities import instructions_of
 from workers.agent.conversation import Preamble
 from workers.agent.worker_holds import reads, write_back_margin
+from workers.metering.model_session import NOTES_TOKENS
 
 NO_CAP = Amount(UNLIMITED, UNLIMITED, UNLIMITED)
 UNITS = ("tokens", "turns", "usd")
@@ -43,7 +46,7 @@ def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:
     ceiling, floor, wrap_up = task.ceiling().at_most(pool), NOTHING, NOTHING
     if LAST_ROUND in compiled.plans:
         floor = _given(section.reserve, RESERVE_FLOOR)
-        wrap_up = _call(compiled, LAST_ROUND, compiled.plans[LAST_ROUND].model.max_output_tokens)
+        wrap_up = _call(compiled, LAST_ROUND, shortest_answer(compiled.plans[LAST_ROUND].model))
     # With no planner there is no wrap-up to pay for.
     reserve = wrapup_margin(task, floor).at_least(where_capped(floor, ceiling)) if wrap_up.turns else NOTHING
 
@@ -67,7 +70,8 @@ def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:
         if section.estimate.usd is None
         and (fee := max((t.price_nanousd for t in tools if not t.write_back), default=0))
     }
-    return BudgetSizing(reserve, affordable_estimate(estimate, spendable), with_fees, wrap_up, work, minimum)
+    caution = 1 if section.estimate.model_fields_set else CAUTION
+    return BudgetSizing(reserve, affordable_estimate(estimate, spendable), with_fees, wrap_up, work, minimum, caution)
 
 
 def require_workable(compiled: CompiledTask, sizing: BudgetSizing) -> None:
@@ -151,4 +155,6 @@ def _first_hold(compiled: CompiledTask, role: str) -> Amount:
     call = _call(compiled, role, floor)
     if not reads(compiled.toolbox.by_role[role]):
         return call
-    return call + _call(compiled, role, floor, floor + write_back_margin(load_texts()["budget-reached"]))
+    return call + _call(
+        compiled, role, min(floor, NOTES_TOKENS), floor + write_back_margin(load_texts()["budget-reached"])
+    )

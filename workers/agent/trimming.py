@@ -10,6 +10,7 @@ from budgets.amounts import UNLIMITED_FROM, Usage
 from budgets.bounds import largest_fit, utf8_size
 from budgets.counting import CHARS_PER_TOKEN
 from workers.agent.conversation import Conversation, Entry
+from workers.agent.notes import SAVED
 from workers.agent.tool_runner import InternalTool
 from workers.messages import Json, ToolSpec
 from workers.metering.holds import HoldPlacer
@@ -22,6 +23,7 @@ TURN_CHARS = 120_000
 RECALL_CHARS = 40_000
 WORTH_MASKING = 300  # characters; a shorter result saves too little beside its stub
 STUB_BYTES = 64
+SMALLEST_PART = 3000  # characters; a turn that shows less than this is mostly its fixed cost
 FULL_AT = 0.8  # of what the window leaves for input
 
 RECALL = ToolSpec("recall", "Show a hidden result.", object_schema({"id": "integer"}, {"offset": "integer"}))
@@ -57,6 +59,41 @@ class ResultTrimmer:
                 if any(_names(source, read_from) for read_from in entry.marks.sources):
                     self._cited[entry] = None
 
+    @property
+    def all_noted(self) -> bool:
+        """Whether a note cites every result that the model has seen, so that a write-back would add nothing."""
+        seen = (entry for entry in self._conversation.results(seen=True) if not entry.message.is_error)
+        return all(entry.shown == 0 or entry in self._cited or entry.message.text == SAVED for entry in seen)
+
+    def mask_cited(self) -> bool:
+        """Hide the cited results, even where that loses the cache. Returns whether there were any."""
+        cited = list(self._cited)
+        self._mask(cited)
+        return bool(cited)
+
+    def bound_without_unseen(self) -> int:
+        """The input bound, less the results that the model has yet to see. After a count this is an estimate."""
+        counted, added = self._conversation.known_and_added()
+        size = sum(entry.size for entry in self._conversation.results(seen=False))
+        return counted + added - size if added >= size else max(counted + added - size // (2 * CHARS_PER_TOKEN), 0)
+
+    def can_show_part(self, fits: Callable[[int], bool]) -> bool:
+        """Whether enough of the unseen results would fit to be worth a call."""
+        size, rest = sum(entry.size for entry in self._conversation.results(seen=False)), self.bound_without_unseen()
+        return size > WORTH_MASKING and fits(min(rest + SMALLEST_PART, self._conversation.input_bound))
+
+    async def show_part(self, fits: Callable[[int], bool]) -> bool:
+        """Clip large unseen results to the money left. Returns False, and clips nothing, if that does not pay."""
+        conversation = self._conversation
+        before = sum(entry.size for entry in conversation.results(seen=False))
+        if before < 2 * SMALLEST_PART or not self.can_show_part(fits):
+            return False
+        if conversation.known_and_added()[1]:
+            self.clip_unseen(fits)
+        else:
+            await self._clip_by_count(lambda tokens: fits(tokens * 21 // 20))
+        return sum(entry.size for entry in conversation.results(seen=False)) < before
+
     def cap_new_results(self) -> None:
         """Cap each new result, and all of them together. The longest give way first."""
         fresh = [entry for entry in self._conversation.since_reply() if entry.message.role == "tool"]
@@ -68,7 +105,7 @@ class ResultTrimmer:
         """Prepare an ordinary turn. False if the window cannot hold one."""
         conversation = self._conversation
         if self._cited and self._masking_pays():
-            self._mask(list(self._cited))
+            self.mask_cited()
         if self._placer.session.window is None:
             return True
         self._act_on_context_full()
@@ -85,19 +122,20 @@ class ResultTrimmer:
                 for entry in conversation.results(seen=False):
                     if len(entry.message.text) > WORTH_MASKING:
                         conversation.show(entry, 0, held_back=True)
-        await self._clip_by_count(self._placer.session.window - self._placer.session.output_floor, limit)
+        counted, added = conversation.known_and_added()
+        if not added and counted > self._placer.session.window - self._placer.session.output_floor:
+            await self._clip_by_count(lambda tokens: tokens <= limit)
         return self.fit_window()
 
-    async def _clip_by_count(self, most: int, aim: int) -> None:
-        """Where the input has been counted, clip by that count. Clipping by bytes would keep a quarter as much."""
+    async def _clip_by_count(self, fits: Callable[[int], bool]) -> None:
+        """Clip by the provider's count of the input. Clipping by bytes would keep a quarter as much."""
         conversation = self._conversation
-        counted, added = conversation.known_and_added()
-        unseen = conversation.results(seen=False)
-        if counted > most and not added and unseen:
+        counted = conversation.input_bound
+        if unseen := conversation.results(seen=False):
             conversation.forget_count(unseen)
             size = sum(entry.size for entry in unseen)
             rest = conversation.input_bound - size
-            self.clip_unseen(lambda bound: rest + (bound - rest) * (counted - rest) / size <= aim)
+            self.clip_unseen(lambda bound: fits(rest + (bound - rest) * (counted - rest) // size))
             await self._placer.tighten()
 
     def fit_window(self) -> bool:
@@ -130,7 +168,8 @@ class ResultTrimmer:
     def _clip(self, entries: list[Entry], characters: int) -> None:
         for entry in entries:
             if characters + STUB_BYTES < (len(entry.message.text) if entry.shown is None else entry.shown):
-                self._conversation.show(entry, characters)
+                line_end = entry.message.text.rfind("\n", characters * 3 // 4, characters)
+                self._conversation.show(entry, line_end if line_end > 0 else characters)
 
     def _maskable(self) -> list[Entry]:
         seen = self._conversation.results(seen=True)

@@ -11,6 +11,7 @@ from budgets.ledger import Meter
 from budgets.prompt import PromptTooLarge
 from budgets.rules import wind_down_after
 from workers.agent.agent import Agent, StageFailed
+from workers.agent.budget_line import BudgetLine
 from workers.agent.conversation import Conversation
 from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
 from workers.agent.notes import Notebook
@@ -61,6 +62,7 @@ class Worker:
         placer = self._placer = HoldPlacer(agent.session, conversation, meter, context.queue)
         self._trimmer = ResultTrimmer(context, placer, masking, self._max_turns)
         self._holds = WorkerHolds(placer, self._trimmer, stop_signal, agent.tools, context.texts["budget-reached"])
+        self._budget_line = BudgetLine(meter, context.queue, context.texts["nearly-spent"])
         self._caller = ModelCaller(context, placer, stop_signal, agent.plan.role, cache_history=self._holds.reads)
         self._notebook = Notebook(context.journal, assignment.intent_id, partial(_noted, on_note, self._trimmer))
         tools = [*agent.tools, *self._notebook.tools(), recall_tool(conversation)]
@@ -125,7 +127,7 @@ class Worker:
         turn = await agent.open_turn(assignment.description, assignment.intent_id)
         self._conversation.preamble = agent.preamble(turn.system, assignment.output_schema)
         if not self._conversation.entries:
-            budget_line = self._holds.budget_line(assignment.seconds)
+            budget_line = self._next_budget_line(assignment.seconds)
             self._conversation.add(Message("user", await opening_message(agent, assignment, turn, budget_line)))
 
     async def _work(self) -> Outcome:
@@ -147,8 +149,13 @@ class Worker:
                 return outcome
             if self._agent.specs and conversation.replies >= self._max_turns - 1:
                 return await self._stop_early(IntentStop.MAX_TURNS)
+            if conversation.replies and not self._stop_signal.reason and (line := self._next_budget_line()):
+                conversation.add_notice("budget", line)
             if tool_runner.unpaid_fee or not await self._caller.ask("normal", self._holds.hold_turn):
                 return await self._stop_early(self._holds.why_no_turn(tool_runner.unpaid_fee))
+
+    def _next_budget_line(self, seconds: float | None = None) -> str | None:
+        return self._budget_line.next(self._holds.output_cap, seconds) if self._holds.reads else None
 
     async def _conclude(self) -> Outcome | None:
         """Act on a reply that called no tool. Returns None if the model is to be asked again."""
@@ -166,6 +173,8 @@ class Worker:
 
     async def _stop_early(self, reason: str) -> Outcome:
         conversation, started = self._conversation, self._conversation.replies > 0
+        if started and reason == IntentStop.TASK_BUDGET and self._nothing_to_write_back():
+            return Outcome("partial", reason)
         # A write-back can serve as a run's only call, where its own limits leave room for no other.
         only_call = (
             not started and reason in (IntentStop.MAX_TURNS, IntentStop.INTENT_BUDGET) and bool(self._agent.specs)
@@ -187,6 +196,10 @@ class Worker:
         self._hand_in_unsaved_results()
         text = "\n".join(filter(None, [self._caller.discarded_text, write_back_text(conversation)]))
         return Outcome("partial", reason, text or reply.message.text.strip())
+
+    def _nothing_to_write_back(self) -> bool:
+        begun = self._conversation.notices(NOTICE) or self._caller.discarded_text
+        return self._holds.reads and not begun and not self._holds.write_back_pays()
 
     def _hand_in_unsaved_results(self) -> None:
         """With no result and no write-back, what the worker was paid to read goes on the board as it is."""

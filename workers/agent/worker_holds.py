@@ -1,11 +1,16 @@
-"""The hold rules of a worker. With each call it prepays one write-back, for the conversation as it will stand."""
+"""The hold rules of a worker.
+
+Only the request that is being sent has a strict bound. The write-back is prepaid by a forecast, places a strict hold of
+its own when it is sent, and shows less if it must.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from budgets.amounts import NOTHING, Amount, format_usd
+from budgets.amounts import NOTHING, Amount
 from budgets.bounds import PER_MESSAGE, utf8_size
+from budgets.counting import likely_tokens
 from workers.agent.trimming import ResultTrimmer
 from workers.metering.call import CallHold
 from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
@@ -14,6 +19,7 @@ from workers.stopping import IntentStop, StopSignal
 from workers.tools.base import Tool
 
 STUBS_BYTES = 300  # room for the stubs that answer a few calls whose results cannot be paid for
+DENSITY_SAMPLE = 500  # tokens; less text than this says little of a model's tokenizer
 
 
 def write_back_margin(notice: str) -> int:
@@ -37,8 +43,9 @@ class WorkerHolds:
         self.reads = reads(tools)
         self._margin = write_back_margin(notice)
         self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in tools if tool.write_back))
-        self._told: Amount | None = None
         self._window_is_full = False
+        self._tokens_a_byte = 1.0  # the forecast for text that has not been counted
+        self._last_forecast = 0, 0, 0  # the replies so far, the tokens that were known, and the likely ones added
 
     @property
     def _session(self) -> ModelSession:
@@ -47,36 +54,68 @@ class WorkerHolds:
     def restore_write_back_hold(self) -> None:
         """On a resume, take back the write-back that the last process had paid for, before anyone else spends."""
         if self._conversation.replies:
-            self._meter.prepay(self._write_back_hold(self._conversation.input_bound))
+            self._meter.prepay(self._write_back_hold(self._trimmer.bound_without_unseen(), 0))
 
     async def hold_turn(self) -> CallHold | None:
         with self._stop_signal.until_stopped():
             if self._stop_signal.reason:
                 return None
-            if self._conversation.replies and (line := self.budget_line()):
-                self._conversation.add_notice("budget", line)
             self._window_is_full = not await self._trimmer.make_room()
-            if not self._window_is_full:
-                # The last reply was shorter than its cap, so part of what was prepaid is no longer needed.
-                self._meter.prepay(self._meter.prepaid.at_most(self._write_back_hold(self._conversation.input_bound)))
-                return await self._placer.hold(self._least_output(), self._output_cap(), self._write_back_hold)
+            if self._window_is_full:
+                return None
+            if not (self.reads and self._meter.capped):
+                return await self._placer.hold(self._least_output(), self.output_cap())
+            self._forecast_new_text()
+            self.restore_write_back_hold()  # the last reply has settled, so its real size is known
+            while not (held := await self._hold_turn_as_it_is()) and await self._need_less():
+                pass
+            known, added = self._conversation.known_and_added()
+            self._last_forecast = self._conversation.replies, known, round(added * self._tokens_a_byte)
+            return held
         return None
 
+    async def _hold_turn_as_it_is(self) -> CallHold | None:
+        gives_way = self._meter.prepaid != NOTHING and self._trimmer.all_noted
+        return await self._placer.hold(self._least_output(), self.output_cap(), self._write_back_hold, gives_way)
+
+    async def _need_less(self) -> bool:
+        """Lower what this worker needs, in the way that loses least. Returns False once only a write-back is left."""
+        if self._trimmer.mask_cited():
+            return True
+        if self._turn_fits(self._conversation.input_bound):
+            # Only others' prepaid write-backs are in the way. With nothing to write back, this one can wait for free.
+            if self._meter.prepaid == NOTHING or not self._trimmer.all_noted:
+                return False
+            self._meter.prepay(NOTHING)
+            return True
+        return await self._trimmer.show_part(self._turn_fits)
+
+    def _turn_fits(self, input_bound: int) -> bool:
+        needed = self._placer.quote(self._least_output(), self._write_back_hold, input_bound)
+        return self._meter.eventual_room.covers(needed)
+
+    def write_back_pays(self) -> bool:
+        """False if all that the worker has seen is noted, and there is no money to show it more."""
+        if not self._trimmer.all_noted:
+            return True
+        room, floor = self._meter.room, self._session.output_floor
+        return self._trimmer.can_show_part(lambda bound: room.covers(self._placer.quote(floor, self._fees, bound)))
+
     async def hold_write_back(self) -> CallHold | None:
-        """Show all that was read if funds allow, else clip the newest results to what was paid for in advance."""
-        placer, floor, most = self._placer, self._session.output_floor, self._output_cap()
-
-        def fees(_: int) -> Amount:
-            return self._write_back_fees
-
+        """Show all that was read if funds allow, else clip the newest results to the money that there is."""
+        placer, floor, most = self._placer, self._session.output_floor, self.output_cap()
         with self._stop_signal.until_halted():
             self._trimmer.fit_window()
-            hurried = self._stop_signal.reason and self._meter.held.turns  # time is short, so no waiting for others
-            hold = None if hurried else await placer.hold(self._least_output(), most, fees, has_prepaid=True)
-            if hold := hold or placer.hold_now(floor, most, fees):
-                return hold
-            self._trimmer.clip_unseen(lambda bound: self._meter.room.covers(placer.quote(floor, fees, bound)))
-            return placer.hold_now(floor, most, fees) or placer.hold_now(min(floor, LAST_RESORT_OUTPUT), floor)
+            hurried = self._stop_signal.reason and self._meter.prepaid.turns  # time is short, so no waiting for others
+            held = None if hurried else await placer.hold(self._least_output(), most, self._fees, gives_way=True)
+            if held := held or placer.hold_now(floor, most, self._fees):
+                return held
+            self._trimmer.mask_cited()
+            self._trimmer.clip_unseen(lambda bound: self._meter.room.covers(placer.quote(floor, self._fees, bound)))
+            least = min(floor, LAST_RESORT_OUTPUT)
+            if held := placer.hold_now(floor, most, self._fees) or placer.hold_now(least, floor):
+                return held
+            return None if hurried else await placer.hold(least, floor)  # the forecast fell short
         return None
 
     def why_no_turn(self, fee: int) -> str:
@@ -85,55 +124,55 @@ class WorkerHolds:
             return self._stop_signal.reason
         if self._window_is_full:
             return IntentStop.CONTEXT_WINDOW
-        needed = (
-            self._meter.held + Amount(nanousd=fee)
-            if fee
-            else self._placer.quote(self._least_output(), self._write_back_hold)
-        )
-        return IntentStop.TASK_BUDGET if self._meter.own_room.covers(needed) else IntentStop.INTENT_BUDGET
+        if fee:
+            return self._whose_budget(self._meter.held + Amount(nanousd=fee))
+        return self._whose_budget(self._placer.quote(self._least_output(), self._write_back_hold))
 
     def why_cut(self, output_tokens: int) -> str:
         """Which limit cut a reply of this length."""
-        if output_tokens >= self._session.output_cap * 0.9:
-            return IntentStop.OUTPUT_CAP
         retry = self._placer.quote(min(2 * output_tokens, self._session.output_cap), self._write_back_hold)
-        if self._meter.eventual_room.covers(retry):
+        if output_tokens >= self._session.output_cap * 0.9 or self._meter.eventual_room.covers(retry):
             return IntentStop.OUTPUT_CAP
-        return IntentStop.TASK_BUDGET if self._meter.own_room.covers(retry) else IntentStop.INTENT_BUDGET
+        return self._whose_budget(retry)
 
-    def budget_line(self, seconds: float | None = None) -> str | None:
-        """What is left, in a few words: at the start, and again each time that it has halved."""
-        meter, told = self._meter, self._told
-        left = meter.own_room.at_most(meter.ledger.spendable)
-        if not self.reads or min(left) <= 0:
-            return None
-        if told and all(2 * now > before for now, before in zip(left, told, strict=True)):
-            return None
-        self._told, budget = left, meter.remaining
-        parts = [f"{n} {unit}" for n, unit in ((budget.tokens, "tokens"), (budget.turns, "turns")) if n]
-        parts += [format_usd(budget.nanousd)] if budget.nanousd else []
-        parts += [f"{seconds:.0f} seconds"] if seconds else []
-        return f"[Budget] at most {', '.join(parts)} left" if parts else None
+    def output_cap(self) -> int:
+        """The full cap, unless money is too short for everyone to hold it with as much again to spare."""
+        ledger, session = self._meter.ledger, self._session
+        if not ledger.capped or session.lean_output_cap == session.output_cap:
+            return session.output_cap
+        full = self._placer.quote(session.output_cap, self._write_back_hold)._replace(turns=0)
+        ample = ledger.fair_share.covers(full.times(2 * self._placer.queue.members))
+        return session.output_cap if ample else session.lean_output_cap
 
-    def _write_back_hold(self, conversation_tokens: int) -> Amount:
+    def _whose_budget(self, needed: Amount) -> IntentStop:
+        return IntentStop.TASK_BUDGET if self._meter.own_room.covers(needed) else IntentStop.INTENT_BUDGET
+
+    def _forecast_new_text(self) -> None:
+        """Estimate the text that follows the last reply, and learn from how the last estimate came out."""
+        conversation, session = self._conversation, self._session
+        replies, known, likely = self._last_forecast
+        if (reply := conversation.last_reply) and conversation.replies == replies + 1 and likely > DENSITY_SAMPLE:
+            really = (reply.marks.tokens or 0) - reply.marks.output - known
+            session.text_density = min(session.text_density * max(really / likely, 1), 4.0)
+        text = "".join(entry.view().text for entry in conversation.since_reply())
+        self._tokens_a_byte = min(session.text_density * likely_tokens(text) / utf8_size(text), 1) if text else 1
+
+    def _write_back_hold(self, input_bound: int, output_cap: int) -> Amount:
+        """What the write-back after a call of these sizes is likely to need."""
         if not self.reads:
             return NOTHING
-        floor, tokens = self._session.useful_output, conversation_tokens + self._margin
-        if self._session.window is not None:
-            tokens = min(tokens, self._session.window - floor)
-        return self._session.bounds.worst(tokens, floor) + self._write_back_fees
+        session, known = self._session, min(self._conversation.known_and_added()[0], input_bound)
+        tokens = known + round((input_bound - known) * self._tokens_a_byte) + output_cap + self._margin
+        output = session.write_back_output
+        if session.window is not None:
+            tokens = min(tokens, session.window - output)
+        return session.bounds.worst(tokens, output) + self._write_back_fees
+
+    def _fees(self, input_bound: int, output_cap: int) -> Amount:
+        return self._write_back_fees
 
     def _least_output(self) -> int:
         session = self._session
         return max(
             min(session.useful_output, session.output_room(self._conversation.input_bound)), session.output_floor
         )
-
-    def _output_cap(self) -> int:
-        """The full cap, unless money is too short for everyone to hold it with as much again to spare."""
-        ledger, session = self._meter.ledger, self._session
-        if not ledger.capped or session.lean_output_cap == session.output_cap:
-            return session.output_cap
-        full, times = self._placer.quote(session.output_cap, self._write_back_hold), 2 * self._placer.queue.members
-        ample = ledger.spendable.covers(Amount(full.tokens * times, 0, full.nanousd * times))
-        return session.output_cap if ample else session.lean_output_cap

@@ -15,8 +15,8 @@ from workers.metering.queue import HoldQueue
 
 LAST_RESORT_OUTPUT = 256  # below the floor, for a last call that would otherwise not be made at all
 
-# What to prepay beside a call, given a bound on the conversation's tokens once the reply is in.
-WriteBackHold = Callable[[int], Amount]
+# What to prepay beside a call, given the bounds on that call's input and output.
+WriteBackHold = Callable[[int, int], Amount]
 
 
 @dataclass(slots=True)
@@ -33,7 +33,7 @@ class HoldPlacer:
         """What a call with this output cap would hold, with what is prepaid beside it."""
         bound, bounds = self.conversation.input_bound if input_bound is None else input_bound, self.session.bounds
         call = bounds.worst(bound, output_cap)
-        return call + prepay(bound + bounds.most_output(output_cap)) if prepay else call
+        return call + prepay(bound, bounds.most_output(output_cap)) if prepay else call
 
     async def tighten(self) -> bool:
         """Have the provider count the input. Returns whether that lowered its bound."""
@@ -50,20 +50,19 @@ class HoldPlacer:
         cap = largest_fit(least, most, lambda cap: room.covers(self.quote(cap, prepay, bound)))
         if cap is None:
             return None
-        prepaid = prepay(bound + session.bounds.most_output(cap)) if prepay else NOTHING
+        prepaid = prepay(bound, session.bounds.most_output(cap)) if prepay else NOTHING
         hold = self.meter.place(session.bounds.worst(bound, cap), prepaid)
         return CallHold(session, self.meter, hold, bound, cap) if hold else None
 
     async def hold(
-        self, least: int, most: int, prepay: WriteBackHold | None = None, has_prepaid: bool = False
+        self, least: int, most: int, prepay: WriteBackHold | None = None, gives_way: bool = False
     ) -> CallHold | None:
-        """Hold a call, waiting while only others' holds are in the way, and having it counted before giving up."""
+        """Hold a call, waiting while only others' holds are in the way. It is counted before it waits or gives up."""
         if (wanted := self.least_output) > least:
             self.least_output = 0
             if held := await self.hold(wanted, self.session.output_cap, prepay):
                 return held
-        while True:
+        needed = self.quote(least, prepay)
+        if not self.meter.room.covers(needed) and await self.tighten():
             needed = self.quote(least, prepay)
-            held = await self.queue.acquire(self.meter, needed, lambda: self.hold_now(least, most, prepay), has_prepaid)
-            if held or not await self.tighten():
-                return held
+        return await self.queue.acquire(self.meter, needed, lambda: self.hold_now(least, most, prepay), gives_way)

@@ -11,6 +11,8 @@ from workers.models.base import Client, Model
 SHRINK = 0.75
 NOTICE_TOKENS = 500
 REPLIES_TO_JUDGE_BY = 3
+FIRST_LEAN_CAP = 4096
+NOTES_TOKENS = 1024  # what a write-back is likely to write, beyond a usual reply's reasoning
 
 
 class ModelSession:
@@ -21,6 +23,7 @@ class ModelSession:
         self.window = model.context_window  # lowered, or first set, by an overflow error
         self.replies = 0
         self.failures_in_a_row = 0
+        self.text_density = 1.0  # the tokens that this model bills for text, over `likely_tokens`
         self._longest_reply = self._usual_reply = self._largest_accepted = 0
         self._recent_replies: deque[int] = deque(maxlen=16)
 
@@ -39,10 +42,15 @@ class ModelSession:
         return min(max(self._usual_reply * 5 // 4, self.model.output_floor), self.output_cap)
 
     @property
+    def write_back_output(self) -> int:
+        """The output that a write-back is likely to need."""
+        return min(self._usual_reply + NOTES_TOKENS, self.useful_output)
+
+    @property
     def lean_output_cap(self) -> int:
         """A cap sized from the replies so far, for when a full one would keep other workers waiting."""
         if self.replies < REPLIES_TO_JUDGE_BY:
-            return self.output_cap
+            return min(max(FIRST_LEAN_CAP, self.output_floor), self.output_cap)
         return min(max(2 * self._longest_reply, self.output_floor), self.output_cap)
 
     def output_room(self, input_bound: int) -> int:

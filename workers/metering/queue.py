@@ -19,7 +19,7 @@ class _Waiter:
     meter: Meter
     least: Amount
     place: Callable[[], Any]
-    has_prepaid: bool
+    gives_way: bool  # it can do without this hold at little loss
     placed: Any = None
     woken: trio.Event = field(default_factory=trio.Event)
 
@@ -60,7 +60,7 @@ class HoldQueue:
         self._serve()
 
     async def acquire(
-        self, meter: Meter, least: Amount, place: Callable[[], T | None], has_prepaid: bool = False
+        self, meter: Meter, least: Amount, place: Callable[[], T | None], gives_way: bool = False
     ) -> T | None:
         """Call `place` once the meter has room for `least`. Returns None if it never will, or must give way."""
         if not self.largest_hold.covers(least):
@@ -69,7 +69,7 @@ class HoldQueue:
             return place()
         if not meter.eventual_room.covers(least):
             return None
-        waiter = _Waiter(meter, least, place, has_prepaid)
+        waiter = _Waiter(meter, least, place, gives_way)
         self._waiters[waiter] = None
         try:
             self._serve()
@@ -80,8 +80,12 @@ class HoldQueue:
         return placed
 
     def evict(self) -> None:
-        """Send away the waiter with the least to lose. It writes back, which frees its hold."""
-        self._wake(min(self._waiters, key=lambda waiter: (not waiter.has_prepaid, waiter.meter.spent.tokens)))
+        """Send away the waiter that loses least by giving up what it has prepaid."""
+
+        def loss(waiter: _Waiter) -> tuple[bool, bool, int]:
+            return waiter.meter.prepaid == NOTHING, not waiter.gives_way, waiter.meter.spent.tokens
+
+        self._wake(min(self._waiters, key=loss))
 
     def _serve(self) -> None:
         if self._serving or not self._waiters:  # placing a hold can free part of a prepaid one
