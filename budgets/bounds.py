@@ -10,6 +10,7 @@ from budgets.prices import Price
 
 PER_MESSAGE = 16  # tokens of framing around a message or a tool call
 HIDDEN_PROMPT = 1024  # what a provider may add unseen; as much again with tools or a schema
+REASONING_STEP = 64  # some OpenAI models round reasoning down to a multiple of this, and bill all of it when replayed
 WIDENING = 1.1
 
 

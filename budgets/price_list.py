@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -13,12 +13,16 @@ from budgets.amounts import Usage
 from budgets.prices import Price, Rates, nano_rate
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice
+    from genai_prices.types import ConditionalPrice, ModelPrice
 
 
 class Listing(NamedTuple):
+    """What the price list knows of a model."""
+
     price: Price | None = None
     context_window: int | None = None
+    tier_prices: Mapping[str, Price] = {}  # for service tiers other than the standard one
+    dearer_above: int | None = None  # the input tokens beyond which a request costs more for each
 
 
 def look_up(name: str, *, provider: str | None = None, url: str | None = None, now: datetime | None = None) -> Listing:
@@ -29,7 +33,13 @@ def look_up(name: str, *, provider: str | None = None, url: str | None = None, n
         _, model = get_snapshot().find_provider_model(name, None, provider, url)
     except LookupError:
         return Listing()
-    return Listing(_price(model, now or datetime.now(UTC)), model.context_window)
+    now = now or datetime.now(UTC)
+    if (price := _price(model.prices, now)) is None:
+        return Listing(None, model.context_window)
+    tiers = {tier for variant in model.price_variants or () if (tier := variant.when.get("service_tier"))}
+    priced = ((tier, _price(model.get_prices(now, {"service_tier": tier}), now)) for tier in tiers - {"default"})
+    tier_prices = {tier: tier_price for tier, tier_price in priced if tier_price}
+    return Listing(price, model.context_window, tier_prices, min(price.thresholds, default=None))
 
 
 class _Period(NamedTuple):
@@ -60,10 +70,10 @@ def _in_force(periods: Sequence[_Period], at: datetime) -> Sequence[Rates]:
     return next((period for period in reversed(periods) if period.applies(at)), periods[0]).tiers
 
 
-def _price(model: ModelInfo, now: datetime) -> Price | None:
+def _price(prices: ModelPrice | list[ConditionalPrice], now: datetime) -> _ListedPrice | None:
     from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices
 
-    entries = model.prices if isinstance(model.prices, list) else [ConditionalPrice(prices=model.prices)]
+    entries = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]
     tiered = [rate for entry in entries for rate in vars(entry.prices).values() if isinstance(rate, TieredPrices)]
     thresholds = sorted({tier.start for rate in tiered for tier in rate.tiers})
     sizes = [0, *(threshold + 1 for threshold in thresholds)]

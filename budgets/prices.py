@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple, Protocol
 
 from budgets.amounts import NANO, Usage
@@ -66,6 +68,28 @@ class Rates(NamedTuple):
 
     def uncached(self, input_tokens: int) -> int:
         return _round_up(input_tokens * self.input)
+
+
+@dataclass(frozen=True, slots=True)
+class ScaledPrice:
+    """A multiple of another price. `margin` raises only the ceiling, for a surcharge that may or may not apply."""
+
+    price: Price
+    factor: Fraction
+    margin: Fraction = Fraction(1)
+
+    def cost(self, usage: Usage, at: datetime) -> int:
+        return _times(self.price.cost(usage, at), self.factor)
+
+    def ceiling(self, input_tokens: int, output_tokens: int) -> int:
+        return _times(_times(self.price.ceiling(input_tokens, output_tokens), self.factor), self.margin)
+
+    def uncached(self, input_tokens: int) -> int:
+        return _times(self.price.uncached(input_tokens), self.factor)
+
+
+def _times(nanousd: int, factor: Fraction) -> int:
+    return -(-nanousd * factor.numerator // factor.denominator)
 
 
 def nano_rate(usd: float | Decimal) -> int:

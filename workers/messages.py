@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from budgets.amounts import Usage
 
 Json = dict[str, Any]
-Stop = Literal["done", "cut", "refused"]
+# How a reply ended. `failed` is any ending that is not known to be a good one.
+Stop = Literal["done", "cut", "refused", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +60,24 @@ class Request:
     tools: tuple[ToolSpec, ...]
     messages: Sequence[Message]
     max_output_tokens: int
-    output_schema: Json | None = None  # constrains the reply's text, for a model whose profile has `json_schema`
+    output_schema: Json | None = None  # the server is asked to keep the reply's text to it
     cache_history: bool = True  # False where no later request will share these messages
+
+
+class Quota(NamedTuple):
+    """One rate limit, as a response's headers state it. They do not say its period, which is usually a minute."""
+
+    limit: int | None
+    remaining: int | None
+    reset_seconds: float | None  # until it is whole again
+
+
+class RateLimits(NamedTuple):
+    requests: Quota | None = None
+    tokens: Quota | None = None
+
+
+NO_RATE_LIMITS = RateLimits()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +86,11 @@ class Reply:
 
     message: Message
     stop: Stop = "done"
-    usage: Usage | None = None  # None if the provider reported none; cost is set only if the provider states one
+    usage: Usage | None = None  # None if the provider reported none; cost is set if it is not the model's usual price
     raw_usage: Json | None = field(default=None, repr=False)
     request_id: str | None = None
     served_model: str | None = None
+    response_id: str | None = None  # the completion's own id, where request_id is that of the HTTP request
+    rate_limits: RateLimits = NO_RATE_LIMITS
+    replay_margin: int = 0  # tokens that sending this message back may cost beyond its reported output
+    input_is_sound: bool = True  # False if the reported input contradicts itself, so that no bound may rest on it

@@ -6,13 +6,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from budgets.amounts import Usage
 from budgets.prices import Price
-from workers.messages import Reply, Request
+from workers.messages import NO_RATE_LIMITS, Json, RateLimits, Reply, Request
 
 Wire = Literal["openai-chat", "openai-responses", "anthropic"]
 # transient, unreachable: retry. overflow: retry smaller. rejected: this request is at fault.
 # fatal: no request can succeed (a bad key, spent credit, no such model).
 ErrorKind = Literal["transient", "unreachable", "overflow", "rejected", "fatal"]
+# Where the fault lies. throttled, down: the endpoint, for now. item: this request only.
+# credit: the account. setup: the key, the model's name or the address.
+Cause = Literal["throttled", "down", "item", "credit", "setup"]
+_USUAL_CAUSE: Mapping[ErrorKind, Cause] = {
+    "transient": "down",
+    "unreachable": "down",
+    "overflow": "item",
+    "rejected": "item",
+    "fatal": "setup",
+}
+DEFAULT_PATIENCE = 600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,14 +32,24 @@ class Dialect:
     """How one server departs from its protocol. The defaults suit llama.cpp and most compatible servers."""
 
     cap_field: str = "max_tokens"  # Chat's name for the output cap
-    key_header: str | None = None  # if the key goes elsewhere than the protocol says
+    key_header: str | None = None  # the one header for the key, if the protocol's own will not do
     fields: Mapping[str, Any] = field(default_factory=dict)  # sent with every request: service tier, reasoning effort
     asks_usage: bool = True  # Chat reports usage in a stream only if `stream_options` asks
     counts: bool = True  # whether a counting endpoint is worth looking for
     reports_cost: bool = False  # `usage.cost` is the bill, in dollars
     needs_reasoning_content: bool = False  # on every assistant message, if only an empty one
+    takes_reasoning: bool = True  # whether Chat accepts past reasoning at all
     binds_reasoning: bool = False  # reasoning is invalid once earlier history is edited, as Claude's always is
     bills_overflow: bool = False  # a prompt that is too long may be charged for
+    may_drop_history: bool = False  # it may cut a prompt that is too long without saying so
+    strict_roles: bool = False  # a user message may not follow a tool result
+    takes_system: bool = True  # whether the chat template has a system role
+    short_call_ids: bool = False  # a call's id must be nine letters or digits
+    needs_call_signatures: bool = False  # Gemini refuses a past call that has no thought signature
+    marks_cache: bool = False  # Chat caches only up to a `cache_control` marker
+    schema_format: Literal["json_schema", "json_object"] = "json_schema"  # how Chat asks for structured output
+    shows_schema: bool = False  # the server puts an output schema before the model, so the prompt need not
+    tiktoken_is_exact: bool = False  # the model's tokenizer is o200k, and nobody adds to the prompt on the way
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +66,28 @@ class Model:
     output_floor: int  # the lowest that the output cap may be set to make a call fit; at most max_output_tokens
     price: Price | None
     tools: bool = True  # whether it can call tools
-    json_schema: bool = False  # whether the server can constrain a reply to a schema
+    json_schema: bool = False  # whether the server is known to enforce a schema
     reasoning: bool = False
     timeout: float = 600.0  # seconds for one whole request
     options: Mapping[str, Any] = field(default_factory=dict)  # what `local` needs to start its server
     dialect: Dialect = field(default_factory=Dialect)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # as written, with ${NAME} not replaced
+    fallbacks: tuple[Model, ...] = ()  # in the order to try them; they have none of their own
+    patience: float = DEFAULT_PATIENCE  # seconds for which a throttle or an outage is waited out
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    tier_prices: Mapping[str, Price] | None = None  # by service tier; None unless `price` is from the price list
+    warnings: tuple[str, ...] = ()  # about its settings, to be shown before the task starts
+
+    @property
+    def chain(self) -> tuple[Model, ...]:
+        """This model and then its fallbacks."""
+        return (self, *self.fallbacks)
+
+    @property
+    def shows_schema(self) -> bool:
+        """Whether a request's output schema reaches the model without being written into the prompt."""
+        return all(model.dialect.shows_schema for model in self.chain)
 
 
 class ModelError(Exception):
@@ -60,14 +99,23 @@ class ModelError(Exception):
         *,
         kind: ErrorKind,
         billed: bool,
+        cause: Cause | None = None,
+        status: int | None = None,
         retry_after: float | None = None,
+        rate_limits: RateLimits = NO_RATE_LIMITS,
+        usage: Usage | None = None,
+        raw_usage: Json | None = None,
         request_id: str | None = None,
         unbind: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.billed = billed  # whether the provider may have charged for it
+        self.cause = cause or _USUAL_CAUSE[kind]
+        self.status = status  # of the HTTP response, or the one that an error inside a 200 stands for
         self.retry_after = retry_after
+        self.rate_limits = rate_limits
+        self.usage, self.raw_usage = usage, raw_usage  # the bill, if the provider reported one despite the failure
         self.request_id = request_id
         self.unbind = unbind  # rejected for its thinking: mark every assistant message `unbound` and send it again
 

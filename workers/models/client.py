@@ -3,160 +3,170 @@
 from __future__ import annotations
 
 import re
-import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from urllib.parse import quote, urlsplit
-
-import trio
+from datetime import UTC, datetime
 
 from workers.messages import Json, Reply, Request
+from workers.models.adaptation import adapt_dialect
 from workers.models.base import Dialect, Model, ModelError
-from workers.models.counting import RemoteCounter
-from workers.models.failures import adapt_dialect, classify
-from workers.models.http.connection import ConnectionLost, Response, Unreachable
+from workers.models.connect import proxy_for
+from workers.models.counting import RemoteCounter, TiktokenCounter
+from workers.models.exchange import Exchanger, Received, Refused
+from workers.models.extras import expand_headers, header_values
+from workers.models.failures import Failure
 from workers.models.http.reply_pacer import ReplyPacer
-from workers.models.http.transport import Transport, read_some
+from workers.models.http.transport import Transport
+from workers.models.overflow import OverflowWatch
+from workers.models.pricing import as_served
 from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.chat import CHAT
-from workers.models.wire.jsontext import encode, fix_surrogates
-from workers.models.wire.protocol import ReplyReader, ReportedError, short_id, to_reply
+from workers.models.wire.jsontext import encode
+from workers.models.wire.output_schema import without_schema
+from workers.models.wire.protocol import bearer, to_reply
 from workers.models.wire.responses import RESPONSES
-from workers.models.wire.stream import BodyParser, MalformedReply
 
 _PROTOCOLS = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
 _CONNECT_TIMEOUT = 15.0
-_LINGER = 0.5  # seconds to wait, after a reply's last event, for the end of the body that frees the connection
-_LONGEST_REPLY = 256 << 20
-_LONGEST_ERROR = 1 << 16
-_LONGEST_DETAIL = 500
-_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-generation-id", "apim-request-id")
-_KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{8,}")  # providers quote a bad key in part
+_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_ABOUT_A_SCHEMA = r"schema|response_format|output_config|text\.format|grammar|structured|requested parameters"
 
 
 class HttpClient:
-    """The Client for a model served over HTTP. It adapts its dialect to the fields that the server rejects."""
+    """The Client for a model served over HTTP. It adapts to what the server turns out not to accept."""
 
-    def __init__(self, model: Model, key: str | None, proxy: str | None) -> None:
-        self._model = model
-        self._key = key
+    def __init__(self, model: Model, key: str | None, env: Mapping[str, str], notify: Callable[[str], None]) -> None:
+        self._model, self._key, self._notify = model, key, notify
         self._protocol = _PROTOCOLS[model.wire]
-        self._server = urlsplit(model.base_url).netloc
-        header = model.dialect.key_header
-        headers = {header: key} if header and key else self._protocol.headers(key)
+        self._own_headers = expand_headers(model.headers, env)
         # Connecting gives up first, so that a request which never left is not charged as one that timed out.
-        self._transport = Transport(model.base_url, headers, proxy, min(_CONNECT_TIMEOUT, model.timeout / 2))
-        self._counter = RemoteCounter(self._transport, self._protocol.counters if model.dialect.counts else ())
+        connect_timeout = min(_CONNECT_TIMEOUT, model.timeout / 2)
+        self._transport = Transport(model.base_url, self._headers(), proxy_for(model.base_url, env), connect_timeout)
+        secrets = [key or "", *(value for value, _ in header_values(model.headers, env))]
+        self._exchanger = Exchanger(model, self._transport, secrets)
+        self._remote_counter = RemoteCounter(self._transport, self._protocol.counters if model.dialect.counts else ())
+        self._local_counter = TiktokenCounter() if model.dialect.tiktoken_is_exact else None
         self._pacer = ReplyPacer()
+        self._overflow = OverflowWatch(model)
+        self._refused_schemas: list[Json] = []
+        self._warnings: set[str] = set()
 
     async def aclose(self) -> None:
         await self._transport.aclose()
 
     async def count(self, request: Request) -> int | None:
-        return await self._counter.count(self._model, request)
+        request = self._acceptable(request)
+        tokens = await self._remote_counter.count(self._model, request)
+        return await self._local_counter.count(request) if tokens is None and self._local_counter else tokens
 
     async def send(self, request: Request) -> Reply:
-        model = self._model
+        model, request, started_at = self._model, self._acceptable(request), datetime.now(UTC)
         body = self._protocol.body(model, request)
-        reader = self._protocol.reader(model.dialect)
-        request_id = None
-        problem = f"sent no whole reply within {model.timeout:g} s"
-        refusal: tuple[int, Mapping[str, str], bytes] | None = None
+        payload, reader = encode(body), self._protocol.reader(model.dialect)
         try:
-            with trio.move_on_after(model.timeout) as scope:
-                async with self._transport.post(self._protocol.path, encode(body)) as response:
-                    status, headers = response.status, response.headers
-                    request_id = next(
-                        (short_id(headers[name]) for name in _REQUEST_ID_HEADERS if name in headers), None
-                    )
-                    if status < 300:
-                        await _read(response, reader, scope)
-                        problem = "ended its reply early, or answered in another protocol"
-                    else:
-                        # The status stands even if its body never comes.
-                        refusal = status, headers, b""
-                        refusal = status, headers, await read_some(response, _LONGEST_ERROR)
-        except ReportedError as error:
-            refusal = 200, headers, encode(error.body)
-        except Unreachable as error:
-            raise self._unreachable(error) from None
-        except ConnectionLost as error:
-            problem = f"broke the connection ({error})"
-        except MalformedReply:
-            message = f"{self._server} sent a reply that is not {model.wire}"
-            raise ModelError(message, kind="transient", billed=True, request_id=request_id) from None
-        if refusal:
-            raise self._refused(*refusal, sent=body, dialect=model.dialect, request_id=request_id)
-        if raw := reader.raw_reply():
-            await self._pacer.wait_turn()
-            return to_reply(raw, model, request, request_id)
-        raise ModelError(f"{self._server} {self._clean(problem)}", kind="transient", billed=True, request_id=request_id)
+            received = await self._exchanger.post(self._protocol.path, payload, reader, request.max_output_tokens)
+        except Refused as refused:
+            failure = refused.failure
+            if not (reader.has_output or failure.billed):
+                failure = self._revised(failure, request, body, len(payload), model.dialect)
+            raise self._exchanger.error(refused, failure) from None
+        await self._pacer.wait_turn()
+        reply = self._reply(received, request, started_at)
+        if model.dialect.may_drop_history and self._overflow.was_truncated(request, reply):
+            raise self._truncated(reply)
+        self._overflow.accepted(len(payload))
+        return reply
 
-    def _unreachable(self, error: Exception) -> ModelError:
-        causes = _causes(error)
-        reason = next((str(cause) for cause in reversed(causes) if str(cause)), "timed out")
-        is_untrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
-        message = f"cannot connect to {self._server}: {self._clean(reason)}"
-        return ModelError(message, kind="fatal" if is_untrusted else "unreachable", billed=False)
+    async def forward(
+        self, body: Json, headers: Mapping[str, str] | None = None, path: str | None = None
+    ) -> tuple[Reply, bytes]:
+        """Send a body that another program wrote, unchanged. Returns the reply as read, and its bytes."""
+        dialect, started_at = self._model.dialect, datetime.now(UTC)
+        cap = next((body[name] for name in _CAP_FIELDS if body.get(name)), self._model.max_output_tokens)
+        reader = self._protocol.reader(dialect)
+        pieces: list[bytes] = []
+        try:
+            received = await self._exchanger.post(
+                path or self._protocol.path, encode(body), reader, cap, headers, pieces
+            )
+        except Refused as refused:
+            failure = refused.failure
+            if failure.status == 401:  # the body is not ours to adapt, but the key's header is
+                failure = self._adapted(failure, {}, dialect) or failure
+            raise self._exchanger.error(refused, failure) from None
+        return self._reply(received, Request((), (), (), cap), started_at), b"".join(pieces)
 
-    def _refused(
-        self,
-        status: int,
-        headers: Mapping[str, str],
-        body: bytes,
-        *,
-        sent: Json,
-        dialect: Dialect,
-        request_id: str | None,
-    ) -> ModelError:
-        failure = classify(status, headers, body, dialect)
+    def _headers(self) -> dict[str, str]:
+        header, key = self._model.dialect.key_header, self._key
+        if header is None or key is None:
+            return self._protocol.headers(key) | self._own_headers
+        key_header = bearer(key) if header == "authorization" else {header: key}
+        return self._protocol.headers(None) | key_header | self._own_headers
+
+    def _acceptable(self, request: Request) -> Request:
+        if self._refused_schemas and request.output_schema in self._refused_schemas:
+            return without_schema(request, self._model.dialect)
+        return request
+
+    def _reply(self, received: Received, request: Request, started_at: datetime) -> Reply:
+        raw, model = received.raw, self._model
+        reply = to_reply(raw, model, request, received.request_id)
+        if raw.stop == "failed":
+            reason = self._exchanger.clean(raw.reason[:80])
+            self._warn(f"{model.name} ended a reply with the reason {reason!r}. Such a reply is not taken as a result.")
+        usage = reply.usage and as_served(reply.usage, model, raw.tier, raw.region, started_at, self._warn)
+        if usage is reply.usage and not any(received.rate_limits):
+            return reply
+        return replace(reply, usage=usage, rate_limits=received.rate_limits)
+
+    def _revised(self, failure: Failure, request: Request, sent: Json, size: int, dialect: Dialect) -> Failure:
+        """Learn from a refusal. If the same request might now be accepted, the failure becomes one to retry."""
         if failure.unbind:
             self._model = replace(self._model, dialect=replace(self._model.dialect, binds_reasoning=True))
-        elif (
-            failure.kind == "rejected"
-            and status in (400, 422)
-            and adapt_dialect(dialect, sent, failure.detail) != dialect
-        ):
-            # The caller's retry is a new request, with its own hold, in the adapted dialect.
-            self._model = replace(self._model, dialect=adapt_dialect(self._model.dialect, sent, failure.detail))
-            failure = replace(failure, kind="transient", retry_after=0.0)
-        opening = f"{self._server} " + ("reported an error" if status == 200 else f"answered {status}")
-        detail = self._clean(failure.detail).rstrip(".")
+            return failure
+        if failure.status not in (400, 401, 404, 422, 500, 501) or failure.cause == "credit":
+            return failure
+        if failure.kind != "overflow" and (adapted := self._adapted(failure, sent, dialect)):
+            return adapted
+        if failure.kind == "rejected" and self._overflow.explains(failure.detail, request, size):
+            return replace(failure, kind="overflow", billed=dialect.bills_overflow)
+        # Servers refuse schemas in many words, and the prompt can do the same job, so any rejection may be that.
+        blames_schema = failure.kind == "rejected" or re.search(_ABOUT_A_SCHEMA, failure.detail.lower())
+        if request.output_schema and blames_schema and failure.kind != "overflow":
+            if request.output_schema not in self._refused_schemas:
+                self._refused_schemas.append(request.output_schema)
+            return _to_retry(failure)
+        return failure
+
+    def _adapted(self, failure: Failure, sent: Json, dialect: Dialect) -> Failure | None:
+        """`dialect` is the one that was sent. Another request may have adapted the model's since."""
+        if adapt_dialect(dialect, sent, failure.detail) == dialect:
+            return None
+        self._model = replace(self._model, dialect=adapt_dialect(self._model.dialect, sent, failure.detail))
+        self._transport.set_headers(self._headers())
+        return _to_retry(failure)
+
+    def _truncated(self, reply: Reply) -> ModelError:
+        assert reply.usage is not None
+        self._warn(
+            f"{self._exchanger.server} drops part of a long prompt without saying so. Such replies are discarded and "
+            "prompts are made shorter. Raise the server's context length, and set `context_window` to match it."
+        )
         return ModelError(
-            f"{opening}: {detail}. {failure.advice}".strip() if detail else f"{opening}. {failure.advice}".strip(),
-            kind=failure.kind,
-            billed=failure.billed,
-            retry_after=failure.retry_after,
-            request_id=request_id,
-            unbind=failure.unbind,
+            f"{self._exchanger.server} read only {reply.usage.input_tokens:,} tokens of a longer prompt",
+            kind="overflow",
+            billed=True,
+            usage=reply.usage,
+            raw_usage=reply.raw_usage,
+            request_id=reply.request_id,
         )
 
-    def _clean(self, text: str) -> str:
-        """Make a server's words fit to store and print: one short line, with no key."""
-        if self._key and len(self._key) > 3:  # a shorter one is a placeholder, and would match ordinary words
-            for form in (self._key, quote(self._key, safe=""), self._key.replace("/", r"\/")):
-                text = text.replace(form, "[key]")
-        text = " ".join(_KEY_LIKE.sub("[key]", fix_surrogates(text)).split())[:_LONGEST_DETAIL]
-        return "".join(character if character.isprintable() else "?" for character in text)
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings and len(self._warnings) < 20:
+            self._warnings.add(message)
+            self._notify(message)
 
 
-async def _read(response: Response, reader: ReplyReader, scope: trio.CancelScope) -> None:
-    parser, size = BodyParser(reader), 0
-    while chunk := await response.read():
-        size += len(chunk)
-        if size > _LONGEST_REPLY:
-            raise MalformedReply
-        parser.add(chunk)
-        if reader.ended:
-            scope.deadline = min(scope.deadline, trio.current_time() + _LINGER)
-    parser.close()
-
-
-def _causes(error: BaseException) -> list[BaseException]:
-    chain = [error]
-    while True:
-        last = chain[-1]
-        cause = last.exceptions[0] if isinstance(last, BaseExceptionGroup) else last.__cause__ or last.__context__
-        if cause is None or cause in chain or isinstance(cause, trio.Cancelled):
-            return chain
-        chain.append(cause)
+def _to_retry(failure: Failure) -> Failure:
+    """The caller's retry is a new request with its own hold, and is written in the adapted form."""
+    return replace(failure, kind="transient", cause="item", retry_after=0.0, advice="")

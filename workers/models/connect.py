@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from budgets.errors import ConfigError
 from workers.models.base import Client, Model
+from workers.models.extras import header_secrets
 
 
 @asynccontextmanager
@@ -27,9 +28,16 @@ async def connect(model: Model, env: Mapping[str, str], notify: Callable[[str], 
             model = replace(model, base_url=base_url)
         else:
             key = read_key(model.api_key_env, env) if model.api_key_env else None
-        client = HttpClient(model, key, proxy_for(model.base_url, env))
+        client = HttpClient(model, key, env, notify)
         stack.push_async_callback(client.aclose)
         yield client
+
+
+def model_secrets(models: Iterable[Model], env: Mapping[str, str]) -> set[str]:
+    """The keys and secret header values of these models and their fallbacks."""
+    chain = [model for first in models for model in first.chain]
+    keys = {env.get(model.api_key_env or "", "").strip() for model in chain}
+    return keys.union(*(header_secrets(model.headers, env) for model in chain)) - {""}
 
 
 def read_key(variable: str, env: Mapping[str, str]) -> str:

@@ -1,25 +1,59 @@
-"""Asks a server's counting endpoint how many tokens a request has."""
+"""Counts a request's tokens for free: at a server's counting endpoint, or here where the tokenizer is known."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import trio
 
+from budgets.bounds import PER_MESSAGE
+from budgets.counting import Estimator
 from workers.messages import Json, Request
 from workers.models.base import Model
 from workers.models.http.connection import ConnectionLost, Unreachable
 from workers.models.http.transport import Transport, read_some
+from workers.models.tokenizers import exact_counter
 from workers.models.wire.jsontext import as_object, decode, encode
 from workers.models.wire.protocol import CountMethod
 
 _TIMEOUT = 5.0
 _MOST_FAILURES = 3  # in a row, before an endpoint is given up
 _LONGEST_BODY = 32 << 20
+_FRAMING, _FRAMING_WITH_DEFINITIONS = 64, 384  # tokens allowed for what OpenAI adds to a request
 
 
 class _TemporaryFailure(Exception):
     """A failure that does not show the endpoint to be absent."""
+
+
+class TiktokenCounter:
+    """Bounds a request to one of OpenAI's own models by counting its text here, with the model's tokenizer."""
+
+    def __init__(self) -> None:
+        self._load = cache(exact_counter)
+        self._loading = trio.Lock()
+        self._counts: Estimator | None = None
+
+    async def count(self, request: Request) -> int | None:
+        if any(message.native for message in request.messages):
+            return None  # replayed reasoning is billed, and its text is hidden
+        if self._counts is None:
+            async with self._loading:
+                if (count := await trio.to_thread.run_sync(self._load)) is None:
+                    return None
+                self._counts = self._counts or lru_cache(maxsize=512)(count)
+        texts = [region.text for region in request.system]
+        for message in request.messages:
+            texts += [message.text, *(f"{call.name} {call.arguments}" for call in message.calls)]
+        # The server lays definitions out in its own way, so they are counted in the wordiest way that it might.
+        definitions: list[object] = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
+        if request.output_schema:
+            definitions.append(request.output_schema)
+        texts += [json.dumps(definition, indent=1) for definition in definitions]
+        framing = _FRAMING_WITH_DEFINITIONS if definitions else _FRAMING
+        return sum(map(self._counts, texts)) + PER_MESSAGE * len(texts) + framing
 
 
 class RemoteCounter:

@@ -30,6 +30,7 @@ class Preset:
     json_schema: bool = False
     serves_openai: bool = False  # OpenAI's models, under OpenAI's rules for them
     routes: bool = False  # passes each request on to one of several hosts, as OpenRouter does
+    off_fields: Mapping[str, Any] = field(default_factory=dict)  # what turns reasoning off, if no effort does
     dialect: Mapping[str, Any] = field(default_factory=dict)
     own_dialect: Mapping[str, Any] = field(default_factory=dict)
 
@@ -50,6 +51,7 @@ class Profile:
     chat_tools: Literal["always", "without-reasoning", "never"] = "always"
     cap_field: str | None = None
     context_window: int | None = None
+    takes_minimal: bool = False
 
 
 @dataclass(frozen=True, slots=True)

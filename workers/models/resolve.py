@@ -10,19 +10,22 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from budgets.amounts import NANO
 from budgets.errors import ConfigError
-from budgets.price_list import Listing, look_up
-from budgets.prices import Rates
 from workers.messages import Json
-from workers.models.base import Dialect, Model
+from workers.models.base import DEFAULT_PATIENCE, Dialect, Model
 from workers.models.connect import is_loopback, read_key
+from workers.models.extras import KEY_HEADERS, expand_headers, merged
 from workers.models.presets import Preset, Presets, Profile, load_presets
-from workers.models.settings import Effort, ModelSettings
+from workers.models.pricing import find_pricing
+from workers.models.settings import Effort, ModelSettings, RateLimitSettings, SingleModelSettings
+from workers.models.tokenizers import uses_o200k
+
+Reasoning = bool | Effort | None
 
 # (output cap, the lowest that it may be set to make a call fit)
 _PLAIN_OUTPUT = (4_096, 1_024)
 _REASONING_OUTPUT = (16_384, 4_096)
+_AWS_DOMAINS = (".api.aws", ".amazonaws.com")  # Bedrock refuses a request that has the key in two headers
 
 
 def resolve_model(
@@ -31,6 +34,38 @@ def resolve_model(
     """Resolve settings, or raise ConfigError. `config` holds models.toml, and `folder` holds the task file."""
     presets = load_presets(config)
     settings = settings or _from_keys(presets, env)
+    model = _resolve_one(settings, presets, env if needs_key else None, folder)
+    fallbacks = []
+    for index, entry in enumerate(settings.fallback):
+        try:
+            fallback = _resolve_one(entry, presets, env if needs_key else None, folder)
+            if model.tools and not fallback.tools:
+                raise ConfigError(f"model: {fallback.name} cannot call tools, so it cannot stand in for {model.name}.")
+        except ConfigError as error:
+            raise ConfigError(re.sub(r"^(model\b)?", f"model.fallback[{index}]", str(error), count=1)) from None
+        fallbacks.append(fallback)
+    given = (entry.patience for entry in (settings, *settings.fallback) if entry.patience is not None)
+    return replace(model, fallbacks=tuple(fallbacks), patience=next(given, DEFAULT_PATIENCE))
+
+
+def _resolve_one(settings: SingleModelSettings, presets: Presets, env: Mapping[str, str] | None, folder: Path) -> Model:
+    """Resolve a model without its fallbacks. With no `env`, its key and headers are not looked for."""
+    model = _describe(settings, presets, folder)
+    if env is not None:
+        if model.api_key_env:
+            read_key(model.api_key_env, env)
+        expand_headers(settings.headers, env)
+    limit = settings.rate_limit or RateLimitSettings()
+    return replace(
+        model,
+        dialect=replace(model.dialect, fields=merged(settings.parameters, model.dialect.fields)),
+        headers=settings.headers,
+        requests_per_minute=limit.requests or None,
+        tokens_per_minute=limit.tokens or None,
+    )
+
+
+def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> Model:
     preset = _preset(settings, presets)
     name = settings.name or preset.default_model
     if name is None:
@@ -40,19 +75,19 @@ def resolve_model(
     if settings.provider == "local":
         from workers.models.local import describe
 
-        return describe(settings.model_copy(update={"name": name, "tools": tools}), folder)
+        if settings.tier == "flex" or (settings.price and settings.price.multiplier):
+            raise ConfigError("model: a local model has no listed price, so it takes no tier or multiplier. Remove it.")
+        chosen: dict[str, Any] = {**dict(settings), "name": name, "tools": tools}
+        return describe(ModelSettings.model_construct(**chosen), folder)
 
     base_url = _base_url(settings, preset)
     reasoning = _reasoning(settings, name, preset, profile, base_url, tools)
     reasons = profile.reasons if reasoning is None else bool(reasoning)
     key_env = _key_env(settings, preset, base_url)
-    if key_env and needs_key:
-        read_key(key_env, env)
-
-    rates = Rates.per_million(**settings.price.model_dump()) if settings.price else None
+    dialect = _dialect(settings, name, preset, profile, base_url, reasoning)
     window = settings.context_window or preset.context_window or profile.context_window
-    listing = Listing() if rates and window else _listing(name, preset, base_url)
-    window = window or listing.context_window
+    pricing = find_pricing(settings, name, preset, profile, base_url, window)
+    window = window or pricing.context_window
     cap, floor = _REASONING_OUTPUT if reasons else _PLAIN_OUTPUT
     cap = settings.max_output_tokens or cap
     if window:
@@ -66,12 +101,14 @@ def resolve_model(
         context_window=window,
         max_output_tokens=cap,
         output_floor=min(floor, cap),
-        price=rates or listing.price,
+        price=pricing.price,
         tools=tools,
         json_schema=preset.json_schema,
         reasoning=reasons,
-        timeout=settings.timeout or 600.0,
-        dialect=_dialect(preset, profile, base_url, reasoning, rates),
+        timeout=settings.timeout or (900.0 if settings.tier == "flex" else 600.0),
+        dialect=dialect,
+        tier_prices=pricing.tier_prices,
+        warnings=pricing.warnings,
     )
 
 
@@ -82,7 +119,7 @@ def _from_keys(presets: Presets, env: Mapping[str, str]) -> ModelSettings:
     return ModelSettings(provider="local")
 
 
-def _preset(settings: ModelSettings, presets: Presets) -> Preset:
+def _preset(settings: SingleModelSettings, presets: Presets) -> Preset:
     providers = presets.providers
     if settings.provider not in providers:
         close = get_close_matches(settings.provider.lower(), providers, n=1)
@@ -99,7 +136,7 @@ def _preset(settings: ModelSettings, presets: Presets) -> Preset:
     return preset
 
 
-def _base_url(settings: ModelSettings, preset: Preset) -> str:
+def _base_url(settings: SingleModelSettings, preset: Preset) -> str:
     address = settings.base_url or preset.base_url
     if address is None:
         example = preset.hosts[0].replace("*", "NAME")
@@ -110,9 +147,11 @@ def _base_url(settings: ModelSettings, preset: Preset) -> str:
     return url._replace(path=re.sub(endpoint, "", url.path.rstrip("/")) or preset.default_path).geturl()
 
 
-def _key_env(settings: ModelSettings, preset: Preset, base_url: str) -> str | None:
+def _key_env(settings: SingleModelSettings, preset: Preset, base_url: str) -> str | None:
     if settings.api_key_env:
         return settings.api_key_env
+    if any(name.lower() in KEY_HEADERS for name in settings.headers):
+        return None
     if preset.owns(base_url):
         return preset.key_env
     if preset.key_env is None or is_loopback(base_url):
@@ -124,19 +163,9 @@ def _key_env(settings: ModelSettings, preset: Preset, base_url: str) -> str | No
     )
 
 
-def _listing(name: str, preset: Preset, base_url: str) -> Listing:
-    if preset.price_list is None:
-        return Listing()
-    if preset.owns(base_url):
-        return look_up(name, provider=preset.price_list)
-    # Another seller that is listed has its own prices. Any other server is taken for a gateway to the model's maker.
-    listings = (look_up(name, url=base_url), look_up(name, provider=preset.price_list), look_up(name))
-    return next((listing for listing in listings if any(listing)), Listing())
-
-
 def _reasoning(
-    settings: ModelSettings, name: str, preset: Preset, profile: Profile, base_url: str, tools: bool
-) -> bool | Effort | None:
+    settings: SingleModelSettings, name: str, preset: Preset, profile: Profile, base_url: str, tools: bool
+) -> Reasoning:
     """The reasoning setting to send, or None to leave the model at its default."""
     wanted = settings.reasoning
     if wanted and not profile.can_reason:
@@ -150,30 +179,49 @@ def _reasoning(
     if preset.owns(base_url):  # a gateway may translate to Responses, so it gets the benefit of the doubt
         raise ConfigError(
             f"model.provider: {name} cannot call tools through Chat Completions while it reasons. "
-            "Use the provider openai-responses."
+            f"Use the provider {preset.price_list}-responses."
         )
     return wanted
 
 
 def _dialect(
-    preset: Preset, profile: Profile, base_url: str, reasoning: bool | Effort | None, rates: Rates | None
+    settings: SingleModelSettings, name: str, preset: Preset, profile: Profile, base_url: str, reasoning: Reasoning
 ) -> Dialect:
-    traits: dict[str, Any] = {**preset.dialect, **(preset.own_dialect if preset.owns(base_url) else {})}
+    is_own = preset.owns(base_url)
+    traits: dict[str, Any] = {
+        # The chat templates of many open models refuse a user message after a tool result. Those with profiles do not.
+        "strict_roles": not profile.match,
+        "may_drop_history": not is_own or preset.routes,
+        "marks_cache": preset.routes and "claude" in name.lower(),
+        "tiktoken_is_exact": is_own and preset.price_list in ("openai", "azure") and uses_o200k(name),
+        **preset.dialect,
+        **(preset.own_dialect if is_own else {}),
+    }
     if preset.serves_openai and profile.cap_field:
         traits["cap_field"] = profile.cap_field
+    if preset.wire == "anthropic" and (urlsplit(base_url).hostname or "").endswith(_AWS_DOMAINS):
+        traits["key_header"] = "authorization"
     dialect = Dialect(**traits)
     fields = {**dialect.fields, **_reasoning_fields(preset, profile, reasoning)}
+    if settings.tier == "flex":
+        if preset.wire == "anthropic":
+            raise ConfigError("model.tier: the Messages protocol has no flex tier. Remove the key.")
+        fields["service_tier"] = "flex"
     if preset.routes:
         # A host that lacks a parameter would otherwise be used without it, even if it is the output cap.
         fields["provider"] = {"require_parameters": True}
-        if rates:
-            fields["provider"]["max_price"] = {"prompt": rates.input / NANO, "completion": rates.output / NANO}
+        if (price := settings.price) and price.multiplier is None:
+            fields["provider"]["max_price"] = {"prompt": price.input, "completion": price.output}
     return replace(dialect, fields=fields)
 
 
-def _reasoning_fields(preset: Preset, profile: Profile, reasoning: bool | Effort | None) -> Json:
+def _reasoning_fields(preset: Preset, profile: Profile, reasoning: Reasoning) -> Json:
     off = profile.off if reasoning is False else None
     effort = reasoning if isinstance(reasoning, str) else None
+    if effort == "minimal" and profile.match and not profile.takes_minimal:
+        effort = "low"
+    if off and preset.off_fields:
+        return dict(preset.off_fields)
     if preset.wire == "anthropic":
         thinking = {"thinking": {"type": off or "adaptive"}} if off or reasoning else {}
         return thinking | ({"output_config": {"effort": effort.replace("minimal", "low")}} if effort else {})

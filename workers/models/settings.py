@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StrictBool, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    StrictBool,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
+
+from budgets.parsing import parse_limit
+from workers.models.extras import check_headers, check_parameters
 
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -17,12 +31,20 @@ _CONFIG = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, all
 _KEY_PREFIX = re.compile(r"(?:^|[/:])(?:sk-|gsk_|hf_|xai-|AIza)[\w-]{16}")
 _KEY_ADVICE = "put the key in an environment variable and give that variable's name as api_key_env"
 
+_AS_TYPED = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
+_Seconds = Annotated[float, BeforeValidator(partial(parse_limit, "seconds")), _AS_TYPED]
+_Count = Annotated[int, BeforeValidator(partial(parse_limit, "tokens")), _AS_TYPED]
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
 
 class _Strict(BaseModel):
     model_config = _CONFIG
 
     @field_validator(
-        *("input", "output", "cache_read", "cache_write", "context_window", "max_output_tokens", "timeout"),
+        *("input", "output", "cache_read", "cache_write", "multiplier", "context_window", "max_output_tokens"),
         mode="before",
         check_fields=False,
     )
@@ -34,20 +56,38 @@ class _Strict(BaseModel):
 
 
 class PriceSettings(_Strict):
-    """US dollars per million tokens."""
+    """US dollars per million tokens, or a multiple of the listed price."""
 
-    input: float = Field(ge=0, le=100_000, description="Input that is not cached.")
-    output: float = Field(ge=0, le=100_000, description="Output, reasoning included.")
+    input: float | None = Field(default=None, ge=0, le=100_000, description="Input that is not cached.")
+    output: float | None = Field(default=None, ge=0, le=100_000, description="Output, reasoning included.")
     cache_read: float | None = Field(
         default=None, ge=0, le=100_000, description="Input read from the cache. Default: input."
     )
     cache_write: float | None = Field(
         default=None, ge=0, le=100_000, description="Input written to the cache. Default: 1.25 times input."
     )
+    multiplier: float | None = Field(
+        default=None, gt=0, le=1000, description="In place of rates: the listed price, with its tiers, times this."
+    )
+
+    @model_validator(mode="after")
+    def _has_rates_or_a_multiplier(self) -> PriceSettings:
+        if self.multiplier is None and (self.input is None or self.output is None):
+            raise ValueError("needs both `input` and `output`, or else `multiplier`")
+        if self.multiplier is not None and len(self.model_dump(exclude_none=True)) > 1:
+            raise ValueError("takes rates or a `multiplier` of the listed price, but not both")
+        return self
 
 
-class ModelSettings(_Strict):
-    """A model, as a mapping or as the string `provider:name`."""
+class RateLimitSettings(_Strict):
+    """What the provider allows in a minute. A limit that is left out is learned."""
+
+    requests: _Count | None = Field(default=None, description="Requests a minute.")
+    tokens: _Count | None = Field(default=None, description="Tokens a minute.")
+
+
+class SingleModelSettings(_Strict):
+    """A model with no fallbacks of its own, as a mapping or as the string `provider:name`."""
 
     provider: str = Field(
         min_length=1,
@@ -84,8 +124,19 @@ class ModelSettings(_Strict):
         default=None,
         description="Whether the model reasons before it answers, or how hard. Default: as the model does.",
     )
-    timeout: float | None = Field(
-        default=None, gt=0, le=86_400, description="Seconds for one whole request. Default: 600."
+    timeout: Annotated[_Seconds, Field(gt=0, le=86_400), _AS_TYPED] | None = Field(
+        default=None, description="Seconds for one whole request. Default: 600, or 900 on the flex tier."
+    )
+    patience: _Seconds | None = Field(
+        default=None, description="How long a throttle or an outage is waited out. Default: 10m."
+    )
+    rate_limit: RateLimitSettings | None = Field(default=None, description="The provider's limits, a minute.")
+    tier: Literal["default", "flex"] | None = Field(
+        default=None, description="flex is slower and half the price, on the OpenAI models that offer it."
+    )
+    headers: dict[str, str] = Field(default={}, description="More HTTP headers. ${NAME} is an environment variable.")
+    parameters: dict[str, Any] = Field(
+        default={}, description="More fields for the request's body, such as temperature."
     )
 
     @model_validator(mode="before")
@@ -135,3 +186,24 @@ class ModelSettings(_Strict):
         if "@" in url.netloc or parameters - {"api-version"} or _KEY_PREFIX.search(url.path):
             raise ValueError(f"must hold no password, key or query (other than api-version): {_KEY_ADVICE}")
         return value
+
+    @field_validator("headers")
+    @classmethod
+    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
+        check_headers(headers)
+        return headers
+
+    @field_validator("parameters")
+    @classmethod
+    def _leave_the_bill_bounded(cls, parameters: dict[str, Any]) -> dict[str, Any]:
+        check_parameters(parameters)
+        return parameters
+
+
+class ModelSettings(SingleModelSettings):
+    """A model, as a mapping or as the string `provider:name`."""
+
+    fallback: Annotated[
+        list[SingleModelSettings],
+        BeforeValidator(_listed, json_schema_input_type=list[SingleModelSettings] | SingleModelSettings),
+    ] = Field(default=[], max_length=10, description="Models that take over, in order, when this one is down.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Callable
@@ -48,6 +49,21 @@ def load_estimator(model: Model, notify: Callable[[str], None]) -> NamedEstimato
     if _is_cached() or (urlsplit(model.base_url).hostname == "api.openai.com" and _fetch(notify)):
         return NamedEstimator(f"tiktoken, {_ENCODING}", _lazy(_openai_encoding))
     return _fallback(f"tiktoken's {_ENCODING} is not cached")
+
+
+def uses_o200k(name: str) -> bool:
+    """Whether OpenAI has published o200k as this model's tokenizer. It has not said so of gpt-6."""
+    return bool(re.match(r"gpt-5|gpt-4o|gpt-4\.[15]|o[134](-|$)", name.lower()))
+
+
+def exact_counter() -> Estimator | None:
+    """Counts o200k tokens, never too few. None unless the encoding is already on this machine. Slow to call."""
+    if not _is_cached():
+        return None
+    _openai_encoding()
+    count = _lazy(_openai_encoding)
+    # The text is counted in chunks, and a cut can make two words cheaper than the one that it split.
+    return lambda text: count(text) + 8 * (len(text) // _CHUNK)
 
 
 def _fallback(reason: str) -> NamedEstimator:

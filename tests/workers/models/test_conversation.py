@@ -63,7 +63,7 @@ async def test_each_server_gets_the_one_output_cap_that_it_obeys(provider, name,
     [
         ("openai", chat({"content": "a"}, finish="length"), "cut", "a"),
         ("openai", chat({"content": "a"}, finish=None), "done", "a"),
-        ("openai", chat({"content": [{"type": "text", "text": "a"}]}, finish="novel"), "done", "a"),
+        ("openai", chat({"content": [{"type": "text", "text": "a"}]}, finish="novel"), "failed", "a"),
         ("openai", chat({"refusal": "No"}, {"refusal": "."}), "refused", "No."),
         ("openai", chat({"content": "a"}, fragment("{}", "f"), finish="content_filter"), "refused", "a"),
         ("openai-responses", responses(said("a"), status="incomplete"), "cut", "a"),
@@ -99,7 +99,7 @@ async def test_a_server_that_ignores_stream_is_understood(provider):
 
 @pytest.mark.parametrize("provider", PROTOCOLS)
 async def test_empty_and_repeated_call_ids_are_replaced(provider):
-    long_id = "a__thought__" + "x" * 200
+    long_id = "a__thought__" + "x" * (50 if provider == "openai-responses" else 200)
     stream = reply_of(provider, "", [(call_id, "read_file", "") for call_id in ("", long_id, long_id)])
     async with talking(provider, sse(stream)) as (client, server):
         first = await client.send(ask())
@@ -170,8 +170,9 @@ async def test_roles_alternate_where_servers_insist():
         ["tool_result", "tool_result", "text"],
     ]
     assert [block.get("is_error") for block in turns[2]["content"]] == [None, True, None]
-    roles = [message["role"] for message in (await sent("openai", request))["messages"]]
-    assert roles == ["system", "user", "assistant", "tool", "tool", "user"]
+    messages = (await sent("openai", request))["messages"]
+    assert [message["role"] for message in messages] == ["system", "user", "assistant", "tool", "tool"]
+    assert messages[-1]["content"] == "2\n\nNotice"
 
 
 @pytest.mark.parametrize("provider", PROTOCOLS)
@@ -179,10 +180,10 @@ async def test_a_model_without_tools_is_sent_none(provider):
     assert "tools" not in await sent(provider, ask(), tools=False)
 
 
-async def test_a_schema_goes_only_to_a_server_that_enforces_it():
+async def test_a_schema_goes_in_the_form_that_the_server_takes():
     request = ask(output_schema={"type": "object"})
     assert (await sent("llamacpp", request))["response_format"]["json_schema"]["schema"] == {"type": "object"}
-    assert "response_format" not in await sent("deepseek", request)
+    assert (await sent("deepseek", request))["response_format"] == {"type": "json_object"}
 
 
 async def test_anthropic_gets_at_most_four_five_minute_cache_markers():

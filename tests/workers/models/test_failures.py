@@ -117,25 +117,27 @@ async def test_every_form_of_retry_after_is_read(headers, body, seconds):
 
 
 @pytest.mark.parametrize(
-    ("provider", "answer", "kind"),
+    ("provider", "answer", "kind", "billed"),
     [
-        ("openai", sse([chunk({"content": "a"}), error(code=502), "[DONE]"]), "transient"),
-        ("openai", sse([error(code="insufficient_quota")]), "fatal"),
-        ("openai", sse(chat({"content": "a"}, finish="error")), "transient"),
-        ("openai", http(error(code=402)), "fatal"),
-        ("openai", http(b'error: {"code":400,"message":"exceeds the available context size"}\n\n'), "overflow"),
-        ("openai-responses", sse(responses(status="failed", error={"code": "server_error"})), "transient"),
-        ("openai-responses", sse(responses(status="failed", error={"code": "invalid_prompt"})), "rejected"),
-        ("openai-responses", sse([{"type": "error", "code": "context_length_exceeded"}]), "overflow"),
-        ("anthropic", sse([{"type": "error", **error(type="overloaded_error")}]), "transient"),
-        ("anthropic", http({"type": "error", **error(type="authentication_error")}), "fatal"),
-        ("anthropic", http(b"event: error\ndata: it broke\n\n"), "transient"),
+        ("openai", sse([chunk({"content": "a"}), error(code=502), "[DONE]"]), "transient", True),
+        ("openai", sse([error(code="insufficient_quota")]), "fatal", False),
+        ("openai", sse(chat({"content": "a"}, finish="error")), "transient", True),
+        ("openai", http(error(code=402)), "fatal", False),
+        ("openai", http(b'error: {"code":400,"message":"exceeds the available context size"}\n\n'), "overflow", False),
+        ("openai-responses", sse(responses(status="failed", error={"code": "server_error"})), "transient", True),
+        ("openai-responses", sse(responses(status="failed", error={"code": "invalid_prompt"})), "rejected", True),
+        ("openai-responses", sse([{"type": "error", "code": "context_length_exceeded"}]), "overflow", False),
+        ("anthropic", sse([{"type": "error", **error(type="overloaded_error")}]), "transient", False),
+        ("anthropic", http({"type": "error", **error(type="authentication_error")}), "fatal", False),
+        ("anthropic", http(b"event: error\ndata: it broke\n\n"), "transient", True),
     ],
     ids=range(11),
 )
-async def test_an_error_inside_a_200_may_have_been_billed(provider, answer, kind):
+async def test_an_error_inside_a_200_is_free_only_if_it_is_explained_and_precedes_output(
+    provider, answer, kind, billed
+):
     found = await failure(answer, provider)
-    assert (found.kind, found.billed) == (kind, True)
+    assert (found.kind, found.billed) == (kind, billed)
 
 
 @pytest.mark.parametrize("provider", PROTOCOLS)

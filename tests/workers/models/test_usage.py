@@ -52,7 +52,6 @@ NONSENSE = [
     counts(True),
     counts(1.5),
     counts(float("nan")),
-    counts(details={"cached_tokens": 101}),
     counts(details={"cached_tokens": -1}),
     "100",
 ]

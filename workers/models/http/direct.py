@@ -12,7 +12,7 @@ from urllib.parse import SplitResult
 import httptools
 import trio
 
-from workers.models.http.connection import IDLE_SECONDS, ConnectionLost, Unreachable
+from workers.models.http.connection import IDLE_SECONDS, KEEPALIVE_OPTIONS, ConnectionLost, Unreachable
 
 _LONGEST_HEAD = 1 << 17
 _INFLATED_PIECE = 1 << 20
@@ -66,27 +66,25 @@ class _Message:
 class DirectConnection:
     """A Connection on a socket of its own, which is kept open between requests."""
 
-    def __init__(
-        self, base: SplitResult, headers: Mapping[str, str], tls: ssl.SSLContext | None, connect_timeout: float
-    ) -> None:
+    def __init__(self, base: SplitResult, tls: ssl.SSLContext | None, connect_timeout: float) -> None:
         self.status = 0
         self.headers: Mapping[str, str] = {}
         self._base, self._tls, self._connect_timeout = base, tls, connect_timeout
-        self._head = "".join(f"{name}: {value}\r\n" for name, value in {"host": base.netloc, **headers}.items())
         self._socket: trio.socket.SocketType | None = None
         self._stream: trio.abc.Stream
         self._idle_since = 0.0
         self._message: _Message | None = None
         self._inflater: zlib._Decompress | None = None
 
-    async def post(self, target: str, body: bytes) -> None:
+    async def post(self, target: str, headers: Mapping[str, str], body: bytes) -> None:
         # An idle connection has something to read only if the server has closed it.
         if not self._socket or time.monotonic() - self._idle_since > IDLE_SECONDS or self._socket.is_readable():
             await self._connect()
         message = self._message = _Message()
         # Two slips of small servers and gateways that other clients forgive.
         message.parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_chunked_length=True)
-        head = f"POST {target} HTTP/1.1\r\n{self._head}content-length: {len(body)}\r\n\r\n"
+        fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        head = f"POST {target} HTTP/1.1\r\nhost: {self._base.netloc}\r\n{fields}content-length: {len(body)}\r\n\r\n"
         is_sent = False
         with suppress(trio.BrokenResourceError):  # a server may refuse a request, and hang up, before its end
             await self._stream.send_all(head.encode() + body)
@@ -134,6 +132,9 @@ class DirectConnection:
             with trio.fail_after(self._connect_timeout):
                 self._stream = plain = await trio.open_tcp_stream(host, port)
                 self._socket = plain.socket
+                for option in KEEPALIVE_OPTIONS:
+                    with suppress(OSError):
+                        plain.setsockopt(*option)
                 if self._tls:
                     self._stream = secure = trio.SSLStream(
                         plain, self._tls, server_hostname=host, https_compatible=True

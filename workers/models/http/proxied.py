@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import ssl
 from collections.abc import AsyncGenerator, Mapping
+from typing import Any
 from urllib.parse import SplitResult
 
 import httpx2
 import trio
 
 from budgets.errors import ConfigError
-from workers.models.http.connection import IDLE_SECONDS, ConnectionLost, Unreachable
+from workers.models.http.connection import IDLE_SECONDS, KEEPALIVE_OPTIONS, ConnectionLost, Unreachable
 
 _LIMITS = httpx2.Limits(max_connections=1, max_keepalive_connections=1, keepalive_expiry=IDLE_SECONDS)
 
 
 class ProxiedConnection:
-    def __init__(
-        self,
-        base: SplitResult,
-        headers: Mapping[str, str],
-        tls: ssl.SSLContext | None,
-        connect_timeout: float,
-        proxy: str,
-    ) -> None:
+    """A Connection through the proxy that the environment names."""
+
+    def __init__(self, base: SplitResult, tls: ssl.SSLContext | None, connect_timeout: float, proxy: str) -> None:
         self.status = 0
         self.headers: Mapping[str, str] = {}
-        self._origin, self._sent_headers = f"{base.scheme}://{base.netloc}", headers
-        self._extensions = {"timeout": {"connect": connect_timeout}}
+        self._origin, self._connect_timeout = f"{base.scheme}://{base.netloc}", connect_timeout
         self._response: httpx2.Response | None = None
         self._pieces: AsyncGenerator[bytes]
         try:
@@ -36,22 +32,36 @@ class ProxiedConnection:
             raise ConfigError(f"model.base_url: {error}") from None
         try:
             verify = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # plain HTTP never uses it
-            self._transport = httpx2.AsyncHTTPTransport(verify=verify, limits=_LIMITS, proxy=proxy)
+            self._transport = httpx2.AsyncHTTPTransport(
+                verify=verify, limits=_LIMITS, proxy=proxy, socket_options=KEEPALIVE_OPTIONS
+            )
         except (ValueError, ImportError, httpx2.InvalidURL):  # their messages may hold the proxy's password
             raise ConfigError(
                 "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. "
                 "Give an http:// or https:// address; socks5:// needs the socksio package."
             ) from None
 
-    async def post(self, target: str, body: bytes) -> None:
+    async def post(self, target: str, headers: Mapping[str, str], body: bytes) -> None:
+        # Until the POST itself is written, whatever goes wrong is between us and the proxy, and costs nothing.
+        connecting = trio.move_on_after(self._connect_timeout)
+        has_left = False
+
+        async def trace(step: str, details: Mapping[str, Any]) -> None:
+            nonlocal has_left
+            if step.endswith("send_request_headers.started") and details["request"].method == b"POST":
+                has_left, connecting.deadline = True, math.inf
+
         url = self._origin + target
-        request = httpx2.Request("POST", url, headers=self._sent_headers, content=body, extensions=self._extensions)
+        request = httpx2.Request("POST", url, headers=headers, content=body, extensions={"trace": trace})
         try:
-            response = self._response = await self._transport.handle_async_request(request)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            raise Unreachable from error
+            with connecting:
+                response = self._response = await self._transport.handle_async_request(request)
         except (httpx2.HTTPError, OSError) as error:
-            raise _lost(error) from None
+            if has_left:
+                raise _lost(error) from None
+            raise Unreachable from error
+        if connecting.cancelled_caught:
+            raise ConnectionLost("timed out") if has_left else Unreachable("the proxy did not connect in time")
         self.status, self.headers = response.status_code, response.headers
         self._pieces = response.aiter_bytes()
 

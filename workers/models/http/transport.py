@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -22,7 +23,8 @@ class Transport:
 
     def __init__(self, base_url: str, headers: Mapping[str, str], proxy: str | None, connect_timeout: float) -> None:
         base = self._base = urlsplit(base_url)
-        settings = base, {**_HEADERS, **headers}, _ssl_context() if base.scheme == "https" else None, connect_timeout
+        self.set_headers(headers)
+        settings = base, _ssl_context() if base.scheme == "https" else None, connect_timeout
         self._new: Callable[[], Connection] = partial(DirectConnection, *settings)
         if proxy:
             from workers.models.http.proxied import ProxiedConnection
@@ -31,12 +33,19 @@ class Transport:
         self._idle: list[Connection] = [self._new()]  # so that a proxy that cannot be used is refused now
         self._targets: dict[str, str] = {}
 
+    def set_headers(self, headers: Mapping[str, str]) -> None:
+        """Set the headers that go with every later request."""
+        self._headers = {**_HEADERS, **headers}
+
     @asynccontextmanager
-    async def post(self, path: str, body: bytes) -> AsyncIterator[Response]:
+    async def post(
+        self, path: str, body: bytes, extra_headers: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Response]:
         """Send a request, or raise Unreachable or ConnectionLost. A path that starts with /.. replaces a final /v1."""
         connection = self._idle.pop() if self._idle else self._new()
+        headers = {**extra_headers, **self._headers} if extra_headers else self._headers
         try:
-            await connection.post(self._target(path), body)
+            await connection.post(self._target(path), headers, body)
             yield connection
         finally:
             await connection.release()
@@ -68,6 +77,12 @@ def _ssl_context() -> ssl.SSLContext:
     import httpx2
 
     try:
-        return httpx2.create_ssl_context()
+        context = httpx2.create_ssl_context()
     except OSError as error:
         raise ConfigError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be read: {error}") from None
+    if bundle := os.environ.get("REQUESTS_CA_BUNDLE", "").strip():
+        try:
+            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+        except OSError as error:
+            raise ConfigError(f"REQUESTS_CA_BUNDLE cannot be read: {error}. Correct it, or unset it.") from None
+    return context

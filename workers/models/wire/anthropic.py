@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from workers.messages import Json, Message, Request, Stop, ToolCall
+from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
-from workers.models.wire.history import native, replayed_name, sendable
+from workers.models.extras import merged
+from workers.models.wire.history import native, replayed_id, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer
+from workers.models.wire.output_schema import closed
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer, stop_for
 from workers.models.wire.usage import anthropic_usage
 
 # Always the five-minute cache: writing to the longer one costs more than a hold allows for.
@@ -14,14 +16,7 @@ _CACHED = {"type": "ephemeral"}
 _MOST_MARKERS = 4
 _LOOK_BACK = 20  # how many blocks before a marker are searched for a cached prefix
 _THINKING = ("thinking", "redacted_thinking")
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "cut",
-    "model_context_window_exceeded": "cut",
-    "pause_turn": "cut",
-    "server_timeout": "cut",
-    "refusal": "refused",
-    "schema_enforcement_failed": "refused",
-}
+_CALL_ID = r"[a-zA-Z0-9_-]+"
 _DELTA_FIELDS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -36,7 +31,10 @@ def _headers(key: str | None) -> dict[str, str]:
 
 
 def _body(model: Model, request: Request) -> Json:
-    return {**_prompt(model, request), **model.dialect.fields, "max_tokens": request.max_output_tokens, "stream": True}
+    return merged(model.dialect.fields, _prompt(model, request)) | {
+        "max_tokens": request.max_output_tokens,
+        "stream": True,
+    }
 
 
 def _prompt(model: Model, request: Request) -> Json:
@@ -58,6 +56,8 @@ def _prompt(model: Model, request: Request) -> Json:
             {"name": tool.name, "description": tool.description, "input_schema": {"type": "object", **tool.parameters}}
             for tool in request.tools
         ]
+    if request.output_schema:
+        prompt["output_config"] = {"format": {"type": "json_schema", "schema": closed(request.output_schema)}}
     return prompt
 
 
@@ -73,7 +73,8 @@ def _turns(request: Request) -> list[Json]:
         elif message.role == "user":
             blocks.append({"type": "text", "text": message.text})
         else:
-            result: Json = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
+            call_id = replayed_id(message.call_id, _CALL_ID)
+            result: Json = {"type": "tool_result", "tool_use_id": call_id, "content": message.text}
             position = sum(block["type"] == "tool_result" for block in blocks)  # results go before any text
             blocks.insert(position, result | {"is_error": True} if message.is_error else result)
     return turns
@@ -81,7 +82,12 @@ def _turns(request: Request) -> list[Json]:
 
 def _assistant(message: Message) -> list[Json]:
     calls: list[Json] = [
-        {"type": "tool_use", "id": call.id, "name": replayed_name(call), "input": parse_object(call.arguments) or {}}
+        {
+            "type": "tool_use",
+            "id": replayed_id(call.id, _CALL_ID),
+            "name": replayed_name(call),
+            "input": parse_object(call.arguments) or {},
+        }
         for call in message.calls
     ]
     kept = as_objects(native(message, "anthropic"))
@@ -115,6 +121,7 @@ class _Reader(ReplyReader):
 
     def event(self, event: Json) -> None:
         kind = event.get("type")
+        self.has_output |= kind in ("content_block_start", "content_block_delta")
         if kind == "content_block_delta":
             delta = as_object(event.get("delta"))
             if key := _DELTA_FIELDS.get(as_text(delta.get("type"))):
@@ -154,7 +161,8 @@ class _Reader(ReplyReader):
             block = self._blocks.setdefault(index, {"type": key})
             block[key] = ("" if key == "signature" else as_text(block.get(key))) + "".join(pieces)
         blocks = list(self._blocks.values())
-        stop = _STOPS.get(as_text(self._message.get("stop_reason")), "done")
+        reason = as_text(self._message.get("stop_reason"))
+        stop = stop_for(reason)
         explanation = as_text(as_object(self._message.get("stop_details")).get("explanation"))
         kept = [kept for block in blocks if (kept := _to_keep(block))]
         return RawReply(
@@ -172,6 +180,9 @@ class _Reader(ReplyReader):
             id=as_text(self._message.get("id")),
             served_model=as_text(self._message.get("model")),
             native=kept if any(block["type"] in _THINKING for block in kept) else None,
+            reason=reason,
+            tier=as_text(self._usage.get("service_tier")),
+            region=as_text(self._usage.get("inference_geo")),
         )
 
 
@@ -194,7 +205,7 @@ def _to_keep(block: Json) -> Json | None:
 
 async def _count(post: Post, model: Model, request: Request) -> object:
     fields = {key: value for key, value in model.dialect.fields.items() if key in ("thinking", "output_config")}
-    tokens = (await post("/v1/messages/count_tokens", _prompt(model, request) | fields)).get("input_tokens")
+    tokens = (await post("/v1/messages/count_tokens", merged(fields, _prompt(model, request)))).get("input_tokens")
     # Anthropic calls this an estimate, and the caller needs a bound.
     return tokens + tokens // 50 + 32 if type(tokens) is int and tokens > 0 else None
 

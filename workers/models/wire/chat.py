@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from workers.messages import Json, Message, Request, Stop, ToolCall
+from budgets.amounts import Usage
+from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
-from workers.models.wire.history import native, replayed_arguments, replayed_name, sendable, system_text
+from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer
+from workers.models.wire.output_schema import openai_format
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer, stop_for
 from workers.models.wire.usage import chat_usage
 
-_STOPS: dict[str, Stop] = {
-    "length": "cut",
-    "max_tokens": "cut",
-    "model_length": "cut",
-    "content_filter": "refused",
-    "refusal": "refused",
-}
 _FAILURES = ("error", "insufficient_system_resource", "abort")
+_CACHED = {"type": "ephemeral"}
+_SHORT_CALL_ID = r"[a-zA-Z0-9]{9}"
+_FOREIGN_CALL_ID = r".{1,40}"
+_NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def _body(model: Model, request: Request) -> Json:
-    body = {**_prompt(model, request), **model.dialect.fields, "stream": True}
+    body = {**model.dialect.fields, **_prompt(model, request), "stream": True}
     body[model.dialect.cap_field] = request.max_output_tokens
     if model.dialect.asks_usage:
         body["stream_options"] = {"include_usage": True}
@@ -30,43 +29,75 @@ def _body(model: Model, request: Request) -> Json:
 
 
 def _prompt(model: Model, request: Request) -> Json:
-    # Many chat templates allow one system message, and no two user messages in a row.
-    system = system_text(request)
-    messages: list[Json] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request):
-        if message.role == "assistant":
-            messages.append(_assistant(message, model.dialect))
-        elif message.role == "tool":
-            messages.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
-        elif messages and messages[-1]["role"] == "user":
-            messages[-1]["content"] += f"\n\n{message.text}"
-        else:
-            messages.append({"role": "user", "content": message.text})
-    prompt: Json = {"model": model.name, "messages": messages}
+    prompt: Json = {"model": model.name, "messages": _messages(request, model.dialect)}
     if request.tools and model.tools:
         prompt["tools"] = [
             {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
             for t in request.tools
         ]
-    if request.output_schema and model.json_schema:
-        schema = {"name": "reply", "schema": request.output_schema}
+    if request.output_schema and model.dialect.schema_format == "json_schema":
+        schema = openai_format(request.output_schema, model.dialect)
         prompt["response_format"] = {"type": "json_schema", "json_schema": schema}
+    elif request.output_schema and request.output_schema.get("type") == "object":
+        prompt["response_format"] = {"type": "json_object"}
     return prompt
 
 
-def _assistant(message: Message, dialect: Dialect) -> Json:
+def _messages(request: Request, dialect: Dialect) -> list[Json]:
+    # Many chat templates allow one system message, and no two user messages in a row.
+    system = system_text(request)
+    messages: list[Json] = [{"role": "system" if dialect.takes_system else "user", "content": system}] if system else []
+    absorb_user_text = ("user", "tool") if dialect.strict_roles else ("user",)
+    call_ids: dict[str | None, str] = {}
+    for message in sendable(request):
+        if message.role == "assistant":
+            call_ids = {call.id: _call_id(call, message, dialect) for call in message.calls}
+            messages.append(_assistant(message, dialect, call_ids))
+        elif message.role == "tool":
+            call_id = call_ids.get(message.call_id, message.call_id)
+            messages.append({"role": "tool", "tool_call_id": call_id, "content": message.text})
+        elif messages and messages[-1]["role"] in absorb_user_text:
+            messages[-1]["content"] += f"\n\n{message.text}"
+        else:
+            messages.append({"role": "user", "content": message.text})
+    if dialect.marks_cache:
+        _mark_cache(messages, request)
+    return messages
+
+
+def _mark_cache(messages: list[Json], request: Request) -> None:
+    """Mark the system prompt's cached regions and the end of the history, as the Messages protocol does."""
+    if messages[0]["role"] == "system":
+        regions = [region for region in request.system if region.text.strip()]
+        parts: list[Json] = [{"type": "text", "text": region.text} for region in regions]
+        for part in [part for part, region in zip(parts, regions, strict=True) if region.cache_ttl][-3:]:
+            part["cache_control"] = _CACHED
+        messages[0]["content"] = parts
+    if request.cache_history:
+        messages[-1]["content"] = [{"type": "text", "text": messages[-1]["content"], "cache_control": _CACHED}]
+
+
+def _call_id(call: ToolCall, message: Message, dialect: Dialect) -> str:
+    if dialect.short_call_ids:
+        return replayed_id(call.id, _SHORT_CALL_ID)
+    # An id that came by Chat goes back whole, since LiteLLM packs a signature into it.
+    is_foreign = message.native and not native(message, "openai-chat")
+    return replayed_id(call.id, _FOREIGN_CALL_ID) if is_foreign else call.id
+
+
+def _assistant(message: Message, dialect: Dialect, call_ids: dict[str | None, str]) -> Json:
     kept = as_object(native(message, "openai-chat"))
     fields = as_object(kept.get("fields"))
-    if message.unbound and (dialect.binds_reasoning or _is_claudes(fields)):
+    if not dialect.takes_reasoning or (message.unbound and (dialect.binds_reasoning or _is_claudes(fields))):
         fields = {}
     turn: Json = {"role": "assistant", "content": message.text if message.text.strip() else None, **fields}
     if dialect.needs_reasoning_content:
         turn.setdefault("reasoning_content", "")
     if message.calls:
-        extras = as_objects(kept.get("calls"))
+        extras = as_objects(kept.get("calls")) or ([_NO_SIGNATURE] if dialect.needs_call_signatures else [])
         turn["tool_calls"] = [
             {
-                "id": call.id,
+                "id": call_ids[call.id],
                 "type": "function",
                 "function": {"name": replayed_name(call), "arguments": replayed_arguments(call)},
                 **(extras[n] if n < len(extras) else {}),
@@ -112,20 +143,28 @@ class _Reader(ReplyReader):
         self._timings: Json = {}
 
     def event(self, event: Json) -> None:
-        if event.get("error") or event.get("object") == "error":
-            raise ReportedError(event)
+        was_cut = self._finish == "length"
+        error = event if event.get("error") or event.get("object") == "error" else None
         for choice in as_objects(event.get("choices"))[:1]:
             self._head = event
             self._finish = as_text(choice.get("finish_reason")).lower() or self._finish
-            if choice.get("error"):
-                raise ReportedError(choice)
-            if self._finish in _FAILURES:
-                raise ReportedError({"error": {"message": f"the reply ended with {self._finish}"}})
             self._add(as_object(choice.get("delta") or choice.get("message")))
+            if choice.get("error"):
+                error = error or choice
+            elif self._finish in _FAILURES:
+                error = error or {"error": {"message": f"the reply ended with {self._finish}"}}
         # Running totals or one final report: either way the last is the whole.
-        if usage := as_object(event.get("usage")):
-            self._usage, self._usage_is_final = usage, bool(self._finish)
+        if usage := as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage")):
+            self._usage, self._usage_is_final = usage, bool(self._finish or error)
         self._timings = as_object(event.get("timings")) or self._timings
+        if error and was_cut and self._usage_is_final:
+            self._finish = "length"  # OpenRouter can report a reply that reached its cap as an error too
+        elif error:
+            raise ReportedError({"error": error["error"]} if isinstance(error.get("error"), dict) else error)
+
+    def usage_so_far(self) -> tuple[Usage | None, Json | None]:
+        usage = chat_usage(self._usage, self._timings, reports_cost=self.dialect.reports_cost)
+        return usage if self._usage_is_final else None, self._usage or None
 
     def whole(self, body: Json) -> None:
         for choice in as_objects(body.get("choices")):
@@ -141,6 +180,7 @@ class _Reader(ReplyReader):
         for key, value in delta.items():
             if value is None:
                 continue
+            self.has_output |= bool(value) and key != "role"
             if key == "content" and isinstance(value, list):
                 value = "".join(as_text(part.get("text")) for part in as_objects(value))
             if key in ("content", "refusal", "reasoning_content", "reasoning"):
@@ -187,12 +227,14 @@ class _Reader(ReplyReader):
         return RawReply(
             text=text + refusal,
             calls=[ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls],
-            stop="refused" if refusal else _STOPS.get(self._finish, "done"),
+            stop="refused" if refusal else stop_for(self._finish),
             usage=chat_usage(self._usage, self._timings, reports_cost=self.dialect.reports_cost),
             raw_usage=self._usage,
             id=as_text(self._head.get("id")),
             served_model=as_text(self._head.get("model")),
             native=kept,
+            reason=self._finish,
+            tier=as_text(self._head.get("service_tier")),
         )
 
 

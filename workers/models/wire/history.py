@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,6 +32,13 @@ def system_text(request: Request) -> str:
 def native(message: Message, wire: Wire) -> Any:
     """What this protocol kept of a reply. A conversation that began in another has nothing to send back."""
     return as_object(message.native).get(wire)
+
+
+def replayed_id(call_id: str | None, accepted: str) -> str:
+    """A call's id, or a stand-in if it came from another server and does not match this one's pattern."""
+    if call_id and re.fullmatch(accepted, call_id):
+        return call_id
+    return hashlib.sha256((call_id or "").encode(errors="replace")).hexdigest()[:9]
 
 
 def replayed_name(call: ToolCall) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,12 +10,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from budgets.amounts import Usage
+from budgets.bounds import REASONING_STEP
 from workers.messages import Json, Message, Reply, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.jsontext import decode, encode, fix_surrogates
+from workers.models.wire.near_misses import calls_in_text, offered_name, unparsed_call_at, without_reasoning
+from workers.models.wire.usage import overstates_cache
 
 Post = Callable[[str, Json], Awaitable[Json]]  # a path and a body, to the JSON of a 200
 CountMethod = Callable[[Post, Model, Request], Awaitable[object]]
+
+# Some servers never send a reason, so none is as good as "stop".
+_GOOD_ENDINGS = frozenset(
+    {"", "null", "none", "stop", "stop_sequence", "end_turn", "end", "eos", "eos_token", "normal"}
+    | {"complete", "completed", "finished", "tool_calls", "tool_call", "tool_use", "function_call"}
+)
+_CUT_ENDINGS = r"length|max_?(output_)?tokens|token_limit|context_window|pause_turn|server_timeout"
+_REFUSED_ENDINGS = r"content.?filter|refus|safety|prohibited|block|recitation|spii|guardrail|sensitive|moderat|policy"
 
 
 class ReportedError(Exception):
@@ -36,6 +48,9 @@ class RawReply:
     id: str
     served_model: str
     native: Any = None
+    reason: str = ""  # why it ended, in the server's word
+    tier: str = ""  # the service tier that served it
+    region: str = ""
 
 
 class ReplyReader(ABC):
@@ -44,6 +59,7 @@ class ReplyReader(ABC):
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.ended = False  # the terminal event came
+        self.has_output = False  # the model began to write, so an error after this may be billed
 
     @abstractmethod
     def event(self, event: Json) -> None: ...
@@ -54,6 +70,10 @@ class ReplyReader(ABC):
     @abstractmethod
     def raw_reply(self) -> RawReply | None:
         """The reply that was gathered, or None if it is incomplete."""
+
+    def usage_so_far(self) -> tuple[Usage | None, Json | None]:
+        """The final usage, read and raw, of a reply that ended in an error but reported one."""
+        return None, None
 
     def done(self) -> None:  # noqa: B027
         """The stream said [DONE], which ends a reply only in Chat."""
@@ -74,33 +94,62 @@ def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
+def stop_for(reason: str) -> Stop:
+    """What a finish reason means. Servers make up their own, and one that is not known to be good is a failure."""
+    reason = reason.lower()
+    if reason in _GOOD_ENDINGS:
+        return "done"
+    if re.search(_CUT_ENDINGS, reason):
+        return "cut"
+    return "refused" if re.search(_REFUSED_ENDINGS, reason) else "failed"
+
+
 def to_reply(raw: RawReply, model: Model, request: Request, request_id: str | None) -> Reply:
     """Make a raw reply safe to act on, to store and to send back."""
-    text, usage = fix_surrogates(raw.text), raw.usage
-    if usage and not usage.output_tokens and (text or raw.calls) and raw.stop != "refused":
+    usage = raw.usage
+    if usage and not usage.output_tokens and (raw.text or raw.calls) and raw.stop != "refused":
         usage = None  # something was written, so this count is a placeholder
-    if raw.stop == "refused":
+    text, calls, stop = without_reasoning(fix_surrogates(raw.text)), raw.calls, raw.stop
+    if stop == "done" and not calls and model.tools:
+        if recovered := calls_in_text(text, request):
+            text, calls = recovered
+        elif unparsed_call_at(text, request) is not None:
+            stop = "failed"
+    if stop == "refused":
         message = Message("assistant", text or "The provider refused to answer.")
+    elif stop == "failed":
+        message = Message("assistant", text)
     else:
         kept = {model.wire: decode(encode(raw.native))} if raw.native else None
-        message = Message("assistant", text, _usable(raw, request), native=kept)
-    raw_usage = decode(encode(raw.raw_usage)) if raw.raw_usage else None
-    return Reply(message, raw.stop, usage, raw_usage, short_id(request_id or raw.id), short_id(raw.served_model))
+        message = Message("assistant", text, _usable(calls, stop, request), native=kept)
+    return Reply(
+        message,
+        stop,
+        usage,
+        decode(encode(raw.raw_usage)) if raw.raw_usage else None,
+        request_id=short_id(request_id or raw.id),
+        served_model=short_id(raw.served_model),
+        response_id=short_id(raw.id),
+        replay_margin=REASONING_STEP if message.native or (usage and usage.reasoning_tokens) else 0,
+        input_is_sound=not (usage and overstates_cache(raw.raw_usage or {}, usage)),
+    )
 
 
 def short_id(text: str | None) -> str | None:
     return text[:200] if text and text.isprintable() else None
 
 
-def _usable(raw: RawReply, request: Request) -> tuple[ToolCall, ...]:
-    if not raw.calls:
+def _usable(written: Sequence[ToolCall], stop: Stop, request: Request) -> tuple[ToolCall, ...]:
+    if not written:
         return ()
     taken = {call.id for message in request.messages for call in message.calls}
+    offered = [tool.name for tool in request.tools]
     calls = []
-    for call in raw.calls:
+    for call in written:
         is_usable = call.id.strip() and call.id.isprintable() and call.id not in taken
         call_id = call.id if is_usable else f"c{secrets.token_hex(4)}"  # Mistral takes only nine letters or digits
         taken.add(call_id)
-        has_none = not call.arguments.strip() and raw.stop == "done"
-        calls.append(ToolCall(call_id, fix_surrogates(call.name), "{}" if has_none else fix_surrogates(call.arguments)))
+        has_none = not call.arguments.strip() and stop == "done"
+        name = offered_name(fix_surrogates(call.name), offered)
+        calls.append(ToolCall(call_id, name, "{}" if has_none else fix_surrogates(call.arguments)))
     return tuple(calls)

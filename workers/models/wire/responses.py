@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from budgets.amounts import Usage
 from workers.messages import Json, Message, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
-from workers.models.wire.history import native, replayed_arguments, replayed_name, sendable, system_text
+from workers.models.extras import merged
+from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
-from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer
+from workers.models.wire.output_schema import openai_format
+from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer, stop_for
 from workers.models.wire.usage import responses_usage
+
+_CALL_ID = r".{1,64}"
 
 
 def _body(model: Model, request: Request) -> Json:
-    fixed = {"max_output_tokens": request.max_output_tokens, "store": False, "stream": True}
-    return {**_prompt(model, request), **model.dialect.fields, **fixed}
+    fixed = {"max_output_tokens": request.max_output_tokens, "stream": True}
+    return {"store": False, **merged(model.dialect.fields, _prompt(model, request)), **fixed}
 
 
 def _prompt(model: Model, request: Request) -> Json:
@@ -23,7 +28,8 @@ def _prompt(model: Model, request: Request) -> Json:
         if message.role == "assistant":
             items += _assistant(message, model.dialect)
         elif message.role == "tool":
-            items.append({"type": "function_call_output", "call_id": message.call_id, "output": message.text})
+            call_id = replayed_id(message.call_id, _CALL_ID)
+            items.append({"type": "function_call_output", "call_id": call_id, "output": message.text})
         else:
             items.append({"role": "user", "content": message.text})
     prompt: Json = {"model": model.name, "input": items}
@@ -39,12 +45,19 @@ def _prompt(model: Model, request: Request) -> Json:
             }
             for t in request.tools
         ]
+    if request.output_schema:
+        prompt["text"] = {"format": {"type": "json_schema", **openai_format(request.output_schema, model.dialect)}}
     return prompt
 
 
 def _assistant(message: Message, dialect: Dialect) -> list[Json]:
     calls: list[Json] = [
-        {"type": "function_call", "call_id": c.id, "name": replayed_name(c), "arguments": replayed_arguments(c)}
+        {
+            "type": "function_call",
+            "call_id": replayed_id(c.id, _CALL_ID),
+            "name": replayed_name(c),
+            "arguments": replayed_arguments(c),
+        }
         for c in message.calls
     ]
     kept = as_objects(native(message, "openai-responses"))
@@ -81,6 +94,7 @@ class _Reader(ReplyReader):
 
     def event(self, event: Json) -> None:
         kind = as_text(event.get("type"))
+        self.has_output |= kind.startswith("response.output_item") or kind.endswith(".delta")
         if kind == "response.output_item.done":
             self._items.append(as_object(event.get("item")))
         elif kind in ("response.completed", "response.incomplete", "response.failed", "response.cancelled"):
@@ -89,13 +103,18 @@ class _Reader(ReplyReader):
             raise ReportedError(event)
 
     def whole(self, body: Json) -> None:
+        self._response = body
+        self.has_output |= bool(body.get("output"))
         if body.get("error"):
-            raise ReportedError(body)
+            raise ReportedError({"error": body["error"]})  # the rest echoes the request, whose words would mislead
         status = body.get("status")
         if status in ("failed", "cancelled"):
             raise ReportedError({"error": {"message": f"the response's status is {status}"}})
-        self._response = body
         self.ended = status in ("completed", "incomplete") or (status is None and isinstance(body.get("output"), list))
+
+    def usage_so_far(self) -> tuple[Usage | None, Json | None]:
+        raw = as_object(self._response.get("usage"))
+        return responses_usage(raw), raw or None
 
     def raw_reply(self) -> RawReply | None:
         if not self.ended:
@@ -116,11 +135,12 @@ class _Reader(ReplyReader):
             id=as_text(self._response.get("id")),
             served_model=as_text(self._response.get("model")),
             native=[kept for item in items if (kept := _to_keep(item))],
+            tier=as_text(self._response.get("service_tier")),
         )
 
     def _stop(self, items: list[Json]) -> Stop:
-        reason = as_object(self._response.get("incomplete_details")).get("reason")
-        if reason == "content_filter" or any(part.get("type") == "refusal" for part in _parts(items)):
+        reason = as_text(as_object(self._response.get("incomplete_details")).get("reason"))
+        if stop_for(reason) == "refused" or any(part.get("type") == "refusal" for part in _parts(items)):
             return "refused"
         return "cut" if self._response.get("status") == "incomplete" else "done"
 

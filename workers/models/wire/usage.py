@@ -33,12 +33,7 @@ def chat_usage(raw: Json, timings: Json, *, reports_cost: bool) -> Usage | None:
             output = completion + reasoning
         elif not reasoning and raw.get("completion_tokens") is not None:
             reasoning = output - completion
-        read = (
-            details.get("cached_tokens")
-            or raw.get("prompt_cache_hit_tokens")
-            or raw.get("cache_read_input_tokens")
-            or timings.get("cache_n")
-        )
+        read = _cache_reads(raw) or timings.get("cache_n")
         written = (
             details.get("cache_write_tokens")
             or details.get("cache_creation_tokens")
@@ -86,6 +81,18 @@ def anthropic_usage(raw: Json) -> Usage | None:
         return None
 
 
+def overstates_cache(raw: Json, usage: Usage) -> bool:
+    """Whether a report has more cached tokens than input, as Grok's on Azure can. Its input is then too low."""
+    read = _cache_reads(raw)
+    return isinstance(read, int | float) and read > usage.input_tokens
+
+
+def _cache_reads(raw: Json) -> object:
+    details = as_object(raw.get("prompt_tokens_details") or raw.get("input_tokens_details"))
+    others = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "num_cached_tokens", "cached_tokens")
+    return details.get("cached_tokens") or next(filter(None, map(raw.get, others)), None)
+
+
 def _count(value: object) -> int:
     if value is None:
         return 0
@@ -95,7 +102,7 @@ def _count(value: object) -> int:
 
 
 def _checked(prompt: int, output: int, read: int, written: int, reasoning: int) -> Usage:
-    if not prompt or max(read, written) > prompt:
+    if not prompt or written > prompt:
         raise _Implausible
     # Where the buckets overlap, the dearer one keeps the tokens.
     return Usage(prompt, output, min(read, prompt - written), written, min(reasoning, output))

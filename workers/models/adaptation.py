@@ -1,0 +1,40 @@
+"""Changes a dialect to suit a server that rejected the form of a request, and not what it says."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from workers.messages import Json
+from workers.models.base import Dialect
+
+_UNKNOWN_FIELD = r"unsupported|not supported|unrecognized|unknown|not permitted|forbidden|instead"
+_ROLE_ORDER = r"roles must alternate|\buser\b.{0,40}(after|follow).{0,20}\btool\b|\btool\b.{0,40}followed by"
+_NO_SYSTEM_ROLE = r"system (role|messages?|prompt).{0,20}not (supported|allowed)|developer instruction is not enabled"
+
+
+def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
+    """The dialect in which the request `sent` might be accepted. It is unchanged if the complaint suggests none."""
+    complaint = complaint.lower()
+    is_unknown = re.search(_UNKNOWN_FIELD, complaint)
+    if "authorization" in complaint and "x-api-key" in complaint and dialect.key_header is None:
+        return replace(dialect, key_header="authorization") if re.search("both|only one", complaint) else dialect
+    if "messages" in sent and re.search(r"reasoning_content|\.reasoning\b|'reasoning'", complaint):
+        if is_unknown:
+            return replace(dialect, takes_reasoning=False, needs_reasoning_content=False)
+        return replace(dialect, needs_reasoning_content=True)
+    if "stream_options" in sent and "stream_options" in complaint:
+        return replace(dialect, asks_usage=False)
+    if is_unknown and "max_completion_tokens" in complaint:
+        return replace(dialect, cap_field="max_completion_tokens" if "max_tokens" in sent else "max_tokens")
+    if is_unknown and "include" in sent and re.search(r"\binclude\b|encrypted.content", complaint):
+        return replace(dialect, fields={key: value for key, value in dialect.fields.items() if key != "include"})
+    if re.search(_ROLE_ORDER, complaint):
+        return replace(dialect, strict_roles=True)
+    if re.search(_NO_SYSTEM_ROLE, complaint):
+        return replace(dialect, takes_system=False)
+    if re.search(r"call.ids?\b.{0,200}length (of )?9\b", complaint):
+        return replace(dialect, short_call_ids=True)
+    if "thought_signature" in complaint and "missing" in complaint:
+        return replace(dialect, needs_call_signatures=True)
+    return dialect

@@ -1,0 +1,177 @@
+"""Reads what a server should have parsed and did not: reasoning and tool calls in the text, and tokens in a name."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from workers.messages import Json, Request, ToolCall
+from workers.models.wire.jsontext import as_arguments
+
+_REASONING_TAGS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "seed:think")},
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+}
+_FINAL_CHANNEL = re.compile(r"(<\|start\|>assistant)?<\|channel\|>final<\|message\|>")
+_BAR = "[|\uff5c]"  # DeepSeek's tokens use the full-width bar
+
+# What the chat templates of open models open a tool call with.
+_CALL_OPENING = re.compile(
+    r"<(?:\w+:)?(?:tool_?calls?|function_?calls?)>|<function[= ]|<invoke name=|\[TOOL_(?:CALLS|REQUEST)\]"
+    rf"|<{_BAR}(?:python_tag|tool.calls?[^<>]{{0,20}}?|DSML[^<>]{{0,20}}?){_BAR}?>"
+    r"|(?:<\|start\|>assistant)?(?:<\|channel\|>\w+ )?to=functions\.",
+    re.IGNORECASE,
+)
+_MARKUP = re.compile(r"<[^<>\n]{1,60}>|\[/?[A-Z_]{4,20}\]|```\w*|to=functions\.")
+_XML_CALL = re.compile(r"<(?:function=|(?:function|invoke) name=\"?)([\w.-]+)\"?>(.*?)</(?:function|invoke)>", re.S)
+_XML_PARAMETER = re.compile(r"<parameter(?:=| name=\"?)([\w.-]+)\"?>\n?(.*?)\n?</parameter>", re.S)
+_FENCE = re.compile(r"```\w*\s*\n(.*)\n\s*```", re.S)
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_LONGEST_PYTHON_CALL = 20_000
+_JSON = json.JSONDecoder(strict=False)
+
+
+def without_reasoning(text: str) -> str:
+    """The text after any blocks of reasoning that open it. A block that never closes leaves nothing."""
+    rest = text.lstrip()
+    if not rest.startswith(tuple(_REASONING_TAGS)):
+        # Some templates write the opening tag into the prompt, so that the reply has only the closing one.
+        before, closing, after = text.partition("</think>")
+        stands_alone = closing and (not after or after[0] == "\n") and not re.search(r"<think>|```", before)
+        return after.lstrip() if stands_alone else text
+    while opening := next((tag for tag in _REASONING_TAGS if rest.startswith(tag)), None):
+        rest = rest.partition(_REASONING_TAGS[opening])[2].lstrip()
+    return _FINAL_CHANNEL.sub("", rest, count=1)
+
+
+def offered_name(name: str, offered: Collection[str]) -> str:
+    """The tool that a name means, once a template's tokens and a namespace are taken off. Else the name itself."""
+    if name in offered:
+        return name
+    words = re.findall(r"[\w-]+", _MARKUP.sub(" ", re.split(r"(?<=\w)[<\[(\n]", name)[0]))
+    words = [word.lower() for word in words if word not in ("functions", "function", "tools", "default_api")]
+    bare = [word for word in words if not word.isdigit()]
+    matches = [tool for tool in offered if [tool.lower()] == bare]
+    return matches[0] if len(matches) == 1 else name
+
+
+def calls_in_text(text: str, request: Request) -> tuple[str, list[ToolCall]] | None:
+    """The prose and the calls of a reply whose text ends with well-formed calls of offered tools."""
+    offered = [tool.name for tool in request.tools]
+    start = unparsed_call_at(text, request)
+    if start is None:
+        return None
+    calls = [ToolCall("", offered_name(name, offered), arguments) for name, arguments in _read_calls(text[start:])]
+    if not calls or any(call.name not in offered for call in calls):
+        return None
+    return text[:start].rstrip(), calls
+
+
+def unparsed_call_at(text: str, request: Request) -> int | None:
+    """Where the text begins an attempt at a tool call, whether or not that can be read."""
+    if not request.tools:
+        return None
+    offered = [tool.name for tool in request.tools]
+    if (opening := _CALL_OPENING.search(text)) and not _is_in_code(text, opening.start()):
+        start, line = opening.start(), text[: opening.start()].rpartition("\n")[2]
+        # In the middle of a line, it is a mention unless a tool's name follows.
+        if line.strip() and not any(name in text[start : start + 200] for name in offered):
+            return None
+    else:
+        # With no markup, only a call of an offered tool in the reply's last paragraph or fence counts.
+        text = text.rstrip()
+        fence = text.rfind("```", 0, len(text) - 3) if text.endswith("```") else -1
+        starts = (0, max(fence, 0), text.rfind("\n\n") + 1) if any(name in text for name in offered) else ()
+        found = (n for n in starts if any(offered_name(name, offered) in offered for name, _ in _bare_calls(text[n:])))
+        if (start := next(found, -1)) < 0:
+            return None
+    # A call that the model was shown is a quotation, and running it would let a document choose what is run.
+    quoted = _MARKUP.sub("", text[start:]).strip()
+    is_quotation = quoted and any(m.role != "assistant" and quoted in _MARKUP.sub("", m.text) for m in request.messages)
+    return None if is_quotation else start
+
+
+def _is_in_code(text: str, at: int) -> bool:
+    before = text[:at]
+    return before.count("```") % 2 == 1 or before.rpartition("\n")[2].count("`") % 2 == 1
+
+
+def _read_calls(text: str) -> list[tuple[str, str]]:
+    """The name and arguments of each call, or nothing if any part of the text is not understood."""
+    if not _CALL_OPENING.match(text):
+        return _bare_calls(text)
+    try:
+        return list(_xml_calls(text) if _XML_CALL.search(text) else _json_calls(text))
+    except (ValueError, RecursionError):
+        return []
+
+
+def _xml_calls(text: str) -> Iterator[tuple[str, str]]:
+    if _MARKUP.sub("", _XML_CALL.sub("", text)).strip():
+        raise ValueError("there is more than calls here")
+    for name, inside in _XML_CALL.findall(text):
+        if inside.lstrip().startswith("{"):
+            yield name, inside.strip()
+        elif _XML_PARAMETER.sub("", inside).strip():
+            raise ValueError("a parameter is not closed")
+        else:  # every value is text here, and the tool's schema says later which are not
+            yield name, json.dumps(dict(_XML_PARAMETER.findall(inside)), ensure_ascii=False)
+
+
+def _json_calls(text: str) -> Iterator[tuple[str, str]]:
+    """JSON values between template tokens. Each is a whole call, or the arguments of a name written before it."""
+    at = 0
+    while opening := re.compile(r"\{|\[\s*\{").search(text, at):
+        words = _MARKUP.sub(" ", text[at : opening.start()]).replace(";", " ").split()
+        names = [word for word in words if word not in ("function", "json", "assistant", "commentary", "analysis")]
+        value, at = _JSON.raw_decode(text, opening.start())
+        if len(names) == 1 and isinstance(value, dict):
+            yield names[0], as_arguments(value)
+        elif not names and (calls := _whole_calls(value)):
+            yield from calls
+        else:
+            raise ValueError("this is not a call")
+    if _MARKUP.sub("", text[at:]).strip():
+        raise ValueError("there is more than calls here")
+
+
+def _bare_calls(text: str) -> list[tuple[str, str]]:
+    """Calls that are the whole of a text or of its code fence, as JSON or as a Python list of calls."""
+    text = fenced[1].strip() if (fenced := _FENCE.fullmatch(text.strip())) else text.strip()
+    try:
+        if re.match(r"\[\w+\(", text) and len(text) < _LONGEST_PYTHON_CALL:
+            return _python_calls(text)
+        return list(_json_calls(text)) if text.startswith(("{", "[")) else []
+    except (ValueError, TypeError, SyntaxError, RecursionError):
+        return []
+
+
+def _python_calls(text: str) -> list[tuple[str, str]]:
+    calls = []
+    for node in getattr(ast.parse(text, mode="eval").body, "elts", ()):
+        if not isinstance(node, ast.Call) or node.args:
+            return []
+        arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+        calls.append((ast.unparse(node.func), json.dumps(arguments, ensure_ascii=False)))
+    return calls
+
+
+def _whole_calls(value: Any) -> list[tuple[str, str]]:
+    if isinstance(value, dict) and "tool_calls" in value:
+        value = value["tool_calls"]
+    calls = []
+    for item in value if isinstance(value, list) else [value]:
+        call: Json = item.get("function", item) if isinstance(item, dict) else {}
+        if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+            return []
+        arguments = [call[key] for key in _ARGUMENT_KEYS if key in call]
+        if len(arguments) != 1 or call.keys() - {"name", "type", "id", *_ARGUMENT_KEYS}:
+            return []
+        calls.append((call["name"], as_arguments(arguments[0])))
+    return calls
