@@ -45,7 +45,18 @@ tasks = Table(
     Column("owner", Text),  # the token of the process that may write
     Column("created_at", DateTime, nullable=False),
     Column("ended_at", DateTime),
+    Column("parent_id", Text),  # the task that this one asks a follow-up question of
+    Column("stop_requested_at", DateTime),  # set by `orchestrate stop`, and cleared when the task is resumed
+    Column("pruned_at", DateTime),  # when its text was erased
     Index("tasks_by_plan", "plan_digest"),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    _task_id(),
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
 )
 
 top_ups = Table(
@@ -91,6 +102,11 @@ intents = Table(
     Column("seconds_used", Float, nullable=False, server_default="0"),
     Column("started_at", DateTime),
     Column("ended_at", DateTime),
+    Column("files", Text),  # JSON: the workspace paths whose text opens its conversation
+    Column("reuse_key", Text),  # a digest of all that its result depends on
+    Column("reused_from", Text),  # the id of the intent whose result it took at no cost
+    Column("saved_tokens", BigInteger),  # what that result had cost
+    Column("saved_nanousd", BigInteger),
     Index("intents_by_task", "task_id", "number", unique=True),
 )
 
@@ -199,6 +215,8 @@ pools = Table(
     Column("tokens", BigInteger),
     Column("nanousd", BigInteger),
     Column("per", Text),  # day, month, or null for a total
+    Column("warn_at", Float),  # a percentage of the caps
+    Column("warned_for", Text),  # the last period in which spend crossed `warn_at`
 )
 
 # A slice of a shared budget that one process has drawn. Closing it cuts it to what its rows add up to.
