@@ -61,7 +61,7 @@ def refills_at(pool: Pool, now: datetime) -> datetime | None:
 
 
 def all_pools(connection: Connection) -> dict[str, Pool]:
-    return {row.name: Pool(*row) for row in sorted(connection.execute(select(pools)), key=lambda row: row.name)}
+    return {row.name: Pool(*row[:5]) for row in sorted(connection.execute(select(pools)), key=lambda row: row.name)}
 
 
 def read_chain(connection: Connection, name: str | None, *, lock: bool = False) -> list[Pool]:
@@ -72,7 +72,7 @@ def read_chain(connection: Connection, name: str | None, *, lock: bool = False) 
         row = connection.execute(query.with_for_update() if lock else query).first()
         if row is None:
             raise unknown_pool(name, all_pools(connection))
-        chain.append(Pool(*row))
+        chain.append(Pool(*row[:5]))
         name = row.parent
     return chain
 
