@@ -27,11 +27,17 @@ class Events:
         self._journal: SqlJournal | None = None
         self.listeners = [listener] if listener else []
         self._now = now
+        self._warnings: dict[str, None] = {}  # in order, and each once
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings)
 
     def __call__(self, kind: str, /, **data: Any) -> None:
-        if self._journal and kind in STORED_KINDS:
-            row = {"id": self._journal.new_id(), "intent_id": data.get("intent_id"), "at": self._now()}
-            self._journal.insert("events", row | {"kind": kind, "data": json.dumps(data)})
+        if kind == "warning":
+            self._warnings[data["message"]] = None
+        if kind in STORED_KINDS:
+            self._store(kind, data)
         if self.listeners:
             event = new_event(kind, self.task_id, self._now(), data)
             for listener in list(self.listeners):
@@ -43,10 +49,17 @@ class Events:
                     self.listeners.remove(listener)
                     self.warn(f"An event listener failed and gets no more events: {type(error).__name__}: {error}")
 
+    def _store(self, kind: str, data: Json) -> None:
+        if self._journal:
+            row = {"id": self._journal.new_id(), "intent_id": data.get("intent_id"), "at": self._now()}
+            self._journal.insert("events", row | {"kind": kind, "data": json.dumps(data)})
+
     @contextmanager
     def stored_in(self, journal: SqlJournal) -> Iterator[None]:
-        """Events begin before the task has a row and may outlast its journal, so only this block's are stored."""
+        """Store this block's events, and the warnings that came before the task had a row."""
         self._journal = journal
+        for message in self._warnings:
+            self._store("warning", {"message": message})
         try:
             yield
         finally:

@@ -55,6 +55,7 @@ class Result:
     findings: list[Json] = field(default_factory=list, repr=False)
     artifacts: list[Json] = field(default_factory=list, repr=False)
     intents: list[Json] = field(default_factory=list, repr=False)
+    warnings: list[str] = field(default_factory=list)
 
     def to_dict(self) -> Json:
         output = json.loads(self.answer) if isinstance(self.output, BaseModel) else self.output

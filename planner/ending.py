@@ -17,6 +17,7 @@ class StopReason(StrEnum):
     USD_BUDGET = "usd_budget"
     POOL = "pool"
     DEADLINE = "deadline"
+    STOPPED = "stopped"
     INTERRUPTED = "interrupted"
     PROVIDER_ERROR = "provider_error"
     STORAGE_ERROR = "storage_error"
@@ -26,7 +27,7 @@ class StopReason(StrEnum):
 # By the dimensions of an Amount.
 CAP_REASONS = (StopReason.TOKEN_BUDGET, StopReason.TURN_BUDGET, StopReason.USD_BUDGET)
 # After these the wrap-up answers, and the task is `wrapped_up`.
-BUDGET_REASONS = (*CAP_REASONS, StopReason.POOL, StopReason.DEADLINE)
+WRAP_UP_REASONS = (*CAP_REASONS, StopReason.POOL, StopReason.DEADLINE, StopReason.STOPPED)
 # After these nothing more is spent, and a resume goes on from where the task was.
 ABORT_REASONS = (StopReason.INTERRUPTED, StopReason.PROVIDER_ERROR, StopReason.STORAGE_ERROR, StopReason.ERROR)
 

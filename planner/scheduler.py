@@ -12,7 +12,7 @@ from budgets.admission import tightest_dimension
 from budgets.rules import time_reserve, wind_down_after
 from planner.board import Board, Intent, Status
 from planner.dispatch import Dispatcher, Run
-from planner.ending import ABORT_REASONS, BUDGET_REASONS, CAP_REASONS, Phase, Stop, StopReason
+from planner.ending import ABORT_REASONS, CAP_REASONS, WRAP_UP_REASONS, Phase, Stop, StopReason
 from planner.goals import GoalJudge
 from planner.records import PhaseEntered
 from planner.round_prompt import Kind
@@ -87,6 +87,13 @@ class Scheduler:
                 await self._conclude()
         self.count_time()
         return self._stop
+
+    def wrap_up(self) -> None:
+        """End as if the budget had run out: workers write back, and the wrap-up answers. A resume can go on."""
+        if self._stop is None:
+            self._end(StopReason.STOPPED)
+            for stop_signal in self._stop_signals():
+                stop_signal.wind_down(IntentStop.STOPPED)
 
     def abort(self, reason: StopReason, error: str | None = None) -> None:
         """Stop with no write-back and no wrap-up, so that a resume can go on. Calls in flight get time to settle."""
@@ -171,7 +178,7 @@ class Scheduler:
         if self._stop is None:
             self._stop = Stop(reason)
             self._changed.set()
-            if reason in BUDGET_REASONS:
+            if reason in WRAP_UP_REASONS:
                 self._ledger.begin_wrapup()
                 self._enter(Phase.WRITE_BACK)
 
@@ -198,7 +205,7 @@ class Scheduler:
             return min(wait, seconds / 50)
         self._end(StopReason.DEADLINE)
         for stop_signal in self._stop_signals():
-            stop_signal.wind_down(StopReason.DEADLINE)
+            stop_signal.wind_down(IntentStop.DEADLINE)
         for_wrap_up = time_reserve(seconds, latency.typical) / 2 if self._planner else 0
         self._limit.deadline = min(self._limit.deadline, self._deadline - for_wrap_up)
         return 0
@@ -216,6 +223,7 @@ class Scheduler:
             endings: dict[str | None, tuple[Status, str]] = {
                 StopReason.FINISHED: ("dropped", IntentStop.FINISHED),
                 StopReason.DEADLINE: ("partial", IntentStop.DEADLINE),
+                StopReason.STOPPED: ("partial", IntentStop.STOPPED),
             }
             self._dispatcher.settle(run, outcome, endings.get(reason))
             self._round_unpaid = False
@@ -281,16 +289,16 @@ class Scheduler:
             await self._judge.failing_checks()
         if self._planner is None or self._stop is not stop:
             return
-        for_budget = stop.reason in BUDGET_REASONS
-        self._enter(Phase.WRAP_UP if for_budget else Phase.CLOSING)
+        wraps_up = stop.reason in WRAP_UP_REASONS
+        self._enter(Phase.WRAP_UP if wraps_up else Phase.CLOSING)
         self._ledger.release_reserve()
         self._limit, self._round = trio.CancelScope(deadline=self._deadline), StopSignal()
         result = RoundResult()
         with self._limit:
-            result = await self._try_round("wrap-up" if for_budget else "closing", self._round)
+            result = await self._try_round("wrap-up" if wraps_up else "closing", self._round)
         if self._planner.answer:
             self._stop, self.phase = stop, Phase.ANSWERED
         elif self._stop is stop and trio.current_time() >= self._deadline:
-            self._stop = stop if for_budget else Stop(StopReason.DEADLINE)
+            self._stop = stop if wraps_up else Stop(StopReason.DEADLINE)
         elif self._stop is stop and result.failure:
             self._stop = Stop(stop.reason, result.failure.error)

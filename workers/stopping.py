@@ -15,6 +15,7 @@ class IntentStop(StrEnum):
     TASK_BUDGET = "task_budget"
     INTENT_BUDGET = "intent_budget"
     DEADLINE = "deadline"
+    STOPPED = "stopped"
     INTENT_DEADLINE = "intent_deadline"
     MAX_TURNS = "max_turns"
     CONTEXT_WINDOW = "context_window"
@@ -29,8 +30,8 @@ class IntentStop(StrEnum):
     ERROR = "error"
 
 
-# An intent that these cut short goes on if the task gets more.
-TASK_REASONS = (IntentStop.TASK_BUDGET, IntentStop.DEADLINE)
+# An intent that these cut short goes on when the task does.
+TASK_REASONS = (IntentStop.TASK_BUDGET, IntentStop.DEADLINE, IntentStop.STOPPED)
 
 
 class StopSignal:

@@ -27,11 +27,13 @@ from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
-from orchestrator.store.restore import Stored, restore_task
-from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, take_over
+from orchestrator.store.restore import Stored, last_warnings, restore_task
+from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, set_stop_request, take_over
 from orchestrator.task.schema import TaskFile
 from planner.board import Intent
+from planner.ending import Phase, StopReason
 from workers.schemas import Invalid, Schema
+from workers.stopping import IntentStop
 
 ENDED = ("completed", "wrapped_up")
 
@@ -59,13 +61,16 @@ async def resume_task(
             if row.status in ENDED and not (retrying or _reopens(row, added)):
                 await threads.run(release_ended, db, task_id, row.pool)
                 return await threads.run(_stored_result, db, row, options)
+            if row.stop_requested_at:
+                await threads.run(set_stop_request, db, task_id, None)
             owner = Owner(db, task_id, lock, options, Events(task_id, options.on_event, options.now))
             return await run_to_result(_open_stored(owner, row, added, retrying), observers, resumed=True)
 
 
 def _reopens(row: TaskRow, added: Budget) -> bool:
-    """Whether an ended task goes on. One that its pool ended needs no top-up, only room in the pool."""
-    return not added.unlimited or (row.status == "wrapped_up" and row.stop_reason == "pool")
+    """Whether an ended task goes on. One that was stopped, or that its pool ended, needs no top-up."""
+    has_budget_left = row.status == "wrapped_up" and row.stop_reason in (StopReason.POOL, StopReason.STOPPED)
+    return has_budget_left or not added.unlimited
 
 
 @asynccontextmanager
@@ -83,7 +88,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
             await threads.run(remove_keys, stored.intents, compiled.toolbox.scope)
         attach_schemas(stored.intents, task.file)
         ledger = _ledger(sizing.ledger(budgets.task, budgets.intent, stored.spent), stored, row)
-        finished = stored.ending is not None and stored.ending.reason == "finished"
+        finished = stored.ending is not None and stored.ending.reason is StopReason.FINISHED
         reopened = retrying or (_reopens(row, added) and not finished)
         going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
         if reopened and row.status in ENDED:
@@ -100,7 +105,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
             if stored.ending is None:
                 running = {
                     "status": "running",
-                    "phase": "working",
+                    "phase": Phase.WORKING.value,
                     "stop_reason": None,
                     "answer": None,
                     "ended_at": None,
@@ -115,7 +120,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
 
 def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bool:
     if intent.status == "failed":
-        return retrying or (row.status == "failed" and intent.stop_reason == "provider")
+        return retrying or (row.status == "failed" and intent.stop_reason == IntentStop.PROVIDER)
     return reopened and intent.paused
 
 
@@ -169,6 +174,7 @@ def _stored_result(db: Database, row: TaskRow, options: Options) -> Result:
     )
     spent = Spent.of(stored.spent, row.seconds_used, stored.priced)
     result = Result(row.id, row.status, row.stop_reason, row.answer, spent, stored_caps(row))
+    result = replace(result, warnings=last_warnings(db, row.id))
     if schema := options.output_schema or spec["output_schema"]:
         checker = Schema(schema) if isinstance(schema, dict) else Schema.of_class(schema)
         try:

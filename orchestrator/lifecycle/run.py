@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 
 import trio
@@ -17,10 +17,11 @@ from orchestrator.result import Result, Spent, Status, with_board
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.restore import History, Stored, StoredEnding
+from orchestrator.store.tasks import stop_is_requested
 from planner.board import Board, Goal
 from planner.board_text import shorten
 from planner.dispatch import Dispatcher, Runner
-from planner.ending import ABORT_REASONS, BUDGET_REASONS, Stop, StopReason
+from planner.ending import ABORT_REASONS, WRAP_UP_REASONS, Stop, StopReason
 from planner.fallback_answer import Answer, board_answer, with_caveats
 from planner.goals import GoalJudge
 from planner.rounds import Planner
@@ -28,6 +29,7 @@ from planner.scheduler import Scheduler
 from workers.assignment import Assignment
 from workers.nurseries import background
 from workers.records import StorageError
+from workers.stopping import IntentStop
 from workers.tools.base import ToolError
 from workers.tools.shell import run_command
 
@@ -55,10 +57,11 @@ async def run_to_result(
         if task_run is None:
             raise
         if result is None:
-            return task_run.result_for(Stop(StopReason.ERROR, task_run.describe(error)))
-        task_run.events.warn(f"Tidying up after the task failed: {task_run.describe(error)}")
-    assert result is not None
-    return result
+            result = task_run.result_for(Stop(StopReason.ERROR, task_run.describe(error)))
+        else:
+            task_run.events.warn(f"Tidying up after the task failed: {task_run.describe(error)}")
+    assert task_run is not None and result is not None
+    return replace(result, warnings=task_run.events.warnings)
 
 
 class TaskRun:
@@ -129,6 +132,7 @@ class TaskRun:
         running = {i: _resuming(self._stored.histories[i.id]) for i in self.board.intents if i.status == "running"}
         async with background() as beside:
             beside.start_soon(self._keep_time)
+            beside.start_soon(self._watch_for_stop)
             if keeper := self._keeper:
                 beside.start_soon(self._keep_supplied, keeper)
             for observer in observers:
@@ -147,9 +151,9 @@ class TaskRun:
             self.planner.answer = Answer(ending.answer)
         for intent in self.board.intents:
             if intent.status == "running":
-                self.board.end(intent, "dropped", "finished", "")
-        self.board.close_queue(dropped=ending.reason == "finished")
-        return Stop(StopReason(ending.reason))
+                self.board.end(intent, "dropped", IntentStop.FINISHED, "")
+        self.board.close_queue(dropped=ending.reason is StopReason.FINISHED)
+        return Stop(ending.reason)
 
     async def _finish(self, stop: Stop) -> Result:
         result = self.result_for(stop)
@@ -157,7 +161,7 @@ class TaskRun:
         try:
             await self._journal.flush()
         except StorageError as error:
-            result = replace(result, status="failed", stop_reason="storage_error", error=str(error))
+            result = replace(result, status="failed", stop_reason=StopReason.STORAGE_ERROR.value, error=str(error))
         return result
 
     def result_for(self, stop: Stop) -> Result:
@@ -199,10 +203,10 @@ class TaskRun:
         )
         return with_board(result, board.intents, board.notes, board.goals)
 
-    def _status(self, reason: str, answered: bool) -> Status:
-        if reason == "interrupted":
+    def _status(self, reason: StopReason, answered: bool) -> Status:
+        if reason is StopReason.INTERRUPTED:
             return "interrupted"
-        if reason in BUDGET_REASONS:
+        if reason in WRAP_UP_REASONS:
             return "wrapped_up"
         if reason in ABORT_REASONS:
             return "failed"
@@ -217,14 +221,21 @@ class TaskRun:
         given = self.planner.answer if self.planner and result.status in ("interrupted", "failed") else None
         answer = given.text if given else result.answer
         self._journal.update("tasks", {}, ending | {"answer": answer, "ended_at": self._journal.now()})
-        self.events(
-            "task_ended", **ending, error=result.error, output_error=result.output_error, spent=asdict(result.spent)
-        )
+        problems = {"error": result.error, "output_error": result.output_error, "warnings": self.events.warnings}
+        self.events("task_ended", **ending, **problems, spent=asdict(result.spent))
 
     async def _keep_time(self) -> None:
         while True:
             self._store_time()
             await trio.sleep(HEARTBEAT_SECONDS)
+
+    async def _watch_for_stop(self) -> None:
+        """Wrap up when `orchestrate stop` asks for it."""
+        while True:
+            await trio.sleep(HEARTBEAT_SECONDS)
+            with suppress(StorageError):  # the journal has failed too, and the next write ends the task
+                if await self._journal.run(stop_is_requested, self.db, self.task_id):
+                    return self.scheduler.wrap_up()
 
     def _store_time(self) -> None:
         """Store the time used so far. It counts only while the task has an owner, so it is stored as it passes."""

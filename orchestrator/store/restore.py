@@ -15,6 +15,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.records import NOTE_COLUMNS, read_note
 from orchestrator.store.spend import spend_by
 from planner.board import Goal, Intent
+from planner.ending import Phase, StopReason
 from workers.records import Note
 
 
@@ -30,7 +31,7 @@ class History:
 class StoredEnding:
     """An ending that has been paid for, so that a resume makes no further call."""
 
-    reason: str
+    reason: StopReason
     answer: str | None  # None if the wrap-up may have been billed and its reply was lost
 
 
@@ -76,16 +77,26 @@ def _ending(connection: Connection, task_id: str) -> StoredEnding | None:
     usage, top_ups, events = schema.llm_usage.c, schema.top_ups.c, schema.events.c
     # The row's stop reason will not do: an interruption that came after the answer has replaced it.
     steps = select(events.data).where(events.task_id == task_id).order_by(events.id.desc()).limit(1)
-    if task.phase == "answered":
+    if task.phase == Phase.ANSWERED:
         last = connection.scalar(steps.where(events.kind.in_(("phase", "task_started"))))
         step = json.loads(last or "{}")
-        return StoredEnding(step["reason"] if step.get("phase") in ("wrap_up", "closing") else "finished", task.answer)
+        last_round = step.get("phase") in (Phase.WRAP_UP, Phase.CLOSING)
+        return StoredEnding(StopReason(step["reason"]) if last_round else StopReason.FINISHED, task.answer)
     reopened = connection.scalar(select(func.max(top_ups.id)).where(top_ups.task_id == task_id))
     billed = (usage.task_id == task_id) & (usage.phase == "wrap_up") & (usage.status != "error")
     if connection.scalar(select(usage.id).where(billed, usage.id > (reopened or "")).limit(1)) is None:
         return None
     phase = connection.execute(steps.where(events.kind == "phase")).scalar_one()
-    return StoredEnding(json.loads(phase)["reason"], None)
+    return StoredEnding(StopReason(json.loads(phase)["reason"]), None)
+
+
+def last_warnings(db: Database, task_id: str) -> list[str]:
+    """The warnings of the run that ended a task."""
+    events = schema.events.c
+    endings = select(events.data).where(events.task_id == task_id, events.kind == "task_ended")
+    with db.read() as connection:
+        ending = json.loads(connection.scalar(endings.order_by(events.id.desc()).limit(1)) or "{}")
+    return list(ending.get("warnings", ()))
 
 
 def read_notes(connection: Connection, task_id: str) -> list[Note]:

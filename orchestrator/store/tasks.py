@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Row, Select, delete, func, insert, select, update
@@ -66,6 +67,21 @@ def release_ended(db: Database, task_id: str, pool: str | None) -> None:
         left_open = connection.scalar(_open_leases_of(task_id).limit(1))
     if left_open is not None:  # as a rule there is none, and then printing a stored result needs no write
         _close_leases(db, task_id, pool, _open_leases_of(task_id))
+
+
+def set_stop_request(db: Database, task_id: str, at: datetime | None) -> None:
+    """Ask the task's owner to wrap it up, or with None withdraw the request."""
+
+    def request() -> None:
+        with db.write() as connection:
+            connection.execute(update(tasks).where(tasks.c.id == task_id).values(stop_requested_at=at))
+
+    _before_any_spend(request)
+
+
+def stop_is_requested(db: Database, task_id: str) -> bool:
+    with db.read() as connection:
+        return connection.scalar(select(tasks.c.stop_requested_at).where(tasks.c.id == task_id)) is not None
 
 
 def has_failed_intents(db: Database, task_id: str) -> bool:

@@ -4,6 +4,8 @@ import pytest
 
 from budgets.prompt import Contribution
 from orchestrator import Capability, Stage
+from orchestrator.store.database import open_database, utc_now
+from orchestrator.store.tasks import set_stop_request
 from planner.rounds import Planner
 from tests.support.provider import Provider, call, say, team
 from tests.support.survey import Survey, codes_in, codes_paid_for
@@ -63,3 +65,35 @@ def test_any_error_on_the_way_into_a_round_still_gives_what_was_paid_for(tmp_pat
     assert result.status == "wrapped_up"
     assert codes_in(result.answer) == codes_paid_for(run.provider) != set()
     assert any("unforeseen" in event["message"] for event in run.events if event["kind"] == "warning")
+
+
+def test_a_stop_gets_write_backs_and_a_wrap_up_and_a_resume_goes_on(tmp_path):
+    survey = Survey(60, 20, size=200)
+
+    def model(request):
+        if len(run.provider.bill) == 10:
+            with open_database(f"sqlite:///{run.database}") as db:
+                set_stop_request(db, run.events[0]["task_id"], utc_now())
+        return survey.model(request)
+
+    run = VirtualRun(tmp_path, Provider(model, latency=10), survey, workers={"concurrency": 2})
+    result = run.start()
+    assert (result.status, result.stop_reason) == ("wrapped_up", "stopped")
+    assert set() != codes_in(result.answer) == codes_paid_for(run.provider) != survey.codes
+    left = [(intent["status"], intent["stop_reason"]) for intent in result.undone]
+    assert left == [("partial", "stopped"), ("partial", "stopped"), ("queued", None)]
+
+    result = run.resume()
+    assert (result.status, codes_in(result.answer)) == ("completed", survey.codes)
+
+
+def test_the_result_has_each_warning_once_and_so_has_the_stored_result(tmp_path, monkeypatch):
+    async def broken(*_):
+        raise KeyError("unforeseen")
+
+    monkeypatch.setattr(Planner, "round", broken)
+    survey = Survey(100, 5)
+    run = VirtualRun(tmp_path, Provider(survey.model), survey, budget={"task": {"tokens": 80_000}})
+    warnings = run.start().warnings
+    assert warnings.count("The planner's round failed: 'unforeseen'") == 1
+    assert run.resume().to_dict()["warnings"] == warnings
