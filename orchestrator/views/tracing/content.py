@@ -10,7 +10,8 @@ from typing import Any
 from sqlalchemy import func, select
 
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
-from orchestrator.lifecycle.run import TaskRun
+from orchestrator.lifecycle.snapshot import Snapshot
+from orchestrator.store.database import Database
 from orchestrator.store.schema import messages
 from orchestrator.views.tracing.spans import FINISH_REASONS
 from workers.messages import Json
@@ -19,20 +20,20 @@ LONGEST_TEXT = 16_000  # characters: a tool's result may have millions, and each
 Stored = Any  # a row of `messages`
 
 
-def read_content(task_run: TaskRun, events: Sequence[Json]) -> list[Json]:
+def read_content(db: Database, task: Snapshot, events: Sequence[Json]) -> list[Json]:
     """The attributes for each of these `call` and `tool` events."""
     row = messages.c
     query = select(row.role, func.substr(row.text, 1, LONGEST_TEXT).label("text"), row.calls, row.extra)
-    query = query.where(row.task_id == task_run.task_id).order_by(row.position)
-    with task_run.db.read() as connection:
+    query = query.where(row.task_id == task.task_id).order_by(row.position)
+    with db.read() as connection:
         stored = {
             conversation: connection.execute(query.where(row.conversation == conversation)).all()
             for conversation in {event["conversation"] for event in events}
         }
-    return [_content(task_run, event, stored[event["conversation"]]) for event in events]
+    return [_content(task, event, stored[event["conversation"]]) for event in events]
 
 
-def _content(task_run: TaskRun, event: Json, rows: Sequence[Stored]) -> Json:
+def _content(task: Snapshot, event: Json, rows: Sequence[Stored]) -> Json:
     position = event["position"]
     if position is None or position > len(rows):
         return {}
@@ -43,7 +44,7 @@ def _content(task_run: TaskRun, event: Json, rows: Sequence[Stored]) -> Json:
         return {"gen_ai.tool.call.arguments": arguments[:LONGEST_TEXT], "gen_ai.tool.call.result": result}
     plan = LAST_ROUND if event["role"] == PLANNER and event["phase"] == "wrap_up" else event["role"]
     content = {
-        "gen_ai.system_instructions": [_text(task_run.compiled.plans[plan].prompt.text)],
+        "gen_ai.system_instructions": [_text(task.system_prompts[plan])],
         "gen_ai.input.messages": [_message(earlier) for earlier in rows[:position]],
     }
     # A cut reply that was asked for again is not stored: what stands in its place is the second one.

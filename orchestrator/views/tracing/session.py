@@ -28,8 +28,11 @@ class _Ended(NamedTuple):
 
 
 class Session:
+    """Turns a run's events into spans, and adds the stored messages to them if that is asked for."""
+
     def __init__(self, task_run: TaskRun) -> None:
-        self._task_run, self._export = task_run, None
+        self._db, self._events, self._flush = task_run.db, task_run.events, task_run.flush
+        self._at_start, self._export = task_run.snapshot(), None
         if not program_traces():
             from orchestrator.views.tracing.export import (
                 Export,  # a program with a provider of its own needs no SDK of ours
@@ -40,25 +43,24 @@ class Session:
         self._unread: list[_Ended] = []  # these wait for their messages to be stored
         provider = self._export.provider if self._export else trace.get_tracer_provider()
         self._spans = Spans(provider.get_tracer("orchestrate"), self._end)
-        task_run.events.listeners.append(self._spans.on_event)
+        self._events.listeners.append(self._spans.on_event)
 
     async def follow(self) -> None:
         while self._captures:
             await trio.sleep(READ_EVERY_SECONDS)
             ended = list(self._unread)
             with suppress(StorageError):
-                await self._task_run.context.journal.flush()
+                await self._flush()
             await trio.to_thread.run_sync(self._add_content, ended)
             del self._unread[: len(ended)]
 
     async def close(self) -> None:
         """Call this once the run has closed its journal and its database."""
-        with trio.CancelScope(shield=True), self._task_run.db:
+        with trio.CancelScope(shield=True), self._db:
             await trio.to_thread.run_sync(self._add_content, self._unread)
             self._spans.close()
             if self._export and not await trio.to_thread.run_sync(self._export.close):
-                events = self._task_run.events
-                events.warn("Some spans did not reach the OpenTelemetry collector. The database has every call.")
+                self._events.warn("Some spans did not reach the OpenTelemetry collector. The database has every call.")
 
     def _end(self, span: trace.Span, event: Json, at: int) -> None:
         if self._captures and span.is_recording():
@@ -70,7 +72,8 @@ class Session:
         if not ended:
             return
         with suppress(SQLAlchemyError):
-            for each, content in zip(ended, read_content(self._task_run, [e.event for e in ended]), strict=True):
+            contents = read_content(self._db, self._at_start, [each.event for each in ended])
+            for each, content in zip(ended, contents, strict=True):
                 each.span.set_attributes(content)
         for each in ended:
             each.span.end(each.at)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import NamedTuple
 
 from rich.text import Text
 
-from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount, format_usd
-from budgets.rules import time_reserve
-from orchestrator.lifecycle.run import TaskRun
+from budgets.amounts import UNLIMITED_FROM, Amount, format_usd
+from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import PHASES, counted, label_of
 
 TALLEST = 40
 WIDEST = 140
-NEWEST_NOTES = 4
 # The parts of a bar, from left to right: name, mark and style.
 PARTS = (("spent", "█", "cyan"), ("held", "▒", "yellow"), ("free", "·", "dim"), ("reserve", "░", "magenta"))
 _STATUS_STYLES = {"done": "green", "running": "cyan", "queued": "", "partial": "yellow"}
@@ -25,6 +23,8 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
 class Gauge(NamedTuple):
+    """One dimension of the budget."""
+
     name: str
     spent: int
     held: int | None  # None for time, which is never held
@@ -44,49 +44,44 @@ class Gauge(NamedTuple):
 
 
 def draw_frame(
-    task_run: TaskRun, last_tools: Mapping[str, str], trouble: str | None, tick: int, columns: int, rows: int
+    task: Snapshot, last_tools: Mapping[str, str], trouble: str | None, tick: int, columns: int, rows: int
 ) -> list[Text]:
     """At most `rows` lines of at most `columns` cells. `trouble` is why the latest call failed."""
     width, height = min(columns, WIDEST), min(rows, TALLEST)
-    priced = any(plan.model.price and plan.model.price.ceiling(1, 1) for plan in task_run.compiled.plans.values())
-    priced = priced or task_run.ledger.spent.nanousd > 0
-    lines = [Text(), _heading(task_run, tick), *_budget(_gauges(task_run, priced), width), Text(), _tally(task_run)]
+    lines = [Text(), _heading(task, tick), *_budget(_gauges(task), width), Text(), _tally(task)]
     if trouble:
         lines.append(Text(trouble, "yellow"))
-    notes = _notes(task_run, min(NEWEST_NOTES, (height - len(lines)) // 2 - 2), width)
-    lines += _workers(task_run, last_tools, priced, height - len(lines) - len(notes), width) + notes
+    notes = _notes(task, (height - len(lines)) // 2 - 2, width)
+    lines += _workers(task, last_tools, height - len(lines) - len(notes), width) + notes
     for line in lines:
         line.rstrip()
         line.truncate(width, overflow="ellipsis")
     return lines[:height]
 
 
-def _heading(task_run: TaskRun, tick: int) -> Text:
-    phase, planner = task_run.scheduler.phase, task_run.planner
-    planning = phase == "working" and planner and planner.meter.held != NOTHING
-    doing = "planning" if planning and not task_run.dispatcher.running else PHASES[phase]
+def _heading(task: Snapshot, tick: int) -> Text:
+    phase, pool = task.phase, task.pool
+    doing = "planning" if phase == "working" and task.planning and not task.running else PHASES[phase]
     style = "bold green" if phase == "working" else "bold yellow"
-    pool = task_run.compiled.task.file.budget.pool
-    about = f"  {task_run.task_id}" + (f"  pool {one_line(pool, 40)}" if pool else "")
+    about = f"  {task.task_id}" + (f"  pool {one_line(pool, 40)}" if pool else "")
     return Text.assemble((f"{_SPINNER[tick % len(_SPINNER)]} {doing}", style), (about, "dim"))
 
 
-def _gauges(task_run: TaskRun, priced: bool) -> list[Gauge]:
-    """Under a pool, a cap is the most that the pool could still let this task reach."""
-    ledger, number = task_run.ledger, "{:,}".format
+def _gauges(task: Snapshot) -> list[Gauge]:
+    number = "{:,}".format
     gauges = [
         Gauge(name, spent, held, reserve, None if limit >= UNLIMITED_FROM else limit, show)
         for name, show, spent, held, reserve, limit in zip(
             ("tokens", "turns", "dollars"),
             (number, number, format_usd),
-            *(ledger.spent, ledger.held, ledger.reserve, ledger.limit),
+            *(task.spent, task.held, task.reserve, task.limit),
             strict=True,
         )
     ]
-    if not priced and gauges[2].cap is None:
+    if not task.priced and gauges[2].cap is None:
         gauges.pop()
-    used, deadline = int(ledger.seconds), ledger.task.seconds
-    kept = min(time_reserve(deadline, task_run.context.latency.typical), max(deadline - used, 0)) if deadline else 0
+    used, deadline = int(task.seconds), task.deadline
+    kept = min(task.reserve_seconds, max(deadline - used, 0)) if deadline else 0
     return [*gauges, Gauge("time", used, None, round(kept), round(deadline) if deadline else None, _clock)]
 
 
@@ -118,33 +113,34 @@ def _bar(gauge: Gauge, width: int) -> Text:
     return Text.assemble(*((mark * (edges[n + 1] - edges[n]), style) for n, (_, mark, style) in enumerate(PARTS)))
 
 
-def _tally(task_run: TaskRun) -> Text:
-    counts = task_run.board.counts
-    parts = [Text(f"{counts[name]:,} {name}", style) for name, style in _STATUS_STYLES.items() if counts[name]]
-    if waiting := task_run.context.queue.waiting:
+def _tally(task: Snapshot) -> Text:
+    counts = task.intent_counts
+    parts = [Text(f"{counts[name]:,} {name}", style) for name, style in _STATUS_STYLES.items() if counts.get(name)]
+    if waiting := task.waiting_for_funds:
         parts.append(Text(f"{waiting:,} waiting for funds", "yellow"))
     return Text("intents ") + Text(" · ").join(parts or [Text("none yet", "dim")])
 
 
-def _workers(task_run: TaskRun, last_tools: Mapping[str, str], priced: bool, room: int, width: int) -> list[Text]:
+def _workers(task: Snapshot, last_tools: Mapping[str, str], room: int, width: int) -> list[Text]:
     """The planner, then those that have run longest, as far as there is room."""
-    running, planner = task_run.dispatcher.running, task_run.planner
+    priced = task.priced
 
     def row(label: str, spent: Amount, tool: str, doing: str) -> list[str]:
         cost = format_usd(spent.nanousd) if priced else ""
         return [label, f"{spent.turns:,}", f"{spent.tokens:,}", cost, one_line(tool, 16), one_line(doing, width)]
 
-    rows = [["", "turns", "tokens", "cost" * priced, "last tool", "intent"]]
-    if planner and (planner.meter.spent.turns or planner.meter.held.turns):
-        rows.append(row("planner", planner.meter.spent, last_tools.get("", ""), "planning" * planner.meter.held.turns))
+    rows = [["", "turns", "tokens", "cost" if priced else "", "last tool", "intent"]]
+    if task.planner_spent.turns or task.planning:
+        rows.append(row("planner", task.planner_spent, last_tools.get("", ""), "planning" if task.planning else ""))
     free = room - len(rows)
-    shown = len(running) if len(running) <= free else max(free - 1, 0)
-    for run in islice(running.values(), shown):
-        intent = run.intent
-        rows.append(row(intent.label, run.meter.spent, last_tools.get(intent.id, ""), intent.description))
+    shown = task.workers if task.running <= free else task.workers[: max(free - 1, 0)]
+    for intent_id, description, spent in shown:
+        rows.append(row(label_of(intent_id), spent, last_tools.get(intent_id, ""), description))
     if len(rows) == 1:
         return []
-    widths = [max(least, *(len(cells[n]) for cells in rows)) for n, least in enumerate((7, 5, 7, 9 * priced, 12))]
+    widths = [
+        max(least, *(len(cells[n]) for cells in rows)) for n, least in enumerate((7, 5, 7, 9 if priced else 0, 12))
+    ]
     lines = []
     for label, *figures, tool, doing in rows:
         numbers = "  ".join(figure.rjust(n) for figure, n in zip(figures, widths[1:4], strict=True) if n)
@@ -152,16 +148,16 @@ def _workers(task_run: TaskRun, last_tools: Mapping[str, str], priced: bool, roo
         tool_cell.truncate(widths[4], overflow="ellipsis", pad=True)
         start = (label.ljust(widths[0]), "cyan")
         lines.append(Text.assemble(start, f" {numbers}  ", tool_cell, f"  {doing}", style="" if label else "dim"))
-    if hidden := len(running) - shown:
+    if hidden := task.running - len(shown):
         lines.append(Text(f"        and {hidden:,} more", "dim"))
     return lines
 
 
-def _notes(task_run: TaskRun, count: int, width: int) -> list[Text]:
-    notes = task_run.board.notes
+def _notes(task: Snapshot, count: int, width: int) -> list[Text]:
+    notes = task.newest_notes
     if count < 1 or not notes:
         return []
-    lines = [Text(), Text.assemble("board   ", (f"{counted(len(notes), 'note')}, the newest last", "dim"))]
+    lines = [Text(), Text.assemble("board   ", (f"{counted(task.note_count, 'note')}, the newest last", "dim"))]
     for note in notes[-count:]:
         text = one_line(note.title if note.kind == "artifact" else f"{note.title} {note.text[: width * 8]}", width)
         kind = "" if note.kind == "fact" else f"{note.kind}: "

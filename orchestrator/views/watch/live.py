@@ -6,14 +6,14 @@ import io
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 import trio
 from rich.console import Console
 from rich.text import Text
 
-from orchestrator.lifecycle.run import TaskRun
+from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.views.watch.frame import draw_frame
 from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.progress import PlainLines
@@ -59,7 +59,7 @@ class LiveView(PlainLines):
         """Until the view starts, the terminal is left to a download's progress bar."""
         return diverted(STDOUT, STDERR)
 
-    async def follow(self, task_run: TaskRun) -> None:
+    async def follow(self, snapshot: Callable[[], Snapshot]) -> None:
         tick = 0
         try:
             with capture(self.on_output):
@@ -68,7 +68,7 @@ class LiveView(PlainLines):
                         columns, rows = self.stderr.size()
                         # A full line would wrap on some terminals, and the cursor needs a row below the picture.
                         size = max(columns - 1, 1), rows - 1
-                        self._show(draw_frame(task_run, self._last_tools, self._trouble, tick, *size))
+                        self._show(draw_frame(snapshot(), self._last_tools, self._trouble, tick, *size))
                         tick += 1
                     await trio.sleep(REFRESH_SECONDS if tick else REFRESH_SECONDS / 5)
         finally:

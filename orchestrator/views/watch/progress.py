@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from orchestrator.events import new_event
-from orchestrator.lifecycle.run import TaskRun
+from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.result import Result
 from orchestrator.store.database import utc_now
 from orchestrator.views.terminal import printable
@@ -34,7 +34,7 @@ class Progress:
     def capturing(self) -> AbstractContextManager[None]:
         return capture(self.on_output)
 
-    async def follow(self, task_run: TaskRun) -> None:
+    async def follow(self, snapshot: Callable[[], Snapshot]) -> None:
         """Runs beside the task, and is cancelled at its end."""
 
     def error(self, message: str) -> None:

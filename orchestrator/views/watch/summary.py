@@ -12,14 +12,14 @@ from pathlib import Path
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from budgets.amounts import DIMENSIONS, NOTHING, Amount, format_usd, to_nanousd
+from budgets.amounts import DIMENSIONS, NOTHING, format_usd, to_nanousd
 from budgets.errors import ConfigError
-from orchestrator.compile.sizing import UNITS, size_budget
-from orchestrator.lifecycle.run import TaskRun
+from orchestrator.compile.sizing import UNITS
+from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.pools.definitions import pool_chain, refills_at
 from orchestrator.result import Result
 from orchestrator.store import urls
-from orchestrator.store.database import utc_now
+from orchestrator.store.database import Database, utc_now
 from orchestrator.task.variables import read_env
 from orchestrator.views.terminal import one_line, printable
 from orchestrator.views.wording import counted, label_of, task_reason
@@ -35,14 +35,16 @@ class ResumeInfo:
     """What a summary needs besides the result."""
 
     database_flag: str | None
-    task_run: TaskRun | None = None  # None if the result was only read back
     output_dir: Path | None = None
+    # Both are None if the result was only read back.
+    db: Database | None = None
+    at_end: Snapshot | None = None
 
     def database_option(self) -> list[str]:
         """What another command in this folder needs to find the task. It never holds a password."""
-        if self.task_run is None:
+        if self.db is None:
             return ["--database", urls.label_of(urls.parse_url(self.database_flag))] if self.database_flag else []
-        used = self.task_run.db.label
+        used = self.db.label
         with suppress(ConfigError):
             usual = urls.label_of(urls.parse_url(urls.database_url(None, read_env(Path()))))
             if used == usual and not self.database_flag:
@@ -63,7 +65,7 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
         "Goals": _goals(result),
         "Intents": _intents(result),
         "Output": filter(None, [result.output_error]),
-        "Pool": _refills(resume_info.task_run) if result.stop_reason == "pool" else (),
+        "Pool": _refills(resume_info) if result.stop_reason == "pool" else (),
         "Go on": _ways_on(result, resume_info),
     }
     lines = [f"Task {result.task_id} {ending}: {why}."]
@@ -104,9 +106,9 @@ def _some(entries: list[str]) -> list[str]:
     return entries if len(entries) <= LISTED + 1 else [*entries[:LISTED], f"and {len(entries) - LISTED:,} more"]
 
 
-def _refills(task_run: TaskRun | None) -> Iterator[str]:
-    if task_run and (name := task_run.compiled.task.file.budget.pool):
-        with suppress(ConfigError, SQLAlchemyError), task_run.db as db:
+def _refills(resume_info: ResumeInfo) -> Iterator[str]:
+    if resume_info.db and resume_info.at_end and (name := resume_info.at_end.pool):
+        with suppress(ConfigError, SQLAlchemyError), resume_info.db as db:
             for pool in (pool for pool in pool_chain(db, name) if pool.capped):
                 at = refills_at(pool, utc_now())
                 yield f"{pool.name} refills at {at:%Y-%m-%d %H:%M} UTC" if at else f"{pool.name} never refills"
@@ -114,7 +116,7 @@ def _refills(task_run: TaskRun | None) -> Iterator[str]:
 
 
 def _ways_on(result: Result, resume_info: ResumeInfo) -> Iterator[str]:
-    flags = _top_ups(result, resume_info.task_run) if result.status == "wrapped_up" else []
+    flags = _top_ups(result, resume_info.at_end) if result.status == "wrapped_up" else []
     if result.stop_reason == "all_done" and any(intent["status"] == "failed" for intent in result.undone):
         flags.append("--retry-failed")
     elif result.status == "completed":
@@ -124,12 +126,10 @@ def _ways_on(result: Result, resume_info: ResumeInfo) -> Iterator[str]:
         yield "(The database's password is left out. Put it back, or set PGPASSWORD.)"
 
 
-def _top_ups(result: Result, task_run: TaskRun | None) -> list[str]:
+def _top_ups(result: Result, at_end: Snapshot | None) -> list[str]:
     """As much again of the cap that ended the task, and of any other that could not pay for one more worker."""
     spent, caps = result.spent, result.budget
-    needed = size_budget(task_run.compiled).minimum.at_least(task_run.ledger.estimate()) if task_run else NOTHING
-    left = caps.ceiling() - Amount(spent.tokens, spent.turns, to_nanousd(spent.usd or 0))
-    short = {name for name, have, need in zip(UNITS, left, needed, strict=True) if have < need}
+    short = {name for name, lacking in zip(UNITS, at_end.shortfall if at_end else NOTHING, strict=True) if lacking}
     short.add(_CAP_OF_REASON.get(result.stop_reason, ""))
     if caps.seconds and spent.seconds > NEARLY_OUT_OF_TIME * caps.seconds:
         short.add("seconds")

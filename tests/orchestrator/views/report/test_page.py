@@ -116,7 +116,7 @@ def test_the_charts_draw_the_top_up_and_leave_out_the_gap(lite, sqlite_url, visi
         ({"status": "interrupted", "stop_reason": "interrupted"}, [(9, 1)], ["can be resumed", "no cap"], "reserve"),
         ({"status": "completed"}, [(9, None)], ["Unpriced", "Tokens over time"], "$"),
         ({"status": "completed"}, [(9, None), (9, 2)], ["cost at least $0.02", "leaves out 1 turn"], "Unpriced"),
-        ({"status": "failed", "stop_reason": "provider_error"}, [(0, 0)], ["provider failed"], "It cost"),
+        ({"status": "failed", "stop_reason": "provider_error"}, [(0, 0)], ["provider could not be used"], "It cost"),
         ({"status": "wrapped_up", "cap_tokens": 5}, [(9, 1)], ["4 over", "180% of the 5 cap"], "Cost over time"),
         ({"status": "completed", "answer": json.dumps({"a": ["*b*"]})}, [], ['{\n  "a": [\n    "*b*"'], "no answer"),
     ],

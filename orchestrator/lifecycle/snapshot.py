@@ -1,0 +1,85 @@
+"""A running task at one moment, as plain values. Views read this, and never the task's own objects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from budgets.amounts import Amount
+from budgets.rules import time_reserve
+from workers.records import Note
+
+if TYPE_CHECKING:
+    from orchestrator.lifecycle.run import TaskRun
+
+# No view has room for more, and a snapshot must cost no more with a thousand workers.
+MOST_WORKERS, MOST_NOTES = 40, 4
+
+
+class WorkerSnapshot(NamedTuple):
+    """An intent that is running, and what it has spent."""
+
+    intent_id: str
+    description: str
+    spent: Amount
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A task's budget, its workers and its board."""
+
+    task_id: str
+    pool: str | None
+    phase: str
+    priced: bool  # whether its calls cost dollars
+    spent: Amount
+    held: Amount
+    reserve: Amount
+    limit: Amount  # the cap or, under a pool, the most that the pool could still let it reach
+    shortfall: Amount  # what the task's own caps lack for one more worker and the wrap-up
+    seconds: float
+    reserve_seconds: float
+    deadline: float | None
+    intent_counts: Mapping[str, int]  # by status
+    waiting_for_funds: int
+    planner_spent: Amount
+    planning: bool  # the planner has a call in flight
+    running: int
+    workers: Sequence[WorkerSnapshot]  # the first of them, oldest first
+    note_count: int
+    newest_notes: Sequence[Note]
+    system_prompts: Mapping[str, str]  # by role
+
+
+def take_snapshot(task_run: TaskRun) -> Snapshot:
+    ledger, board, planner, plans = task_run.ledger, task_run.board, task_run.planner, task_run.compiled.plans
+    running, deadline = task_run.dispatcher.running, ledger.task.seconds
+    has_price = any(plan.model.price and plan.model.price.ceiling(1, 1) for plan in plans.values())
+    return Snapshot(
+        task_id=task_run.task_id,
+        pool=task_run.compiled.task.file.budget.pool,
+        phase=task_run.scheduler.phase,
+        priced=has_price or ledger.spent.nanousd > 0,
+        spent=ledger.spent,
+        held=ledger.held,
+        reserve=ledger.reserve,
+        limit=ledger.limit,
+        shortfall=task_run.sizing.shortfall(ledger, ledger.estimate()),
+        seconds=ledger.seconds,
+        reserve_seconds=time_reserve(deadline, task_run.context.latency.typical) if deadline else 0,
+        deadline=deadline,
+        intent_counts=dict(board.counts),
+        waiting_for_funds=task_run.context.queue.waiting,
+        planner_spent=planner.meter.spent if planner else Amount(),
+        planning=bool(planner and planner.meter.held.turns),
+        running=len(running),
+        workers=[
+            WorkerSnapshot(run.intent.id, run.intent.description, run.meter.spent)
+            for run in islice(running.values(), MOST_WORKERS)
+        ],
+        note_count=len(board.notes),
+        newest_notes=board.notes[-MOST_NOTES:],
+        system_prompts={role: plan.prompt.text for role, plan in plans.items()},
+    )
