@@ -35,3 +35,7 @@ class BudgetSizing:
     def needed(self, estimate: Amount = NOTHING) -> Amount:
         """What must be left of a pool, or of a cap after a top-up, for one worker and the wrap-up."""
         return (self.reserve.at_least(self.wrap_up) + self.work).at_least(self.minimum).at_least(estimate)
+
+    def shortfall(self, ledger: Ledger, estimate: Amount) -> Amount:
+        """How much the task's own caps must be raised to pay for one more worker and the wrap-up."""
+        return (self.needed(estimate) - (ledger.cap - ledger.spent)).at_least(NOTHING)

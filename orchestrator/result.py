@@ -39,7 +39,7 @@ class Spent:
 
 @dataclass(frozen=True)
 class Result:
-    """How a task ended, with its answer and its board. docs/python.md describes the fields."""
+    """How a task ended, with its answer and its board. docs/budgets.md describes the fields."""
 
     task_id: str
     status: Status

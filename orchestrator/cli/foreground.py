@@ -46,6 +46,7 @@ class Signals:
 
     def __init__(self, progress: Progress, resume_info: ResumeInfo) -> None:
         self.received: int | None = None
+        self.task_run: TaskRun | None = None
         self.preparing = trio.CancelScope()  # until the task is stored, there is nothing to keep
         self._progress, self._resume_info = progress, resume_info
 
@@ -65,7 +66,7 @@ class Signals:
                 signal.signal(number, handle)
 
     def _stop(self) -> None:
-        if (task_run := self._resume_info.task_run) is None:
+        if (task_run := self.task_run) is None:
             self.preparing.cancel()
         else:
             task_run.events.warn("Stopping: calls in flight get a few seconds. A second signal exits at once.")
@@ -73,7 +74,7 @@ class Signals:
 
     def _exit_at_once(self, number: int) -> NoReturn:
         try:
-            if task_run := self._resume_info.task_run:
+            if task_run := self.task_run:
                 self._progress.abandoned(task_run.task_id, self._resume_info)
             self._progress.stderr.drain(FINAL_DRAIN_SECONDS)
         finally:
@@ -100,7 +101,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     signals, approver = Signals(progress, resume_info), terminal_approver(progress)
 
     def on_start(task_run: TaskRun) -> None:
-        resume_info.task_run = task_run
+        signals.task_run, resume_info.db = task_run, task_run.db
         if not approver and (names := ", ".join(sorted(task_run.compiled.toolbox.needs_approval))):
             task_run.events.warn(f"There is no terminal to ask for approval, so calls of {names} are refused.")
         if signals.received:
@@ -110,7 +111,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         signals.install()
         watched = replace(options, on_event=progress.on_event, approve=approver)
         with signals.preparing:
-            return await traced(job, watched, [Observer(on_start, progress.follow)])
+            return await traced(job, watched, [Observer(on_start, lambda run: progress.follow(run.snapshot))])
         return None
 
     with progress.capturing(), redirect_stdout(sys.stderr):  # what a user's tool prints is no part of the answer
@@ -119,6 +120,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         return EXIT_SIGNALLED + (signals.received or 0)
 
     delivered = _deliver(result, flags, progress)
+    resume_info.at_end = signals.task_run.snapshot() if signals.task_run else None
     progress.summary(result, resume_info)
     if result.status == "failed" or not delivered:
         return EXIT_FAILED

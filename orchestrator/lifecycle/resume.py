@@ -147,9 +147,8 @@ def _require_enough(
 ) -> None:
     """Refuse a top-up that could not start a worker, since it would only pay for a second wrap-up."""
     estimates = [ledger.estimate(role, compiled.roles[role].budget) for role in roles]
-    needed = sizing.needed(min(estimates, default=sizing.work))
     flags = []
-    for index, lacking in enumerate(needed - (ledger.cap - ledger.spent)):
+    for index, lacking in enumerate(sizing.shortfall(ledger, min(estimates, default=sizing.work))):
         if lacking > 0:
             # The reserve grows with the cap.
             total = (

@@ -9,9 +9,11 @@ from dataclasses import asdict, dataclass, replace
 
 import trio
 
-from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
+from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner
+from orchestrator.lifecycle.prepare import PreparedTask
+from orchestrator.lifecycle.snapshot import Snapshot, take_snapshot
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.result import Result, Spent, Status, with_board
 from orchestrator.store.database import Database
@@ -69,7 +71,7 @@ class TaskRun:
 
     def __init__(
         self,
-        compiled: CompiledTask,
+        prepared: PreparedTask,
         local_runner: LocalRunner,
         runner: Runner,
         stored: Stored,
@@ -78,6 +80,7 @@ class TaskRun:
         db: Database,
         journal: SqlJournal,
     ) -> None:
+        compiled, self.sizing = prepared
         self.compiled, self.events, self.context = compiled, events, local_runner.context
         self.ledger, self._journal, self._stored = local_runner.context.ledger, journal, stored
         concurrency = compiled.task.file.workers.concurrency
@@ -101,6 +104,13 @@ class TaskRun:
     @property
     def task_id(self) -> str:
         return self._journal.task_id
+
+    def snapshot(self) -> Snapshot:
+        return take_snapshot(self)
+
+    async def flush(self) -> None:
+        """Wait until all that has been written is in the database."""
+        await self._journal.flush()
 
     def interrupt(self) -> None:
         self.scheduler.abort(StopReason.INTERRUPTED)
