@@ -35,7 +35,7 @@ class Estimates:
 
     @property
     def largest_forecast(self) -> Amount:
-        roles = {*self._runs, *self._first_by_role}
+        roles = {*self._recent_mean, *self._first_by_role}
         return reduce(Amount.at_least, map(self.forecast, roles), self.first.times(self._caution))
 
     def count_run(self, role: str, spent: Amount, cut_short: bool = False) -> None:
@@ -44,6 +44,10 @@ class Estimates:
             return
         count, total = self._runs.get(role, (0, NOTHING))
         self._runs[role] = count + 1, total + spent
+        self.count_for_forecast(role, spent)
+
+    def count_for_forecast(self, role: str, spent: Amount) -> None:
+        """Count a run toward the forecast alone, as is right for one of another task."""
         recent = self._recent[role]
         recent.append(spent)
         self._recent_mean[role] = _mean(sum(recent, NOTHING), len(recent))

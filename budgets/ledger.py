@@ -57,11 +57,13 @@ class Ledger(Account):
         estimate: Amount = FIRST_ESTIMATE,
         role_estimates: Mapping[str, Amount] | None = None,
         caution: int = 1,
+        reserve_seconds: float | None = None,
         spent: Amount = NOTHING,
     ) -> None:
         super().__init__(task.ceiling(), spent=spent)
         self.task, self.intent = task, intent
         self.seconds = 0.0  # kept up to date by whoever owns the clock
+        self.reserve_seconds = reserve_seconds  # None leaves the time reserve to follow the calls' latency
         self.wrapping_up = False
         self.estimates = Estimates(estimate, role_estimates or {}, caution)
         self.base_reserve = wrapup_margin(task) if reserve is None else reserve

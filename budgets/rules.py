@@ -38,10 +38,11 @@ def affordable_estimate(estimate: Amount, spendable: Amount) -> Amount:
 
 
 def time_reserve(deadline: float, typical_call: float) -> float:
-    """The seconds kept for write-backs and the wrap-up."""
+    """The seconds kept for write-backs and a wrap-up of ordinary length."""
     return min(max(deadline / 10, 3 * typical_call), deadline / 2)
 
 
-def wind_down_after(deadline: float, typical_call: float) -> float:
+def wind_down_after(deadline: float, typical_call: float, reserve: float | None = None) -> float:
     """When ordinary calls stop being started: one call early, so that the last does not run into the time reserve."""
-    return max(deadline - time_reserve(deadline, typical_call) - typical_call, deadline / 2)
+    reserve = reserve or time_reserve(deadline, typical_call)
+    return max(deadline - reserve - typical_call, min(deadline / 2, deadline - reserve))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from budgets.amounts import NOTHING, Amount, Budget
@@ -20,17 +20,23 @@ class BudgetSizing:
     work: Amount  # what must be held to start one worker
     minimum: Amount  # the smallest budget that can run one worker and the wrap-up
     caution: int  # how many times `estimate` admission allows for, while that is a mere default
+    reserve_seconds: float | None = None
+    earlier_costs: Sequence[tuple[str, Amount]] = ()  # of workers in an earlier run of the same job, by role
 
     def ledger(self, task: Budget, intent: Budget, spent: Amount = NOTHING) -> Ledger:
-        return Ledger(
+        ledger = Ledger(
             task,
             intent,
             reserve=self.reserve,
             estimate=self.estimate,
             role_estimates=self.role_estimates,
             caution=self.caution,
+            reserve_seconds=self.reserve_seconds,
             spent=spent,
         )
+        for role, cost in self.earlier_costs:
+            ledger.estimates.count_for_forecast(role, cost)
+        return ledger
 
     def needed(self, estimate: Amount = NOTHING) -> Amount:
         """What must be left of a pool, or of a cap after a top-up, for one worker and the wrap-up."""

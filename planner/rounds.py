@@ -68,7 +68,7 @@ class Planner:
         self._arguments = {"add_intents": Schema(ADD_INTENTS_ARGUMENTS), "prove_goal": Schema(PROVE_GOAL_ARGUMENTS)}
         self._board_text = self._round_prompt.board_text
         self._frame_bytes = self._round_prompt.frame_bytes(finisher)
-        self._overestimate = 0
+        self._overestimate = self._counted_at = 0
         self.meter = Meter(self._context.ledger, spent=spent)
         board.watch(self.board_changed)
         self.answer: Answer | None = None
@@ -94,14 +94,15 @@ class Planner:
         """The output tokens to keep money and time for. The wrap-up itself may use all that is left."""
         session, ledger = self._finisher.session, self._context.ledger
         least = shortest_answer(session.model)
-        most = min(least + self._board_text.last_round_bytes // 2, session.output_cap)
+        most = min(max(least, self._board_text.last_round_bytes // 3), session.output_cap)
         share = Amount(*(cap * ANSWER_PERCENT // 100 for cap in ledger.limit))._replace(turns=1)
         return largest_fit(least, most, lambda cap: share.covers(session.bounds.worst(0, cap))) or min(least, most)
 
     async def tighten_reserve(self) -> None:
         """Have the wrap-up's prompt counted, before a mere bound on it stops the work."""
         ledger = self._context.ledger
-        if ledger.reserve != ledger.base_reserve:
+        if not ledger.base_reserve.covers(ledger.reserve) and self._counted_at != self._last_round_bound:
+            self._counted_at = self._last_round_bound
             limit = self._window_limit(self._finisher)
             briefing = await self._round_prompt.compile(self._finisher, "wrap-up", limit, always_count=True)
             if briefing and briefing.tokens < limit * 0.9:  # else the board was cut to fit, and its count says little

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import trio
 
 from budgets.admission import tightest_dimension
-from budgets.rules import time_reserve, wind_down_after
 from planner.board import Board, Intent, Status
+from planner.deadline import TimePlan, plan_time
 from planner.dispatch import Dispatcher, Run
 from planner.ending import ABORT_REASONS, CAP_REASONS, WRAP_UP_REASONS, Phase, Stop, StopReason
 from planner.goals import GoalJudge
@@ -63,9 +63,10 @@ class Scheduler:
         self._limit = trio.CancelScope()  # cuts off whatever the current phase still has running
         self._started_at = trio.current_time() - context.ledger.seconds
         self._deadline = self._started_at + (context.ledger.task.seconds or math.inf)
-        self._look_for_funds = look_for_funds
+        self._look_for_funds, self._one_count = look_for_funds, trio.Lock()
         board.watch(self._wake_for_finding)
         context.ledger.watch(self._wake_for_funds)
+        context.queue.before_refusing(self._tighten_reserve)
 
     async def run(self, resumed: Mapping[Intent, Callable[[Assignment], Assignment]]) -> Stop:
         """`resumed` has the intents that were running when the last process ended."""
@@ -104,6 +105,12 @@ class Scheduler:
         for stop_signal in self._stop_signals():
             stop_signal.halt(reason)
         self._changed.set()
+
+    def time_plan(self) -> TimePlan | None:
+        """How the time before the deadline is divided, as things stand. None if there is no deadline."""
+        if (seconds := self._ledger.task.seconds) is None:
+            return None
+        return plan_time(self._context, seconds, self._planner.likely_answer() if self._planner else None)
 
     def count_time(self) -> None:
         self._ledger.seconds = trio.current_time() - self._started_at
@@ -165,7 +172,8 @@ class Scheduler:
         """This opens a round's prompt, so a capability may fail it. The reserve then stays as it is."""
         try:
             if self._planner:
-                await self._planner.tighten_reserve()
+                async with self._one_count:  # whoever else is short of money waits for the same count
+                    await self._planner.tighten_reserve()
         except Exception as error:
             self._context.emit("warning", message=self._context.redact(f"The wrap-up could not be sized: {error}"))
 
@@ -198,16 +206,14 @@ class Scheduler:
 
     def _wind_down_if_due(self) -> float:
         """Start the wind-down if the deadline is near. Returns the seconds until the next check, or 0 for none."""
-        if (seconds := self._ledger.task.seconds) is None:
+        if (plan := self.time_plan()) is None:
             return 0
-        latency = self._context.latency
-        if (wait := self._started_at + wind_down_after(seconds, latency.typical) - trio.current_time()) > 1e-3:
-            return min(wait, seconds / 50)
+        if (wait := self._started_at + plan.work_until - trio.current_time()) > 1e-3:
+            return min(wait, plan.write_back_until / 50)
         self._end(StopReason.DEADLINE)
         for stop_signal in self._stop_signals():
             stop_signal.wind_down(IntentStop.DEADLINE)
-        for_wrap_up = time_reserve(seconds, latency.typical) / 2 if self._planner else 0
-        self._limit.deadline = min(self._limit.deadline, self._deadline - for_wrap_up)
+        self._limit.deadline = min(self._limit.deadline, self._started_at + plan.write_back_until)
         return 0
 
     async def _work(self, run: Run) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from budgets.ledger import Ledger
+from workers.latency import CallLatency
 from workers.messages import Json
 from workers.metering.queue import HoldQueue
 from workers.records import Journal
@@ -19,20 +19,6 @@ Approver = Callable[[str, Json], Awaitable[bool]]
 
 class Emit(Protocol):
     def __call__(self, kind: str, /, **data: Any) -> None: ...
-
-
-class CallLatency:
-    """How long calls have lately taken."""
-
-    def __init__(self) -> None:
-        self._seconds: deque[float] = deque(maxlen=32)
-
-    def add(self, seconds: float) -> None:
-        self._seconds.append(seconds)
-
-    @property
-    def typical(self) -> float:
-        return sum(self._seconds) / len(self._seconds) if self._seconds else 0.0
 
 
 @dataclass(frozen=True, slots=True)

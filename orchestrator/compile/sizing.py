@@ -71,11 +71,17 @@ def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:
         and (fee := max((t.price_nanousd for t in tools if not t.write_back), default=0))
     }
     caution = 1 if section.estimate.model_fields_set else CAUTION
-    return BudgetSizing(reserve, affordable_estimate(estimate, spendable), with_fees, wrap_up, work, minimum, caution)
+    estimate = affordable_estimate(estimate, spendable)
+    return BudgetSizing(reserve, estimate, with_fees, wrap_up, work, minimum, caution, section.reserve.seconds)
 
 
 def require_workable(compiled: CompiledTask, sizing: BudgetSizing) -> None:
-    origins = compiled.budgets.origins
+    origins, deadline = compiled.budgets.origins, compiled.budgets.task.seconds
+    if deadline and (sizing.reserve_seconds or 0) >= deadline:
+        raise ConfigError(
+            f"{compiled.task.where('budget', 'reserve', 'seconds')}: a reserve of {sizing.reserve_seconds:g} s leaves "
+            f"no time for work before the deadline of {deadline:g} s. Lower the reserve, or allow more time."
+        )
     for index, cap in enumerate(compiled.budgets.task.ceiling()):
         if cap < sizing.minimum[index]:
             kept = sizing.reserve[index]
@@ -84,7 +90,7 @@ def require_workable(compiled: CompiledTask, sizing: BudgetSizing) -> None:
                 lower = ", or lower max_output_tokens or any `budget.reserve`"
             raise ConfigError(
                 f"{origins.get(f'task.{UNITS[index]}', 'budget.task')}: a budget of {show(index, cap)} cannot pay for "
-                f"one worker{' and the wrap-up reserve' * (LAST_ROUND in compiled.plans)}. "
+                f"one worker{' and the wrap-up reserve' if LAST_ROUND in compiled.plans else ''}. "
                 f"The minimum is {show(index, sizing.minimum[index])}. Raise the budget{lower}."
             )
     for name, role in compiled.roles.items():

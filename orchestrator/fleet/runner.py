@@ -260,7 +260,8 @@ class FleetRunner:
                 self._keeper.draw_soon()
         elif report.kind == "event":
             if data["kind"] == "call" and data["status"] == "ok":
-                context.latency.add(data["seconds"] + RELAY_SECONDS)  # so that the time reserve allows for the distance
+                # The time reserve must allow for the distance too.
+                context.latency.add(data["seconds"] + RELAY_SECONDS, data["output_tokens"])
             context.emit(data.pop("kind"), **data)
         elif report.kind == "fatal":
             offer.fail(ModelError(data["reason"], kind="fatal", billed=False))

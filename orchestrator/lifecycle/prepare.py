@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from orchestrator.compile.sizing import least_cap, size_budget
 from orchestrator.options import Notify, Options
 from orchestrator.pools.definitions import pool_chain
 from orchestrator.store.database import Database
+from orchestrator.store.earlier_costs import earlier_costs
 from orchestrator.store.faults import retry_db
 from orchestrator.task.limits import Budgets, resolve_budgets
 from orchestrator.task.load import Task, load_task
@@ -48,4 +50,7 @@ def _size(compiled: CompiledTask, db: Database | None) -> BudgetSizing:
         chain = retry_db(pool_chain, db, name) if db and name else []
     except ConfigError as error:
         raise ConfigError(f"{compiled.task.where('budget', 'pool')}: {error}") from None
-    return size_budget(compiled, least_cap([pool.ceiling for pool in chain]))
+    sizing, file = size_budget(compiled, least_cap([pool.ceiling for pool in chain])), compiled.task.file
+    if db is None or file.budget.estimate.model_fields_set:
+        return sizing
+    return replace(sizing, earlier_costs=retry_db(earlier_costs, db, compiled.digest, file.goal))

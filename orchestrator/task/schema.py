@@ -49,10 +49,14 @@ class Amounts(Section):
     usd: Usd | None = Field(default=None, description="Dollars, such as 0.05.")
 
 
+class Reserve(Amounts):
+    seconds: Seconds | None = Field(default=None, description="Time kept for write-backs and the answer, such as 2m.")
+
+
 class BudgetSection(Section):
     task: Limits = Field(default=Limits(), description="The cap on the whole task, planner included.")
     intent: Limits = Field(default=Limits(), description="The cap on each worker run.")
-    reserve: Amounts = Field(default=Amounts(), description="Replaces the floors of the wrap-up reserve.")
+    reserve: Reserve = Field(default=Reserve(), description="Replaces the floors of the wrap-up reserve.")
     estimate: Amounts = Field(default=Amounts(), description="Replaces the first estimate of one worker run.")
     pool: Name | None = Field(default=None, description="A shared budget, made by `orchestrate pool set`.")
 

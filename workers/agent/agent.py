@@ -11,6 +11,7 @@ from budgets.counting import TokenCounter
 from budgets.prompt import CompiledPrompt, Contribution, Layer, compile_prompt
 from workers.agent.capabilities import Capability, Scope, Turn, instructions_of, prompting
 from workers.agent.conversation import Preamble
+from workers.agent.note_taking import NoteTaking
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
 from workers.messages import Instruction, Json
@@ -41,6 +42,7 @@ class Agent:
     ) -> None:
         self.plan, self.context, self.session, self.counter = plan, context, session, counter
         self.tools, self.needs_approval = tools, needs_approval
+        self.note_taking = NoteTaking()
         self.specs = tuple(tool.spec for tool in plan.tools)
         self.schemas = {spec.name: Schema(spec.parameters) for spec in self.specs}
         everyone = [prompting(plan.prompt), *capabilities]

@@ -60,6 +60,11 @@ class ResultTrimmer:
                     self._cited[entry] = None
 
     @property
+    def has_read(self) -> bool:
+        """Whether the model has seen a result that is long enough to be worth a note."""
+        return any(len(entry.message.text) > WORTH_MASKING for entry in self._conversation.results(seen=True))
+
+    @property
     def all_noted(self) -> bool:
         """Whether a note cites every result that the model has seen, so that a write-back would add nothing."""
         seen = (entry for entry in self._conversation.results(seen=True) if not entry.message.is_error)
@@ -73,26 +78,36 @@ class ResultTrimmer:
 
     def bound_without_unseen(self) -> int:
         """The input bound, less the results that the model has yet to see. After a count this is an estimate."""
-        counted, added = self._conversation.known_and_added()
-        size = sum(entry.size for entry in self._conversation.results(seen=False))
-        return counted + added - size if added >= size else max(counted + added - size // (2 * CHARS_PER_TOKEN), 0)
+        conversation = self._conversation
+        (counted, added), size, reply = conversation.known_and_added(), self._unseen_size, conversation.last_reply
+        if added >= size:
+            return counted + added - size
+        rest = max(counted + added - size // (2 * CHARS_PER_TOKEN), 0)
+        if reply and reply.marks.tokens:
+            others = (entry for entry in conversation.since_reply() if entry.message.role != "tool")
+            rest = min(rest, reply.marks.tokens + sum(entry.size for entry in others))
+        return rest
+
+    @property
+    def _unseen_size(self) -> int:
+        return sum(entry.size for entry in self._conversation.results(seen=False))
 
     def can_show_part(self, fits: Callable[[int], bool]) -> bool:
         """Whether enough of the unseen results would fit to be worth a call."""
-        size, rest = sum(entry.size for entry in self._conversation.results(seen=False)), self.bound_without_unseen()
-        return size > WORTH_MASKING and fits(min(rest + SMALLEST_PART, self._conversation.input_bound))
+        size, rest, whole = self._unseen_size, self.bound_without_unseen(), self._conversation.input_bound
+        return size > WORTH_MASKING and fits(rest + (whole - rest) * min(SMALLEST_PART, size) // size)
 
     async def show_part(self, fits: Callable[[int], bool]) -> bool:
         """Clip large unseen results to the money left. Returns False, and clips nothing, if that does not pay."""
         conversation = self._conversation
-        before = sum(entry.size for entry in conversation.results(seen=False))
+        before = self._unseen_size
         if before < 2 * SMALLEST_PART or not self.can_show_part(fits):
             return False
         if conversation.known_and_added()[1]:
             self.clip_unseen(fits)
         else:
             await self._clip_by_count(lambda tokens: fits(tokens * 21 // 20))
-        return sum(entry.size for entry in conversation.results(seen=False)) < before
+        return self._unseen_size < before
 
     def cap_new_results(self) -> None:
         """Cap each new result, and all of them together. The longest give way first."""

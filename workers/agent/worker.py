@@ -20,7 +20,7 @@ from workers.agent.repetition import Repetition
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
 from workers.agent.worker_holds import WorkerHolds
-from workers.agent.write_back import NOTICE, unsaved_results, write_back, write_back_text
+from workers.agent.write_back import NOTICE, completion, unsaved_results, write_back, write_back_text
 from workers.assignment import Assignment, Outcome
 from workers.messages import Message
 from workers.metering.holds import HoldPlacer
@@ -61,7 +61,7 @@ class Worker:
 
         placer = self._placer = HoldPlacer(agent.session, conversation, meter, context.queue)
         self._trimmer = ResultTrimmer(context, placer, masking, self._max_turns)
-        self._holds = WorkerHolds(placer, self._trimmer, stop_signal, agent.tools, context.texts["budget-reached"])
+        self._holds = WorkerHolds(agent, placer, self._trimmer, stop_signal, bool(assignment.output_schema))
         self._budget_line = BudgetLine(meter, context.queue, context.texts["nearly-spent"])
         self._caller = ModelCaller(context, placer, stop_signal, agent.plan.role, cache_history=self._holds.reads)
         self._notebook = Notebook(context.journal, assignment.intent_id, partial(_noted, on_note, self._trimmer))
@@ -106,7 +106,7 @@ class Worker:
             await self._open()
             return await self._work()
         except trio.Cancelled:
-            if self._stop_signal.reason in (IntentStop.DEADLINE, IntentStop.INTENT_DEADLINE):
+            if self._stop_signal.reason in (IntentStop.DEADLINE, IntentStop.INTENT_DEADLINE, IntentStop.STOPPED):
                 self._hand_in_unsaved_results()
             raise
         except (PromptTooLarge, StageFailed) as error:
@@ -192,6 +192,8 @@ class Worker:
                 else Outcome("failed", reason, NO_FIRST_CALL[reason])
             )
         if result := self._judge.result_of_write_back(reply):
+            return Outcome("done", text=result)
+        if not self._assignment.output_schema and (result := completion(self._tool_runner)) is not None:
             return Outcome("done", text=result)
         self._hand_in_unsaved_results()
         text = "\n".join(filter(None, [self._caller.discarded_text, write_back_text(conversation)]))

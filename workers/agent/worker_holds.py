@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from budgets.amounts import NOTHING, Amount
 from budgets.bounds import PER_MESSAGE, utf8_size
 from budgets.counting import likely_tokens
+from workers.agent.agent import Agent
 from workers.agent.trimming import ResultTrimmer
 from workers.metering.call import CallHold
 from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
@@ -36,13 +37,16 @@ class WorkerHolds:
     """Decides what one worker holds for its next turn or its write-back, and says why when it cannot."""
 
     def __init__(
-        self, placer: HoldPlacer, trimmer: ResultTrimmer, stop_signal: StopSignal, tools: Sequence[Tool], notice: str
+        self, agent: Agent, placer: HoldPlacer, trimmer: ResultTrimmer, stop_signal: StopSignal, structured: bool
     ) -> None:
+        """`structured` says that the result must fit a schema, so that notes cannot stand in for a last reply."""
         self._placer, self._trimmer, self._stop_signal = placer, trimmer, stop_signal
         self._meter, self._conversation = placer.meter, placer.conversation
-        self.reads = reads(tools)
-        self._margin = write_back_margin(notice)
-        self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in tools if tool.write_back))
+        self.reads = reads(agent.tools)
+        self._note_taking, self._structured = agent.note_taking, structured
+        self._margin = write_back_margin(agent.context.texts["budget-reached"])
+        self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in agent.tools if tool.write_back))
+        self._prepays, self._tight = True, False  # what this turn has given up, for want of money
         self._window_is_full = False
         self._tokens_a_byte = 1.0  # the forecast for text that has not been counted
         self._last_forecast = 0, 0, 0  # the replies so far, the tokens that were known, and the likely ones added
@@ -65,6 +69,9 @@ class WorkerHolds:
                 return None
             if not (self.reads and self._meter.capped):
                 return await self._placer.hold(self._least_output(), self.output_cap())
+            self._prepays, self._tight = True, False
+            if self._trimmer.has_read:
+                self._note_taking.observe(self._trimmer.all_noted)
             self._forecast_new_text()
             self.restore_write_back_hold()  # the last reply has settled, so its real size is known
             while not (held := await self._hold_turn_as_it_is()) and await self._need_less():
@@ -81,6 +88,14 @@ class WorkerHolds:
     async def _need_less(self) -> bool:
         """Lower what this worker needs, in the way that loses least. Returns False once only a write-back is left."""
         if self._trimmer.mask_cited():
+            return True
+        if self._prepays and self._note_taking.reliable and self._trimmer.all_noted and not self._structured:
+            # This turn will leave nothing to write back. If it does after all, the result goes on the board raw.
+            self._prepays = False
+            self._meter.prepay(NOTHING)
+            return True
+        if not self._tight:
+            self._tight = True
             return True
         if self._turn_fits(self._conversation.input_bound):
             # Only others' prepaid write-backs are in the way. With nothing to write back, this one can wait for free.
@@ -105,6 +120,7 @@ class WorkerHolds:
         """Show all that was read if funds allow, else clip the newest results to the money that there is."""
         placer, floor, most = self._placer, self._session.output_floor, self.output_cap()
         with self._stop_signal.until_halted():
+            self._tight = False
             self._trimmer.fit_window()
             hurried = self._stop_signal.reason and self._meter.prepaid.turns  # time is short, so no waiting for others
             held = None if hurried else await placer.hold(self._least_output(), most, self._fees, gives_way=True)
@@ -159,7 +175,7 @@ class WorkerHolds:
 
     def _write_back_hold(self, input_bound: int, output_cap: int) -> Amount:
         """What the write-back after a call of these sizes is likely to need."""
-        if not self.reads:
+        if not (self.reads and self._prepays):
             return NOTHING
         session, known = self._session, min(self._conversation.known_and_added()[0], input_bound)
         tokens = known + round((input_bound - known) * self._tokens_a_byte) + output_cap + self._margin
@@ -173,6 +189,8 @@ class WorkerHolds:
 
     def _least_output(self) -> int:
         session = self._session
+        if self._tight:
+            return session.tight_output
         return max(
             min(session.useful_output, session.output_room(self._conversation.input_bound)), session.output_floor
         )

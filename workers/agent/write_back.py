@@ -11,6 +11,7 @@ from workers.schemas import salvage
 
 TRIES = 2
 NOTICE = "budget_reached"
+COMPLETE = "[Complete]"
 UNSAVED_CHARS = 8000
 MOST_UNSAVED = 25
 
@@ -42,6 +43,25 @@ async def write_back(
             return
 
 
+def completion(tool_runner: ToolRunner) -> str | None:
+    """The result, if the write-back says by its signal that the intent is complete, and was in a position to know."""
+    conversation = tool_runner.conversation
+    notices, reply = conversation.notices(NOTICE), conversation.last_reply
+    if not (notices and reply and reply.position > notices[-1].position and _saved_something(reply, tool_runner)):
+        return None
+    text = reply.message.text.strip()
+    if not text.startswith(COMPLETE) or any(entry.message.is_error for entry in conversation.since_reply()):
+        return None
+    # The results that only the write-back was shown may have been clipped to pay for it.
+    for entry in reversed(conversation.entries[: notices[0].position]):
+        if entry.message.role == "assistant":
+            break
+        if entry.shown is not None:
+            return None
+    result = text.removeprefix(COMPLETE).strip()
+    return result if result or reply.message.calls else None
+
+
 def unsaved_results(tool_runner: ToolRunner) -> list[tuple[str, str | None]]:
     """The text and source of each result that the worker read after it last saved anything."""
     conversation = tool_runner.conversation
@@ -69,7 +89,7 @@ def write_back_text(conversation: Conversation) -> str:
     notices, texts = conversation.notices(NOTICE), []
     for entry in conversation.entries[notices[0].position :] if notices else ():
         if entry.message.role == "assistant":
-            texts.append(entry.message.text.strip())
+            texts.append(entry.message.text.strip().removeprefix(COMPLETE).strip())
             if entry.marks.stop == "cut" and entry.message.calls:
                 texts.append(salvage(entry.message.calls[-1].arguments, "title", "text", "evidence", "content"))
     return "\n".join(dict.fromkeys(filter(None, texts)))

@@ -71,7 +71,7 @@ class MeteredCall:
         except BaseException:
             self._settle_failure("cancelled before the reply came", billed=True)
             raise
-        self.context.latency.add(trio.current_time() - sent)
+        self.context.latency.add(trio.current_time() - sent, reply.usage.output_tokens if reply.usage else 0)
         with journal.atomic():
             store(reply, self._settle_reply(reply))
         return reply

@@ -12,6 +12,7 @@ SHRINK = 0.75
 NOTICE_TOKENS = 500
 REPLIES_TO_JUDGE_BY = 3
 FIRST_LEAN_CAP = 4096
+TIGHTEST_OUTPUT = 512
 NOTES_TOKENS = 1024  # what a write-back is likely to write, beyond a usual reply's reasoning
 
 
@@ -40,6 +41,13 @@ class ModelSession:
     def useful_output(self) -> int:
         """The floor, or more for a model whose usual reply the floor would cut."""
         return min(max(self._usual_reply * 5 // 4, self.model.output_floor), self.output_cap)
+
+    @property
+    def tight_output(self) -> int:
+        """The least output for a turn that cannot otherwise be paid for. It may be under the floor, on evidence."""
+        if self.replies < REPLIES_TO_JUDGE_BY:
+            return self.useful_output
+        return min(max(2 * self._longest_reply, TIGHTEST_OUTPUT), self.useful_output)
 
     @property
     def write_back_output(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -32,6 +32,7 @@ class HoldQueue:
         self.largest_hold = NOTHING
         self._waiters: dict[_Waiter, None] = {}
         self._ask_for_more: Callable[[], None] | None = None
+        self._free_money: Callable[[], Awaitable[None]] | None = None
         self._serving = False
         ledger.watch(self._serve)
 
@@ -52,6 +53,10 @@ class HoldQueue:
         """Name a source of funds beyond the ledger. It is asked while anyone waits, and decides when to `evict`."""
         self._ask_for_more = ask_for_more
 
+    def before_refusing(self, free_money: Callable[[], Awaitable[None]]) -> None:
+        """Name a way to free money that is only set aside. It is tried before a request is told that it cannot fit."""
+        self._free_money = free_money
+
     def join(self) -> None:
         self.members += 1
 
@@ -63,6 +68,8 @@ class HoldQueue:
         self, meter: Meter, least: Amount, place: Callable[[], T | None], gives_way: bool = False
     ) -> T | None:
         """Call `place` once the meter has room for `least`. Returns None if it never will, or must give way."""
+        if self._free_money and meter.own_room.covers(least) and not meter.eventual_room.covers(least):
+            await self._free_money()
         if not self.largest_hold.covers(least):
             self.largest_hold = self.largest_hold.at_least(least.at_most(meter.eventual_room))
         if meter.room.covers(least):
