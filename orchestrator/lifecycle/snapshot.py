@@ -8,7 +8,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from budgets.amounts import Amount
-from budgets.rules import time_reserve
 from workers.records import Note
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def take_snapshot(task_run: TaskRun) -> Snapshot:
         limit=ledger.limit,
         shortfall=task_run.sizing.shortfall(ledger, ledger.estimate()),
         seconds=ledger.seconds,
-        reserve_seconds=time_reserve(deadline, task_run.context.latency.typical) if deadline else 0,
+        reserve_seconds=plan.reserve if (plan := task_run.scheduler.time_plan()) else 0,
         deadline=deadline,
         intent_counts=dict(board.counts),
         waiting_for_funds=task_run.context.queue.waiting,

@@ -40,7 +40,8 @@ def record_of(checkup: Checkup) -> Json:
             "roles": {name: asdict(role.budget) for name, role in compiled.roles.items() if name != DEFAULT_ROLE},
             "pool": {"name": pool, "left": amount(checkup.pool_left)} if pool else None,
         },
-        "reserve": amount(reserve) | {"seconds": time_reserve(deadline, 0) if deadline else 0},
+        "reserve": amount(reserve)
+        | {"seconds": (sizing.reserve_seconds or time_reserve(deadline, 0)) if deadline else 0},
         "smallest_budget": amount(sizing.minimum),
         "seeded_intents": checkup.seeded,
         "forecast": {
