@@ -1,74 +1,62 @@
-"""The one place where a file's bytes become text, and go back."""
+"""Turns a file's bytes into text."""
 
 from __future__ import annotations
 
 import codecs
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Annotated
 
-_SAMPLE_BYTES = 8192
-_CONTROLS = bytes((*range(0x07), *range(0x0E, 0x1A)))
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+from pydantic import AfterValidator
 
+Warn = Callable[[str], None]
 
-@dataclass(frozen=True, slots=True)
-class TextForm:
-    """A TextForm is a file's encoding, byte-order mark and line end."""
-
-    encoding: str = "utf-8"
-    bom: bytes = b""
-    newline: str = "\n"
-
-    def decode(self, data: bytes) -> str:
-        text = data.removeprefix(self.bom).decode(self.encoding, "replace")
-        return text.replace("\r" if self.newline == "\r" else "\r\n", "\n")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_WESTERN = "cp1252"
+# A second Latin code page here would spoil the detection of cp1252, so the others need the `encoding` key.
+_GUESSED = ("cp1251", "cp932", "gb18030", "big5", "cp949")
 
 
-def decode(data: bytes) -> str:
-    """Text with no byte-order mark and with LF line ends. Never fails: what cannot be read becomes U+FFFD."""
-    return sniff(data).decode(data)
+class Unreadable(Exception):
+    """A file has no text to give. The message names the file and the cause."""
 
 
-def sniff(data: bytes) -> TextForm:
-    bom, encoding = _wide_or_marked(data) or (b"", _narrow_encoding(data))
-    lf, cr, crlf = (data.count(end.encode(encoding)) for end in ("\n", "\r", "\r\n"))
-    newline = "\r\n" if crlf * 2 > lf else "\r" if cr and not lf else "\n"
-    return TextForm(encoding, bom, newline)
+def _codec_name(name: str) -> str:
+    try:
+        b"text".decode(name, "replace")
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not a text encoding. Use a name such as utf-8, cp1250 or shift_jis") from None
+    return codecs.lookup(name).name
+
+
+EncodingName = Annotated[str, AfterValidator(_codec_name)]
+
+
+def detect_encoding(data: bytes, name: str, encoding: str | None = None, warn: Warn | None = None) -> str:
+    """Return the codec of a file's bytes. `encoding` is the task's key, and stands for whatever is not Unicode."""
+    import chardet
+
+    candidates = _UNICODE if encoding else (*_UNICODE, _WESTERN, *_GUESSED)
+    found = chardet.detect(
+        data, max_bytes=len(data) or 1, include_encodings=candidates, no_match_encoding=None, compat_names=False
+    )["encoding"]
+    if found is None and b"\0" in data:
+        raise Unreadable(f"{name} is a binary file, not text")
+    if found in (None, "ascii"):  # a log with colour codes gets no answer
+        return encoding or "utf-8"
+    if warn and found not in (*_UNICODE, _WESTERN):
+        warn(f"{name} is not Unicode, and was read as {found}. If that is wrong, set `encoding:` in the task file.")
+    return found
 
 
 def is_binary(data: bytes) -> bool:
-    """Judged by the first 8 KB, so a file's head is enough."""
-    _, encoding = _wide_or_marked(data) or (b"", "latin-1")
-    head = data[:_SAMPLE_BYTES].decode(encoding, "replace")
-    # One stray NUL in a log does not make it binary, but real binaries are full of control characters.
-    narrow = head.encode("latin-1", "replace")
-    controls = len(narrow) - len(narrow.translate(None, _CONTROLS))
-    return controls > 1 + len(head) // 100 or head.startswith("%PDF-")
+    try:
+        detect_encoding(data, "")
+    except Unreadable:
+        return True
+    return False
 
 
-def _wide_or_marked(data: bytes) -> tuple[bytes, str] | None:
-    for mark in _MARKS:
-        if data.startswith(mark[0]):
-            return mark
-    # Unmarked UTF-16 gives itself away by the zero half of its spaces, digits and Latin letters.
-    head = data[:_SAMPLE_BYTES]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(1, len(head) // 32, 4 * min(even, odd)):
-        return b"", "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _narrow_encoding(data: bytes) -> str:
-    if data.isascii():
-        return "utf-8"
-    # Windows-1252 almost never forms a valid UTF-8 sequence, so a cut or slightly damaged UTF-8 file stays UTF-8.
-    text = data.decode("utf-8", "replace")
-    damaged = text.count("\ufffd") - data.count("\ufffd".encode())
-    intact = len(text) - len(text.encode("ascii", "ignore")) - damaged
-    return "utf-8" if intact >= damaged else "cp1252"
+def decode(data: bytes, name: str = "", encoding: str | None = None, warn: Warn | None = None) -> str:
+    """Return a text file's text, with LF line ends. A byte that cannot be read becomes U+FFFD."""
+    text = data.decode(detect_encoding(data, name, encoding, warn), "replace")
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")

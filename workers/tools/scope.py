@@ -10,12 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import trio
+
 from budgets.errors import ConfigError
 from workers.redaction import redact
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
 from workers.tools.workspace import Workspace
 
 VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class ToolScope:
     settings: Mapping[str, ToolSettings] = field(default_factory=dict)
     functions: Sequence[Callable[..., Any]] = ()
     notify: Callable[[str], None] = lambda warning: None
+    encoding: str | None = None  # of the workspace's text that is not Unicode
+    _warned: set[str] = field(default_factory=set, init=False, repr=False)
 
     @cached_property
     def files(self) -> Workspace:
@@ -61,6 +66,16 @@ class ToolScope:
             return self.env[name]
 
         return VARIABLE.sub(value, text)
+
+    def warn_once(self, warning: str) -> None:
+        """Notify the user, from the event loop or one of its threads. After a few warnings the rest are dropped."""
+        if warning in self._warned or len(self._warned) >= _MOST_WARNINGS:
+            return
+        self._warned.add(warning)
+        if trio.lowlevel.in_trio_run():
+            self.notify(warning)
+        else:
+            trio.from_thread.run_sync(self.notify, warning)
 
     def redact(self, text: str, also: Iterable[str] = ()) -> str:
         return redact(text, (*self.secrets, *also))

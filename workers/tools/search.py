@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from workers.decoding import Unreadable
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, tool_spec
-from workers.tools.reading import lines, until_cancelled
+from workers.tools.lines import file_lines, until_cancelled
 from workers.tools.scope import ToolScope
 from workers.tools.workspace import Parts, Workspace, as_tool_errors
 
@@ -41,7 +42,7 @@ def list_files(scope: ToolScope) -> Tool:
 
 def search_files(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
-        return await trio.to_thread.run_sync(_search, scope.files, arguments, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(_search, scope, arguments, abandon_on_cancel=True)
 
     description = "Find lines matching a regex; (?i) ignores case."
     spec = tool_spec("search_files", description, {"pattern": "string"}, {"path": "string", "glob": "string"})
@@ -57,7 +58,8 @@ def _list(files: Workspace, arguments: Json) -> str:
     return "\n".join(page) or "[No files.]"
 
 
-def _search(files: Workspace, arguments: Json) -> str:
+def _search(scope: ToolScope, arguments: Json) -> str:
+    files = scope.files
     pattern = _compile(arguments["pattern"])
     deadline = time.monotonic() + _SEARCH_SECONDS
     found: list[str] = []
@@ -65,12 +67,12 @@ def _search(files: Workspace, arguments: Json) -> str:
         if parts is None:
             continue
         try:
-            for match in islice(_matches(files, path, parts, pattern, deadline), _MOST_MATCHES + 1 - len(found)):
+            for match in islice(_matches(scope, path, parts, pattern, deadline), _MOST_MATCHES + 1 - len(found)):
                 found.append(match)
         except TimeoutError:
             note = f"The search was too slow and stopped in {path}. Simplify the pattern, or narrow path or glob."
             raise ToolError("\n".join([*found, note])) from None
-        except (OSError, ToolError):  # binary, unreadable or gone
+        except (OSError, ToolError, Unreadable):  # binary, unreadable or gone
             continue
         if len(found) > _MOST_MATCHES:
             found[-1] = "[More lines match. Narrow the pattern, path or glob.]"
@@ -115,10 +117,10 @@ def _compile(pattern: str) -> Pattern[str]:
         raise ToolError(f"The pattern is not a valid regex: {error}. Escape special characters with \\.") from None
 
 
-def _matches(files: Workspace, path: str, parts: Parts, pattern: Pattern[str], deadline: float) -> Iterator[str]:
-    with files.open(parts) as file:
+def _matches(scope: ToolScope, path: str, parts: Parts, pattern: Pattern[str], deadline: float) -> Iterator[str]:
+    with scope.files.open(parts) as file:
         carried = ""  # the end of an overlong line's last part, so that a match across the cut is found
-        for number, line in enumerate(until_cancelled(lines(file, path)), 1):
+        for number, line in enumerate(until_cancelled(file_lines(scope, file, path).lines), 1):
             if time.monotonic() > deadline:
                 raise TimeoutError
             text = carried + line.rstrip("\r\n")

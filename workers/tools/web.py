@@ -14,7 +14,8 @@ import httpx2
 import trio
 
 from budgets.errors import ConfigError
-from workers.decoding import decode, is_binary
+from workers.decoding import Unreadable
+from workers.file_text import file_text
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.scope import ToolScope
@@ -106,12 +107,12 @@ def _readable(body: bytes, response: httpx2.Response) -> str:
     from workers.tools.html_text import declared_encoding, html_to_text
 
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if is_binary(body):
-        return f"[The body is {kind or 'binary'}, which is not text.]"
+    try:
+        text = file_text(body, "The body")
+    except Unreadable as error:
+        return f"[{error}. Its type is {kind or 'not given'}.]"
     is_page = "html" in kind or (not kind and body.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html")))
-    text = None
     if charset := response.charset_encoding or (is_page and declared_encoding(body)):
         with suppress(LookupError, ValueError):
             text = body.removeprefix(codecs.BOM_UTF8).decode(charset, "replace")
-    text = text or decode(body)
     return html_to_text(text, str(response.url)) if is_page and text else text

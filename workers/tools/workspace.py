@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+from workers.decoding import Unreadable
 from workers.tools.base import ToolError, ToolRefused
 
 STATE_FOLDER = ".orchestrate"
@@ -44,9 +45,11 @@ def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
 
 @contextmanager
 def as_tool_errors(path: str) -> Iterator[None]:
-    """Turn the system's complaints about a path into a tool's error."""
+    """Turn complaints about a path or its file into a tool's error."""
     try:
         yield
+    except Unreadable as error:
+        raise ToolRefused(f"{error}.") from None
     except OSError as error:
         raise ToolError(f"{path}: {error.strerror or error}.") from None
     except ValueError as error:  # a NUL or half a surrogate pair

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 import stat
@@ -11,7 +12,8 @@ from contextlib import suppress
 
 import trio
 
-from workers.decoding import is_binary, sniff
+from workers.decoding import detect_encoding
+from workers.documents.extraction import is_document
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.scope import ToolScope
@@ -23,7 +25,7 @@ _one_change_at_a_time = threading.Lock()  # or one of two workers that edit the 
 
 def write_file(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
-        return await _change(_write, scope.files, arguments)
+        return await _change(_write, scope, arguments)
 
     spec = tool_spec("write_file", "Create or replace a file.", {"path": "string", "content": "string"})
     return Tool(spec, run, frozenset({Effect.WRITE}))
@@ -31,57 +33,71 @@ def write_file(scope: ToolScope) -> Tool:
 
 def edit_file(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
-        return await _change(_edit, scope.files, arguments)
+        return await _change(_edit, scope, arguments)
 
     description = "Replace exact text in a file. old must occur once, unless all is true."
     spec = tool_spec("edit_file", description, {"path": "string", "old": "string", "new": "string"}, {"all": "boolean"})
     return Tool(spec, run, frozenset({Effect.READ, Effect.WRITE}))
 
 
-async def _change(change: Callable[[Workspace, Parts, Json], str], files: Workspace, arguments: Json) -> str:
+async def _change(change: Callable[[ToolScope, Parts, Json], str], scope: ToolScope, arguments: Json) -> str:
     def job() -> str:
         with _one_change_at_a_time, as_tool_errors(arguments["path"]):
             trio.from_thread.check_cancelled()
-            return change(files, files.locate(arguments["path"], writing=True), arguments)
+            return change(scope, scope.files.locate(arguments["path"], writing=True), arguments)
 
     return await trio.to_thread.run_sync(job)  # never abandoned, so no write lands after its call has ended
 
 
-def _write(files: Workspace, parts: Parts, arguments: Json) -> str:
+def _write(scope: ToolScope, parts: Parts, arguments: Json) -> str:
     if arguments["path"].endswith("/"):
         raise ToolError("path must name a file. Its folders are created as needed.")
     data = arguments["content"].encode()
-    _replace(files, parts, data)
+    _replace(scope.files, parts, data)
     return f"Wrote {len(data)} bytes."
 
 
-def _edit(files: Workspace, parts: Parts, arguments: Json) -> str:
+def _edit(scope: ToolScope, parts: Parts, arguments: Json) -> str:
     path = arguments["path"]
     old, new = (arguments[key].replace("\r\n", "\n") for key in ("old", "new"))
     if not old:
         raise ToolError("old is empty. Give the text to replace.")
-    with files.open(parts) as file:
+    with scope.files.open(parts) as file:
         if os.fstat(file.fileno()).st_size > _LARGEST_EDIT_BYTES:
             raise ToolRefused(f"{path} is too large to edit.")
         data = file.read()
-    if is_binary(data):
-        raise ToolRefused(f"{path} is a binary file, not text.")
+    if is_document(path, data):
+        raise ToolRefused(f"{path} is a document, which can be read but not edited.")
     # Decoded without loss, so that stray bytes and mixed line ends outside the edit stay as they are.
-    form = sniff(data)
-    errors = "surrogatepass" if form.encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
-    text = data.removeprefix(form.bom).decode(form.encoding, errors)
+    encoding = _exact_encoding(scope, data, path)
+    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    text = data.decode(encoding, errors)
+    newline = _usual_line_end(text)
     pattern = r"(?:\r\n|\n|\r(?!\n))".join(map(re.escape, old.split("\n")))
-    text, count = re.subn(pattern, lambda _: new.replace("\n", form.newline), text)
+    text, count = re.subn(pattern, lambda _: new.replace("\n", newline), text)
     if not count:
         raise ToolError(f"old does not occur in {path}. Read the file and copy the text exactly.")
     if count > 1 and not arguments.get("all"):
         raise ToolError(f"old occurs {count} times in {path}. Include more of the text around it, or set all.")
     try:
-        data = form.bom + text.encode(form.encoding, errors)
+        data = text.encode(encoding, errors)
     except UnicodeEncodeError as error:
-        raise ToolError(f"{path} is in {form.encoding}, which cannot hold {text[error.start]!r}.") from None
-    _replace(files, parts, data)
+        raise ToolError(f"{path} is in {encoding}, which cannot hold {text[error.start]!r}.") from None
+    _replace(scope.files, parts, data)
     return f"Replaced {count} occurrence{'s' if count > 1 else ''}."
+
+
+def _exact_encoding(scope: ToolScope, data: bytes, path: str) -> str:
+    """The file's codec, in the form that keeps a byte-order mark as a character, and so keeps the byte order."""
+    encoding = detect_encoding(data, path, scope.encoding, scope.warn_once)
+    if encoding in ("utf-16", "utf-32"):
+        return f"{encoding}-le" if data.startswith(codecs.BOM_UTF16_LE) else f"{encoding}-be"
+    return encoding
+
+
+def _usual_line_end(text: str) -> str:
+    lf, cr, crlf = map(text.count, ("\n", "\r", "\r\n"))
+    return "\r\n" if crlf * 2 > lf else "\r" if cr and not lf else "\n"
 
 
 def _replace(files: Workspace, parts: Parts, data: bytes) -> None:

@@ -132,23 +132,23 @@ async def test_following_the_pages_gives_the_whole_file(scope, root, text, encod
         more = re.search(r"\n\[Lines .*offset=(\d+)\.\]$", page)
         pages.append(page[: more.start()] if more else page)
         offset = more and int(more[1])
-    assert "".join(pages).replace("\n", "") == text.replace("\n", "")
+    assert re.sub(r"\d+\||\n", "", "".join(pages)) == text.replace("\n", "")
 
 
 async def test_offset_and_limit_count_lines(scope, root):
     put(root / "f", "a\nb\nc\nd\n")
     assert await call(scope, "read_file", path="f") == "a\nb\nc\nd\n"
-    assert (await call(scope, "read_file", path="f", offset=2, limit=2)).startswith("b\nc\n[Lines 2-3.")
+    assert (await call(scope, "read_file", path="f", offset=2, limit=2)).startswith("2|b\nc\n[Lines 2-3.")
     with pytest.raises(ToolError, match="has 4 lines"):
         await call(scope, "read_file", path="f", offset=5)
 
 
 async def test_a_huge_file_is_not_loaded(scope, root):
-    os.truncate(put(root / "huge", "x" * 2_000_000), 300_000_000)
+    os.truncate(put(root / "huge", "x" * 34_000_000), 300_000_000)
     tracemalloc.start()
     try:
         assert (await call(scope, "read_file", path="huge")).startswith("xxx")
-        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+        assert tracemalloc.get_traced_memory()[1] < 150_000_000
     finally:
         tracemalloc.stop()
 
@@ -169,7 +169,7 @@ async def test_search_gives_line_numbers_that_read_file_takes(scope, root):
     assert await call(scope, "search_files", pattern="(?i)needle$", glob="*.txt") == "dos.txt:2:Needle"
     found = await call(scope, "search_files", pattern="needle", path="min.js")
     assert re.fullmatch(r"min.js:3:…x+needley+…", found)
-    assert (await call(scope, "read_file", path="min.js", offset=3)).startswith("dley")
+    assert (await call(scope, "read_file", path="min.js", offset=3)).startswith("3|dley")
 
 
 async def test_search_results_are_bounded(scope, root):

@@ -70,7 +70,7 @@ async def test_other_bodies_come_as_they_are(site, get):
     site.pages["/pdf"] = (200, {"Content-Type": "application/pdf"}, b"%PDF-1.7")
     site.pages["/deep"] = (200, {"Content-Type": "text/html"}, b"<div>" * 2000 + b"bottom")
     assert await get("/json") == '"<b>"'
-    assert "not text" in await get("/pdf")
+    assert "is broken" in await get("/pdf")
     assert await get("/deep") == "bottom"
 
 

@@ -1,0 +1,131 @@
+"""Gives a document's text. Each document is parsed once, in a child process, under limits."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import json
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import zlib
+from collections import OrderedDict
+from contextlib import suppress
+from pathlib import PurePath
+
+from workers.decoding import Unreadable
+
+MAX_DOCUMENT_BYTES = 200_000_000
+MAX_SECONDS = 30.0
+_CACHE_BYTES = 64_000_000  # compressed, so about 200 million characters
+_CHILDREN = 2
+_READERS = {".pdf": "pdf", ".docx": "word", ".xlsx": "xlsx", ".xlsm": "xlsx"}  # modules of this package
+_PDF_SIGNATURE = b"%PDF-"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from workers.documents.child import main; main()"
+
+
+def is_document(name: str, head: bytes = b"") -> bool:
+    """Whether the name, or the first bytes, are those of a PDF, Word or Excel file."""
+    return _reader(name, head) is not None
+
+
+def document_text(data: bytes, name: str) -> str:
+    """Return a document's text, with a mark at each page or sheet. Blocks, and raises Unreadable."""
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise Unreadable(f"{name} is larger than the limit of {MAX_DOCUMENT_BYTES // 10**6} MB")
+    answer = json.loads(_extractor.answer(data, name))
+    if "problem" in answer:
+        raise Unreadable(answer["problem"])
+    return str(answer["text"])
+
+
+def _reader(name: str, head: bytes) -> str | None:
+    return "pdf" if head.startswith(_PDF_SIGNATURE) else _READERS.get(PurePath(name).suffix.lower())
+
+
+class _Child:
+    """One process that parses documents. It is started when it is needed, and again after it has died."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, data: bytes, name: str) -> bytes:
+        if self._process is None or self._process.poll() is not None:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, *sys.path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # away from the terminal and its Ctrl-C
+            )
+        process = self._process
+        assert process.stdin and process.stdout
+        answer = b""
+        try:
+            with suppress(BrokenPipeError):
+                pickle.dump((_reader(name, data), data, name, MAX_SECONDS), process.stdin)
+                process.stdin.flush()
+                answer = process.stdout.readline()
+        finally:
+            if not answer.endswith(b"\n"):
+                self.stop()
+        if answer.endswith(b"\n"):
+            return answer
+        timed_out = process.returncode == -signal.SIGALRM
+        cause = f"takes more than {MAX_SECONDS:g} s to read" if timed_out else "is broken, or too large to read"
+        return json.dumps({"problem": f"{name} {cause}"}).encode()
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(OSError), process:
+                process.kill()
+
+
+class _Extractor:
+    """Hands documents to the children, and keeps the latest answers by the documents' content."""
+
+    def __init__(self) -> None:
+        self._children = [_Child() for _ in range(_CHILDREN)]
+        self._answers: OrderedDict[tuple[bytes, str], bytes] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def answer(self, data: bytes, name: str) -> bytes:
+        digest = hashlib.sha256(data).digest()
+        key = (digest, name)
+        if known := self._known(key):
+            return known
+        # The same document always goes to the same child, so a second reader waits for the first one's answer.
+        child = self._children[digest[0] % _CHILDREN]
+        with child.lock:
+            if known := self._known(key):
+                return known
+            answer = child.ask(data, name)
+            self._keep(key, zlib.compress(answer, 1))
+            return answer
+
+    def _known(self, key: tuple[bytes, str]) -> bytes | None:
+        with self._lock:
+            if (packed := self._answers.get(key)) is None:
+                return None
+            self._answers.move_to_end(key)
+        return zlib.decompress(packed)
+
+    def _keep(self, key: tuple[bytes, str], packed: bytes) -> None:
+        with self._lock:
+            self._answers[key] = packed
+            self._size += len(packed)
+            while self._size > _CACHE_BYTES:
+                self._size -= len(self._answers.popitem(last=False)[1])
+
+    def stop(self) -> None:
+        for child in self._children:
+            child.stop()
+
+
+_extractor = _Extractor()
+atexit.register(_extractor.stop)

@@ -1,0 +1,58 @@
+"""A workspace file as lines, counted the same way for reading, searching and checking citations."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import BinaryIO
+
+import trio
+
+from workers.decoding import decode, detect_encoding
+from workers.documents.extraction import MAX_DOCUMENT_BYTES, document_text, is_document
+from workers.tools.scope import ToolScope
+
+LINE_CHARS = 10_000  # a longer line counts as several, so that line numbers can page through a file with no line ends
+_HEAD_BYTES = 32 * 1024 * 1024  # a larger text file is read in the encoding of this much of it
+_WHOLE_BYTES = 1024 * 1024  # a larger one is streamed
+
+
+@dataclass(frozen=True, slots=True)
+class FileLines:
+    """A file's lines, with their line ends. They can be gone through once, while the file is open."""
+
+    lines: Iterator[str]
+    is_document: bool = False
+
+
+def file_lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
+    """Read an open file in bounded memory. Blocks, and raises Unreadable."""
+    size = os.fstat(file.fileno()).st_size
+    head = file.read(min(size + 1, _HEAD_BYTES))
+    if is_document(name, head):
+        return FileLines(split_lines(document_text(head + file.read(min(size, MAX_DOCUMENT_BYTES)), name)), True)
+    if len(head) < _WHOLE_BYTES:
+        return FileLines(split_lines(decode(head, name, scope.encoding, scope.warn_once)))
+    return FileLines(_streamed(file, detect_encoding(head, name, scope.encoding, scope.warn_once), b"\n" in head))
+
+
+def split_lines(text: str) -> Iterator[str]:
+    return iter(partial(io.StringIO(text).readline, LINE_CHARS), "")
+
+
+def _streamed(file: BinaryIO, encoding: str, has_lf: bool) -> Iterator[str]:
+    file.seek(0)
+    with io.TextIOWrapper(file, encoding, "replace", newline="\n" if has_lf else None) as stream:
+        for line in iter(partial(stream.readline, LINE_CHARS), ""):
+            yield line.replace("\r\n", "\n")
+
+
+def until_cancelled(lines: Iterator[str]) -> Iterator[str]:
+    """Let a thread that trio has abandoned stop early."""
+    for count, line in enumerate(lines):
+        if not count % 1024:
+            trio.from_thread.check_cancelled()
+        yield line
