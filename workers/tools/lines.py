@@ -25,6 +25,7 @@ class FileLines:
     """A file's lines, with their line ends. They can be gone through once, while the file is open."""
 
     lines: Iterator[str]
+    size: int  # in characters, or in bytes for a file that is streamed
     is_document: bool = False
 
 
@@ -33,10 +34,13 @@ def file_lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
     size = os.fstat(file.fileno()).st_size
     head = file.read(min(size + 1, _HEAD_BYTES))
     if is_document(name, head):
-        return FileLines(split_lines(document_text(head + file.read(min(size, MAX_DOCUMENT_BYTES)), name)), True)
+        text = document_text(head + file.read(min(size, MAX_DOCUMENT_BYTES)), name)
+        return FileLines(split_lines(text), len(text), is_document=True)
     if len(head) < _WHOLE_BYTES:
-        return FileLines(split_lines(decode(head, name, scope.encoding, scope.warn_once)))
-    return FileLines(_streamed(file, detect_encoding(head, name, scope.encoding, scope.warn_once), b"\n" in head))
+        text = decode(head, name, scope.encoding, scope.warn_once)
+        return FileLines(split_lines(text), len(text))
+    encoding = detect_encoding(head, name, scope.encoding, scope.warn_once)
+    return FileLines(_streamed(file, encoding, has_lf=b"\n" in head), size)
 
 
 def split_lines(text: str) -> Iterator[str]:
