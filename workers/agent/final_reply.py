@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 from workers.agent.conversation import Conversation, Entry
 from workers.assignment import Outcome
@@ -12,6 +13,10 @@ from workers.schemas import REPAIRS, Invalid, Schema
 from workers.stopping import IntentStop
 
 NO_REPLY = "The output cap left no reply."
+_UNUSABLE = {
+    "empty-reply": "The model's reply was empty.",
+    "failed-reply": "The model's reply ended abnormally, or held a tool call that could not be read.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +35,21 @@ class CutOff:
     output_tokens: int
 
 
+def unusable(reply: Entry) -> str | None:
+    """The name of the notice that a reply calls for if it is neither an action nor a result."""
+    if reply.marks.stop == "failed":
+        return "failed-reply"
+    is_empty = reply.marks.stop == "done" and not reply.message.calls and not reply.message.text.strip()
+    return "empty-reply" if is_empty else None
+
+
+def ask_again_if_unusable(conversation: Conversation, texts: Mapping[str, str]) -> AskAgain | None:
+    """What to say to an unusable last reply. None if it is usable, or if too many in a row were not."""
+    newest_first = (entry for entry in reversed(conversation.entries) if entry.message.role == "assistant")
+    kinds = list(takewhile(bool, map(unusable, newest_first)))
+    return AskAgain(kind, texts[kind]) if 0 < len(kinds) <= REPAIRS and (kind := kinds[0]) else None
+
+
 @dataclass(frozen=True, slots=True)
 class ReplyJudge:
     """Applies one intent's rules to the last reply of its conversation."""
@@ -45,6 +65,9 @@ class ReplyJudge:
         has_turns = self.conversation.replies < self.max_turns
         if stop == "refused":
             return Outcome("failed", IntentStop.REFUSAL, text or "The model refused.")
+        if kind := unusable(reply):
+            again = ask_again_if_unusable(self.conversation, self.texts) if has_turns else None
+            return again or Outcome("failed", IntentStop.NO_RESULT, _UNUSABLE[kind])
         if stop == "cut" and self.reads and has_turns:
             return CutOff(text, reply.marks.output)
         if stop == "cut" and not self.schema:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import trio
 
@@ -13,6 +14,7 @@ from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
 from budgets.ledger import Meter
 from workers.agent.conversation import Conversation, Marks
+from workers.agent.copies import find_copies
 from workers.messages import Json, Message, ToolCall
 from workers.records import StorageError, ToolCalled, ToolEnded
 from workers.schemas import Invalid, Schema, parse_json
@@ -20,9 +22,11 @@ from workers.stopping import StopSignal
 from workers.task_context import TaskContext
 from workers.tools.base import Tool, ToolError, ToolRefused
 
-Status = Literal["ok", "error", "refused", "unknown"]
+Status = Literal["ok", "error", "refused", "unknown", "duplicate"]
 SETTLE_SECONDS = 3.0  # what a running tool is given after a halt
 LOST = "The run was interrupted during this call. It may or may not have taken effect: check before repeating it."
+COPY = "This repeats an earlier call of the same reply, so it was not run again. That call gave:"
+_LONGEST_QUOTED_RESULT = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,13 @@ class InternalTool(Tool):
     """Acts only on the run's own state, which commits with the call's result. It needs no deadline."""
 
     repeatable: bool = True
+
+
+class _Answer(NamedTuple):
+    status: Status
+    text: str
+    is_error: bool
+    sources: Sequence[str] = ()  # the arguments by which a note might cite this result
 
 
 @dataclass(slots=True)
@@ -49,35 +60,52 @@ class ToolRunner:
     async def answer(self, write_back_only: bool = False) -> list[Status]:
         """Answer the last reply's open calls in order. After a halt, those with effects stay open for a resume."""
         conversation, statuses = self.conversation, []
-        reply = conversation.last_reply
+        if (reply := conversation.last_reply) is None:
+            return []
+        copies = find_copies(reply.message.calls, self.tools, self._meaning)
         for index, call in conversation.unanswered_calls():
-            assert reply is not None
             id = f"{conversation.id}/{reply.position}/{index}"
             cut_off = reply.marks.stop == "cut" and index == len(reply.message.calls) - 1
             started = trio.current_time()
-            if outcome := await self._answer(id, call, cut_off, write_back_only):
-                status, text, arguments = outcome
-                sources = [value for value in arguments.values() if isinstance(value, str) and 0 < len(value) < 2000]
-                marks = Marks(sources=sources if len(text) > 100 else ())
-                result = conversation.add(Message("tool", text or "(no output)", (), call.id, status != "ok"), marks)
-                self.context.emit(
-                    "tool",
-                    intent_id=conversation.intent_id,
-                    conversation=conversation.id,
-                    position=result.position,
-                    call_id=call.id,
-                    name=call.name[:200],
-                    status=status,
-                    seconds=round(trio.current_time() - started, 6),
-                )
-                statuses.append(status)
+            if index in copies:
+                answer = self._answer_copy(id, call, copies[index])
+            else:
+                answer = await self._answer(id, call, cut_off, write_back_only)
+            if answer is None:
+                continue
+            message = Message("tool", answer.text or "(no output)", (), call.id, answer.is_error)
+            result = conversation.add(message, Marks(sources=answer.sources))
+            self.context.emit(
+                "tool",
+                intent_id=conversation.intent_id,
+                conversation=conversation.id,
+                position=result.position,
+                call_id=call.id,
+                name=call.name[:200],
+                status=answer.status,
+                seconds=round(trio.current_time() - started, 6),
+            )
+            statuses.append(answer.status)
         return statuses
 
-    async def _answer(
-        self, id: str, call: ToolCall, cut_off: bool, write_back_only: bool
-    ) -> tuple[Status, str, Json] | None:
+    def _answer_copy(self, id: str, call: ToolCall, original: ToolCall) -> _Answer | None:
+        """Answer a copy as its original was answered. It stays open for as long as that does."""
+        results = (entry.message for entry in self.conversation.since_reply())
+        if (result := next((message for message in results if message.call_id == original.id), None)) is None:
+            return None
+        self._record(id, call.name, "duplicate", self.context.journal.now())
+        quoted = result.text if len(result.text) <= _LONGEST_QUOTED_RESULT else "the long result above."
+        return _Answer("duplicate", f"{COPY} {quoted}", result.is_error)
+
+    def _meaning(self, call: ToolCall) -> str:
+        try:
+            return json.dumps(self._arguments(call, cut_off=False), sort_keys=True)
+        except ToolError:
+            return call.arguments
+
+    async def _answer(self, id: str, call: ToolCall, cut_off: bool, write_back_only: bool) -> _Answer | None:
         if id in self.lost:
-            return "unknown", LOST, {}
+            return _Answer("unknown", LOST, is_error=True)
         tool = self.tools.get(call.name)
         if self.stop_signal.halted and not isinstance(tool, InternalTool):
             return None
@@ -92,9 +120,12 @@ class ToolRunner:
                 return None
             status: Status = "refused" if isinstance(error, ToolRefused) else "error"
             self._record(id, call.name, status, self.context.journal.now())
-            return status, str(error), {}
-        ended = await self._run_recorded(id, tool, arguments, hold)
-        return (*ended, arguments) if ended else None
+            return _Answer(status, str(error), is_error=True)
+        if (ended := await self._run_recorded(id, tool, arguments, hold)) is None:
+            return None
+        status, text = ended
+        sources = [value for value in arguments.values() if isinstance(value, str) and 0 < len(value) < 2000]
+        return _Answer(status, text, status != "ok", sources if len(text) > 100 else ())
 
     def _permitted(self, call: ToolCall, write_back_only: bool) -> Tool:
         tool = self.tools.get(call.name)
@@ -116,7 +147,7 @@ class ToolRunner:
                 # Models often write null for an argument that they mean to leave out.
                 required = schema.definition.get("required", ())
                 arguments = {name: value for name, value in arguments.items() if value is not None or name in required}
-                schema.check(arguments)
+                arguments = dict(schema.fit(arguments))
         except Invalid as error:
             raise ToolError(f"Not run: {error}") from None
         return arguments

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -101,6 +101,7 @@ class ModelError(Exception):
         billed: bool,
         cause: Cause | None = None,
         status: int | None = None,
+        body: bytes = b"",
         retry_after: float | None = None,
         rate_limits: RateLimits = NO_RATE_LIMITS,
         usage: Usage | None = None,
@@ -113,6 +114,7 @@ class ModelError(Exception):
         self.billed = billed  # whether the provider may have charged for it
         self.cause = cause or _USUAL_CAUSE[kind]
         self.status = status  # of the HTTP response, or the one that an error inside a 200 stands for
+        self.body = body  # the error as the server sent it, without the key
         self.retry_after = retry_after
         self.rate_limits = rate_limits
         self.usage, self.raw_usage = usage, raw_usage  # the bill, if the provider reported one despite the failure
@@ -128,3 +130,24 @@ class Client(Protocol):
 
     async def count(self, request: Request) -> int | None:
         """An upper bound on the request's input tokens from a free source, or None if there is none. Never raises."""
+
+
+class ForwardingClient(Client, Protocol):
+    """A Client that also carries requests which another program wrote. `wire` is their protocol, if not the model's."""
+
+    async def forward(
+        self,
+        body: Json,
+        headers: Mapping[str, str] | None = None,
+        path: str | None = None,
+        *,
+        wire: Wire | None = None,
+        relay: Callable[[bytes], None] | None = None,
+    ) -> tuple[Reply, bytes]:
+        """Send a body unchanged, once. Returns the reply as read, and the bytes that were not given to `relay`.
+
+        `relay` gets each piece of a 200 as it comes, up to the one that ends the reply. Raises ModelError.
+        """
+
+    async def count_forwarded(self, body: Json, wire: Wire | None = None) -> int | None:
+        """A bound on the input of such a body, or None if the server cannot count it."""

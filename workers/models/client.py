@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from workers.messages import Json, Reply, Request
 from workers.models.adaptation import adapt_dialect
-from workers.models.base import Dialect, Model, ModelError
+from workers.models.base import Dialect, Model, ModelError, Wire
 from workers.models.connect import proxy_for
 from workers.models.counting import RemoteCounter, TiktokenCounter
 from workers.models.exchange import Exchanger, Received, Refused
@@ -23,10 +23,10 @@ from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.chat import CHAT
 from workers.models.wire.jsontext import encode
 from workers.models.wire.output_schema import without_schema
-from workers.models.wire.protocol import bearer, to_reply
+from workers.models.wire.protocol import WireProtocol, bearer, to_reply
 from workers.models.wire.responses import RESPONSES
 
-_PROTOCOLS = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
+_PROTOCOLS: Mapping[Wire, WireProtocol] = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
 _CONNECT_TIMEOUT = 15.0
 _CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _ABOUT_A_SCHEMA = r"schema|response_format|output_config|text\.format|grammar|structured|requested parameters"
@@ -44,7 +44,7 @@ class HttpClient:
         self._transport = Transport(model.base_url, self._headers(), proxy_for(model.base_url, env), connect_timeout)
         secrets = [key or "", *(value for value, _ in header_values(model.headers, env))]
         self._exchanger = Exchanger(model, self._transport, secrets)
-        self._remote_counter = RemoteCounter(self._transport, self._protocol.counters if model.dialect.counts else ())
+        self._remote_counters: dict[Wire, RemoteCounter] = {}
         self._local_counter = TiktokenCounter() if model.dialect.tiktoken_is_exact else None
         self._pacer = ReplyPacer()
         self._overflow = OverflowWatch(model)
@@ -55,8 +55,8 @@ class HttpClient:
         await self._transport.aclose()
 
     async def count(self, request: Request) -> int | None:
-        request = self._acceptable(request)
-        tokens = await self._remote_counter.count(self._model, request)
+        request, counter = self._acceptable(request), self._remote_counter(self._model.wire)
+        tokens = await counter.count(self._protocol.body(self._model, request)) if counter.may_work else None
         return await self._local_counter.count(request) if tokens is None and self._local_counter else tokens
 
     async def send(self, request: Request) -> Reply:
@@ -71,30 +71,55 @@ class HttpClient:
                 failure = self._revised(failure, request, body, len(payload), model.dialect)
             raise self._exchanger.error(refused, failure) from None
         await self._pacer.wait_turn()
-        reply = self._reply(received, request, started_at)
+        reply = self._priced(to_reply(received.raw, model, request, received.request_id), received, started_at)
+        if received.raw.stop == "failed":
+            reason = self._exchanger.clean(received.raw.reason[:80])
+            self._warn(f"{model.name} ended a reply with the reason {reason!r}. Such a reply is not taken as a result.")
         if model.dialect.may_drop_history and self._overflow.was_truncated(request, reply):
             raise self._truncated(reply)
         self._overflow.accepted(len(payload))
         return reply
 
     async def forward(
-        self, body: Json, headers: Mapping[str, str] | None = None, path: str | None = None
+        self,
+        body: Json,
+        headers: Mapping[str, str] | None = None,
+        path: str | None = None,
+        *,
+        wire: Wire | None = None,
+        relay: Callable[[bytes], None] | None = None,
     ) -> tuple[Reply, bytes]:
-        """Send a body that another program wrote, unchanged. Returns the reply as read, and its bytes."""
         dialect, started_at = self._model.dialect, datetime.now(UTC)
+        wire = wire or self._model.wire
+        protocol, reader = _PROTOCOLS[wire], _PROTOCOLS[wire].reader(dialect)
         cap = next((body[name] for name in _CAP_FIELDS if body.get(name)), self._model.max_output_tokens)
-        reader = self._protocol.reader(dialect)
-        pieces: list[bytes] = []
+        kept: list[bytes] = []
+
+        def take(chunk: bytes) -> None:
+            if relay and not reader.ended:
+                relay(chunk)
+            else:
+                kept.append(chunk)
+
         try:
-            received = await self._exchanger.post(
-                path or self._protocol.path, encode(body), reader, cap, headers, pieces
-            )
+            received = await self._exchanger.post(path or protocol.path, encode(body), reader, cap, headers, take)
         except Refused as refused:
             failure = refused.failure
             if failure.status == 401:  # the body is not ours to adapt, but the key's header is
                 failure = self._adapted(failure, {}, dialect) or failure
             raise self._exchanger.error(refused, failure) from None
-        return self._reply(received, Request((), (), (), cap), started_at), b"".join(pieces)
+        reply = to_reply(received.raw, replace(self._model, wire=wire), Request((), (), (), cap), received.request_id)
+        return self._priced(reply, received, started_at), b"".join(kept)
+
+    async def count_forwarded(self, body: Json, wire: Wire | None = None) -> int | None:
+        wire = wire or self._model.wire
+        return await self._remote_counter(wire).count(body)
+
+    def _remote_counter(self, wire: Wire) -> RemoteCounter:
+        if wire not in self._remote_counters:
+            methods = _PROTOCOLS[wire].counters if self._model.dialect.counts else ()
+            self._remote_counters[wire] = RemoteCounter(self._transport, methods, self._model.timeout)
+        return self._remote_counters[wire]
 
     def _headers(self) -> dict[str, str]:
         header, key = self._model.dialect.key_header, self._key
@@ -108,12 +133,9 @@ class HttpClient:
             return without_schema(request, self._model.dialect)
         return request
 
-    def _reply(self, received: Received, request: Request, started_at: datetime) -> Reply:
+    def _priced(self, reply: Reply, received: Received, started_at: datetime) -> Reply:
+        """Add what the response said of its price and of the rate limits."""
         raw, model = received.raw, self._model
-        reply = to_reply(raw, model, request, received.request_id)
-        if raw.stop == "failed":
-            reason = self._exchanger.clean(raw.reason[:80])
-            self._warn(f"{model.name} ended a reply with the reason {reason!r}. Such a reply is not taken as a result.")
         usage = reply.usage and as_served(reply.usage, model, raw.tier, raw.region, started_at, self._warn)
         if usage is reply.usage and not any(received.rate_limits):
             return reply

@@ -10,12 +10,14 @@ from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 
 from budgets.errors import ConfigError
-from workers.models.base import Client, Model
+from workers.models.base import ForwardingClient, Model
 from workers.models.extras import header_secrets
 
 
 @asynccontextmanager
-async def connect(model: Model, env: Mapping[str, str], notify: Callable[[str], None]) -> AsyncIterator[Client]:
+async def connect(
+    model: Model, env: Mapping[str, str], notify: Callable[[str], None]
+) -> AsyncIterator[ForwardingClient]:
     """Open a client, first starting a local model's server. Raises ConfigError for an unusable key or proxy."""
     from workers.models.client import HttpClient  # imported late, since `orchestrate check` never needs it
 

@@ -11,7 +11,6 @@ import trio
 from budgets.bounds import PER_MESSAGE
 from budgets.counting import Estimator
 from workers.messages import Json, Request
-from workers.models.base import Model
 from workers.models.http.connection import ConnectionLost, Unreachable
 from workers.models.http.transport import Transport, read_some
 from workers.models.tokenizers import exact_counter
@@ -59,27 +58,32 @@ class TiktokenCounter:
 class RemoteCounter:
     """Finds which of a protocol's counting methods the server has, and stops asking if it has none."""
 
-    def __init__(self, transport: Transport, counters: Sequence[CountMethod]) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, counters: Sequence[CountMethod], timeout: float) -> None:
+        self._transport, self._timeout = transport, min(_TIMEOUT, timeout)
         self._counters = list(counters)
         self._works = False
         self._failures = 0
         self._probing = trio.Lock()
 
-    async def count(self, model: Model, request: Request) -> int | None:
+    @property
+    def may_work(self) -> bool:
+        return bool(self._counters)
+
+    async def count(self, body: Json) -> int | None:
+        """Count the input of a request, given the body with which it would be sent."""
         if self._counters and not self._works:
             async with self._probing:  # one caller finds out for all of them
                 while self._counters and not self._works:
                     counter = self._counters[0]
-                    tokens = await self._ask(counter, model, request)
+                    tokens = await self._ask(counter, body)
                     if counter in self._counters:
                         return tokens
-        return await self._ask(self._counters[0], model, request) if self._counters else None
+        return await self._ask(self._counters[0], body) if self._counters else None
 
-    async def _ask(self, counter: CountMethod, model: Model, request: Request) -> int | None:
+    async def _ask(self, counter: CountMethod, body: Json) -> int | None:
         try:
-            with trio.fail_after(min(_TIMEOUT, model.timeout)):
-                tokens = await counter(self._post, model, request)
+            with trio.fail_after(self._timeout):
+                tokens = await counter(self._post, body)
         except (_TemporaryFailure, trio.TooSlowError, Unreachable, ConnectionLost):
             pass
         else:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -19,6 +20,8 @@ from workers.models.rate_limits import read_rate_limits
 from workers.models.wire.jsontext import encode, fix_surrogates
 from workers.models.wire.protocol import RawReply, ReplyReader, ReportedError, short_id
 from workers.models.wire.stream import BodyParser, MalformedReply
+
+OnChunk = Callable[[bytes], None]
 
 _LINGER = 0.5  # seconds to wait, after a reply's last event, for the end of the body that frees the connection
 _LONGEST_ERROR = 1 << 16
@@ -39,11 +42,15 @@ class Received(NamedTuple):
     rate_limits: RateLimits
 
 
+@dataclass(eq=False)
 class Refused(Exception):
     """The server answered with an error. The client may yet revise what that means."""
 
-    def __init__(self, failure: Failure, headers: Mapping[str, str], reader: ReplyReader, in_stream: bool) -> None:
-        self.failure, self.headers, self.reader, self.in_stream = failure, headers, reader, in_stream
+    failure: Failure
+    headers: Mapping[str, str]
+    body: bytes
+    reader: ReplyReader
+    in_stream: bool
 
 
 class _TooLarge(Exception):
@@ -66,9 +73,9 @@ class Exchanger:
         reader: ReplyReader,
         output_cap: int,
         extra_headers: Mapping[str, str] | None = None,
-        copy: list[bytes] | None = None,
+        on_chunk: OnChunk | None = None,
     ) -> Received:
-        """Raises Refused or ModelError. The bytes of a 200's body are appended to `copy`."""
+        """Raises Refused or ModelError. `on_chunk` gets each piece of a 200's body once it has been parsed."""
         model = self._model
         status = 0
         headers: Mapping[str, str] = {}
@@ -80,7 +87,7 @@ class Exchanger:
                 async with self._transport.post(path, body, extra_headers) as response:
                     status, headers = response.status, response.headers
                     if status < 300:
-                        await self._read(response, reader, scope, output_cap, copy)
+                        await self._read(response, reader, scope, output_cap, on_chunk)
                         problem = "ended its reply early, or answered in another protocol"
                     else:
                         error_body = await read_some(response, _LONGEST_ERROR)
@@ -89,8 +96,9 @@ class Exchanger:
                 seconds = model.timeout / 2 if is_stalled else model.timeout
                 problem = f"{'fell silent for' if is_stalled else 'sent no whole reply within'} {seconds:g} s"
         except ReportedError as error:
-            failure = classify(200, headers, encode(error.body), reader.dialect, after_output=reader.has_output)
-            raise Refused(failure, headers, reader, in_stream=True) from None
+            error_body = encode(error.body)
+            failure = classify(200, headers, error_body, reader.dialect, after_output=reader.has_output)
+            raise Refused(failure, headers, error_body, reader, in_stream=True) from None
         except Unreachable as error:
             raise self._unreachable(error) from None
         except ConnectionLost as error:
@@ -100,7 +108,8 @@ class Exchanger:
         except _TooLarge:
             raise self._too_large(output_cap, headers) from None
         if status >= 300:  # it stands even if its body never came
-            raise Refused(classify(status, headers, error_body, reader.dialect), headers, reader, in_stream=False)
+            failure = classify(status, headers, error_body, reader.dialect)
+            raise Refused(failure, headers, error_body, reader, in_stream=False)
         if (raw := reader.raw_reply()) is None:
             raise self._lost(problem, headers)
         if len(raw.text) + sum(len(call.arguments) for call in raw.calls) > _limit(_CONTENT_CHARACTERS, output_cap):
@@ -110,16 +119,16 @@ class Exchanger:
         return Received(raw, _request_id(headers), read_rate_limits(headers))
 
     async def _read(
-        self, response: Response, reader: ReplyReader, scope: trio.CancelScope, cap: int, copy: list[bytes] | None
+        self, response: Response, reader: ReplyReader, scope: trio.CancelScope, cap: int, on_chunk: OnChunk | None
     ) -> None:
         parser, room, end = BodyParser(reader), _limit(_BODY_BYTES, cap), scope.deadline
         while chunk := await response.read():
             room -= len(chunk)
             if room < 0:
                 raise _TooLarge
-            if copy is not None:
-                copy.append(chunk)
             parser.add(chunk)
+            if on_chunk:
+                on_chunk(chunk)
             if reader.ended:
                 scope.deadline = min(scope.deadline, trio.current_time() + _LINGER)
             elif reader.has_output and not self._model.reasoning:  # one that reasons may do so in silence
@@ -139,6 +148,7 @@ class Exchanger:
             cause=failure.cause,
             billed=failure.billed or usage is not None,
             status=failure.status,
+            body=self._without_secrets(refused.body.decode(errors="replace")).encode(),
             retry_after=failure.retry_after,
             rate_limits=read_rate_limits(refused.headers),
             usage=usage,
@@ -149,11 +159,14 @@ class Exchanger:
 
     def clean(self, text: str) -> str:
         """Make a server's words fit to store and print: one short line, with no key."""
+        text = " ".join(self._without_secrets(fix_surrogates(text)).split())[:_LONGEST_DETAIL]
+        return "".join(character if character.isprintable() else "?" for character in text)
+
+    def _without_secrets(self, text: str) -> str:
         for secret in self._secrets:
             for form in (secret, quote(secret, safe=""), secret.replace("/", r"\/")):
                 text = text.replace(form, "[key]")
-        text = " ".join(_KEY_LIKE.sub("[key]", fix_surrogates(text)).split())[:_LONGEST_DETAIL]
-        return "".join(character if character.isprintable() else "?" for character in text)
+        return _KEY_LIKE.sub("[key]", text)
 
     def _lost(self, problem: str, headers: Mapping[str, str]) -> ModelError:
         message = f"{self.server} {self.clean(problem)}"

@@ -8,7 +8,16 @@ from workers.models.extras import merged
 from workers.models.wire.history import native, replayed_id, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
 from workers.models.wire.output_schema import closed
-from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer, stop_for
+from workers.models.wire.protocol import (
+    Post,
+    RawReply,
+    ReplyReader,
+    ReportedError,
+    WireProtocol,
+    bearer,
+    only,
+    stop_for,
+)
 from workers.models.wire.usage import anthropic_usage
 
 # Always the five-minute cache: writing to the longer one costs more than a hold allows for.
@@ -203,9 +212,9 @@ def _to_keep(block: Json) -> Json | None:
     return block if kind == "redacted_thinking" or (kind == "thinking" and block.get("signature")) else None
 
 
-async def _count(post: Post, model: Model, request: Request) -> object:
-    fields = {key: value for key, value in model.dialect.fields.items() if key in ("thinking", "output_config")}
-    tokens = (await post("/v1/messages/count_tokens", merged(fields, _prompt(model, request)))).get("input_tokens")
+async def _count(post: Post, body: Json) -> object:
+    prompt = only(body, "model", "messages", "system", "tools", "tool_choice", "thinking", "output_config")
+    tokens = (await post("/v1/messages/count_tokens", prompt)).get("input_tokens")
     # Anthropic calls this an estimate, and the caller needs a bound.
     return tokens + tokens // 50 + 32 if type(tokens) is int and tokens > 0 else None
 

@@ -250,22 +250,23 @@ def _add_detail(details: list[Json], detail: Json) -> None:
         details.append(detail)
 
 
-def _probe(model: Model, request: Request) -> Json:
+def _probe(body: Json) -> Json:
     # The cap is for a server that would take any path for a request to generate.
-    return {**_prompt(model, request), model.dialect.cap_field: 1}
+    cap_field = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
+    return {name: value for name, value in body.items() if name not in ("stream", "stream_options")} | {cap_field: 1}
 
 
-async def _count_directly(post: Post, model: Model, request: Request) -> object:
-    return (await post("/chat/completions/input_tokens", _probe(model, request))).get("input_tokens")
+async def _count_directly(post: Post, body: Json) -> object:
+    return (await post("/chat/completions/input_tokens", _probe(body))).get("input_tokens")
 
 
-async def _count_by_template(post: Post, model: Model, request: Request) -> object:
+async def _count_by_template(post: Post, body: Json) -> object:
     """Count with llama.cpp's template and tokenizer endpoints, which are beside /v1 and not under it."""
-    prompt = (await post("/../apply-template", _probe(model, request))).get("prompt")
+    prompt = (await post("/../apply-template", _probe(body))).get("prompt")
     if not isinstance(prompt, str):
         return None
-    body = {"model": model.name, "content": prompt, "add_special": True, "parse_special": True}
-    tokens = (await post("/../tokenize", body)).get("tokens")
+    text = {"model": body.get("model"), "content": prompt, "add_special": True, "parse_special": True}
+    tokens = (await post("/../tokenize", text)).get("tokens")
     return len(tokens) if isinstance(tokens, list) else None
 
 

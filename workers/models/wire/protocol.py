@@ -18,7 +18,7 @@ from workers.models.wire.near_misses import calls_in_text, offered_name, unparse
 from workers.models.wire.usage import overstates_cache
 
 Post = Callable[[str, Json], Awaitable[Json]]  # a path and a body, to the JSON of a 200
-CountMethod = Callable[[Post, Model, Request], Awaitable[object]]
+CountMethod = Callable[[Post, Json], Awaitable[object]]  # given the body that would be sent
 
 # Some servers never send a reason, so none is as good as "stop".
 _GOOD_ENDINGS = frozenset(
@@ -92,6 +92,11 @@ class WireProtocol:
 
 def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def only(body: Json, *names: str) -> Json:
+    """The fields of a body that a counting endpoint takes."""
+    return {name: body[name] for name in names if name in body}
 
 
 def stop_for(reason: str) -> Stop:

@@ -9,7 +9,16 @@ from workers.models.extras import merged
 from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
 from workers.models.wire.output_schema import openai_format
-from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer, stop_for
+from workers.models.wire.protocol import (
+    Post,
+    RawReply,
+    ReplyReader,
+    ReportedError,
+    WireProtocol,
+    bearer,
+    only,
+    stop_for,
+)
 from workers.models.wire.usage import responses_usage
 
 _CALL_ID = r".{1,64}"
@@ -156,9 +165,9 @@ def _to_keep(item: Json) -> Json | None:
     return None
 
 
-async def _count(post: Post, model: Model, request: Request) -> object:
-    fields = {key: value for key, value in model.dialect.fields.items() if key == "reasoning"}
-    return (await post("/responses/input_tokens", _prompt(model, request) | fields)).get("input_tokens")
+async def _count(post: Post, body: Json) -> object:
+    prompt = only(body, "model", "input", "instructions", "tools", "tool_choice", "text", "reasoning")
+    return (await post("/responses/input_tokens", prompt)).get("input_tokens")
 
 
 RESPONSES = WireProtocol("/responses", bearer, _body, _Reader, (_count,))
