@@ -23,6 +23,7 @@ from planner.round_prompt import Kind, RoundPrompt
 from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
 from workers.agent.agent import Agent
 from workers.agent.conversation import Conversation
+from workers.agent.final_reply import ask_again_if_unusable
 from workers.agent.tool_runner import InternalTool, ToolRunner
 from workers.messages import Json, Reply
 from workers.metering.call import CallHold
@@ -177,6 +178,9 @@ class Planner:
             reply = await caller.ask("wrap_up" if kind == "wrap-up" else "normal", place_hold, lost_limit)
             if reply is None:
                 return
+            if again := ask_again_if_unusable(placer.conversation, self._context.texts):
+                placer.conversation.add_notice(again.kind, again.notice)
+                continue
             statuses = await tool_runner.answer(write_back_only=last)
             if self.answer:
                 return
@@ -193,7 +197,7 @@ class Planner:
     def _needs_repair(self, reply: Reply, kind: Kind, view: View, conversation: Conversation) -> bool:
         """Take the answer from a last reply with no valid `finish`. Returns True if the model should try again."""
         finishes = [call for call in reply.message.calls if call.name == "finish"]
-        text = reply.message.text.strip() if reply.stop != "refused" else ""
+        text = reply.message.text.strip() if reply.stop in ("done", "cut") else ""
         if reply.stop == "cut" and not self._schema:
             text = (salvage(finishes[-1].arguments, "answer") if finishes else "") or text
         elif finishes:
@@ -239,7 +243,7 @@ class Planner:
             return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
         try:
             try:
-                self._schema.check(answer)
+                answer = self._schema.fit(answer)
             except Invalid:
                 if not isinstance(answer, str):
                     raise

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 
 Row = dict[str, Any]
 Phase = Literal["normal", "write_back", "wrap_up"]
-ToolStatus = Literal["running", "ok", "error", "refused", "unknown"]
+ToolStatus = Literal["running", "ok", "error", "refused", "unknown", "duplicate"]
 
 
 class StorageError(Exception):

@@ -11,6 +11,7 @@ import jsonschema_rs
 from pydantic import BaseModel
 from pydantic_core import from_json
 
+from workers.coercion import unquoted
 from workers.messages import Json
 
 REPAIRS = 2  # how often a model is asked to mend invalid output
@@ -51,8 +52,14 @@ class Schema:
     def read(self, text: str) -> Any:
         """The valid value that this text holds, with or without a code fence around it."""
         fenced = _CODE_FENCE.search(text) if not text.lstrip().startswith(("{", "[", '"')) else None
-        value = parse_json(fenced[1] if fenced else text)
-        self.check(value)
+        return self.fit(parse_json(fenced[1] if fenced else text))
+
+    def fit(self, value: Any) -> Any:
+        """The value if it is valid, or else the valid one that it means by quoting some of its parts."""
+        try:
+            self.check(value)
+        except Invalid:
+            self.check(value := unquoted(value, self._validator))
         return value
 
 

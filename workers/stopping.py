@@ -22,6 +22,7 @@ class IntentStop(StrEnum):
     OUTPUT_CAP = "output_cap"
     OUTPUT_SCHEMA = "output_schema"
     REPETITION = "repetition"
+    NO_RESULT = "no_result"
     REFUSAL = "refusal"
     PROVIDER = "provider"
     PROMPT = "prompt"

@@ -83,7 +83,8 @@ async def compile_task(
                 await threads.run(check_sandbox, toolbox.scope)
         warnings: list[str] = []  # `notify` must be called on the event loop
         estimators = {name: await threads.run(load_estimator, model, warnings.append) for name, model in models.items()}
-        for warning in warnings:
+        warnings += (warning for model in models.values() for link in model.chain for warning in link.warnings)
+        for warning in dict.fromkeys(warnings):
             notify(warning)
         compiler = _Compiler(task, options, models, estimators)
         roles, plans = {}, {}

@@ -13,6 +13,7 @@ from orchestrator.options import Notify, Options
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from workers.models.base import Model
+from workers.models.connect import model_secrets
 from workers.redaction import SHORTEST_SECRET
 from workers.tools.base import Tool
 from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
@@ -34,7 +35,7 @@ async def open_toolbox(
 ) -> AsyncIterator[Toolbox]:
     """Open every role's tools until the block ends. `private` names the database's files, which tools cannot see."""
     file = task.file
-    keys = (task.env.get(model.api_key_env or "", "").strip() for model in models.values())
+    keys = model_secrets(models.values(), task.env)
     scope = ToolScope(
         workspace=task.workspace,
         folder=task.folder,

@@ -165,7 +165,7 @@ tool_calls = Table(
     Column("id", Text, primary_key=True),  # "<conversation>/<position of the reply>/<index of the call>"
     Column("intent_id", Text),
     Column("name", Text, nullable=False),
-    Column("status", Text, nullable=False),  # running, ok, error, refused, unknown
+    Column("status", Text, nullable=False),  # running, ok, error, refused, unknown, duplicate
     _count("cost_nanousd"),
     Column("pool", Text),
     Column("lease_id", Text),

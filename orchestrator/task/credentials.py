@@ -42,6 +42,9 @@ def _secret_places(file: dict[str, Any]) -> Iterator[Keys]:
     yield from (
         ("shell", "env", key) for key, value in file.get("shell", {}).get("env", {}).items() if _is_literal(value)
     )
+    for keys, model in _models(file):
+        literal = (name for name, value in model.get("headers", {}).items() if _is_literal(value))
+        yield from ((*keys, "headers", name) for name in literal)
     for name, server in file.get("mcpServers", {}).items():
         for group in ("env", "headers"):
             literal = (key for key, value in (server.get(group) or {}).items() if _is_literal(value))
@@ -53,6 +56,15 @@ def _secret_places(file: dict[str, Any]) -> Iterator[Keys]:
             after_flag = index > 0 and _SECRET_FLAG.fullmatch(arguments[index - 1])
             if _holds_credential(argument) or (after_flag and not _REFERENCE.search(argument)):
                 yield "mcpServers", name, "args", index
+
+
+def _models(file: dict[str, Any]) -> Iterator[tuple[Keys, dict[str, Any]]]:
+    """Each model in a dumped task file, fallbacks included, with its place."""
+    sections: list[Keys] = [(), *((name,) for name in ("planner", "workers") if isinstance(file.get(name), dict))]
+    for keys in (*sections, *(("roles", name) for name in file.get("roles", {}))):
+        if model := value_at(file, keys).get("model"):
+            yield (*keys, "model"), model
+            yield from (((*keys, "model", "fallback", n), other) for n, other in enumerate(model.get("fallback", ())))
 
 
 def _is_literal(value: str) -> bool:

@@ -29,6 +29,7 @@ _INTENT_REASONS = {
     "deadline": "the task's time ran out",
     "intent_deadline": "its own time ran out",
     "max_turns": "it used all its turns",
+    "no_result": "the model gave no usable reply",
     "repetition": "it kept repeating itself",
     "context_window": "the model's context window was full",
     "output_cap": "its reply was cut at the output cap",

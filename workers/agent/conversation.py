@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, utf8_size
+from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, REASONING_STEP, utf8_size
 from workers.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
 from workers.records import Journal, MessageAdded, MessageChanged
 
@@ -111,8 +111,10 @@ class Conversation:
             if entry.marks.unseen and entry.shown != 0:
                 entry.marks.unseen = False
                 self._save(entry)
-        tokens = input_tokens + output_tokens + PER_MESSAGE * (1 + len(reply.message.calls))
-        self.add(reply.message, Marks(tokens=tokens, output=output_tokens, stop=reply.stop))
+        tokens = input_tokens + output_tokens + reply.replay_margin + PER_MESSAGE * (1 + len(reply.message.calls))
+        self.add(
+            reply.message, Marks(tokens=tokens if reply.input_is_sound else None, output=output_tokens, stop=reply.stop)
+        )
 
     def notices(self, kind: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.marks.notice == kind]
@@ -212,7 +214,7 @@ class Conversation:
         for call in view.calls:
             size += PER_MESSAGE + utf8_size(call.name) + utf8_size(call.arguments)
         if view.native is not None:
-            size += entry.marks.output  # replayed reasoning is billed again, though it has no text here
+            size += entry.marks.output + REASONING_STEP  # replayed reasoning is billed, though it has no text here
         self._size += size - entry.size
         entry.size = size
 

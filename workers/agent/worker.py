@@ -167,7 +167,7 @@ class Worker:
                 self._caller.discarded_text = text
                 return await self._stop_early(self._holds.why_cut(output_tokens))
             case outcome:
-                if not outcome.text:
+                if not outcome.text or outcome.reason == IntentStop.NO_RESULT:
                     self._hand_in_unsaved_results()
                 return outcome
 

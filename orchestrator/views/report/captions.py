@@ -15,7 +15,7 @@ _REQUEST_NOTES = {
     "unknown": "outcome lost, charged at its hold",
     "pending": "no reply yet, charged at its hold",
 }
-_STOP_NOTES = {"cut": "cut off at its output cap", "refused": "the model refused"}
+_STOP_NOTES = {"cut": "cut off at its output cap", "refused": "the model refused", "failed": "not usable"}
 
 
 def cost(figures: Figures) -> str:

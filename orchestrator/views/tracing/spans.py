@@ -12,8 +12,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from workers.messages import Json
 
-_PROVIDERS = {"openai-responses": "openai", "azure": "azure.ai.openai", "gemini": "gcp.gemini"}
-FINISH_REASONS = {"done": "stop", "cut": "length", "refused": "content_filter"}
+_PROVIDERS = {
+    "openai-responses": "openai",
+    "azure": "azure.ai.openai",
+    "azure-responses": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+}
+FINISH_REASONS = {"done": "stop", "cut": "length", "refused": "content_filter", "failed": "error"}
 _CALL_ATTRIBUTES = {
     "model": "gen_ai.request.model",
     "max_output_tokens": "gen_ai.request.max_tokens",
