@@ -1,4 +1,4 @@
-"""Converts a Llama-style safetensors checkpoint to an 8-bit GGUF file, with numpy and no torch."""
+"""Converts a Llama or Granite safetensors checkpoint to an 8-bit GGUF file, with numpy and no torch."""
 
 from __future__ import annotations
 
@@ -26,14 +26,16 @@ class Checkpoint:
         self._name = name
         self._folder = folder
         self._config = config = self._read("config.json")
-        if config.get("model_type") != "llama":
-            raise self._refusal(f"its architecture is {config.get('model_type')!r}, and only 'llama' is converted")
+        if (architecture := _architecture(config)) is None:
+            kind = config.get("model_type")
+            raise self._refusal(f"its architecture is {kind!r}, and only Llama and all-attention Granite are converted")
+        self._architecture = architecture
         self._rope = config.get("rope_scaling") or config.get("rope_parameters") or {"rope_type": "default"}
         if self._rope.get("rope_type") != "default" or config.get("attention_bias") or config.get("mlp_bias"):
             raise self._refusal("it uses RoPE scaling or biases")
         self._tokenizer = self._read("tokenizer.json")
         if (split := splitting(self._tokenizer)) is None:
-            raise self._refusal("its tokenizer is not a byte-level BPE like SmolLM2's")
+            raise self._refusal("its tokenizer is not a byte-level BPE like SmolLM2's or Granite 4's")
         self._splitting = split
         self._tokenizer_config = self._read("tokenizer_config.json")
         file = folder / "chat_template.jinja"
@@ -44,16 +46,20 @@ class Checkpoint:
 
     def convert(self, target: Path, progress: Callable[[int, int], None]) -> None:
         """Write the GGUF file, telling `progress` the bytes of weights done and their total."""
-        writer = gguf.GGUFWriter(target, "llama")
+        writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[self._architecture])
         try:
             self._describe(writer)
             self._add_vocabulary(writer)
             tensors = [tensor for file in sorted(self._folder.glob("model*.safetensors")) for tensor in _tensors(file)]
             total, done = sum(tensor.data.nbytes for tensor in tensors), 0
-            names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, self._config["num_hidden_layers"])
+            names = gguf.get_tensor_name_map(self._architecture, self._config["num_hidden_layers"])
             for tensor in tensors:
-                if not tensor.name.endswith(".inv_freq"):  # llama.cpp computes these
-                    self._add_tensor(writer, tensor, names.get_name(tensor.name, try_suffixes=(".weight",)))
+                if tensor.dtype not in _STORED_AS:
+                    raise self._refusal(f"it has the {tensor.dtype} tensor {tensor.name}")
+                for name, values in _as_in_llama(tensor):
+                    if (known := names.get_name(name, try_suffixes=(".weight",))) is None:
+                        raise self._refusal(f"it has the unknown tensor {tensor.name}")
+                    self._add_tensor(writer, known, values)
                 progress(done := done + tensor.data.nbytes, total)
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
@@ -81,7 +87,7 @@ class Checkpoint:
         writer.add_vocab_size(config["vocab_size"])
         writer.add_context_length(config["max_position_embeddings"])
         writer.add_embedding_length(config["hidden_size"])
-        writer.add_feed_forward_length(config["intermediate_size"])
+        writer.add_feed_forward_length(config.get("shared_intermediate_size") or config["intermediate_size"])
         writer.add_block_count(config["num_hidden_layers"])
         writer.add_head_count(heads)
         writer.add_head_count_kv(key_heads)
@@ -90,6 +96,11 @@ class Checkpoint:
         writer.add_rope_dimension_count(head_size)
         writer.add_rope_freq_base(float(self._rope.get("rope_theta") or config.get("rope_theta", 10_000)))
         writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+        if self._architecture is gguf.MODEL_ARCH.GRANITE:
+            writer.add_attention_scale(config["attention_multiplier"])
+            writer.add_embedding_scale(config["embedding_multiplier"])
+            writer.add_residual_scale(config["residual_multiplier"])
+            writer.add_logit_scale(config["logits_scaling"])
 
     def _add_vocabulary(self, writer: gguf.GGUFWriter) -> None:
         model = self._tokenizer["model"]
@@ -110,10 +121,7 @@ class Checkpoint:
         writer.add_add_bos_token(bool(self._tokenizer_config.get("add_bos_token")))
         writer.add_chat_template(self._template)
 
-    def _add_tensor(self, writer: gguf.GGUFWriter, tensor: _Tensor, name: str | None) -> None:
-        if name is None or tensor.dtype not in _STORED_AS:
-            raise self._refusal(f"it has the {tensor.dtype} tensor {tensor.name}")
-        values = tensor.values()
+    def _add_tensor(self, writer: gguf.GGUFWriter, name: str, values: NDArray[np.float32]) -> None:
         if name.endswith(("attn_q.weight", "attn_k.weight")):
             # transformers keeps the two halves of each head's rotary pairs apart; llama.cpp interleaves them.
             heads = self._heads[0] if "attn_q" in name else self._heads[1]
@@ -134,6 +142,25 @@ class Checkpoint:
             f"model.name: {self._name} cannot be converted: {reason}. "
             "Name a GGUF build of it instead: a .gguf file, or a hub repository as OWNER/NAME-GGUF:Q4_K_M."
         )
+
+
+def _architecture(config: dict[str, Any]) -> gguf.MODEL_ARCH | None:
+    """The GGUF architecture to write. Granite 4 calls itself a hybrid of experts even where it is neither."""
+    if config.get("model_type") == "llama":
+        return gguf.MODEL_ARCH.LLAMA
+    dense = set(config.get("layer_types") or ()) == {"attention"} and not config.get("num_local_experts")
+    if config.get("model_type") == "granitemoehybrid" and dense and config.get("position_embedding_type") == "rope":
+        return gguf.MODEL_ARCH.GRANITE
+    return None
+
+
+def _as_in_llama(tensor: _Tensor) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """The tensor under Llama's names. Granite keeps the gate and the up projection in one matrix."""
+    if "shared_mlp.input_linear" in tensor.name:
+        for part, values in zip(("gate", "up"), np.split(tensor.values(), 2), strict=True):
+            yield tensor.name.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), values
+    elif not tensor.name.endswith(".inv_freq"):  # llama.cpp computes these
+        yield tensor.name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor.values()
 
 
 @dataclass(frozen=True, slots=True)

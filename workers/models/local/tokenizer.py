@@ -17,6 +17,11 @@ _CONTRACTIONS = r"'s|'t|'re|'ve|'m|'ll|'d"
 _GPT2 = Splitting("gpt-2", _CONTRACTIONS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+")
 # The same, after every digit has been set apart.
 _SMOLLM = Splitting("smollm", _CONTRACTIONS + r"| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+")
+_DBRX = Splitting(
+    "dbrx",
+    rf"(?i:{_CONTRACTIONS})|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{{1,3}}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+)
 
 
 def splitting(tokenizer: Mapping[str, Any]) -> Splitting | None:
@@ -29,6 +34,8 @@ def splitting(tokenizer: Mapping[str, Any]) -> Splitting | None:
             return _GPT2
         case [{"type": "Digits", "individual_digits": True}, {"type": "ByteLevel", "add_prefix_space": False}]:
             return _SMOLLM
+        case [{"type": "Split", "pattern": {"Regex": _DBRX.pattern}}, {"type": "ByteLevel", "use_regex": False}]:
+            return _DBRX
     return None
 
 
