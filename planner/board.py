@@ -38,6 +38,7 @@ class Intent(Record):
     item: Any = None
     seed: int | None = None
     output_schema: Json | None = None
+    files: tuple[str, ...] = ()  # paths in the workspace, whose text its worker is given
     status: Status = "queued"
     stop_reason: str | None = None
     result: str = ""
@@ -52,7 +53,7 @@ class Intent(Record):
 
     @property
     def cost_class(self) -> CostClass:
-        size = (utf8_size(self.description) // SMALLEST_CLASS_BYTES).bit_length()
+        size = (utf8_size(self.description) // SMALLEST_CLASS_BYTES + len(self.files)).bit_length()
         return self.role, self.budget, size, bool(self.depends_on or self.continues)
 
     @property
@@ -103,6 +104,11 @@ class Board:
     def progress(self) -> int:
         """How many different facts, findings and results there are."""
         return len(self._knowledge)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether no worker has written anything."""
+        return not self._knowledge
 
     def watch(self, watcher: Callable[[Intent | Note], None]) -> None:
         """Have this called with each new note, and with each intent that is new or has changed its status."""
@@ -183,6 +189,14 @@ class Board:
                 waiting_on.remove(intent.number)
                 if not waiting_on:
                     self.enqueue([dependent])
+
+    def noted_files(self, intent: Intent) -> list[str]:
+        """Those of the intent's files that its own notes cite, or the notes of the intent that it continues."""
+        if not intent.files:
+            return []
+        notes = [*intent.notes, *(self.intents[intent.continues - 1].notes if intent.continues else ())]
+        cited = {note.source for note in notes}  # a note on some of its lines does not speak for the whole file
+        return [path for path in intent.files if path in cited]
 
     def take_note(self, note: Note) -> None:
         self.notes.append(note)

@@ -11,6 +11,7 @@ from planner.board import Board, Intent
 from workers.records import Note
 
 DESCRIPTION_CHARS = 400
+NAMED_FILES = 3
 ARTIFACT_CHARS = 8000
 SHORTEST_BYTES = 100  # below this an entry says too little, and entries are left out instead
 UNSTARTED_IN_LAST_ROUND = 20
@@ -58,6 +59,14 @@ def shorten(text: str, size: int) -> str:
     return f"{text[:head]} … {text[len(text) - (keep - head) :]}" if keep > 10 else "…"
 
 
+def files_of(intent: Intent) -> str:
+    """Names an intent's files in a few words, for the end of its description."""
+    files = intent.files
+    if len(files) > NAMED_FILES:
+        return f" [{len(files)} files: {files[0]} to {files[-1]}]"
+    return f" [{', '.join(files)}]" if files else ""
+
+
 def entry_of(item: Intent | Note) -> Entry:
     if isinstance(item, Intent):
         rank = {"failed": 4, "partial": 3, "done": 2}.get(item.status, 2 if item.result else 0)
@@ -65,7 +74,7 @@ def entry_of(item: Intent | Note) -> Entry:
         state = ", ".join(
             filter(None, [item.status, item.stop_reason, None if item.role == DEFAULT_ROLE else item.role])
         )
-        about = shorten(item.description, DESCRIPTION_CHARS)
+        about = shorten(item.description, DESCRIPTION_CHARS) + files_of(item)
         return Entry("intents", rank, f"{item.label}{name} [{state}] ", about, item.result)
     origin = f"i{item.intent_id.rpartition('-')[2]}" + (f", {shorten(item.source, 300)}" if item.source else "")
     if item.kind == "artifact":

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from planner.board import Intent
-from planner.board_text import entry_of
+from planner.board_text import entry_of, files_of
 from workers.records import Note
 
 DESCRIPTION_CHARS = 100
@@ -63,4 +63,4 @@ def _result_line(intent: Intent) -> str:
     about = intent.item if isinstance(intent.item, str) else " ".join(intent.description[:400].split())
     about = about if len(about) <= DESCRIPTION_CHARS else about[: DESCRIPTION_CHARS - 1] + "…"
     status = "" if intent.status == "done" else f" [{intent.status}]"
-    return f"- {intent.label}{status} ({about}): {intent.result}"
+    return f"- {intent.label}{status} ({about}{files_of(intent)}): {intent.result}"

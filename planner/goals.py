@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from planner.board import Board, Goal
+from planner.board import Board, Goal, Intent
+from workers.records import Note
 from workers.tools.base import ToolError
 
 # Runs a goal's check, and gives whether it passed with the evidence.
@@ -13,9 +14,25 @@ Checker = Callable[[Goal], Awaitable[tuple[bool, str]]]
 
 
 class GoalJudge:
+    """Decides which goals are proven, and runs their checks."""
+
     def __init__(self, board: Board, checker: Checker) -> None:
         self._board, self._checker = board, checker
         self._checked_at: dict[int, int] = {}
+        board.watch(self._expire_when_work_starts)
+
+    def expire_failures(self, all_of_them: bool = False) -> None:
+        """A failed check speaks only for the workspace as it was, so later work makes its goal unproven again."""
+        for goal in self._board.goals:
+            if goal.status == "failed" and (all_of_them or self._checked_at.get(goal.number) != self._board.news):
+                self._checked_at.pop(goal.number, None)
+                self._board.judge(
+                    goal, "unproven", "Its check failed earlier, and has not been run since the last work."
+                )
+
+    def _expire_when_work_starts(self, item: Intent | Note) -> None:
+        if isinstance(item, Intent) and item.status == "running":
+            self.expire_failures(all_of_them=True)
 
     async def prove(self, reference: str | int, evidence: str) -> str:
         goal = self._find(reference)
@@ -38,6 +55,7 @@ class GoalJudge:
                 self._board.judge(goal, "proven" if proven else "unproven", evidence)
 
     async def failing_checks(self) -> list[Goal]:
+        self.expire_failures()
         return [goal for goal in self._board.goals if goal.check and not await self._check(goal)]
 
     async def _check(self, goal: Goal) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import replace
 
@@ -37,12 +36,12 @@ class NoToolsPrompt(RoundPrompt):
     """A round's message with the goal at its end, since a small model follows best what it read last."""
 
     board_text_class = ResultsText
+    shows_workspace = False
 
     def _frame(self, agent: Agent, kind: Kind, view: View | None = None) -> list[Contribution]:
-        context, schema = agent.context, agent.plan.response_format
+        context = agent.context
         status = [context.ledger.state().line(), context.texts["wrap-up-plain"] if kind == "wrap-up" else ""]
         return [
-            *pinned("output_schema", [context.texts["output-schema"], json.dumps(schema)] if schema else []),
             *self._failed_checks(),
             *pinned("status", status, Layer.VOLATILE),
             *pinned("goal", [f"Goal: {context.goal}"], Layer.VOLATILE),
@@ -66,5 +65,5 @@ class NoToolsPlanner(Planner):
         lines = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s*", "", line).strip() for line in reply.message.text.splitlines())
         tasks = [line for line in dict.fromkeys(lines) if len(line) > 8 and not line.endswith(":")]
         requests = [{"description": task} for task in tasks[:MOST_INTENTS] or [self._context.goal]]
-        self._board.add(new_intents(self._board, self._roles, requests))
+        self._board.add(new_intents(self._board, self._roles, requests).new)
         return True

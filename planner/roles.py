@@ -15,6 +15,7 @@ class Role:
     model: str
     tools: tuple[str, ...]
     budget: Budget
+    takes_files: bool = True  # whether the planner may attach the workspace's files to its intents
 
     def summary(self, ledger: Ledger) -> str:
         facts = [f"model {self.model}", f"tools: {', '.join(self.tools) or 'none'}"]

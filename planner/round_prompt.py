@@ -8,18 +8,22 @@ from typing import Literal
 
 from budgets.bounds import PER_MESSAGE, utf8_size
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
-from planner.board import Board
+from planner.board import Board, Goal
 from planner.board_text import BoardText, View, shorten
 from planner.roles import Role
-from workers.agent.agent import Agent
+from planner.workspace_files import WorkspaceFiles
+from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent
 from workers.agent.conversation import Conversation, Marks, Preamble
-from workers.messages import Message, Request
+from workers.messages import Message
 
 Kind = Literal["normal", "closing", "wrap-up"]
 
-MOST_BYTES_A_TOKEN = 5  # no use in having a board counted that is larger than this allows
 FITTING_TRIES = 8
 EVIDENCE_BYTES = 2000
+COMMAND_BYTES = 500
+EARLIER_ANSWER_BYTES = 4000
+LISTING_BYTES = 4000
+LEAST_LISTING_BYTES = 400
 FRAMING_BYTES = 400  # fences, headings and the budget line
 
 
@@ -46,45 +50,64 @@ class RoundPrompt:
     """Compiles each round's opening message: the board, in a frame of the goal, the roles and the task's state."""
 
     board_text_class = BoardText
+    shows_workspace = True
 
-    def __init__(self, board: Board, roles: Mapping[str, Role], concurrency: int) -> None:
+    def __init__(
+        self,
+        board: Board,
+        roles: Mapping[str, Role],
+        concurrency: int,
+        files: WorkspaceFiles,
+        earlier_answer: str | None,
+    ) -> None:
         self._board, self._roles, self._concurrency = board, roles, concurrency
+        self._files, self._earlier_answer = files, earlier_answer
         self.board_text = self.board_text_class(board)
 
     def frame_bytes(self, agent: Agent) -> int:
         """The size of the last round's message, less the board."""
-        return sum(utf8_size(part.text) for part in self._frame(agent, "wrap-up")) + FRAMING_BYTES + PER_MESSAGE
+        parts = [*self._frame(agent, "wrap-up"), *self._earlier(EARLIER_ANSWER_BYTES)]
+        return sum(utf8_size(part.text) for part in parts) + FRAMING_BYTES + PER_MESSAGE
 
     async def compile(self, agent: Agent, kind: Kind, input_limit: int, always_count: bool = False) -> Briefing | None:
         """Cut the board until the request is within the limit. Returns None if even the frame is over it."""
         turn = await agent.open_turn(None, None)
         preamble, compile = agent.preamble(turn.system, agent.plan.response_format), await agent.compiler_for(turn)
         size = input_limit * MOST_BYTES_A_TOKEN
+        extras = [*await self._listing(agent, kind, input_limit // 4), *self._earlier(input_limit // 4)]
         for attempt in range(FITTING_TRIES):
             view = self.board_text.view(size, last_round=kind != "normal")
-            prompt = compile([*self._frame(agent, kind, view), *view.parts], None)
-            message, whole = Message("user", prompt.text), utf8_size(prompt.text)
-            tokens, bytes_a_token = preamble.bound + whole + PER_MESSAGE, 1.0
-            if tokens > input_limit or always_count:
-                request = Request(
-                    preamble.system, preamble.tools, [message], agent.session.output_floor, preamble.schema
-                )
-                if (counted := await agent.session.client.count(request)) and counted < tokens:
-                    tokens, bytes_a_token = counted, max(whole / counted, 1)
-            if tokens <= input_limit:
-                return Briefing(preamble, prompt, view, tokens)
-            if size <= 0:
+            prompt = compile([*self._frame(agent, kind, view), *extras, *view.parts], None)
+            measured = await agent.measure(preamble, prompt.text, count_above=0 if always_count else input_limit)
+            if measured.tokens <= input_limit:
+                return Briefing(preamble, prompt, view, measured.tokens)
+            if size <= 0 and not extras:
                 break
-            excess = round((tokens - input_limit) * bytes_a_token * 1.05) + 32
-            size = min(view.size, size) - excess if attempt < FITTING_TRIES - 2 else 0
+            size = min(view.size, size) - measured.bytes_over(input_limit) if attempt < FITTING_TRIES - 2 else 0
+            if size <= 0 and extras:
+                size, extras = size + sum(utf8_size(part.text) for part in extras), []
         return None
+
+    async def _listing(self, agent: Agent, kind: Kind, most_bytes: int) -> list[Contribution]:
+        """What the workspace holds. Every round pays for it, so it is shorter when tokens are short."""
+        if kind != "normal" or not self.shows_workspace or not any(r.takes_files for r in self._roles.values()):
+            return []
+        affordable = max(agent.context.ledger.spendable.tokens // 50, LEAST_LISTING_BYTES)
+        overview = await self._files.overview(min(LISTING_BYTES, most_bytes, affordable))
+        return pinned("workspace", [agent.context.redact(overview)], Layer.DATA, Trust.TOOL)
+
+    def _earlier(self, most_bytes: int) -> list[Contribution]:
+        if not self._earlier_answer:
+            return []
+        answer = shorten(self._earlier_answer, min(EARLIER_ANSWER_BYTES, most_bytes))
+        lines = ["Your earlier answer, which the user has already:", answer]
+        return pinned("earlier_answer", lines, Layer.DATA, Trust.MODEL)
 
     def _frame(self, agent: Agent, kind: Kind, view: View | None = None) -> list[Contribution]:
         board, context = self._board, agent.context
         parts = pinned("goal", [f"Goal: {context.goal}"])
         if board.goals:
-            goals = [f"{g.number}. [{g.status}] {g.text}{' (has a check)' if g.check else ''}" for g in board.goals]
-            parts += pinned("goals", ["Goals to prove:", *goals])
+            parts += pinned("goals", ["Goals to prove:", *map(_goal_line, board.goals)])
         if kind == "normal":
             roles = [role.summary(context.ledger) for role in self._roles.values()]
             parts += pinned("roles", [f"Workers, {self._concurrency} at a time:", *roles])
@@ -107,6 +130,11 @@ def pinned(id: str, lines: Iterable[str], layer: Layer = Layer.TASK, trust: Trus
     """Make one contribution of the lines that are not empty, or none if they all are."""
     text = "\n".join(filter(None, lines))
     return [Contribution(id, text, layer=layer, trust=trust, pinned=True)] if text else []
+
+
+def _goal_line(goal: Goal) -> str:
+    check = f" (check: `{shorten(goal.check, COMMAND_BYTES)}`)" if goal.check else ""
+    return f"{goal.number}. [{goal.status}] {goal.text}{check}"
 
 
 def _cuts(view: View) -> str:

@@ -21,6 +21,7 @@ from planner.records import StopReasonSet, TaskAnswered
 from planner.roles import Role
 from planner.round_prompt import Kind, RoundPrompt
 from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
+from planner.workspace_files import WorkspaceFiles
 from workers.agent.agent import Agent
 from workers.agent.conversation import Conversation
 from workers.agent.final_reply import ask_again_if_unusable
@@ -60,12 +61,14 @@ class Planner:
         roles: Mapping[str, Role],
         concurrency: int,
         schema: Schema | None,
+        files: WorkspaceFiles,
         spent: Amount = NOTHING,
+        earlier_answer: str | None = None,
     ) -> None:
         """`finisher` is the planner as it is in the last round, with no tool but `finish`."""
         self._agent, self._finisher, self._context = agent, finisher, agent.context
-        self._board, self._judge, self._roles, self._schema = board, judge, roles, schema
-        self._round_prompt = self.prompt_class(board, roles, concurrency)
+        self._board, self._judge, self._roles, self._schema, self._files = board, judge, roles, schema, files
+        self._round_prompt = self.prompt_class(board, roles, concurrency, files, earlier_answer)
         self._arguments = {"add_intents": Schema(ADD_INTENTS_ARGUMENTS), "prove_goal": Schema(PROVE_GOAL_ARGUMENTS)}
         self._board_text = self._round_prompt.board_text
         self._frame_bytes = self._round_prompt.frame_bytes(finisher)
@@ -125,6 +128,7 @@ class Planner:
     async def round(self, kind: Kind, stop_signal: StopSignal) -> bool:
         """Run one round. Returns False if no call could be paid for, and raises ModelError if the provider fails."""
         agent, replies, lost = self._agent if kind == "normal" else self._finisher, 0, 0
+        self._judge.expire_failures()
         self._context.queue.join()
         try:
             for _ in range(RECOMPILES):
@@ -213,9 +217,13 @@ class Planner:
 
     def _tools(self, agent: Agent, kind: Kind, view: View) -> dict[str, Tool]:
         async def add_intents(arguments: Json) -> str:
-            intents = new_intents(self._board, self._roles, arguments["intents"])
-            self._board.add(intents)
-            return f"Added: {', '.join(intent.label for intent in intents) or 'nothing'}."
+            requests = [
+                request | {"files": await self._files.match(request.get("files") or ())}
+                for request in arguments["intents"]
+            ]
+            additions = new_intents(self._board, self._roles, requests)
+            self._board.add(additions.new)
+            return additions.summary()
 
         async def prove_goal(arguments: Json) -> str:
             return await self._judge.prove(arguments["goal"], arguments["evidence"])

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
+from planner.roles import Role
 from workers.messages import Json, ToolSpec
 from workers.schemas import object_schema
 
 _REFERENCE = {"type": ["string", "integer"]}
 _INTENT_OPTIONS: Json = {
+    "files": {
+        "type": "array",
+        "items": {"type": "string"},
+        "description": "Paths or globs. The worker gets their text",
+    },
+    "split": {"type": "integer", "description": "Make one intent for every so many of the files"},
     "name": "string",
     "priority": {"type": "integer", "description": "Higher starts first"},
     "depends_on": {"type": "array", "items": {"type": "string"}, "description": "Ids, or names given in this call"},
@@ -36,10 +43,12 @@ PROVE_GOAL = ToolSpec(
 )
 
 
-def add_intents_spec(roles: Collection[str], budgeted: bool) -> ToolSpec:
+def add_intents_spec(roles: Mapping[str, Role], budgeted: bool) -> ToolSpec:
     options = _INTENT_OPTIONS | {"role": {"type": "string", "enum": list(roles)}}
     if len(roles) < 2:
         del options["role"]
+    if not any(role.takes_files for role in roles.values()):
+        del options["files"], options["split"]
     if not budgeted:
         del options["budget"]
     return ToolSpec("add_intents", "Queue work. Each intent is one worker run.", _add_intents(options))

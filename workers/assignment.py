@@ -22,6 +22,8 @@ class Assignment:
     seconds: float | None = None  # what is left of its own time
     history: Sequence[Mapping[str, Any]] = ()  # the conversation's stored messages, when it is resumed
     lost_calls: Collection[str] = ()  # tool calls that were running when the last process died
+    files: Sequence[str] = ()  # paths in the workspace, whose text opens the conversation
+    noted_files: Sequence[str] = ()  # those of them that an earlier run of this work took notes from
 
 
 @dataclass(frozen=True, slots=True)

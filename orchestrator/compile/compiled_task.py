@@ -19,11 +19,12 @@ from orchestrator.options import Notify, Options
 from orchestrator.resources import resource_folder
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
-from orchestrator.task.schema import Limits, RoleSection
+from orchestrator.task.schema import Limits, RoleSection, TaskFile
 from planner.no_tools import NoToolsPlanner
 from planner.roles import Role
 from planner.rounds import CALLS_A_ROUND, Planner
 from planner.tools import PROVE_GOAL, add_intents_spec, finish_spec
+from planner.workspace_files import WorkspaceFiles
 from workers.agent.notes import NOTE_SPECS
 from workers.agent.plan import Plan, PlannedTool, check_serves_schema, compile_plan
 from workers.agent.trimming import RECALL
@@ -34,6 +35,7 @@ from workers.models.resolve import resolve_model
 from workers.models.settings import ModelSettings
 from workers.models.tokenizers import NamedEstimator, load_estimator
 from workers.schemas import REPAIRS, Schema
+from workers.tools.base import Effect, Tool
 from workers.tools.shell import check_sandbox
 
 PLANNER = "planner"
@@ -51,6 +53,7 @@ class CompiledTask:
     estimators: Mapping[str, NamedEstimator]
     toolbox: Toolbox
     output_schema: Schema | None
+    workspace_files: WorkspaceFiles
 
     @property
     def digest(self) -> str:
@@ -90,7 +93,8 @@ async def compile_task(
         roles, plans = {}, {}
         for name, section in {DEFAULT_ROLE: RoleSection(), **file.roles}.items():
             tools, budget = toolbox.by_role[name], _role_budget(section.budget, budgets.intent)
-            roles[name] = Role(name, section.description, models[name].name, tuple(t.name for t in tools), budget)
+            names = tuple(tool.name for tool in tools)
+            roles[name] = Role(name, section.description, models[name].name, names, budget, _takes_files(file, tools))
             planned = [PlannedTool.of(tool, tool.name in toolbox.needs_approval) for tool in tools]
             plans[name] = compiler.worker_plan(name, section, planned, reads(tools))
         if file.planner != "none":
@@ -102,7 +106,16 @@ async def compile_task(
             if intent.output_schema:
                 with _at(task, "intents", index, "output_schema"):
                     check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
-        yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema)
+        effects = {effect for tools in toolbox.by_role.values() for tool in tools for effect in tool.effects}
+        files = WorkspaceFiles(toolbox.scope.files, not effects.isdisjoint((Effect.WRITE, Effect.SHELL)), threads.run)
+        yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema, files)
+
+
+def _takes_files(file: TaskFile, tools: Sequence[Tool]) -> bool:
+    """The planner may not give files to a role that could send them away, unless that role may read them anyway."""
+    effects = {effect for tool in tools for effect in tool.effects}
+    granted = file.effects is None or Effect.READ in file.effects
+    return granted and (Effect.READ in effects or effects.isdisjoint((Effect.NETWORK, Effect.SHELL)))
 
 
 @contextmanager
@@ -164,10 +177,13 @@ class _Compiler:
     def worker_plan(self, role: str, section: RoleSection, tools: list[PlannedTool], can_read: bool) -> Plan:
         workers, model = self.task.file.workers, self.models[role]
         instructions = workers.instructions if section.instructions is None else section.instructions
-        parts = self._parts("worker" if model.tools else "worker-plain", instructions, {"workers", role})
+        lean = (workers.tools if section.tools is None else section.tools) == "none"
+        prompt = "worker-plain" if not model.tools else "worker-lean" if lean else "worker"
+        parts = self._parts(prompt, instructions, {"workers", role})
         if model.tools:
             goal = f"The larger task: {self.task.file.goal}"
             parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))
+        if model.tools and not lean:
             tools = [*tools, *map(PlannedTool, (*NOTE_SPECS, RECALL) if can_read else NOTE_SPECS)]
         return self._plan(role, parts, tools, section.max_turns or workers.max_turns, None)
 
@@ -178,7 +194,12 @@ class _Compiler:
         rounds: dict[str, tuple[str, list[ToolSpec], int, Json | None]]
         if self.models[PLANNER].tools:
             rounds = {
-                PLANNER: ("planner", [add_intents, PROVE_GOAL, finish], CALLS_A_ROUND, schema),
+                PLANNER: (
+                    "planner",
+                    [add_intents, *([PROVE_GOAL] if file.goals else []), finish],
+                    CALLS_A_ROUND,
+                    schema,
+                ),
                 LAST_ROUND: ("planner", [finish], 1 + REPAIRS, schema),
             }
         else:

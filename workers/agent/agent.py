@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from budgets.bounds import PER_MESSAGE, utf8_size
 from budgets.counting import TokenCounter
 from budgets.prompt import CompiledPrompt, Contribution, Layer, compile_prompt
 from workers.agent.capabilities import Capability, Scope, Turn, instructions_of, prompting
@@ -14,16 +15,35 @@ from workers.agent.conversation import Preamble
 from workers.agent.note_taking import NoteTaking
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
-from workers.messages import Instruction, Json
+from workers.messages import Instruction, Json, Message, Request
 from workers.metering.model_session import ModelSession
 from workers.records import PromptCompiled
 from workers.schemas import Schema
 from workers.task_context import TaskContext
 from workers.tools.base import Tool
+from workers.tools.scope import ToolScope
+
+MOST_BYTES_A_TOKEN = 5  # no use in having a text counted that is larger than this allows
+
+# Compiles a first user message from its parts, within a limit in tokens.
+Compiler = Callable[[Sequence[Contribution], int | None], CompiledPrompt]
 
 
 class StageFailed(Exception):
-    """A capability's handler raised."""
+    """A conversation could not be opened: a capability's handler raised, or its files cannot be shown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    """A bound on the input of a conversation's first request."""
+
+    tokens: int
+    counted: bool = False  # by the provider; otherwise each byte stands for a token
+    bytes_a_token: float = 1.0
+
+    def bytes_over(self, limit: int) -> int:
+        """About how much text must go for the request to have at most `limit` tokens."""
+        return round((self.tokens - limit) * self.bytes_a_token * 1.05) + 32
 
 
 class Agent:
@@ -35,14 +55,15 @@ class Agent:
         context: TaskContext,
         session: ModelSession,
         counter: TokenCounter,
+        tool_scope: ToolScope,
         *,
         tools: Sequence[Tool] = (),
         needs_approval: Collection[str] = (),
         capabilities: Sequence[Capability] = (),
     ) -> None:
         self.plan, self.context, self.session, self.counter = plan, context, session, counter
-        self.tools, self.needs_approval = tools, needs_approval
         self.note_taking = NoteTaking()
+        self.tool_scope, self.tools, self.needs_approval = tool_scope, tools, needs_approval
         self.specs = tuple(tool.spec for tool in plan.tools)
         self.schemas = {spec.name: Schema(spec.parameters) for spec in self.specs}
         everyone = [prompting(plan.prompt), *capabilities]
@@ -55,7 +76,26 @@ class Agent:
         # A server that holds every reply to a schema would leave no way to call a tool.
         schema = None if self.specs else output_schema
         key = system, json.dumps(schema)
-        return self._preambles.get(key) or self._preambles.setdefault(key, Preamble(system, self.specs, schema))
+        if key not in self._preambles:
+            if schema and not self.plan.model.shows_schema:  # here it is cached, since it comes before each item
+                last = system[-1] if system else Instruction("", None)
+                system = (*system[:-1], replace(last, text=f"{last.text}\n\n{self.schema_rule(schema)}".lstrip()))
+            self._preambles[key] = Preamble(system, self.specs, schema)
+        return self._preambles[key]
+
+    def schema_rule(self, schema: Json) -> str:
+        return f"{self.context.texts['output-schema']}\n{json.dumps(schema, ensure_ascii=False)}"
+
+    async def measure(self, preamble: Preamble, text: str, count_above: int) -> Measure:
+        """Bound the request that opens with this text. If that is above `count_above`, have the provider count it."""
+        size = utf8_size(text)
+        bound = preamble.bound + size + PER_MESSAGE
+        if bound > count_above:
+            messages = [Message("user", text)]
+            request = Request(preamble.system, preamble.tools, messages, self.session.output_floor, preamble.schema)
+            if (counted := await self.session.client.count(request)) and counted < bound:
+                return Measure(counted, True, max(size / counted, 1))
+        return Measure(bound)
 
     async def open_turn(self, intent: str | None, intent_id: str | None) -> Turn:
         """Run the plan's stages."""
@@ -71,7 +111,7 @@ class Agent:
             context.emit("note", intent_id=intent_id, message=note)
         return turn
 
-    async def compiler_for(self, turn: Turn) -> Callable[[Sequence[Contribution], int | None], CompiledPrompt]:
+    async def compiler_for(self, turn: Turn) -> Compiler:
         """Return a function that compiles a first user message from given parts and those that the stages added."""
         added = [replace(part, layer=max(part.layer, Layer.TASK)) for part in turn.contributions]
         resolved = await resolve_sources(added, turn.scope) if added else None

@@ -1,32 +1,123 @@
-"""A worker's first message."""
+"""A worker's first message: its intent, what it builds on, and its files."""
 
 from __future__ import annotations
 
-import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from budgets.prompt import Contribution, Layer, Trust
-from workers.agent.agent import Agent
+from budgets.amounts import Amount
+from budgets.bounds import largest_fit
+from budgets.ledger import Meter
+from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
+from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed
+from workers.agent.attachments import Attachment, characters_within, read_attachments, size_at
 from workers.agent.capabilities import Turn
-from workers.assignment import Assignment
+from workers.agent.conversation import Conversation, Marks
+from workers.agent.trimming import RECALL
+from workers.assignment import Assignment, Outcome
+from workers.messages import Message
+from workers.stopping import IntentStop
 
 FALLBACK_CHARS = 600
+REPEATED_CHARS = 300  # an intent this short is said again after long files, since models follow best what came last
+UNKNOWN_WINDOW = 128_000
+FITTING_TRIES = 6
 
 
-async def opening_message(agent: Agent, assignment: Assignment, turn: Turn, budget_line: str | None) -> str:
-    parts = [Contribution("intent", assignment.description, layer=Layer.TASK, pinned=True)]
-    if assignment.output_schema:
-        rule = f"{agent.context.texts['output-schema']}\n{json.dumps(assignment.output_schema, ensure_ascii=False)}"
-        parts.append(Contribution("output_schema", rule, layer=Layer.TASK, pinned=True))
-    for id, text in assignment.background:
-        short = text[:FALLBACK_CHARS] + " […]" if len(text) > 2 * FALLBACK_CHARS else None
-        parts.append(Contribution(id, text, layer=Layer.DATA, trust=Trust.MODEL, fallback=short))
-    if budget_line:
-        parts.append(Contribution("budget", budget_line, layer=Layer.VOLATILE, trust=Trust.SYSTEM, pinned=True))
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """Writes one worker's first message, with as much of its files as it can read and pay for."""
 
-    limit = None
-    if lines := agent.counter.lines:
-        # A long intent may take more than its line of the window, but then nothing optional comes with it.
-        limit = max(lines.history, sum(agent.counter.count(part.text) + 4 for part in parts if part.pinned))
-    prompt = (await agent.compiler_for(turn))(parts, limit)
-    agent.store_receipt(prompt, assignment.conversation, assignment.intent_id)
-    return prompt.text
+    agent: Agent
+    assignment: Assignment
+    conversation: Conversation
+    meter: Meter
+
+    async def write(self, turn: Turn, budget_line: str | None) -> None:
+        agent, assignment = self.agent, self.assignment
+        compile, parts = await agent.compiler_for(turn), self._parts(budget_line)
+        if assignment.files:
+            prompt, marks = await self._with_files(compile, parts)
+        else:
+            prompt, marks = compile(parts, self._limit(parts, ())), Marks()
+        agent.store_receipt(prompt, assignment.conversation, assignment.intent_id)
+        self.conversation.add(Message("user", prompt.text), marks)
+
+    def qualify(self, outcome: Outcome) -> Outcome:
+        """A worker that was shown only a part of its files, and could not ask for the rest, has not finished."""
+        if outcome.status == "done" and (reason := self.conversation.entries[0].marks.reason):
+            return replace(outcome, status="partial", reason=reason)
+        return outcome
+
+    @property
+    def _can_recall(self) -> bool:
+        return RECALL.name in self.agent.schemas
+
+    def _parts(self, budget_line: str | None) -> list[Contribution]:
+        agent, assignment = self.agent, self.assignment
+        parts = [Contribution("intent", assignment.description, layer=Layer.TASK, pinned=True)]
+        if assignment.output_schema and agent.specs:  # with no tools, the preamble has it
+            rule = agent.schema_rule(assignment.output_schema)
+            parts.append(Contribution("output_schema", rule, layer=Layer.TASK, pinned=True))
+        for id, text in assignment.background:
+            short = text[:FALLBACK_CHARS] + " […]" if len(text) > 2 * FALLBACK_CHARS else None
+            parts.append(Contribution(id, text, layer=Layer.DATA, trust=Trust.MODEL, fallback=short))
+        if budget_line:
+            parts.append(Contribution("budget", budget_line, layer=Layer.VOLATILE, trust=Trust.SYSTEM, pinned=True))
+        return parts
+
+    def _limit(self, parts: Sequence[Contribution], files: Sequence[Contribution]) -> int | None:
+        """A long intent may take more than its line of the window, but then nothing optional comes with it."""
+        counter = self.agent.counter
+        if counter.lines is None:
+            return None
+        own = max(counter.lines.history, sum(counter.count(part.text) + 4 for part in parts if part.pinned))
+        return own + sum(counter.count(part.text) + 32 for part in files)
+
+    async def _with_files(self, compile: Compiler, parts: list[Contribution]) -> tuple[CompiledPrompt, Marks]:
+        files = await read_attachments(self.agent.tool_scope, self.assignment.files)
+        if all(file.error for file in files):
+            raise StageFailed(f"None of its files could be read. {files[0].error}")
+        if self._can_recall:
+            files = [replace(file, noted=file.path in self.assignment.noted_files) for file in files]
+        limit, reason = self._input_limit()
+        size = limit * MOST_BYTES_A_TOKEN
+        for _ in range(FITTING_TRIES):
+            characters = characters_within(files, size)
+            shown = self._shown(files, characters)
+            prompt = compile([*parts, *shown], self._limit(parts, shown))
+            measured = await self.agent.measure(self.conversation.preamble, prompt.text, count_above=limit)
+            if measured.tokens <= limit or not characters:
+                break
+            size = size_at(files, characters) - measured.bytes_over(limit)
+        clipped = any(len(file.text) > characters for file in files if not file.noted)
+        if clipped and not characters and reason != IntentStop.TASK_BUDGET:
+            raise StageFailed("There is no room for any of its files. Give it fewer, or a larger budget or window.")
+        marks = Marks(tokens=measured.tokens if measured.counted else None, sources=self.assignment.files)
+        if not self._can_recall:
+            marks.reason = reason if clipped else IntentStop.PROMPT if any(file.error for file in files) else None
+        return prompt, marks
+
+    def _shown(self, files: Sequence[Attachment], characters: int) -> list[Contribution]:
+        parts, intent = [file.shown(characters, self._can_recall) for file in files], self.assignment.description
+        if len(intent) <= min(REPEATED_CHARS, sum(len(part.text) for part in parts) // 4):
+            parts.append(Contribution("intent again", intent, layer=Layer.DATA, pinned=True))
+        return parts
+
+    def _input_limit(self) -> tuple[int, IntentStop]:
+        """The most tokens that the first request may have, and what sets that limit."""
+        session, meter = self.agent.session, self.meter
+        window, calls = (session.window or UNKNOWN_WINDOW) - session.output_cap, 1
+        if self._can_recall:  # it needs room for its tools' results, and money for a write-back
+            window, calls = window * 2 // 3, 2
+
+        def paid_by(room: Amount) -> int:
+            each, output = Amount(room.tokens // calls, 1, room.nanousd // calls), session.useful_output * calls
+            return largest_fit(0, window, lambda size: each.covers(session.bounds.worst(size, output))) or 0
+
+        limits = [(window, IntentStop.CONTEXT_WINDOW), (paid_by(meter.own_room), IntentStop.INTENT_BUDGET)]
+        # Late in the task, or on a second run, files are better left for a top-up than paid for in part.
+        for_task = paid_by(meter.ledger.spendable)
+        if not meter.spent.tokens and for_task * 3 >= paid_by(meter.ledger.limit):
+            limits.append((for_task, IntentStop.TASK_BUDGET))
+        return min(limits, key=lambda limit: limit[0])

@@ -1,0 +1,144 @@
+"""What the planner knows of the workspace: an overview for its prompt, and the files that its globs match."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any
+
+from budgets.bounds import largest_fit, utf8_size
+from workers.tools.base import ToolError
+from workers.tools.workspace import Workspace
+
+MOST_LISTED = 100_000
+SMALL_FOLDER = 40  # files; of a larger folder only a sample is named
+SAMPLE = 6
+NAME_CHARS = 120
+
+Sizes = Mapping[str, int]  # bytes, by path
+
+
+class WorkspaceFiles:
+    """The files that tools could read. If workers can change them, each overview lists them again."""
+
+    def __init__(self, workspace: Workspace, may_change: bool, off_loop: Callable[..., Awaitable[Any]]) -> None:
+        self._workspace, self._may_change, self._off_loop = workspace, may_change, off_loop
+        self._sizes: Sizes | None = None
+
+    async def overview(self, size: int) -> str:
+        if self._may_change:
+            self._sizes = None
+        return str(await self._off_loop(lambda: describe(self._listed(), size)))
+
+    async def match(self, patterns: Sequence[str]) -> list[str]:
+        """The files that these paths, folders and globs name. Raises ToolError for one that names none."""
+        found = await self._off_loop(lambda: [*map(self._match, patterns)]) if patterns else []
+        return list(dict.fromkeys(path for paths in found for path in paths))
+
+    def _listed(self) -> Sizes:
+        if (sizes := self._sizes) is None:
+            workspace, sizes = self._workspace, {}
+            task_files = {str(path) for path in workspace.read_only}
+            with suppress(OSError, ToolError):
+                for path, parts in islice(workspace.walk(()), MOST_LISTED):
+                    if parts and (real := os.path.join(workspace.root, *parts)) not in task_files:
+                        with suppress(OSError):
+                            sizes[path] = os.stat(real).st_size
+            self._sizes = sizes
+        return sizes
+
+    def _match(self, pattern: str) -> list[str]:
+        sizes, wanted = self._listed(), pattern.strip().removeprefix("./").rstrip("/")
+        if wanted in sizes:
+            return [wanted]
+        if len(sizes) >= MOST_LISTED * 0.9 and (self._workspace.root / wanted).is_file():
+            return [wanted]  # the listing stopped before it; reading it is confined like any other
+        inside = "" if wanted == "." else f"{wanted}/"
+        found = [path for path in sizes if path.startswith(inside)] or _globbed(sizes, wanted)
+        if not found and "/" not in wanted:  # a bare name or *.txt, for files that are all in folders
+            found = _globbed(sizes, f"**/{wanted}")
+        if not found:
+            raise ToolError(f"Nothing was added: no file of the workspace matches {pattern[:200]!r}.")
+        if len(sizes) >= MOST_LISTED:
+            raise ToolError(f"Nothing was added: the workspace has over {MOST_LISTED} files, so name each by its path.")
+        return sorted(found)
+
+
+def _globbed(sizes: Sizes, glob: str) -> list[str]:
+    braces = re.search(r"\{([^{}]*)\}", glob)
+    globs = [glob.replace(braces[0], choice, 1) for choice in braces[1].split(",")] if braces else [glob]
+    steps = [re.sub(r"(\*\*/)+", "**/", each).split("/") for each in globs]
+    return [path for path in sizes if any(_matches(path.split("/"), each) for each in steps)]
+
+
+def _matches(names: list[str], steps: list[str]) -> bool:
+    """Match as a shell does: * stays within a folder, ** crosses any number, and neither matches a leading dot."""
+    if not steps or not names:
+        return not steps and not names
+    if steps[0] == "**":
+        return _matches(names, steps[1:] or ["*"]) or (names[0][0] != "." and _matches(names[1:], steps))
+    visible = names[0][0] != "." or steps[0].startswith(".")
+    return visible and fnmatchcase(names[0], steps[0]) and _matches(names[1:], steps[1:])
+
+
+def describe(sizes: Sizes, size: int) -> str:
+    """A line for each folder. To fit `size` bytes, fewer files are named, and then the deepest folders are merged."""
+    if not sizes:
+        return "The workspace has no files."
+    at_least = "at least " if len(sizes) >= MOST_LISTED else ""
+    heading = f"The workspace has {at_least}{_amount(sizes)}:"
+    for depth in (None, 3, 2, 1):
+        folders = _by_folder(sizes, depth)
+        if len(folders) * 20 <= size and (lines := _lines(folders, size)):
+            return "\n".join([heading, *lines])
+    largest = sorted(folders, key=lambda name: -len(folders[name]))
+    lines = [_line(name, folders[name], 1) for name in largest[: size // 20]]
+    kept = largest_fit(0, len(lines), lambda count: utf8_size("\n".join(lines[:count])) <= size) or 0
+    return "\n".join([heading, *lines[:kept], f"and {len(folders) - kept} more folders"])
+
+
+def _by_folder(sizes: Sizes, depth: int | None) -> dict[str, dict[str, int]]:
+    folders: dict[str, dict[str, int]] = defaultdict(dict)
+    for path, size in sizes.items():
+        folder = "".join(f"{name}/" for name in path.split("/")[:-1][:depth])
+        folders[folder][path[len(folder) :]] = size
+    return dict(sorted(folders.items()))
+
+
+def _lines(folders: Mapping[str, Sizes], size: int) -> list[str] | None:
+    """The lines with as many names as fit, or None if they are too long even with one each."""
+    for names in (SMALL_FOLDER, 20, 10, 5, 3, 1):
+        lines = [_line(folder, files, names) for folder, files in folders.items()]
+        if utf8_size("\n".join(lines)) <= size:
+            return lines
+    return None
+
+
+def _line(folder: str, files: Sizes, most_names: int) -> str:
+    names = list(islice(files, most_names if len(files) <= SMALL_FOLDER else min(most_names, SAMPLE)))
+    listed = ", ".join(f"{_printable(name)} ({_bytes(files[name])})" for name in names)
+    head = f"{_printable(folder)}: " if folder else ""
+    if len(names) == len(files):
+        return head + listed
+    kinds = Counter(os.path.splitext(name)[1] for name in files).most_common(3)
+    counts = ", ".join(f"{count} *{_printable(kind)}" for kind, count in kinds if kind)
+    return f"{head}{_amount(files)}{f' ({counts})' if counts else ''}, such as {listed}"
+
+
+def _amount(files: Sizes) -> str:
+    return f"{len(files)} file{'' if len(files) == 1 else 's'}, {_bytes(sum(files.values()))}"
+
+
+def _bytes(size: int) -> str:
+    if size < 1000:
+        return f"{size} B"
+    return f"{size / 1e3:.0f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
+
+
+def _printable(name: str) -> str:
+    return (name if name.isprintable() else ascii(name))[:NAME_CHARS]
