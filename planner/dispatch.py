@@ -109,6 +109,7 @@ class Dispatcher:
         assignment = replace(
             assignment, background=self._background(intent), output_schema=intent.output_schema, seconds=seconds
         )
+        assignment = replace(assignment, files=intent.files, noted_files=self._board.noted_files(intent))
         work = self._runner.prepare(resumed(assignment), meter, stop_signal, self._take_note)
         run = self.running[meter] = Run(
             intent, meter, stop_signal, work, trio.current_time(), self._endings, len(intent.notes)

@@ -66,28 +66,34 @@ async def open_toolbox(
         yield Toolbox(scope, by_role, frozenset(tool.name for name in file.approve for tool in by_name[name]))
 
 
+def _named(tools: list[str] | str | None) -> list[str]:
+    return tools if isinstance(tools, list) else []
+
+
 def _places(task: Task) -> dict[str, str]:
     """Where each tool is defined, or else listed."""
     file = task.file
-    lists: dict[tuple[str, ...], list[str] | None] = {("roles", name): role.tools for name, role in file.roles.items()}
-    lists[("workers",)] = file.workers.tools
-    places = {
-        name: task.where(*keys, "tools", n) for keys, names in lists.items() for n, name in enumerate(names or ())
-    }
+    lists: dict[tuple[str, ...], list[str]] = {("roles", name): _named(role.tools) for name, role in file.roles.items()}
+    lists[("workers",)] = _named(file.workers.tools)
+    places = {name: task.where(*keys, "tools", n) for keys, names in lists.items() for n, name in enumerate(names)}
     return places | {name: task.where("tools", name) for name, settings in file.tools.items() if settings.function}
 
 
 def _names_by_role(task: Task, models: Mapping[str, Model], scope: ToolScope) -> dict[str, list[str]]:
     file = task.file
-    listed = {name for tools in (file.workers.tools, *(r.tools for r in file.roles.values())) for name in tools or ()}
+    listed = {name for tools in (file.workers.tools, *(r.tools for r in file.roles.values())) for name in _named(tools)}
     listed |= {server for server, settings in file.mcp_servers.items() if not listed.isdisjoint(settings.tools)}
     unlisted = [name for name in declared_names(scope) if name not in listed]
 
     def inherited(role: str) -> list[str]:
         if file.workers.tools is None:
             return [*(DEFAULT_TOOLS if models[role].tools else ()), *unlisted]
+        if file.workers.tools == "none":
+            return []
         # Passing a function names it, so it is not left out for want of a line in the file.
         return [*file.workers.tools, *(name for name in unlisted if name not in file.tools | file.mcp_servers)]
 
     names = {DEFAULT_ROLE: inherited(DEFAULT_ROLE)}
-    return names | {name: inherited(name) if role.tools is None else role.tools for name, role in file.roles.items()}
+    return names | {
+        name: inherited(name) if role.tools is None else _named(role.tools) for name, role in file.roles.items()
+    }

@@ -117,6 +117,8 @@ class Attempt:
             None if terms.seconds is None else max(terms.seconds - max(waited, 0), 0),
             claim.history.messages,
             claim.history.lost_calls,
+            terms.files,
+            terms.noted_files,
         )
         work = self._local_runner.prepare(
             assignment, meter, self._stop_signal, lambda note: self._report("note", asdict(note))

@@ -44,6 +44,8 @@ class Terms:
     seconds: float | None
     budget: Budget
     spent: Amount  # by the intent, before this offer
+    files: Sequence[str] = ()
+    noted_files: Sequence[str] = ()
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -87,7 +87,7 @@ class FleetRunner:
         self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
     ) -> Callable[[], Awaitable[Outcome]]:
         given = assignment.role, assignment.description, assignment.background, assignment.output_schema
-        terms = Terms(*given, assignment.seconds, meter.budget, meter.spent)
+        terms = Terms(*given, assignment.seconds, meter.budget, meter.spent, assignment.files, assignment.noted_files)
         ticket = Ticket(self._journal.task_id, assignment.intent_id, assignment.conversation, self._owner)
         offer = _Offer(ticket, terms, meter, stop_signal, on_note, begun=bool(assignment.history))
         self._offers[ticket.conversation] = offer

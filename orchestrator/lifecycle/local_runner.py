@@ -87,6 +87,7 @@ class LocalRunner:
                 self.context,
                 sessions[name],
                 compiled.counter(name),
+                toolbox.scope,
                 tools=toolbox.by_role.get(name, ()),
                 needs_approval=toolbox.needs_approval,
                 capabilities=options.capabilities,

@@ -95,7 +95,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
             waiting = [*going_on, *(intent for intent in stored.intents if intent.status == "queued")]
             _require_enough(compiled, sizing, ledger, {intent.role for intent in waiting}, added)
         if reopened:
-            stored = replace(stored, ending=None)
+            stored = replace(stored, ending=None, earlier_answer=stored.ending.answer if stored.ending else None)
 
         async def first_writes(journal: SqlJournal) -> None:
             if never_seeded:

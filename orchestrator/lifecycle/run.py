@@ -90,7 +90,15 @@ class TaskRun:
         if PLANNER in local_runner.agents:
             agents = local_runner.agents[PLANNER], local_runner.agents[LAST_ROUND]
             self.planner = compiled.planner_class(
-                *agents, self.board, judge, compiled.roles, concurrency, compiled.output_schema, stored.planner_spent
+                *agents,
+                self.board,
+                judge,
+                compiled.roles,
+                concurrency,
+                compiled.output_schema,
+                compiled.workspace_files,
+                stored.planner_spent,
+                stored.earlier_answer,
             )
         self.dispatcher = Dispatcher(self.context, self.board, runner, compiled.roles, concurrency)
         self.scheduler = Scheduler(

@@ -101,6 +101,7 @@ def _intents(seeds: Sequence[Seed], task_id: str) -> list[Intent]:
             s.depends_on,
             item=s.item,
             seed=s.seed,
+            files=s.files,
         )
         for number, s in enumerate(seeds, 1)
     ]

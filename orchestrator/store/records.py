@@ -65,6 +65,7 @@ def _intent_row(intent: Intent) -> Row:
     plain = ("id", "number", "name", "description", "status", "role", "priority", "continues", "seed")
     return {name: getattr(intent, name) for name in plain} | {
         "depends_on": json.dumps(intent.depends_on) if intent.depends_on else None,
+        "files": json.dumps(intent.files) if intent.files else None,
         "item": None if intent.item is None else json.dumps(intent.item),
         "budget": json.dumps(asdict(intent.budget)) if intent.budget else None,
     }

@@ -47,6 +47,7 @@ class Stored:
     planner_spent: Amount = NOTHING
     priced: bool = True
     ending: StoredEnding | None = None
+    earlier_answer: str | None = None  # the planner's, before a top-up
 
 
 def restore_task(db: Database, task_id: str) -> Stored:
@@ -127,6 +128,7 @@ def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
         depends_on=tuple(json.loads(row["depends_on"] or "[]")),
         budget=Budget(**json.loads(row["budget"])) if row["budget"] else None,
         item=json.loads(row["item"] or "null"),
+        files=tuple(json.loads(row["files"] or "[]")),
         result=row["result"] or "",
         spent=spent,
         **{name: row[name] for name in plain},

@@ -6,9 +6,17 @@ import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetJsonSchemaHandler,
+    TypeAdapter,
+    WithJsonSchema,
+    WrapValidator,
+)
 from pydantic_core import CoreSchema
 
 from budgets.amounts import Dimension
@@ -44,6 +52,15 @@ def _path(text: str) -> str:
     if re.search(r"[\0\n\ud800-\udc7f\udd00-\udfff]", text):
         raise ValueError("must be a path, on one line")
     return _not_blank(text)
+
+
+def _tool_names(value: object, _: object) -> list[str] | str:
+    # Left to the union, each mistake would be reported once for each branch.
+    if not isinstance(value, str):
+        return TypeAdapter(list[Name]).validate_python(value)
+    if value.lower() != "none":
+        raise ValueError(f"must be a list, such as [{value[:40]}], or `none`")
+    return "none"
 
 
 def _role_name(name: str) -> str:
@@ -109,5 +126,7 @@ Text = Annotated[str, AfterValidator(_not_blank)]
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if hasattr(v, "__fspath__") else v), AfterValidator(_path)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_not_blank)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), OrText()]
+Paths = Annotated[list[PathText], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v]), OrText()]
+ToolNames = Annotated[list[Name] | Literal["none"], WrapValidator(_tool_names)]
 RoleName = Annotated[str, AfterValidator(_role_name)]
 OutputSchema = Annotated[dict[str, Any], AfterValidator(_checked_schema)]

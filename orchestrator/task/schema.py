@@ -12,6 +12,7 @@ from orchestrator.task.fields import (
     Names,
     OrText,
     OutputSchema,
+    Paths,
     PathText,
     Priority,
     RoleName,
@@ -19,6 +20,7 @@ from orchestrator.task.fields import (
     Text,
     Timeout,
     Tokens,
+    ToolNames,
     Turns,
     Usd,
     text_means,
@@ -78,7 +80,7 @@ class RoleSection(Section):
     description: str = Field(default="", description="Tells the planner when to pick this role.")
     model: ModelSettings | None = Field(default=None, description="This role's model.")
     instructions: str | None = Field(default=None, description="Added to this role's prompt.")
-    tools: list[Name] | None = Field(default=None, description="This role's tools.")
+    tools: ToolNames | None = Field(default=None, description="This role's tools, or `none`.")
     max_turns: MaxTurns | None = Field(default=None, description="The most turns of one run.")
     budget: Limits = Field(default=Limits(), description="The cap on each run of this role.")
 
@@ -88,8 +90,8 @@ class WorkersSection(Section):
     instructions: str = Field(default="", description="Added to each worker's prompt.")
     concurrency: int = Field(default=8, ge=1, le=10_000, description="The most workers that run at once.")
     max_turns: MaxTurns = Field(default=40, description="The most turns of one run; the last is a write-back.")
-    tools: list[Name] | None = Field(
-        default=None, description="The workers' tools. Default: read_file, list_files and search_files."
+    tools: ToolNames | None = Field(
+        default=None, description="The workers' tools, or `none`. Default: read_file, list_files and search_files."
     )
     context: Literal["auto", "keep", "mask"] = Field(
         default="auto", description="Whether old tool results are masked to save money."
@@ -124,6 +126,16 @@ class IntentSection(Section):
     depends_on: Names = Field(default=[], description="Names of the intents whose results this one needs.")
     role: Name | None = Field(default=None, description="A name from `roles`.")
     output_schema: OutputSchema | None = Field(default=None, description="JSON Schema of this intent's result.")
+    files: Paths = Field(default=[], description="Paths or globs in the workspace, whose text the worker is given.")
+    split: int | None = Field(default=None, ge=1, description="One intent for every so many of the `files`.")
+
+    @model_validator(mode="after")
+    def _can_be_split(self) -> Self:
+        if self.split and not self.files:
+            raise ValueError("`split` divides the `files`, so it needs some")
+        if self.split and self.for_each:
+            raise ValueError("takes `split` or `for_each`, not both")
+        return self
 
 
 class TaskFile(Section):

@@ -15,6 +15,7 @@ from typing import Any
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
+from orchestrator.task.attached import file_groups
 from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_text, refuse_private
 from orchestrator.task.load import Task
 from orchestrator.task.problems import Problems, listing
@@ -43,12 +44,16 @@ class Seed:
     role: str = DEFAULT_ROLE
     item: Any = None  # a path in the workspace, or a row
     seed: int = 0  # the index in the task file's `intents`
+    files: tuple[str, ...] = ()
 
 
 def expand_intents(task: Task) -> list[Seed]:
     """Returns one seed for each plain intent, and one for each item of a `for_each` intent."""
     intents = task.file.intents
-    expansions = _expand_all(task)
+    expansions = [
+        [(*each, files) for files in file_groups(task, index) for each in expansion]
+        for index, expansion in enumerate(_expand_all(task))
+    ]
     numbers: dict[str | None, range] = {}
     first = 1
     for intent, expansion in zip(intents, expansions, strict=True):
@@ -62,9 +67,11 @@ def expand_intents(task: Task) -> list[Seed]:
         if dependencies > MAX_DEPENDENCIES:
             excess = f"more than {MAX_DEPENDENCIES:,} dependencies in all. Put one intent between the two groups"
             raise ConfigError(f"{task.where('intents', index, 'depends_on')}: {excess}")
-        for position, (description, item) in enumerate(expansion, 1):
-            name = f"{intent.name}[{position}]" if intent.name and intent.for_each else intent.name
-            seeds.append(Seed(description, name, intent.priority, depends_on, intent.role or DEFAULT_ROLE, item, index))
+        for position, (description, item, files) in enumerate(expansion, 1):
+            name = f"{intent.name}[{position}]" if intent.name and (intent.for_each or intent.split) else intent.name
+            seeds.append(
+                Seed(description, name, intent.priority, depends_on, intent.role or DEFAULT_ROLE, item, index, files)
+            )
     return seeds
 
 

@@ -67,6 +67,8 @@ class ResultTrimmer:
     @property
     def all_noted(self) -> bool:
         """Whether a note cites every result that the model has seen, so that a write-back would add nothing."""
+        if self._conversation.entries[0].marks.sources:  # it was also shown attached files
+            return False
         seen = (entry for entry in self._conversation.results(seen=True) if not entry.message.is_error)
         return all(entry.shown == 0 or entry in self._cited or entry.message.text == SAVED for entry in seen)
 

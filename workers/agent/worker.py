@@ -11,18 +11,18 @@ from budgets.ledger import Meter
 from budgets.prompt import PromptTooLarge
 from budgets.rules import wind_down_after
 from workers.agent.agent import Agent, StageFailed
+from workers.agent.attachments import recalling_attachments
 from workers.agent.budget_line import BudgetLine
 from workers.agent.conversation import Conversation
 from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
 from workers.agent.notes import Notebook
-from workers.agent.opening import opening_message
+from workers.agent.opening import Opening
 from workers.agent.repetition import Repetition
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
 from workers.agent.worker_holds import WorkerHolds
 from workers.agent.write_back import NOTICE, completion, unsaved_results, write_back, write_back_text
 from workers.assignment import Assignment, Outcome
-from workers.messages import Message
 from workers.metering.holds import HoldPlacer
 from workers.metering.retry import ModelCaller
 from workers.models.base import ModelError
@@ -65,7 +65,9 @@ class Worker:
         self._budget_line = BudgetLine(meter, context.queue, context.texts["nearly-spent"])
         self._caller = ModelCaller(context, placer, stop_signal, agent.plan.role, cache_history=self._holds.reads)
         self._notebook = Notebook(context.journal, assignment.intent_id, partial(_noted, on_note, self._trimmer))
-        tools = [*agent.tools, *self._notebook.tools(), recall_tool(conversation)]
+        self._opening = Opening(agent, assignment, conversation, meter)
+        recall = recalling_attachments(recall_tool(conversation), agent.tool_scope, assignment.files)
+        tools = [*agent.tools, *self._notebook.tools(), recall]
         planned = {tool.name: tool for tool in tools if tool.name in agent.schemas}
         self._tool_runner = ToolRunner(
             context,
@@ -104,7 +106,7 @@ class Worker:
     async def _run(self) -> Outcome:
         try:
             await self._open()
-            return await self._work()
+            return self._opening.qualify(await self._work())
         except trio.Cancelled:
             if self._stop_signal.reason in (IntentStop.DEADLINE, IntentStop.INTENT_DEADLINE, IntentStop.STOPPED):
                 self._hand_in_unsaved_results()
@@ -127,8 +129,7 @@ class Worker:
         turn = await agent.open_turn(assignment.description, assignment.intent_id)
         self._conversation.preamble = agent.preamble(turn.system, assignment.output_schema)
         if not self._conversation.entries:
-            budget_line = self._next_budget_line(assignment.seconds)
-            self._conversation.add(Message("user", await opening_message(agent, assignment, turn, budget_line)))
+            await self._opening.write(turn, self._next_budget_line(assignment.seconds))
 
     async def _work(self) -> Outcome:
         """Take ordinary turns until there is a result, or a reason to stop early."""
