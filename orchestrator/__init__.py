@@ -7,11 +7,23 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from budgets.errors import ConfigError
-    from orchestrator.api import resume, resume_async, run, run_async
+    from orchestrator.api import ask, ask_async, resume, resume_async, run, run_async
     from orchestrator.result import Result
     from workers.agent.capabilities import Capability, Stage, Turn
 
-__all__ = ["Capability", "ConfigError", "Result", "Stage", "Turn", "resume", "resume_async", "run", "run_async"]
+__all__ = [
+    "Capability",
+    "ConfigError",
+    "Result",
+    "Stage",
+    "Turn",
+    "ask",
+    "ask_async",
+    "resume",
+    "resume_async",
+    "run",
+    "run_async",
+]
 
 _HOMES = {"ConfigError": "budgets.errors", "Result": "orchestrator.result"}
 _HOMES |= dict.fromkeys(("Capability", "Stage", "Turn"), "workers.agent.capabilities")

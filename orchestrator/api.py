@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -14,14 +15,17 @@ from pydantic import BaseModel
 
 from budgets.amounts import DIMENSIONS, Budget
 from budgets.errors import ConfigError
+from orchestrator.lifecycle.ask import ask_task
+from orchestrator.lifecycle.interrupt import grace_seconds
 from orchestrator.lifecycle.prepare import TaskSource
 from orchestrator.lifecycle.resume import resume_task
 from orchestrator.lifecycle.start import start_task
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.task.variables import read_env
-from orchestrator.views.tracing.traced import traced
+from orchestrator.views.tracing.traced import Job, traced
 from workers.agent.capabilities import Capability
+from workers.caller_loop import asyncio_loop
 from workers.messages import Json
 
 
@@ -34,21 +38,21 @@ class Extras(TypedDict, total=False):
     on_event: Callable[[Json], object] | None
 
 
-async def run_async(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[Extras]) -> Result:
-    """Run a task file, or a mapping of its keys, under trio. The caps that `budget` sets beat all others.
+class NewTaskExtras(Extras, total=False):
+    labels: Mapping[str, str]
+    pool: str | None
+
+
+async def run_async(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[NewTaskExtras]) -> Result:
+    """Run a task file, or a mapping of its keys, under trio or asyncio. The caps that `budget` sets beat all others.
 
     Raises ConfigError before any spend. Every other ending is a Result.
     """
-    budget = _checked("budget", budget)
-    caps = {f"task.{name}": cap for name in DIMENSIONS if (cap := getattr(budget, name)) is not None}
-    if 0 in caps.values():
-        raise ConfigError("budget: a cap of 0 is already spent. Leave it as None to set no cap.")
-    as_flags = {key: format(Decimal(str(cap)), "f") for key, cap in caps.items()}
-    return await traced(partial(start_task, task), _options(extras, as_flags))
+    return await _run(partial(start_task, task), _options(extras, NewTaskExtras, _as_flags(budget)))
 
 
-def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[Extras]) -> Result:
-    """`run_async` for code that is not running under trio."""
+def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[NewTaskExtras]) -> Result:
+    """`run_async` for code that has no event loop."""
     return trio.run(partial(run_async, task, budget=budget, **extras))
 
 
@@ -57,12 +61,42 @@ async def resume_async(
 ) -> Result:
     """Go on with a stored task. `add` tops up its caps, and `retry_failed` opens its failed intents again."""
     go_on = partial(resume_task, task_id, _checked("add", add), env=read_env(Path()), retry_failed=retry_failed)
-    return await traced(go_on, _options(extras, {}))
+    return await _run(go_on, _options(extras, Extras, {}))
 
 
 def resume(task_id: str, *, add: Budget | None = None, retry_failed: bool = False, **extras: Unpack[Extras]) -> Result:
-    """`resume_async` for code that is not running under trio."""
+    """`resume_async` for code that has no event loop."""
     return trio.run(partial(resume_async, task_id, add=add, retry_failed=retry_failed, **extras))
+
+
+async def ask_async(
+    task_id: str, question: str, *, budget: Budget | None = None, **extras: Unpack[NewTaskExtras]
+) -> Result:
+    """Run a new task that starts from a stored one's board and answer. Caps that `budget` leaves out are that one's."""
+    asking = partial(ask_task, task_id, question, env=read_env(Path()))
+    return await _run(asking, _options(extras, NewTaskExtras, _as_flags(budget)))
+
+
+def ask(task_id: str, question: str, *, budget: Budget | None = None, **extras: Unpack[NewTaskExtras]) -> Result:
+    """`ask_async` for code that has no event loop."""
+    return trio.run(partial(ask_async, task_id, question, budget=budget, **extras))
+
+
+async def _run(job: Job, options: Options) -> Result:
+    if trio.lowlevel.in_trio_task():
+        asyncio_loop.set(None)  # a tool of a task under asyncio may have called `run`
+        return await traced(job, options)
+    from orchestrator.lifecycle.asyncio_bridge import run_from_asyncio
+
+    return await run_from_asyncio(partial(traced, job), options, grace_seconds(None, os.environ))
+
+
+def _as_flags(budget: Budget | None) -> dict[str, str]:
+    budget = _checked("budget", budget)
+    caps = {f"task.{name}": cap for name in DIMENSIONS if (cap := getattr(budget, name)) is not None}
+    if 0 in caps.values():
+        raise ConfigError("budget: a cap of 0 is already spent. Leave it as None to set no cap.")
+    return {key: format(Decimal(str(cap)), "f") for key, cap in caps.items()}
 
 
 def _checked(name: str, budget: object) -> Budget:
@@ -77,13 +111,11 @@ def _checked(name: str, budget: object) -> Budget:
     return budget
 
 
-def _options(extras: Extras, caps: dict[str, str]) -> Options:
-    if unknown := extras.keys() - Extras.__annotations__.keys():
+def _options(extras: Mapping[str, Any], allowed: type, caps: dict[str, str]) -> Options:
+    if unknown := extras.keys() - allowed.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    if not trio.lowlevel.in_trio_task():
-        raise ConfigError(
-            "This must be awaited under trio. Under asyncio, pass `run` or `resume` to asyncio.to_thread."
-        )
+    if not isinstance(extras.get("labels", {}), Mapping):
+        raise ConfigError('labels must be a mapping, such as {"customer": "acme"}.')
     if not isinstance(extras.get("database"), str | None):
         raise ConfigError('database must be a URL, such as "sqlite:///runs.db".')
     if inspect.iscoroutinefunction(extras.get("on_event")):

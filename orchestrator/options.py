@@ -27,6 +27,8 @@ class Options:
 
     database: str | None = None
     caps: Mapping[str, str] = field(default_factory=dict)  # as flags give them: {"task.tokens": "200k"}
+    labels: Mapping[str, str] = field(default_factory=dict)  # added to the file's
+    pool: str | None = None  # in place of the file's
     tools: Sequence[Callable[..., Any]] = ()
     capabilities: Sequence[Capability] = ()
     output_schema: type[BaseModel] | Json | None = None

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from workers.tools.base import ToolError
+
 
 class StopReason(StrEnum):
     """Why a task stopped. The values are public; orchestrator/views/wording.py puts each into words."""
@@ -48,3 +50,7 @@ class Stop:
 
     reason: StopReason
     error: str | None = None
+
+
+class CheckInterrupted(ToolError):
+    """A goal's check was cut short because the task was interrupted, so it says nothing about the goal."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import trio
@@ -12,7 +13,7 @@ from budgets.admission import tightest_dimension
 from planner.board import Board, Intent, Status
 from planner.deadline import TimePlan, plan_time
 from planner.dispatch import Dispatcher, Run
-from planner.ending import ABORT_REASONS, CAP_REASONS, WRAP_UP_REASONS, Phase, Stop, StopReason
+from planner.ending import ABORT_REASONS, CAP_REASONS, WRAP_UP_REASONS, CheckInterrupted, Phase, Stop, StopReason
 from planner.goals import GoalJudge
 from planner.records import PhaseEntered
 from planner.round_prompt import Kind
@@ -25,8 +26,7 @@ from workers.records import Note, StorageError
 from workers.stopping import IntentStop, StopSignal
 from workers.task_context import TaskContext
 
-INTERRUPT_SECONDS = 5.0  # that calls in flight get to settle
-FAILURE_SECONDS = 30.0
+FAILURE_SECONDS = 30.0  # that calls in flight get to settle
 FAILED_ROUNDS = 3  # in a row, with nothing else to do; the task then stops, to be resumed
 
 
@@ -96,11 +96,10 @@ class Scheduler:
             for stop_signal in self._stop_signals():
                 stop_signal.wind_down(IntentStop.STOPPED)
 
-    def abort(self, reason: StopReason, error: str | None = None) -> None:
-        """Stop with no write-back and no wrap-up, so that a resume can go on. Calls in flight get time to settle."""
+    def abort(self, reason: StopReason, error: str | None = None, grace: float = FAILURE_SECONDS) -> None:
+        """Stop with no write-back and no wrap-up, so that a resume can go on. Calls in flight get `grace` seconds."""
         if not (self._planner and self._planner.answer) and not (self._stop and self._stop.reason in ABORT_REASONS):
             self._stop = Stop(reason, error and self._context.redact(error))
-        grace = INTERRUPT_SECONDS if reason == StopReason.INTERRUPTED else FAILURE_SECONDS
         self._limit.deadline = min(self._limit.deadline, trio.current_time() + grace)
         for stop_signal in self._stop_signals():
             stop_signal.halt(reason)
@@ -291,7 +290,7 @@ class Scheduler:
         assert self._stop is not None
         stop, now = self._stop, trio.current_time()
         self._limit = trio.CancelScope(deadline=(now + self._deadline) / 2 if self._planner else self._deadline)
-        with self._limit:
+        with self._limit, suppress(CheckInterrupted):
             await self._judge.failing_checks()
         if self._planner is None or self._stop is not stop:
             return

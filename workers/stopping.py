@@ -28,6 +28,7 @@ class IntentStop(StrEnum):
     PROMPT = "prompt"
     DEPENDENCY = "dependency"
     FINISHED = "finished"
+    EARLIER_TASK = "earlier_task"  # it was copied, unfinished, from the task that this one follows up
     ERROR = "error"
 
 

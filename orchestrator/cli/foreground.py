@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ import typer
 from budgets.errors import ConfigError
 from orchestrator.cli import EXIT_REFUSED
 from orchestrator.cli.output import print_json, print_lines
+from orchestrator.lifecycle.interrupt import Interrupter, grace_seconds
 from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
@@ -26,9 +28,10 @@ from orchestrator.views.watch.approval import terminal_approver
 from orchestrator.views.watch.progress import Progress, choose_progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
+from orchestrator.views.wording import duration
 from workers.records import StorageError
 
-EXIT_FAILED, EXIT_PARTIAL, EXIT_SIGNALLED = 1, 3, 128
+EXIT_FAILED, EXIT_PARTIAL, EXIT_ERRORS, EXIT_SIGNALLED = 1, 3, 4, 128
 FINAL_DRAIN_SECONDS = 0.3
 
 
@@ -39,16 +42,17 @@ class OutputFlags:
     quiet: bool
     output_dir: Path | None
     fail_on_partial: bool
+    fail_on_error: bool = False
+    grace: str | None = None
 
 
 class Signals:
     """Handles signals. The first stops the task in good order, and the second ends the process at once."""
 
-    def __init__(self, progress: Progress, resume_info: ResumeInfo) -> None:
+    def __init__(self, progress: Progress, resume_info: ResumeInfo, grace: float) -> None:
         self.received: int | None = None
-        self.task_run: TaskRun | None = None
-        self.preparing = trio.CancelScope()  # until the task is stored, there is nothing to keep
-        self._progress, self._resume_info = progress, resume_info
+        self.interrupter = Interrupter()
+        self._progress, self._resume_info, self._grace = progress, resume_info, grace
 
     def install(self) -> None:
         token = trio.lowlevel.current_trio_token()
@@ -66,15 +70,18 @@ class Signals:
                 signal.signal(number, handle)
 
     def _stop(self) -> None:
-        if (task_run := self.task_run) is None:
-            self.preparing.cancel()
+        """A call that is cut off is charged at its hold, so it is waited for as long as the sender will wait."""
+        if self.received == signal.SIGINT:
+            grace, waiting = math.inf, "waiting for the calls in flight. A second Ctrl-C"
         else:
-            task_run.events.warn("Stopping: calls in flight get a few seconds. A second signal exits at once.")
-            task_run.interrupt()
+            grace, waiting = self._grace, f"the calls in flight get {duration(self._grace)}. A second signal"
+        if task_run := self.interrupter.task_run:
+            task_run.events.warn(f"Stopping: {waiting} exits at once, and charges them at their worst case.")
+        self.interrupter.interrupt(grace)
 
     def _exit_at_once(self, number: int) -> NoReturn:
         try:
-            if task_run := self.task_run:
+            if task_run := self.interrupter.task_run:
                 self._progress.abandoned(task_run.task_id, self._resume_info)
             self._progress.stderr.drain(FINAL_DRAIN_SECONDS)
         finally:
@@ -98,20 +105,20 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     resume_info = ResumeInfo(options.database, output_dir=flags.output_dir)
     if flags.output_dir:
         flags = replace(flags, output_dir=prepare_folder(flags.output_dir))
-    signals, approver = Signals(progress, resume_info), terminal_approver(progress)
+    signals = Signals(progress, resume_info, grace_seconds(flags.grace, os.environ))
+    interrupter, approver = signals.interrupter, terminal_approver(progress)
 
     def on_start(task_run: TaskRun) -> None:
-        signals.task_run, resume_info.db = task_run, task_run.db
+        resume_info.db = task_run.db
         if not approver and (names := ", ".join(sorted(task_run.compiled.toolbox.needs_approval))):
             task_run.events.warn(f"There is no terminal to ask for approval, so calls of {names} are refused.")
-        if signals.received:
-            task_run.interrupt()
 
     async def run_watched() -> Result | None:
         signals.install()
         watched = replace(options, on_event=progress.on_event, approve=approver)
-        with signals.preparing:
-            return await traced(job, watched, [Observer(on_start, lambda run: progress.follow(run.snapshot))])
+        view = Observer(on_start, lambda run: progress.follow(run.snapshot))
+        with interrupter.scope:
+            return await traced(job, watched, [interrupter.observer, view])
         return None
 
     with progress.capturing(), redirect_stdout(sys.stderr):  # what a user's tool prints is no part of the answer
@@ -120,13 +127,20 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         return EXIT_SIGNALLED + (signals.received or 0)
 
     delivered = _deliver(result, flags, progress)
-    resume_info.at_end = signals.task_run.snapshot() if signals.task_run else None
+    resume_info.at_end = interrupter.task_run.snapshot() if interrupter.task_run else None
     progress.summary(result, resume_info)
     if result.status == "failed" or not delivered:
         return EXIT_FAILED
     if result.status == "interrupted":
         return EXIT_SIGNALLED + (signals.received or signal.SIGINT)
-    return EXIT_PARTIAL if result.status == "wrapped_up" and flags.fail_on_partial else 0
+    if result.status == "wrapped_up" and flags.fail_on_partial:
+        return EXIT_PARTIAL
+    return EXIT_ERRORS if flags.fail_on_error and _has_failures(result) else 0
+
+
+def _has_failures(result: Result) -> bool:
+    """Whether a goal failed, or an intent whose work no other one took over."""
+    return any(entry["status"] == "failed" for entry in (*result.goals, *result.undone))
 
 
 def _deliver(result: Result, flags: OutputFlags, progress: Progress) -> bool:

@@ -17,6 +17,7 @@ from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import UNITS
 from orchestrator.events import Events
+from orchestrator.lifecycle.inherit import inherited_state
 from orchestrator.lifecycle.owner import Owner, open_run
 from orchestrator.lifecycle.prepare import prepare_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
@@ -83,7 +84,9 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
         await threads.run(take_over, owner.db, row.id, owner.token)
         stored = await threads.run(restore_task, owner.db, row.id)
         never_seeded = not (stored.intents or stored.goals or stored.spent.turns)
-        if never_seeded:
+        if never_seeded and row.parent_id:
+            stored = await threads.run(inherited_state, owner.db, row.parent_id, row.id)
+        elif never_seeded:
             stored = await threads.run(first_state, task, row.id)
             await threads.run(remove_keys, stored.intents, compiled.toolbox.scope)
         attach_schemas(stored.intents, task.file)

@@ -12,6 +12,7 @@ import trio
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner
+from orchestrator.lifecycle.no_work import no_work_warning
 from orchestrator.lifecycle.prepare import PreparedTask
 from orchestrator.lifecycle.snapshot import Snapshot, take_snapshot
 from orchestrator.pools.lease_keeper import LeaseKeeper
@@ -23,7 +24,7 @@ from orchestrator.store.tasks import stop_is_requested
 from planner.board import Board, Goal
 from planner.board_text import shorten
 from planner.dispatch import Dispatcher, Runner
-from planner.ending import ABORT_REASONS, WRAP_UP_REASONS, Stop, StopReason
+from planner.ending import ABORT_REASONS, WRAP_UP_REASONS, CheckInterrupted, Stop, StopReason
 from planner.fallback_answer import Answer, board_answer, with_caveats
 from planner.goals import GoalJudge
 from planner.rounds import Planner
@@ -31,7 +32,7 @@ from planner.scheduler import Scheduler
 from workers.assignment import Assignment
 from workers.nurseries import background
 from workers.records import StorageError
-from workers.stopping import IntentStop
+from workers.stopping import IntentStop, StopSignal
 from workers.tools.base import ToolError
 from workers.tools.shell import run_command
 
@@ -85,6 +86,7 @@ class TaskRun:
         self.ledger, self._journal, self._stored = local_runner.context.ledger, journal, stored
         concurrency = compiled.task.file.workers.concurrency
         self.board = Board(self._journal, stored.goals)
+        self._checks = StopSignal()
         judge = GoalJudge(self.board, self._run_check)
         self.planner: Planner | None = None
         if PLANNER in local_runner.agents:
@@ -120,8 +122,10 @@ class TaskRun:
         """Wait until all that has been written is in the database."""
         await self._journal.flush()
 
-    def interrupt(self) -> None:
-        self.scheduler.abort(StopReason.INTERRUPTED)
+    def interrupt(self, grace: float) -> None:
+        """Send no more requests, and give those in flight so many seconds. A check costs nothing, so it ends now."""
+        self._checks.halt(StopReason.INTERRUPTED)
+        self.scheduler.abort(StopReason.INTERRUPTED, grace=grace)
 
     async def run(self, observers: Sequence[Observer], resumed: bool) -> Result:
         try:
@@ -175,6 +179,8 @@ class TaskRun:
 
     async def _finish(self, stop: Stop) -> Result:
         result = self.result_for(stop)
+        if result.status != "interrupted" and (warning := no_work_warning(self.board.intents, stop.reason)):
+            self.events.warn(warning)
         self._store_ending(result)
         try:
             await self._journal.flush()
@@ -277,9 +283,12 @@ class TaskRun:
         assert goal.check is not None
         timeout = self.compiled.task.file.goals[goal.number - 1].timeout
         try:
-            ran = await run_command(goal.check, self.compiled.toolbox.scope, timeout)
+            with self._checks.until_halted() as scope:
+                ran = await run_command(goal.check, self.compiled.toolbox.scope, timeout)
         except (ToolError, OSError) as error:
             return False, f"`{goal.check}` could not be run: {error}"
+        if scope.cancelled_caught:
+            raise CheckInterrupted("The task was interrupted.")
         ending = f"timed out after {timeout:g} s" if ran.exit_code is None else f"exited with status {ran.exit_code}"
         output = shorten(self.context.redact(ran.output.strip()), EVIDENCE_BYTES)
         return ran.exit_code == 0, f"`{goal.check}` {ending}.\n{output}".strip()

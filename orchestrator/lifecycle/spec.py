@@ -41,7 +41,7 @@ def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:
     if absent := [name for name in spec["from_python"] if name not in _from_python(options)]:
         raise ConfigError(
             f"Task {row.id} was started from Python with {', '.join(absent)}, which cannot be stored. "
-            "Go on with orchestrator.resume(), and pass the same tools and capabilities."
+            "Use orchestrator.resume() or orchestrator.ask(), and pass the same tools and capabilities."
         )
     task = Task.from_json(json.dumps(spec["task"]))
     if spec["default_model"]:  # another key in the environment must not change the model halfway

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from orchestrator.compile.sizing import require_workable
 from orchestrator.events import Events
@@ -15,7 +16,7 @@ from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
 from orchestrator.lifecycle.spec import attach_schemas, cap_columns, write_spec
 from orchestrator.options import Options
 from orchestrator.result import Result
-from orchestrator.store.database import database_url, open_database
+from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
 from orchestrator.store.restore import Stored
@@ -24,25 +25,43 @@ from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
 from orchestrator.task.seeds import Seed, expand_intents
 from planner.board import Goal, Intent
+from planner.ending import Phase
 from workers.records import Journal
 from workers.tools.scope import ToolScope
 
 
+@dataclass(frozen=True)
+class NewTask:
+    """A task that has no row yet."""
+
+    id: str
+    task: Task
+    budgets: Budgets
+    state: Stored
+    parent_id: str | None = None  # of the task that it follows up
+
+
+def new_task_id() -> str:
+    return f"t{os.urandom(5).hex()}"
+
+
 async def start_task(source: TaskSource, options: Options, observers: Sequence[Observer] = ()) -> Result:
-    threads, task_id = options.threads, f"t{os.urandom(5).hex()}"
+    threads, task_id = options.threads, new_task_id()
     task, budgets = await threads.run(read_task, source, options)
-    stored = await threads.run(first_state, task, task_id)
-    async with (
-        threads.opened(open_database, database_url(options.database, task.env)) as db,
-        threads.opened(lock_for_owner, db, task_id) as lock,
-    ):
-        owner = Owner(db, task_id, lock, options, Events(task_id, options.on_event, options.now))
-        return await run_to_result(_open_new(owner, task, budgets, stored), observers, resumed=False)
+    new = NewTask(task_id, task, budgets, await threads.run(first_state, task, task_id))
+    async with threads.opened(open_database, database_url(options.database, task.env)) as db:
+        return await run_new_task(db, new, options, observers)
+
+
+async def run_new_task(db: Database, new: NewTask, options: Options, observers: Sequence[Observer]) -> Result:
+    async with options.threads.opened(lock_for_owner, db, new.id) as lock:
+        owner = Owner(db, new.id, lock, options, Events(new.id, options.on_event, options.now))
+        return await run_to_result(_open_new(owner, new), observers, resumed=False)
 
 
 @asynccontextmanager
-async def _open_new(owner: Owner, task: Task, budgets: Budgets, stored: Stored) -> AsyncIterator[TaskRun]:
-    options = owner.options
+async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
+    options, task, budgets, stored = owner.options, new.task, new.budgets, new.state
     async with prepare_task(task, budgets, options, owner.db, owner.events.warn) as prepared:
         compiled, sizing = prepared
         require_workable(compiled, sizing)
@@ -53,14 +72,15 @@ async def _open_new(owner: Owner, task: Task, budgets: Budgets, stored: Stored) 
                 "id": owner.task_id,
                 "goal": task.file.goal,
                 "status": "running",
-                "phase": "working",
+                "phase": Phase.WORKING.value,
                 "owner": owner.token,
                 "spec": write_spec(compiled, options),
                 "plan_digest": compiled.digest,
                 "pool": task.file.budget.pool,
+                "parent_id": new.parent_id,
                 "created_at": options.now(),
             }
-            await options.threads.run(create_task, owner.db, row | cap_columns(budgets.task))
+            await options.threads.run(create_task, owner.db, row | cap_columns(budgets.task), task.file.labels)
             store_first_state(stored, journal)
 
         async with open_run(
@@ -85,7 +105,7 @@ def remove_keys(intents: Sequence[Intent], scope: ToolScope) -> None:
 
 
 def store_first_state(stored: Stored, journal: Journal) -> None:
-    for record in (*stored.goals, *stored.intents):
+    for record in (*stored.goals, *stored.intents, *stored.notes):
         journal.write(record)
 
 

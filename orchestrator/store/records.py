@@ -64,6 +64,9 @@ def read_note(kind: NoteKind, row: Mapping[Any, Any]) -> Note:
 def _intent_row(intent: Intent) -> Row:
     plain = ("id", "number", "name", "description", "status", "role", "priority", "continues", "seed")
     return {name: getattr(intent, name) for name in plain} | {
+        "stop_reason": intent.stop_reason,
+        "result": intent.result or None,
+        "reused_from": intent.reused_from,
         "depends_on": json.dumps(intent.depends_on) if intent.depends_on else None,
         "files": json.dumps(intent.files) if intent.files else None,
         "item": None if intent.item is None else json.dumps(intent.item),

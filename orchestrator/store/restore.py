@@ -131,5 +131,6 @@ def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
         files=tuple(json.loads(row["files"] or "[]")),
         result=row["result"] or "",
         spent=spent,
+        reused_from=row["reused_from"],
         **{name: row[name] for name in plain},
     )

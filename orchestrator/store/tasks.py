@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +13,7 @@ from orchestrator.pools.definitions import read_chain
 from orchestrator.pools.leases import close_lease, hand_over, lock_task
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
-from orchestrator.store.schema import intents, leases, reports, tasks
+from orchestrator.store.schema import intents, labels, leases, reports, tasks
 from orchestrator.store.spend import mark_unknown
 from orchestrator.store.values import clean_row, clean_text
 from workers.records import StorageError
@@ -21,11 +21,13 @@ from workers.records import StorageError
 TaskRow = Row[*tuple[Any, ...]]
 
 
-def create_task(db: Database, row: dict[str, Any]) -> None:
+def create_task(db: Database, row: dict[str, Any], task_labels: Mapping[str, str] | None = None) -> None:
     def create() -> None:
         with db.write() as connection:
             if connection.scalar(select(tasks.c.id).where(tasks.c.id == row["id"])) is None:
                 connection.execute(insert(tasks).values(clean_row(row)))
+                for name, value in {clean_text(k): clean_text(v) for k, v in (task_labels or {}).items()}.items():
+                    connection.execute(insert(labels).values(task_id=row["id"], name=name, value=value))
 
     _before_any_spend(create)
 

@@ -97,8 +97,6 @@ def test_other_mistaken_arguments_are_named(job_for):
         job.run_here(database=job.folder / "runs.db")
     with pytest.raises(TypeError, match="tokens must be a number"):
         Budget(tokens="200k")
-    with pytest.raises(orchestrator.ConfigError, match=r"asyncio\.to_thread"):
-        asyncio.run(orchestrator.run_async(job.write()))
     assert not job.provider.bill
 
 
