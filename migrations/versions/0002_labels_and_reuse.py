@@ -1,7 +1,7 @@
-"""Labels, follow-up and stop requests, attached files, reused results, pruning, and pools' warnings."""
+"""Labels, follow-up and stop requests, attached files, reused and skipped rows, pruning, and pools' warnings."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, DateTime, Float, Text
+from sqlalchemy import BigInteger, Column, DateTime, Float, Integer, Text
 
 revision = "0002_labels_and_reuse"
 down_revision = "0001_first_schema"
@@ -26,4 +26,12 @@ def upgrade() -> None:
         Column("task_id", Text, primary_key=True),
         Column("name", Text, primary_key=True),
         Column("value", Text, nullable=False),
+    )
+    op.create_table(
+        "skipped_items",
+        Column("task_id", Text, primary_key=True),
+        Column("seed", Integer, primary_key=True, autoincrement=False),
+        Column("position", Integer, primary_key=True, autoincrement=False),
+        Column("item", Text),
+        Column("reason", Text, nullable=False),
     )

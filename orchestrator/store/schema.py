@@ -110,6 +110,17 @@ intents = Table(
     Index("intents_by_task", "task_id", "number", unique=True),
 )
 
+# Rows of a `for_each` table that got no intent, so that the table can be given back whole.
+skipped_items = Table(
+    "skipped_items",
+    metadata,
+    _task_id(),
+    Column("seed", Integer, primary_key=True, autoincrement=False),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("item", Text),  # JSON
+    Column("reason", Text, nullable=False),
+)
+
 
 def _note(name: str, *columns: Column[Any]) -> Table:
     return Table(

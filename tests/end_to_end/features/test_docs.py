@@ -51,7 +51,7 @@ def test_a_python_example_runs(job, code, output, capsys):
 
 
 def test_every_public_name_is_documented():
-    page = (DOCS / "python.md").read_text()
+    page = (DOCS / "python.md").read_text() + (DOCS / "budgets.md").read_text()  # which has the result's fields
     names = [*orchestrator.__all__, *budgets.__all__, *orchestrator.Result.__dataclass_fields__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
