@@ -45,6 +45,7 @@ class Intent(Record):
     conversation: str | None = None
     spent: Amount = NOTHING
     seconds_used: float = 0.0
+    reused_from: str | None = None  # the id of what it took its result from, at no cost
     notes: list[Note] = field(default_factory=list)
 
     @property

@@ -19,6 +19,7 @@ from workers.agent.agent import Agent
 from workers.agent.trimming import Masking
 from workers.agent.worker import Worker
 from workers.assignment import Assignment, Outcome
+from workers.caller_loop import on_caller_loop
 from workers.messages import Json
 from workers.metering.model_session import ModelSession
 from workers.metering.queue import HoldQueue
@@ -121,7 +122,7 @@ def _approver(options: Options) -> Approver | None:
             try:
                 # In a list, since trio refuses a thread's result that is a coroutine.
                 (answer,) = await trio.to_thread.run_sync(lambda: [ask(name, arguments)], abandon_on_cancel=True)
-                return (await answer if inspect.isawaitable(answer) else answer) is True
+                return (await on_caller_loop(answer) if inspect.isawaitable(answer) else answer) is True
             except Exception:
                 return False
 

@@ -155,6 +155,9 @@ class TaskFile(Section):
     workers: WorkersSection = Field(default=WorkersSection(), description="The workers' settings.")
     roles: dict[RoleName, RoleSection] = Field(default={}, max_length=100, description="Named kinds of worker.")
     budget: BudgetSection = Field(default=BudgetSection(), description="Caps. Flags and the environment beat these.")
+    labels: dict[Name, Name] = Field(
+        default={}, max_length=100, description="Names and values to group and filter spend by, such as customer: acme."
+    )
     intents: list[Annotated[IntentSection, text_means("description"), OrText()]] = Field(
         default=[], max_length=MAX_INTENTS, description="Work that is queued before the planner is asked."
     )

@@ -15,6 +15,7 @@ from workers.agent.conversation import Preamble
 from workers.agent.note_taking import NoteTaking
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
+from workers.caller_loop import on_caller_loop
 from workers.messages import Instruction, Json, Message, Request
 from workers.metering.model_session import ModelSession
 from workers.records import PromptCompiled
@@ -104,7 +105,7 @@ class Agent:
         for name, handler in self._handlers:
             try:
                 if inspect.isawaitable(pending := handler(turn)):
-                    await pending
+                    await on_caller_loop(pending)
             except Exception as error:
                 raise StageFailed(f"stage {name} failed: {type(error).__name__}: {error}") from error
         for note in turn.notes:

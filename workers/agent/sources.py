@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import trio
 
 from budgets.prompt.contribution import Contribution, Resolved, Source
+from workers.caller_loop import on_caller_loop
 
 
 async def resolve_sources(parts: Iterable[Contribution], scope: object, timeout: float = 10) -> Resolved:
@@ -20,7 +21,7 @@ async def resolve_sources(parts: Iterable[Contribution], scope: object, timeout:
             try:
                 # Only a call tells whether a source is async: a lambda may return a coroutine.
                 value = source(scope)
-                resolved[id] = await value if inspect.isawaitable(value) else value
+                resolved[id] = await on_caller_loop(value) if inspect.isawaitable(value) else value
             except Exception as error:
                 resolved[id] = error
 

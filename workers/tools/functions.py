@@ -22,6 +22,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from budgets.errors import ConfigError
+from workers.caller_loop import on_caller_loop
 from workers.messages import Json, ToolSpec
 from workers.tools.base import UNKNOWN_EFFECTS, Tool, ToolError
 
@@ -84,10 +85,10 @@ def function_tool(name: str, function: Function) -> Tool:
 
 async def _call(call: Callable[[], Any]) -> Any:
     if inspect.iscoroutinefunction(call):
-        return await call()
+        return await on_caller_loop(call())
     # A limiter of its own: a thread that hangs for ever must not use up those that the rest of the run shares.
     result = await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1))
-    return await result if inspect.isawaitable(result) else result
+    return await on_caller_loop(result) if inspect.isawaitable(result) else result
 
 
 def _describe(error: BaseException) -> str:
