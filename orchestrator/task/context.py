@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path, PurePath
 
 from budgets.errors import ConfigError
-from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_text, refuse_private
+from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_document, refuse_private
 from orchestrator.task.problems import Problems
-from orchestrator.task.schema import ContextSection
+from orchestrator.task.schema import ContextSection, TaskFile
+from workers.decoding import Warn
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 32 * MEGABYTE
 
 
 def read_context(
-    sections: Sequence[ContextSection], folder: Path, task_file: Path | None, problems: Problems
+    file: TaskFile, folder: Path, task_file: Path | None, problems: Problems, warn: Warn
 ) -> tuple[ContextSection, ...]:
     """Returns one entry for each text and each file, with `id` and `text` set. An empty file adds nothing."""
     entries: dict[str, ContextSection] = {}
     size = 0
-    for index, section in enumerate(sections):
+    for index, section in enumerate(file.context):
         try:
-            for name, text in _texts(section, f"context-{index + 1}", folder, task_file):
+            texts = (
+                (id, read_document(path, MAX_BYTES, name, file.encoding, warn))
+                for id, name, path in _files(section, folder, task_file)
+            )
+            for name, text in [(section.id or f"context-{index + 1}", section.text)] if section.text else texts:
                 if name in entries:
                     raise ConfigError(f"{name!r} is already in the context. Remove one, or give it another `id`")
                 size += len(text)
@@ -39,16 +44,15 @@ def read_context(
     return tuple(entries.values())
 
 
-def _texts(section: ContextSection, default_id: str, folder: Path, task_file: Path | None) -> Iterator[tuple[str, str]]:
-    if section.file is None:
-        yield section.id or default_id, section.text or ""
-        return
+def _files(section: ContextSection, folder: Path, task_file: Path | None) -> Iterator[tuple[str, str, Path]]:
+    """Yields the id, the name and the path of each file."""
+    assert section.file is not None
     path = folder / os.path.expanduser(section.file)
     refuse_private(path, section.file)
     if os.path.isfile(path) or not is_glob(section.file):
         if os.path.exists(path) and not os.path.isfile(path):
             raise ConfigError(f"{section.file} is not a file. For the files in a folder, add /*")
-        yield section.id or section.file, read_text(path, MAX_BYTES, section.file)
+        yield section.id or section.file, section.file, path
         return
     # The folders ahead of the first wildcard were typed by the user, so they may lead anywhere.
     parts = PurePath(section.file).parts
@@ -56,4 +60,4 @@ def _texts(section: ContextSection, default_id: str, folder: Path, task_file: Pa
     root = folder / os.path.expanduser(base)
     for match in find_files(root, "/".join(parts[len(base.parts) :]), most=MAX_ENTRIES, task_file=task_file):
         name = (base / match).as_posix()
-        yield f"{section.id}:{name}" if section.id else name, read_text(root / match, MAX_BYTES, name)
+        yield f"{section.id}:{name}" if section.id else name, name, root / match

@@ -3,18 +3,62 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path, PurePath
 
 from budgets.errors import ConfigError
-from workers.decoding import decode, is_binary
+from workers.decoding import Unreadable, Warn, decode
+from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
+from workers.file_text import file_text
 
 MEGABYTE = 1_000_000
 
 
-def read_text(path: Path, limit: int, name: str) -> str:
-    """Reads a text file of at most `limit` bytes. Messages call it `name`."""
+class GuessedEncodings:
+    """Takes the warnings about encodings that were guessed, so that 400 files give one and not 400."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, None] = {}
+
+    def __call__(self, message: str) -> None:
+        self._messages[message] = None
+
+    def warnings(self) -> list[str]:
+        if len(messages := list(self._messages)) > 1:
+            return [f"{messages[0]} The encoding of {len(messages):,} files was guessed in all."]
+        return messages
+
+
+@contextmanager
+def readable() -> Iterator[None]:
+    """Makes a file that has no text a mistake in the task."""
+    try:
+        yield
+    except Unreadable as error:
+        raise ConfigError(str(error)) from None
+
+
+def read_text(path: Path, limit: int, name: str, warn: Warn | None) -> str:
+    """Reads a plain text file."""
+    with readable():
+        return decode(read_bytes(path, limit, name), name, warn=warn)
+
+
+def read_document(path: Path, limit: int, name: str, encoding: str | None, warn: Warn) -> str:
+    """Reads a text file, or the text of a PDF, Word or Excel file. `limit` is on the text."""
+    data = read_bytes(path, MAX_DOCUMENT_BYTES if is_document(name) else limit, name)
+    with readable():
+        text = file_text(data, name, encoding, warn)
+    if len(text) > limit:
+        raise ConfigError(f"{name} has more text than the limit of {limit // MEGABYTE} MB")
+    return text
+
+
+def read_bytes(path: Path, limit: int, name: str) -> bytes:
+    """Reads a file of at most `limit` bytes. Messages call it `name`."""
     try:
         with path.open("rb") as file:
             # Asking for `limit` bytes outright would allocate them for each small file.
@@ -26,9 +70,7 @@ def read_text(path: Path, limit: int, name: str) -> str:
         raise ConfigError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
     if len(data) > limit:
         raise ConfigError(f"{name} is larger than the limit of {limit // MEGABYTE} MB")
-    if is_binary(data):
-        raise ConfigError(f"{name} is not a text file")
-    return decode(data)
+    return data
 
 
 def is_glob(pattern: str) -> bool:

@@ -15,12 +15,14 @@ from budgets.errors import ConfigError
 from orchestrator.task import yaml_tree
 from orchestrator.task.context import read_context
 from orchestrator.task.credentials import value_at, withhold
-from orchestrator.task.files import MEGABYTE, read_text
+from orchestrator.task.files import MEGABYTE, GuessedEncodings, read_text
+from orchestrator.task.inputs import fill_inputs
 from orchestrator.task.problems import Keys, Problems, Source
 from orchestrator.task.references import check_references
 from orchestrator.task.schema import ContextSection, TaskFile
 from orchestrator.task.shapes import section_shape, to_data, without_nulls
 from orchestrator.task.variables import read_env
+from workers.decoding import Warn
 
 MAX_FILE_BYTES = 16 * MEGABYTE
 _DEFAULT_NAME = "task"
@@ -37,6 +39,8 @@ class Task:
     env: Mapping[str, str] = field(repr=False)
     context: tuple[ContextSection, ...] = field(repr=False)
     source: Source
+    limit: int | None = None  # how many items of each `for_each` or `split` are run
+    warnings: tuple[str, ...] = ()  # from reading it
 
     def where(self, *keys: str | int) -> str:
         """Names a key for a message, such as "task.yaml:12: workers.tools"."""
@@ -48,7 +52,7 @@ class Task:
         withheld = withhold(file)
         paths = {"path": self.path and str(self.path), "folder": str(self.folder), "workspace": str(self.workspace)}
         context = [entry.model_dump(mode="json") for entry in self.context]
-        return json.dumps({**paths, "file": file, "withheld": withheld, "context": context})
+        return json.dumps({**paths, "file": file, "withheld": withheld, "context": context, "limit": self.limit})
 
     @classmethod
     def from_json(cls, text: str) -> Task:
@@ -65,18 +69,22 @@ class Task:
         problems.raise_any()
         # A file's path is its id, and may be longer than an id that is typed.
         context = tuple(ContextSection.model_construct(**entry) for entry in stored["context"])
-        return cls(file, path, folder, workspace, read_env(folder), context, source)
+        return cls(file, path, folder, workspace, read_env(folder), context, source, stored.get("limit"))
 
 
-def load_task(source: str | Path | Mapping[str, Any]) -> Task:
+def load_task(
+    source: str | Path | Mapping[str, Any], inputs: Mapping[str, object] | None = None, limit: int | None = None
+) -> Task:
     """Reads a task file, or takes a mapping as if it were one in the current folder. Reports all mistakes at once."""
+    guessed = GuessedEncodings()
     if isinstance(source, Mapping):
         path, folder, origin = None, Path.cwd(), Source(_DEFAULT_NAME)
         data, problems = without_nulls(source, section_shape(TaskFile)), Problems(origin)
     else:
         path = Path(os.path.abspath(os.path.expanduser(source)))
         folder = Path(os.path.realpath(path.parent))
-        origin, data, problems = _read(path, str(source))
+        origin, data, problems = _read(path, str(source), guessed)
+    data = fill_inputs(data, inputs or {}, problems)
     file, invalid_keys = _validate(data, problems)
     check_references(file, invalid_keys, problems)
     workspace = Path(os.path.realpath(folder / os.path.expanduser(file.workspace or ".")))
@@ -85,16 +93,17 @@ def load_task(source: str | Path | Mapping[str, Any]) -> Task:
     for index, entry in enumerate(data["context"] if file.context and isinstance(data["context"], list) else ()):
         if isinstance(entry, str) and os.path.isfile(folder / entry):
             problems.add(("context", index), f"this names a file. Write `file: {entry}`, or `text:` for the bare name")
-    context = read_context(file.context, folder, path, problems)
+    context = read_context(file, folder, path, problems, guessed)
     problems.raise_any()
-    return Task(file, path, folder, workspace, read_env(folder), context, origin)
+    env = read_env(folder, guessed)
+    return Task(file, path, folder, workspace, env, context, origin, limit, tuple(guessed.warnings()))
 
 
-def _read(path: Path, name: str) -> tuple[Source, dict[str, Any], Problems]:
+def _read(path: Path, name: str, warn: Warn | None = None) -> tuple[Source, dict[str, Any], Problems]:
     if not os.path.exists(path):
         raise ConfigError(f"{name} does not exist. `orchestrate init` writes a task file to start from")
     try:
-        tree, parse_problems = yaml_tree.parse(read_text(path, MAX_FILE_BYTES, name))
+        tree, parse_problems = yaml_tree.parse(read_text(path, MAX_FILE_BYTES, name, warn))
     except yaml_tree.ParseError as error:
         raise ConfigError(f"{name}:{error.line}: {error}") from None
     if not isinstance(tree.value, dict):
@@ -135,7 +144,7 @@ def _restore(file: dict[str, Any], places: list[Keys], path: Path | None) -> Non
     if not os.path.isfile(path):
         raise refusal(places[0], f"{path} is gone. Put that file back to go on")
     _, data, problems = _read(path, str(path))
-    current = _dump(_validate(data, problems)[0])
+    current = _dump(_validate(fill_inputs(data, file.get("inputs") or {}, problems), problems)[0])
     problems.raise_any()
     for keys in places:
         try:

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from orchestrator.task.fields import (
     MaxTurns,
@@ -25,6 +33,7 @@ from orchestrator.task.fields import (
     Usd,
     text_means,
 )
+from workers.decoding import EncodingName
 from workers.models.settings import ModelSettings
 from workers.tools.base import Effect
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
@@ -116,11 +125,31 @@ class ContextSection(Section):
         return self
 
 
+class TableSection(Section):
+    """How to read a table, where that cannot be told from the file."""
+
+    header: StrictBool | Annotated[int, Field(ge=1, le=10_000)] | None = Field(
+        default=None, description="false for a table with no header, or else the header's line."
+    )
+    sheet: Name | None = Field(default=None, description="The sheet of a workbook.")
+    delimiter: str | None = Field(default=None, description="One character, `tab`, or `none` for one cell a line.")
+
+    @field_validator("delimiter")
+    @classmethod
+    def _is_a_delimiter(cls, value: str | None) -> str | None:
+        if value is not None and value not in ("tab", "none") and (len(value) != 1 or value in '"\\\r\n'):
+            raise ValueError("must be one character such as ';', or `tab`, or `none`")
+        return value
+
+
 class IntentSection(Section):
     description: Text = Field(description="What one worker is to do.")
     name: Name | None = Field(default=None, description="What `depends_on` calls this intent.")
     for_each: PathText | None = Field(
-        default=None, description="One intent for each file of a glob, or each row of a .csv, .tsv or .jsonl file."
+        default=None, description="One intent for each file of a glob, or each row of a table."
+    )
+    table: TableSection | bool | None = Field(
+        default=None, description="true takes `for_each` as rows, false as whole files, and a mapping says how to read."
     )
     priority: Priority = Field(default=0, description="Higher runs first.")
     depends_on: Names = Field(default=[], description="Names of the intents whose results this one needs.")
@@ -129,8 +158,16 @@ class IntentSection(Section):
     files: Paths = Field(default=[], description="Paths or globs in the workspace, whose text the worker is given.")
     split: int | None = Field(default=None, ge=1, description="One intent for every so many of the `files`.")
 
+    @field_validator("table", mode="wrap")
+    @classmethod
+    def _pick_table(cls, value: object, _: ValidatorFunctionWrapHandler) -> TableSection | bool | None:
+        # Left to the union, each mistake would be reported once for each branch.
+        return value if isinstance(value, bool | None) else TableSection.model_validate(value)
+
     @model_validator(mode="after")
-    def _can_be_split(self) -> Self:
+    def _keys_agree(self) -> Self:
+        if self.table is not None and not self.for_each:
+            raise ValueError("`table` says how to read `for_each`, so it needs one")
         if self.split and not self.files:
             raise ValueError("`split` divides the `files`, so it needs some")
         if self.split and self.for_each:
@@ -144,6 +181,12 @@ class TaskFile(Section):
     goal: Text = Field(description="What the task is for.")
     goals: list[Annotated[GoalSection, text_means("text"), OrText()]] = Field(
         default=[], max_length=1000, description="Criteria that the result reports as proven or not."
+    )
+    inputs: dict[str, str | None] | None = Field(
+        default=None, description="Names for ${input.NAME} and `--set`, each with its default, or null for none."
+    )
+    encoding: EncodingName | None = Field(
+        default=None, description="Of text that is not Unicode, such as cp1250. Default: detected."
     )
     workspace: PathText | None = Field(
         default=None, description="The folder that tools work in, relative to this file. Default: this file's folder."

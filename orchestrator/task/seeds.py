@@ -2,35 +2,21 @@
 
 from __future__ import annotations
 
-import filecmp
-import json
-import os
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.task.attached import file_groups
-from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_text, refuse_private
+from orchestrator.task.files import GuessedEncodings
+from orchestrator.task.items import PAST_LIMIT, Item, ItemReader
 from orchestrator.task.load import Task
-from orchestrator.task.problems import Problems, listing
+from orchestrator.task.problems import Problems
 from orchestrator.task.schema import MAX_INTENTS
-from orchestrator.task.tables import column_key, csv_rows, jsonl_rows
+from orchestrator.task.tables.table import MAX_TABLE_BYTES, too_many_intents
 
-MAX_ITEM_BYTES = 16 * MEGABYTE
-MAX_TOTAL_BYTES = 256 * MEGABYTE  # of one table, and of all the descriptions together
 MAX_DEPENDENCIES = 1_000_000
-
-_PLACEHOLDER = re.compile(r"\$\{item(?:\.([^{}\n]+))?\}")
-_TABLES = (".csv", ".tsv", ".jsonl")
-
-# Gives the text of a placeholder, from an item and a column; None is the item itself.
-_Lookup = Callable[[Any, str | None], str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,139 +33,89 @@ class Seed:
     files: tuple[str, ...] = ()
 
 
-def expand_intents(task: Task) -> list[Seed]:
-    """Returns one seed for each plain intent, and one for each item of a `for_each` intent."""
-    intents = task.file.intents
-    expansions = [
-        [(*each, files) for files in file_groups(task, index) for each in expansion]
-        for index, expansion in enumerate(_expand_all(task))
-    ]
+class SkippedItem(NamedTuple):
+    """A row or a file of a `for_each` that gets no intent."""
+
+    seed: int
+    position: int  # among all the items of that `for_each`, from 1
+    item: Any
+    reason: str
+
+
+@dataclass
+class Expansion:
+    """The seeds of a task, and what else was learned in reading its items."""
+
+    seeds: list[Seed] = field(default_factory=list)
+    skipped: list[SkippedItem] = field(default_factory=list)
+    columns: dict[int, dict[str, str]] = field(default_factory=dict)  # of each table, by the index of its intent
+    tables: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def expand_intents(task: Task) -> Expansion:
+    """Makes one seed for each plain intent, for each item of a `for_each`, and for each group of a `split`."""
+    intents, expansion = task.file.intents, Expansion()
+    if task.limit is not None and not any(intent.for_each or intent.split for intent in intents):
+        raise ConfigError("--limit takes the first items of a `for_each` or a `split`, and this task has neither.")
+    items = _read_items(task, expansion)
+    groups = [_file_groups(task, index, expansion) for index in range(len(intents))]
     numbers: dict[str | None, range] = {}
     first = 1
-    for intent, expansion in zip(intents, expansions, strict=True):
-        numbers[intent.name] = range(first, first + len(expansion))
-        first += len(expansion)
-    seeds: list[Seed] = []
+    for intent, its_items, its_groups in zip(intents, items, groups, strict=True):
+        numbers[intent.name] = range(first, first := first + len(its_items) * len(its_groups))
+    if first > MAX_INTENTS + 1:
+        raise ConfigError(f"{task.where('intents')}: {too_many_intents()}")
     dependencies = 0
-    for index, (intent, expansion) in enumerate(zip(intents, expansions, strict=True)):
+    for index, intent in enumerate(intents):
         depends_on = tuple(sorted({number for name in set(intent.depends_on) for number in numbers[name]}))
-        dependencies += len(depends_on) * len(expansion)
+        dependencies += len(depends_on) * len(items[index]) * len(groups[index])
         if dependencies > MAX_DEPENDENCIES:
             excess = f"more than {MAX_DEPENDENCIES:,} dependencies in all. Put one intent between the two groups"
             raise ConfigError(f"{task.where('intents', index, 'depends_on')}: {excess}")
-        for position, (description, item, files) in enumerate(expansion, 1):
+        role = intent.role or DEFAULT_ROLE
+        pairs = ((item, files) for files in groups[index] for item in items[index])
+        for position, (item, files) in enumerate(pairs, 1):
             name = f"{intent.name}[{position}]" if intent.name and (intent.for_each or intent.split) else intent.name
-            seeds.append(
-                Seed(description, name, intent.priority, depends_on, intent.role or DEFAULT_ROLE, item, index, files)
-            )
-    return seeds
+            seed = Seed(item.description, name, intent.priority, depends_on, role, item.value, index, files)
+            expansion.seeds.append(seed)
+    return expansion
 
 
-def _expand_all(task: Task) -> list[list[tuple[str, Any]]]:
-    """Returns the (description, item) pairs of each of the file's intents."""
-    problems = Problems(task.source)
-    expansions: list[list[tuple[str, Any]]] = []
+def _read_items(task: Task, expansion: Expansion) -> list[list[Item]]:
+    """Returns the items to run for each of the file's intents. A plain intent is one item."""
+    problems, guesses, warnings = Problems(task.source), GuessedEncodings(), dict[str, None]()
+    taken: list[list[Item]] = []
     count = size = 0
     for index, intent in enumerate(task.file.intents):
-        expansions.append([])
-        each = _for_each(task, intent.for_each, intent.description) if intent.for_each else [(intent.description, None)]
+        taken.append([])
+        reader = ItemReader(task, intent, warnings.setdefault, guesses) if intent.for_each else None
         try:
-            for description, item in each:
-                count, size = count + 1, size + len(description)
-                if count > MAX_INTENTS or size > MAX_TOTAL_BYTES:
-                    raise _too_many_intents()
-                expansions[-1].append((description, item))
+            for position, item in enumerate(reader.items() if reader else [Item(None, intent.description)], 1):
+                if item.skipped:
+                    expansion.skipped.append(SkippedItem(index, position, item.value, item.skipped))
+                    continue
+                count, size = count + 1, size + len(item.description)
+                if count > MAX_INTENTS or size > MAX_TABLE_BYTES:
+                    raise too_many_intents()
+                taken[-1].append(item)
         except ConfigError as error:
             problems.add(("intents", index, "for_each") if intent.for_each else ("intents", index), str(error))
-            if count > MAX_INTENTS or size > MAX_TOTAL_BYTES:
+            if count > MAX_INTENTS or size > MAX_TABLE_BYTES:
                 break
+        if reader and reader.paths:
+            expansion.columns[index] = reader.columns
+            expansion.tables += reader.paths
     problems.raise_any()
-    return expansions
+    expansion.warnings += [*warnings, *guesses.warnings()]
+    return taken
 
 
-def _too_many_intents() -> ConfigError:
-    limit = f"{MAX_INTENTS:,} intents, with {MAX_TOTAL_BYTES // MEGABYTE} MB of text in all"
-    return ConfigError(f"a task may start with at most {limit}. Split it into several tasks")
-
-
-def _for_each(task: Task, source: str, template: str) -> Iterator[tuple[str, Any]]:
-    parts = _PLACEHOLDER.split(template)  # text and columns by turns, so what an item holds is never expanded
-    columns = list(dict.fromkeys(parts[1::2]))
-    if not columns:
-        raise ConfigError("every item would get the same description. Put ${item}, ${item.text} or a column in it")
-    wanted = [column for column in columns if column]
-    table = _find_table(task, source)
-    items, lookup = _table_items(table, source, wanted) if table else _file_items(task, source, wanted)
-    blank = True
-    for item in items:
-        values = {column: lookup(item, column) for column in columns}
-        pieces = [values[part] if index % 2 else part for index, part in enumerate(parts)]
-        if sum(map(len, pieces)) > MAX_TOTAL_BYTES:
-            raise _too_many_intents()
-        if (description := "".join(pieces)).strip():
-            blank = False
-            yield description, item
-    if blank:
-        raise ConfigError("the description comes out empty for every item")
-
-
-def _file_items(task: Task, pattern: str, wanted: list[str]) -> tuple[list[Any], _Lookup]:
-    for column in wanted:
-        if column_key(column) != "text":
-            raise ConfigError(
-                f"a file has no {column!r}: ${{item}} is its path and ${{item.text}} its text. "
-                f"For columns, name one file that ends in {' or '.join(_TABLES)}"
-            )
-
-    def lookup(path: str, column: str | None) -> str:
-        return read_text(task.workspace / path, MAX_ITEM_BYTES, path) if column else path
-
-    return find_files(task.workspace, pattern, most=MAX_INTENTS, task_file=task.path), lookup
-
-
-def _find_table(task: Task, name: str) -> Path | None:
-    """Returns the table that `name` means, or None if it is a glob."""
-    if not name.lower().endswith(_TABLES):
-        return None
-    places = list(dict.fromkeys((task.workspace, task.folder)))
-    found = [path for place in places if os.path.isfile(path := place / os.path.expanduser(name))]
-    if not found and is_glob(name):
-        return None
-    if not found:
-        raise ConfigError(f"{name} is not in {' or '.join(map(str, places))}")
-    refuse_private(found[0], name)
-    if len(found) == 2 and not filecmp.cmp(found[0], found[1], shallow=False):
-        raise ConfigError(f"{name} is ambiguous: {found[0]} and {found[1]} differ. Rename one")
-    # A path that is typed may lead anywhere, but a link in the workspace could have been put there by anyone.
-    typed, real = Path(os.path.normpath(found[0])), Path(os.path.realpath(found[0]))
-    if typed.is_relative_to(task.workspace) and not any(real.is_relative_to(place) for place in places):
-        raise ConfigError(f"{name} is a link that leads out of the workspace. Name its target instead")
-    return found[0]
-
-
-def _table_items(path: Path, name: str, wanted: list[str]) -> tuple[list[Any], _Lookup]:
-    text = read_text(path, MAX_TOTAL_BYTES, name)
-    reader = jsonl_rows(text, name) if name.lower().endswith(".jsonl") else csv_rows(text, name, wanted)
-    rows = list(islice(reader, MAX_INTENTS + 1))
-    if len(rows) > MAX_INTENTS:
-        raise _too_many_intents()
-    if not rows:
-        raise ConfigError(f"{name} has no rows{'' if name.lower().endswith('.jsonl') else ' below its header'}")
-    present = list(dict.fromkeys(key for row in rows if isinstance(row, dict) for key in row))
-    spellings = {column: [key for key in present if column_key(key) == column_key(column)] for column in wanted}
-    for column, keys in spellings.items():
-        if not keys:
-            raise ConfigError(f"{name} has no column {column!r}. {listing(present, 'columns')}")
-    return rows, partial(_cell, name, spellings)
-
-
-def _cell(table: str, spellings: dict[str, list[str]], row: Any, column: str | None) -> str:
-    value = row
-    if column is not None:
-        if not isinstance(row, dict):
-            raise ConfigError(f"{table} has a line that is not a JSON object, so it has no {column!r}")
-        keys = [column] if column in row else [key for key in spellings[column] if key in row]
-        if len(keys) > 1:
-            raise ConfigError(f"in {table}, {column!r} could mean {keys[0]!r} or {keys[1]!r}. Spell it exactly")
-        value = row[keys[0]] if keys else None
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+def _file_groups(task: Task, index: int, expansion: Expansion) -> list[tuple[str, ...]]:
+    groups = file_groups(task, index)
+    if left := groups[task.limit or len(groups) :]:
+        for position, files in enumerate(left, len(groups) - len(left) + 1):
+            expansion.skipped.append(SkippedItem(index, position, list(files), PAST_LIMIT))
+        counts = f"{len(left):,} of {len(groups):,} groups of files"
+        expansion.warnings.append(f"{task.where('intents', index)}: skipped {counts}: {PAST_LIMIT}.")
+    return groups[: task.limit]

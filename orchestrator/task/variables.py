@@ -8,9 +8,10 @@ from pathlib import Path
 
 from budgets.errors import ConfigError
 from orchestrator.task.files import MEGABYTE, read_text
+from workers.decoding import Warn
 
 
-def read_env(folder: Path) -> dict[str, str]:
+def read_env(folder: Path, warn: Warn | None = None) -> dict[str, str]:
     """Returns the real variables, plus those of the folder's .env. A real one wins unless it is empty."""
     path = folder / ".env"
     if not os.path.isfile(path):  # a virtual environment often has this name
@@ -18,7 +19,7 @@ def read_env(folder: Path) -> dict[str, str]:
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
 
-    text = read_text(path, MEGABYTE, str(path))
+    text = read_text(path, MEGABYTE, str(path), warn)
     for binding in parse_stream(io.StringIO(text)):
         # A skipped line could be a cap. The line is not quoted, as it could also be a key.
         if binding.error or (binding.key and binding.value is None and "ORCHESTRATE_" in binding.key):

@@ -39,7 +39,7 @@ class Checkup:
 
 async def check_task(source: TaskSource, options: Options) -> Checkup:
     task, budgets = read_task(source, options)
-    seeds = expand_intents(task)
+    seeds = expand_intents(task).seeds
     url, pool = database_url(options.database, task.env), task.file.budget.pool
     warnings: list[str] = []
     with _existing_database(url) as db:

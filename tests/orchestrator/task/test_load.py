@@ -41,9 +41,9 @@ def test_short_forms_mean_the_same_as_long_ones(load):
 
 
 def test_the_file_and_its_dotenv_read_the_same_however_they_were_saved(write, saved):
-    write(".env", saved('GREETING="Café €"\n'))
+    write(".env", saved('GREETING="Café “Zoë” costs €5."\n'))
     task = load_task(write("task.yaml", saved("goal: |\n  Café “Zoë”\n  €5\nworkers: {concurrency: 2}\n")))
-    assert (task.file.goal, task.env["GREETING"]) == ("Café “Zoë”\n€5\n", "Café €")
+    assert (task.file.goal, task.env["GREETING"]) == ("Café “Zoë”\n€5\n", "Café “Zoë” costs €5.")
     assert task.where("workers", "tools") == "task.yaml:4: workers.tools"
 
 
@@ -200,7 +200,7 @@ def test_a_message_never_repeats_a_pasted_key(refusal, text):
         (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 1000}]", "aliases expanded"),
         ("a: &a [*a]", "no finished anchor"),
         ("#" * 16_000_001, "larger than the limit of 16 MB"),
-        ("\0\1\2" * 10, "not a text file"),
+        ("\0\1\2" * 10, "a binary file"),
         ("- a list", "a mapping of keys"),
         ("", "goal: is required"),
     ],

@@ -15,7 +15,7 @@ ROWS = [
 
 def seeds(for_each, description="${item}", **keys):
     intents = [{"for_each": for_each, "description": description}]
-    return expand_intents(load_task({"goal": "g", "intents": intents, **keys}))
+    return expand_intents(load_task({"goal": "g", "intents": intents, **keys})).seeds
 
 
 def descriptions(*arguments, **keys):
@@ -32,7 +32,7 @@ def test_a_dependency_on_a_for_each_intent_is_on_all_of_its_items(load, write):
           - {description: "Sum up ${item}", name: sum, depends_on: read}
           - {description: "${item}: ${item.text}", for_each: "*.txt", name: read, role: reader, priority: 2}
     """)
-    assert expand_intents(task) == [
+    assert expand_intents(task).seeds == [
         Seed("Sum up ${item}", "sum", 0, (2, 3), "worker", None, 0),
         Seed("a.txt: A", "read[1]", 2, (), "reader", "a.txt", 1),
         Seed("b.txt: B", "read[2]", 2, (), "reader", "b.txt", 1),
@@ -59,15 +59,15 @@ def test_a_glob_stays_in_the_workspace_and_away_from_private_files(write):
 
 def test_a_glob_leaves_out_the_task_file(load, write):
     write("a.yaml", "text")
-    [seed] = expand_intents(load("goal: g\nintents: [{for_each: '*.yaml', description: '${item}'}]"))
+    [seed] = expand_intents(load("goal: g\nintents: [{for_each: '*.yaml', description: '${item}'}]")).seeds
     assert seed.item == "a.yaml"
 
 
 def test_items_read_the_same_however_they_were_saved(write, saved):
-    write("a.txt", saved("Café\n€5"))
+    write("a.txt", saved("Café “Zoë”\ncosts €5."))
     write("rows.csv", saved(TABLE))
     write("rows.jsonl", saved('{"Name": "Zoë"}\n\n{"Name": "René"}\n'))
-    assert descriptions("*.txt", "${item.text}") == ["Café\n€5"]
+    assert descriptions("*.txt", "${item.text}") == ["Café “Zoë”\ncosts €5."]
     assert [seed.item for seed in seeds("rows.csv")] == ROWS
     assert descriptions("rows.jsonl", "${item.name}") == ["Zoë", "René"]
 
@@ -141,9 +141,9 @@ def test_a_table_that_is_a_link_out_of_the_workspace_is_refused(write):
         ("t.csv", "a\n" + "1\n" * 100_001, "${item}", "at most 100,000 intents"),
         ("t.jsonl", '{"a": 1}\n{"a": }\n', "${item}", "t.jsonl:2: not valid JSON"),
         ("t.jsonl", "[" * 100_000, "${item}", "too deep"),
-        ("t.txt", "text", "${item.name}", "a file has no 'name'"),
+        ("t.md", "text", "${item.name}", "a file has no 'name'"),
         ("t.txt", "text", "Read {item}", "same description"),
-        ("t.png", "\0\1\2\3", "${item.text}", "t.png is not a text file"),
+        ("t.png", "\0\1\2\3", "${item.text}", "t.png is a binary file"),
     ],
     ids=lambda value: value[:20],
 )

@@ -1,0 +1,59 @@
+"""Chooses a table's reader by the name of its file."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import zlib
+from pathlib import Path, PurePath
+
+from budgets.errors import ConfigError
+from orchestrator.task.files import MEGABYTE, read_bytes, readable
+from orchestrator.task.tables.delimited import read_delimited
+from orchestrator.task.tables.records import read_json, read_parquet
+from orchestrator.task.tables.sheets import read_sheet
+from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table
+from workers.decoding import decode
+
+_DELIMITED = (".csv", ".tsv", ".tab", ".psv")
+_JSON_LINES = (".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_GZIP_SIGNATURE, _ZIP_SIGNATURE = b"\x1f\x8b", b"PK\x03\x04"
+
+
+def suffix_of(name: str) -> str:
+    return PurePath(name.lower().removesuffix(".gz")).suffix
+
+
+def is_table(name: str) -> bool:
+    """Whether the name is that of a table and nothing else. A .json or .txt file may be a table or a document."""
+    return suffix_of(name) in (*_DELIMITED, *_JSON_LINES, *_WORKBOOKS, *_PARQUET)
+
+
+def read_table(path: Path, reading: Reading) -> Table:
+    name, suffix = reading.name, suffix_of(reading.name)
+    data = read_bytes(path, MAX_TABLE_BYTES, name)
+    if data.startswith(_GZIP_SIGNATURE):
+        data = _unpacked(data, name)
+    with readable():
+        if suffix in _PARQUET:
+            table = read_parquet(data, reading)
+        elif suffix in _WORKBOOKS or data.startswith(_ZIP_SIGNATURE):  # people rename a workbook to .csv
+            table = read_sheet(data, reading)
+        else:
+            reader = read_json if suffix in (*_JSON_LINES, ".json") else read_delimited
+            table = reader(decode(data, name, reading.encoding, reading.warn), reading)
+    if len(table.rows) == len(table.skipped):
+        raise ConfigError(f"{name} has no rows{' below its header' if table.columns else ''}")
+    return table
+
+
+def _unpacked(data: bytes, name: str) -> bytes:
+    try:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_TABLE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ConfigError(f"{name} is a broken gzip file: {error}") from None
+    if len(unpacked) > MAX_TABLE_BYTES:
+        raise ConfigError(f"{name} unpacks to more than the limit of {MAX_TABLE_BYTES // MEGABYTE} MB")
+    return unpacked
