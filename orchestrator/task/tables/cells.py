@@ -12,8 +12,8 @@ _FIGURE = re.compile(r"[-+(]?[$€£¥]?\s?\d[\d.,:/'\sTZ+-]*\s?[%€)]?")  # a 
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?)?")  # which often heads a column of figures
 _IDENTIFIER = re.compile(r"(\D+)\d+")
 _TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|suma|gesamt(summe|ergebnis)?|average|итого|всего|合计|合計|总计)"
-    r"( général| general)?:?(\s*\(.*\))?",
+    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|suma|gesamt(summe|ergebnis)?|average"
+    r"|итого|всего|合计|合計|总计)( général| general)?:?(\s*\(.*\))?",
     re.IGNORECASE,
 )
 _NO_VALUE = ("n/a", "na", "nan", "null", "none", "unknown", "tbd", "-", "?")
