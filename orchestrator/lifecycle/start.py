@@ -91,7 +91,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
 
 def first_state(task: Task, task_id: str) -> Stored:
     goals = [Goal(number, goal.text, goal.check) for number, goal in enumerate(task.file.goals, 1)]
-    intents = _intents(expand_intents(task), task_id)
+    intents = _intents(expand_intents(task).seeds, task_id)
     attach_schemas(intents, task.file)
     return Stored(goals, intents)
 

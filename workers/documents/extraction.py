@@ -31,11 +31,14 @@ def is_document(name: str, head: bytes = b"") -> bool:
     return _reader(name, head) is not None
 
 
-def document_text(data: bytes, name: str) -> str:
-    """Return a document's text, with a mark at each page or sheet. Blocks, and raises Unreadable."""
+def document_text(data: bytes, name: str, reader: str | None = None) -> str:
+    """Return a document's text, with a mark at each page or sheet. Blocks, and raises Unreadable.
+
+    `reader` names a module of this package, to use in place of the one for the document's kind.
+    """
     if len(data) > MAX_DOCUMENT_BYTES:
         raise Unreadable(f"{name} is larger than the limit of {MAX_DOCUMENT_BYTES // 10**6} MB")
-    answer = json.loads(_extractor.answer(data, name))
+    answer = json.loads(_extractor.answer(data, name, reader or _reader(name, data)))
     if "problem" in answer:
         raise Unreadable(answer["problem"])
     return str(answer["text"])
@@ -52,7 +55,7 @@ class _Child:
         self.lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, data: bytes, name: str) -> bytes:
+    def ask(self, data: bytes, name: str, reader: str | None) -> bytes:
         if self._process is None or self._process.poll() is not None:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *sys.path],
@@ -66,7 +69,7 @@ class _Child:
         answer = b""
         try:
             with suppress(BrokenPipeError):
-                pickle.dump((_reader(name, data), data, name, MAX_SECONDS), process.stdin)
+                pickle.dump((reader, data, name, MAX_SECONDS), process.stdin)
                 process.stdin.flush()
                 answer = process.stdout.readline()
         finally:
@@ -94,9 +97,9 @@ class _Extractor:
         self._size = 0
         self._lock = threading.Lock()
 
-    def answer(self, data: bytes, name: str) -> bytes:
+    def answer(self, data: bytes, name: str, reader: str | None) -> bytes:
         digest = hashlib.sha256(data).digest()
-        key = (digest, name)
+        key = (digest, f"{reader}:{name}")
         if known := self._known(key):
             return known
         # The same document always goes to the same child, so a second reader waits for the first one's answer.
@@ -104,7 +107,7 @@ class _Extractor:
         with child.lock:
             if known := self._known(key):
                 return known
-            answer = child.ask(data, name)
+            answer = child.ask(data, name, reader)
             self._keep(key, zlib.compress(answer, 1))
             return answer
 
