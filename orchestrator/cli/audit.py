@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from budgets.amounts import format_usd
+from budgets.amounts import Amount, format_usd
 from orchestrator.cli import output
-from orchestrator.cli.output import CsvOption, DatabaseOption, JsonOption
+from orchestrator.cli.output import CsvOption, DatabaseOption, JsonOption, LabelFilter, PoolFilter
 from orchestrator.views.terminal import one_line
+from orchestrator.views.wording import reuse_saving
 
 if TYPE_CHECKING:
-    from orchestrator.views.audit.usage import Audit, Figures
+    from orchestrator.views.audit.scope import Scope
+    from orchestrator.views.audit.usage import Audit, Figures, Key
 
 _OUTCOME_LABELS = {
     "confirmed": "confirmed by the provider",
@@ -20,6 +22,7 @@ _OUTCOME_LABELS = {
     "unknown": "outcome lost, charged at its hold",
     "pending": "in flight, charged at its hold",
 }
+_WASTE_LABELS = {"lost_calls": "lost calls", "failed_intents": "failed intents", "write_backs": "write-backs"}
 
 
 def register(app: typer.Typer) -> None:
@@ -30,12 +33,19 @@ def register(app: typer.Typer) -> None:
 def audit(
     task_id: Annotated[str | None, typer.Argument(help="A task's id, or its start. Default: all tasks.")] = None,
     by: Annotated[
-        str | None,
-        typer.Option(help="task, intent, model, role, phase, pool or day. Default: task, or intent for one task."),
+        list[str] | None,
+        typer.Option(
+            metavar="KEY",
+            help="task, intent, model, role, phase, pool, day, month or label:NAME. May be repeated. "
+            "Default: task, or intent for one task.",
+        ),
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(help="A UTC date or time (2026-03-31), or a span back from now (24h, 7d).")
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"From this moment on. {output.MOMENTS}")] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Before this moment: March is --since 2026-03 --until 2026-04.")
     ] = None,
+    pool: PoolFilter = None,
+    label: LabelFilter = None,
     verify: Annotated[
         bool, typer.Option("--verify", help="Also check the rows against every hold and cap. Exits 1 on a problem.")
     ] = False,
@@ -44,27 +54,38 @@ def audit(
     database: DatabaseOption = None,
 ) -> None:
     """Show where the tokens and dollars went."""
+    from orchestrator.pools.definitions import pool_family
     from orchestrator.store.database import utc_now
     from orchestrator.store.tasks import find_task
     from orchestrator.views.audit import usage
+    from orchestrator.views.audit.scope import Scope, parse_label_filters, parse_moment
     from orchestrator.views.audit.verify import verify as find_problems
 
     output.one_format(as_json, as_csv)
-    start = None if since is None else usage.parse_since(since, utc_now())
+    groupings, now = usage.parse_groupings(by or ["intent" if task_id else "task"]), utc_now()
     with output.opened(database) as db:
-        task_id = None if task_id is None else find_task(db, task_id).id
-        found = usage.audit(db, by or ("intent" if task_id else "task"), task_id=task_id, since=start)
-        problems = find_problems(db, task_id=task_id, since=start) if verify else []
+        scope = Scope(
+            task_id=None if task_id is None else find_task(db, task_id).id,
+            since=None if since is None else parse_moment("--since", since, now),
+            until=None if until is None else parse_moment("--until", until, now),
+            pools=None if pool is None else pool_family(db, pool),
+            labels=parse_label_filters(label or ()),
+        )
+        found = usage.audit(db, groupings, scope)
+        problems = find_problems(db, scope) if verify else []
 
     if as_json:
-        whole = {"task_id": task_id, "by": found.by, "since": start, "rows": _records(found)}
+        about = {"task_id": scope.task_id, "by": ",".join(found.by), "since": scope.since, "until": scope.until}
         checked = {"problems": [problem._asdict() for problem in problems]} if verify else {}
-        output.print_json(whole | {"total": found.total.as_record()} | checked)
+        total = found.total.as_record() | found.total.waste_and_savings()
+        output.print_json(about | {"rows": _records(found), "total": total} | checked)
     elif as_csv:
-        output.print_csv(list(_record(found, None, found.total)), [list(row.values()) for row in _records(found)])
+        columns = list(_record(found, (None,) * len(found.by), found.total))
+        output.print_csv(columns, [list(row.values()) for row in _records(found)])
         for problem in problems:
             typer.echo(one_line(": ".join(problem), 500), err=True)
     else:
+        _print_period(scope)
         _print_audit(found)
         if verify:
             verdict = [": ".join(problem) for problem in problems]
@@ -73,9 +94,12 @@ def audit(
         raise typer.Exit(1)
 
 
-def _record(found: Audit, key: str | None, figures: Figures) -> dict[str, Any]:
-    described = {"description": found.descriptions.get(key)} if found.by in ("task", "intent") else {}
-    return {found.by: key} | figures.as_record() | described
+def _record(found: Audit, key: Key, figures: Figures) -> dict[str, Any]:
+    record = dict(zip(found.by, key, strict=True)) | figures.as_record()
+    if found.descriptions is not None:
+        record["description"] = found.descriptions.get(key)
+    # These come last, for scripts that take the other columns by position.
+    return record | figures.waste_and_savings()
 
 
 def _records(found: Audit) -> list[dict[str, Any]]:
@@ -87,8 +111,15 @@ def _cells(figures: Figures) -> dict[str, str]:
     counts = {"turns": spent.turns, "tokens": spent.tokens}
     counts |= {name.removesuffix("_tokens"): count for name, count in figures.buckets.items()}
     counts["unconfirmed"] = spent.tokens - figures.outcomes["confirmed"].tokens
+    counts["waste"] = figures.wasted.tokens
     cost = format_usd(spent.nanousd) if figures.priced else "unpriced"
     return {name: f"{count:,}" for name, count in counts.items()} | {"cost": cost}
+
+
+def _print_period(scope: Scope) -> None:
+    if scope.until:  # people differ on whether its day counts, so it is spelled out
+        start = f"on or after {scope.since:%Y-%m-%d %H:%M} and " if scope.since else ""
+        output.print_lines(f"Requests that started {start}before {scope.until:%Y-%m-%d %H:%M} UTC.", "")
 
 
 def _print_audit(found: Audit) -> None:
@@ -97,35 +128,49 @@ def _print_audit(found: Audit) -> None:
         return
     total = _cells(found.total)
     shown = [name for name, cell in total.items() if cell != "0" or name in ("turns", "tokens")]
-    nameless = "(planner)" if found.by == "intent" else "(none)"
-    rows = [
-        [key or nameless, *map(_cells(figures).get, shown), one_line(found.descriptions.get(key, ""), 40)]
-        for key, figures in found.groups.items()
-    ]
-    output.print_table([found.by, *shown, ""], [*rows, ["total", *map(total.get, shown), ""]], right=shown)
-    _print_outcomes(found.total)
+    rows = []
+    for key, figures in found.groups.items():
+        names = [
+            value or ("(planner)" if by == "intent" else "(none)") for by, value in zip(found.by, key, strict=True)
+        ]
+        description = (found.descriptions or {}).get(key, "")
+        rows.append([*names, *map(_cells(figures).get, shown), one_line(description, 40)])
+    rows.append(["total", *("" for _ in found.by[1:]), *map(total.get, shown), ""])
+    output.print_table([*found.by, *shown, ""], rows, right=shown)
+    _print_breakdown(found.total)
 
 
-def _print_outcomes(total: Figures) -> None:
-    rows = [
-        [_OUTCOME_LABELS[name], f"{part.turns:,}", f"{part.tokens:,}", format_usd(part.nanousd) if total.priced else ""]
-        for name, part in total.outcomes.items()
-        if part.turns
-    ]
-    if total.tool_nanousd:
-        rows.append(["priced tools", "", "", format_usd(total.tool_nanousd)])
-    output.print_lines("")
-    columns = ["turns", "tokens", "cost" if total.priced else ""]
-    output.print_table(["of which", *columns], rows, right=columns)
+def _print_breakdown(total: Figures) -> None:
+    outcomes = {_OUTCOME_LABELS[name]: part for name, part in total.outcomes.items()}
+    _print_parts("of which", outcomes | {"priced tools": Amount(nanousd=total.tool_nanousd)}, total.priced)
+    _print_parts("waste", {_WASTE_LABELS[name]: part for name, part in total.waste.items()}, total.priced)
     notes = []
+    spent, wasted = total.spent, total.wasted
+    if wasted.nanousd or wasted.tokens:
+        share = wasted.nanousd / spent.nanousd if wasted.nanousd else wasted.tokens / spent.tokens
+        notes.append(f"Waste is {share:.1%} of the {'cost' if wasted.nanousd else 'tokens'}.")
     if saved := total.cache_saved_nanousd:
         notes.append(
             f"Caching saved {format_usd(saved)}." if saved > 0 else f"Caching cost {format_usd(-saved)} extra."
         )
+    if total.reused_intents:
+        notes.append(reuse_saving(total.reused_intents, total.reuse_saved))
     if total.unpriced_turns:
         notes.append(f"The cost leaves out {total.unpriced_turns:,} of the turns, whose model has no known price.")
     if notes:
         output.print_lines("", *notes)
+
+
+def _print_parts(title: str, parts: dict[str, Amount], priced: bool) -> None:
+    rows = []
+    for name, part in parts.items():
+        if any(part):
+            counts = [f"{part.turns:,}", f"{part.tokens:,}"] if part.turns else ["", ""]
+            rows.append([name, *counts, format_usd(part.nanousd) if priced else ""])
+    if rows:
+        columns = ["turns", "tokens", "cost" if priced else ""]
+        output.print_lines("")
+        output.print_table([title, *columns], rows, right=columns)
 
 
 def sql(

@@ -6,9 +6,10 @@ import csv
 import io
 import json
 import math
+import os
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -32,19 +33,53 @@ DatabaseOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")]
+PoolFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool and those inside it.")]
+LabelFilter = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only tasks with this label. May be repeated.")
+]
+MOMENTS = "A UTC month, date or time (2026-03, 2026-03-31), or a span back from now (24h, 7d)."
 
 _WIDEST_PADDING = 60
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets take the full-width forms too
 
 
-@contextmanager
-def opened(flag: str | None, *, create: bool = False) -> Iterator[Database]:
-    """The database of a command that has no task file: the flag's, the environment's, or that of ./.env."""
-    from orchestrator.store.database import database_url, open_database
-    from orchestrator.store.faults import driver_error, explain
+def find_database(flag: str | None, *, search_parents: bool = True) -> str | None:
+    """The flag's database, else the environment's, else that of the nearest folder whose .env or default file has one.
+
+    None is the default file in this folder.
+    """
+    from orchestrator.store.urls import DEFAULT_FILE, database_url
     from orchestrator.task.variables import read_env
 
-    with open_database(database_url(flag, {} if flag else read_env(Path())), create=create) as db:
+    url = database_url(flag, {} if flag else read_env(Path()))
+    if url or not search_parents or DEFAULT_FILE.exists():
+        return url
+    for folder in Path.cwd().parents:
+        # A .env that another user wrote, as in /tmp, must not choose the server that we connect to.
+        with suppress(OSError, ConfigError):
+            if (folder / ".env").stat().st_uid == os.getuid() and (url := database_url(None, read_env(folder))):
+                return _as_seen_from(folder, url)
+        if os.path.isfile(folder / DEFAULT_FILE):
+            return f"sqlite:///{folder / DEFAULT_FILE}"
+    return None
+
+
+def _as_seen_from(folder: Path, url: str) -> str:
+    """The URL, with a SQLite file's relative path taken from that folder."""
+    from orchestrator.store.urls import label_of, parse_url
+
+    with chdir(folder):
+        parsed = parse_url(url)
+    return label_of(parsed) if parsed.drivername == "sqlite" else url
+
+
+@contextmanager
+def opened(flag: str | None, *, create: bool = False, search_parents: bool = True) -> Iterator[Database]:
+    """Open the database of a command that has no task file. Only one that reads looks in the folders above."""
+    from orchestrator.store.database import open_database
+    from orchestrator.store.faults import driver_error, explain
+
+    with open_database(find_database(flag, search_parents=search_parents and not create), create=create) as db:
         try:
             yield db
         except Exception as error:

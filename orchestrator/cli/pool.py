@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,6 +34,9 @@ def set_command(
     usd: Annotated[str | None, typer.Option(metavar="X", help="Such as 250. 0 is unlimited.")] = None,
     per: Annotated[str | None, typer.Option(help="day or month (UTC), or total, as a new pool is.")] = None,
     parent: Annotated[str | None, typer.Option(help="The pool that this one is inside. '' is none.")] = None,
+    warn_at: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="Warn once a period when this much is spent. 0 is never.")
+    ] = None,
     as_json: JsonOption = False,
     database: DatabaseOption = None,
 ) -> None:
@@ -42,8 +47,9 @@ def set_command(
 
     token_cap = None if tokens is None else int(_cap("tokens", tokens))
     nanousd = None if usd is None else to_nanousd(_cap("usd", usd))
+    percent = None if warn_at is None else _percent(warn_at)
     with output.opened(database, create=True) as db:
-        set_pool(db, name, tokens=token_cap, nanousd=nanousd, per=per, parent=parent)
+        set_pool(db, name, tokens=token_cap, nanousd=nanousd, per=per, parent=parent, warn_at=percent)
         balance = balances(db, utc_now())[name]
     if as_json:
         output.print_json(_record(balance))
@@ -58,6 +64,14 @@ def _cap(dimension: Dimension, text: str) -> float:
         return parse_limit(dimension, text)
     except ConfigError as error:
         raise ConfigError(f"--{dimension}: {error}") from None
+
+
+def _percent(text: str) -> float:
+    written = re.fullmatch(r"(\d+(?:\.\d+)?) ?(%?)", text.strip())
+    # With no sign, 0.8 could mean 80%.
+    if not written or float(written[1]) > 100 or (0 < float(written[1]) < 1 and not written[2]):
+        raise ConfigError(f"--warn-at cannot read {text!r}. Write a percentage up to 100, such as 80, or 0 for never.")
+    return float(written[1])
 
 
 def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -> None:
@@ -111,7 +125,9 @@ def _amounts(balance: Balance) -> dict[str, Amount]:
 def _record(balance: Balance) -> dict[str, Any]:
     pool = balance.pool
     about = {"name": pool.name, "parent": pool.parent, "per": pool.per or "total", "refills_at": balance.refills_at}
-    return about | {name: _pair(amount) for name, amount in _amounts(balance).items()}
+    used = max(balance.percents_used.values(), default=None)
+    marks = {"percent_used": used and round(used, 2), "warn_at": pool.warn_at}
+    return about | {name: _pair(amount) for name, amount in _amounts(balance).items()} | marks
 
 
 def _print_balances(balances: Iterable[Balance]) -> None:
@@ -121,6 +137,9 @@ def _print_balances(balances: Iterable[Balance]) -> None:
         refill = f"{balance.refills_at:%Y-%m-%d %H:%M} UTC, each {pool.per}" if balance.refills_at else "never"
         tokens = ["unlimited" if each.tokens is None else f"{each.tokens:,}" for each in amounts]
         dollars = ["unlimited" if each.nanousd is None else format_usd(each.nanousd) for each in amounts]
-        rows += [[pool.name, pool.parent, "tokens", *tokens, refill], ["", "", "dollars", *dollars, ""]]
-    figures = ["cap", "spent", "held", "free"]
+        used = {name: f"{math.floor(percent)}%" for name, percent in balance.percents_used.items()}
+        mark = f"{pool.warn_at:g}%" if pool.warn_at else ""
+        rows.append([pool.name, pool.parent, "tokens", *tokens, used.get("tokens"), mark, refill])
+        rows.append(["", "", "dollars", *dollars, used.get("usd"), "", ""])
+    figures = ["cap", "spent", "held", "free", "used", "warns at"]
     output.print_table(["pool", "inside", "", *figures, "refills"], rows, right=figures)

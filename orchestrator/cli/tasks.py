@@ -9,7 +9,7 @@ import typer
 
 from budgets.amounts import format_usd
 from orchestrator.cli import output
-from orchestrator.cli.output import DatabaseOption, JsonOption
+from orchestrator.cli.output import DatabaseOption, JsonOption, LabelFilter, PoolFilter
 from orchestrator.views.terminal import one_line
 
 if TYPE_CHECKING:
@@ -22,28 +22,50 @@ def register(app: typer.Typer) -> None:
 
 def list_tasks(
     limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="Only the newest N. 0 is all.")] = 0,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(help="Only running, owner_died, completed, wrapped_up, interrupted or failed. May be repeated."),
+    ] = None,
+    pool: PoolFilter = None,
+    label: LabelFilter = None,
     as_json: JsonOption = False,
     database: DatabaseOption = None,
 ) -> None:
     """List the tasks, newest first, and say which can be resumed."""
-    from orchestrator.views.audit.task_summary import task_summaries
+    from orchestrator.pools.definitions import pool_family
+    from orchestrator.views.audit.scope import Scope, parse_label_filters
+    from orchestrator.views.audit.task_summary import parse_statuses, task_summaries
 
     with output.opened(database) as db:
-        tasks = task_summaries(db, limit or None)
+        scope = Scope(pools=None if pool is None else pool_family(db, pool), labels=parse_label_filters(label or ()))
+        tasks = task_summaries(db, scope, parse_statuses(status or ()), limit or None)
     if as_json:
         output.print_json([_record(task) for task in tasks])
         return
     if not tasks:
-        output.print_lines("There are no tasks yet.")
+        output.print_lines("No task matches." if status or pool or label else "There are no tasks yet.")
         return
     amounts = ["tokens", "turns", "cost"]
-    output.print_table(["task", "started (UTC)", "status", "resume", *amounts, "goal"], map(_row, tasks), right=amounts)
+    rows = [_row(task) for task in tasks]
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    output.print_table(columns, ([row[name] for name in columns] for row in rows), right=amounts)
     if resumable := next((task for task in tasks if task.resumable), None):
         output.print_lines("", f"To go on: orchestrate resume {resumable.id}")
 
 
 def _record(task: TaskSummary) -> dict[str, Any]:
-    names = ("status", "stop_reason", "live", "resumable", "goal", "pool", "created_at")
+    names = (
+        "status",
+        "stop_reason",
+        "live",
+        "resumable",
+        "goal",
+        "pool",
+        "labels",
+        "parent_id",
+        "created_at",
+        "pruned_at",
+    )
     spent = {
         "tokens": task.spent.tokens,
         "turns": task.spent.turns,
@@ -58,17 +80,20 @@ def _record(task: TaskSummary) -> dict[str, Any]:
     }
 
 
-def _row(task: TaskSummary) -> list[str]:
+def _row(task: TaskSummary) -> dict[str, str]:
     spent, cap = task.spent, task.cap
     status = "running" if task.live else "owner died" if task.status == "running" else task.status
-    return [
-        task.id,
-        f"{task.created_at:%Y-%m-%d %H:%M}",
-        status,
-        "yes" if task.resumable else "with a top-up" if status == "wrapped_up" else "no",
-        f"{spent.tokens:,}" + ("" if cap.tokens is None else f" / {cap.tokens:,}"),
-        f"{spent.turns:,}" + ("" if cap.turns is None else f" / {cap.turns:,}"),
-        (format_usd(spent.nanousd) if spent.nanousd or cap.usd is not None else "-")
+    needs_top_up = status == "wrapped_up" and not task.pruned_at
+    return {
+        "task": task.id,
+        "started (UTC)": f"{task.created_at:%Y-%m-%d %H:%M}",
+        "status": status,
+        "resume": "yes" if task.resumable else "with a top-up" if needs_top_up else "no",
+        "pool": task.pool or "",
+        "tokens": f"{spent.tokens:,}" + ("" if cap.tokens is None else f" / {cap.tokens:,}"),
+        "turns": f"{spent.turns:,}" + ("" if cap.turns is None else f" / {cap.turns:,}"),
+        "cost": (format_usd(spent.nanousd) if spent.nanousd or cap.usd is not None else "-")
         + ("" if cap.nanousd is None else f" / {format_usd(cap.nanousd)}"),
-        one_line(task.goal, 40),
-    ]
+        "labels": one_line(" ".join(f"{name}={value}" for name, value in task.labels.items()), 40),
+        "goal": one_line(task.goal, 40),
+    }

@@ -27,6 +27,12 @@ class Balance:
     free: Amount  # the least of this pool's and those above it; UNLIMITED where none has a cap
     refills_at: datetime | None
 
+    @property
+    def percents_used(self) -> dict[str, float]:
+        """For each of `tokens` and `usd` that is capped, how much of the cap is spent."""
+        pairs = {"tokens": (self.spent.tokens, self.pool.tokens), "usd": (self.spent.nanousd, self.pool.nanousd)}
+        return {name: 100 * spent / cap for name, (spent, cap) in pairs.items() if cap}
+
 
 def balances(db: Database, now: datetime) -> dict[str, Balance]:
     """Every pool by name, each followed by those inside it."""

@@ -29,6 +29,8 @@ class Pool:
     tokens: int | None = None
     nanousd: int | None = None
     per: str | None = None
+    warn_at: float | None = None  # a percentage of its caps
+    warned_for: str | None = None  # the last period in which a task warned of that
 
     @property
     def capped(self) -> bool:
@@ -61,7 +63,7 @@ def refills_at(pool: Pool, now: datetime) -> datetime | None:
 
 
 def all_pools(connection: Connection) -> dict[str, Pool]:
-    return {row.name: Pool(*row[:5]) for row in sorted(connection.execute(select(pools)), key=lambda row: row.name)}
+    return {row.name: Pool(*row) for row in sorted(connection.execute(select(pools)), key=lambda row: row.name)}
 
 
 def read_chain(connection: Connection, name: str | None, *, lock: bool = False) -> list[Pool]:
@@ -72,7 +74,7 @@ def read_chain(connection: Connection, name: str | None, *, lock: bool = False) 
         row = connection.execute(query.with_for_update() if lock else query).first()
         if row is None:
             raise unknown_pool(name, all_pools(connection))
-        chain.append(Pool(*row[:5]))
+        chain.append(Pool(*row))
         name = row.parent
     return chain
 
@@ -97,6 +99,15 @@ def family(name: str, known: dict[str, Pool]) -> set[str]:
     return found
 
 
+def pool_family(db: Database, name: str) -> set[str]:
+    """The names of the pool and all those inside it."""
+    with db.read() as connection:
+        known = all_pools(connection)
+    if name not in known:
+        raise unknown_pool(name, known)
+    return family(name, known)
+
+
 def set_pool(
     db: Database,
     name: str,
@@ -105,8 +116,9 @@ def set_pool(
     nanousd: int | None = None,
     per: str | None = None,
     parent: str | None = None,
+    warn_at: float | None = None,
 ) -> Pool:
-    """Create or change a pool. None keeps a value; a cap of 0, `per="total"` and `parent=""` remove one."""
+    """Create or change a pool. None keeps a value; 0, `per="total"` and `parent=""` remove one."""
     if not _NAME.fullmatch(name):
         raise ConfigError(f"{name!r} cannot name a pool. Use up to 100 letters, digits, spaces and _ . : @ / + -.")
     if per is not None and per not in PERIODS:
@@ -129,7 +141,12 @@ def set_pool(
             nanousd=old.nanousd if nanousd is None else nanousd or None,
             per=None if per == "total" else per or old.per,
             parent=old.parent if parent is None else parent or None,
+            warn_at=old.warn_at if warn_at is None else warn_at or None,
         )
+        if warn_at and not pool.capped:
+            raise ConfigError("--warn-at is a percentage of the pool's cap, and it has none. Add --usd or --tokens.")
+        if replace(pool, parent=old.parent) != old:  # the mark has moved, so it can be crossed again
+            pool = replace(pool, warned_for=None)
         change = update(pools).where(pools.c.name == name) if name in known else insert(pools)
         connection.execute(change.values(asdict(pool)))
     return pool

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from budgets.amounts import Amount, format_usd
+
 PHASES = {
     "working": "working",
     "write_back": "workers are writing back",
@@ -18,6 +20,7 @@ _TASK_REASONS = {
     "usd_budget": "the dollar budget could not pay for more work",
     "pool": "the pool could not pay for more work",
     "deadline": "the deadline left no time for more work",
+    "stopped": "it was asked to stop",
     "interrupted": "it was stopped before its end, and can be resumed",
     "provider_error": "the model's provider could not be used",
     "storage_error": "the database could not be written",
@@ -27,6 +30,7 @@ _INTENT_REASONS = {
     "task_budget": "the task's budget ran out",
     "intent_budget": "its own budget ran out",
     "deadline": "the task's time ran out",
+    "stopped": "the task was asked to stop",
     "intent_deadline": "its own time ran out",
     "max_turns": "it used all its turns",
     "no_result": "the model gave no usable reply",
@@ -59,6 +63,12 @@ def label_of(intent_id: str | None) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def reuse_saving(results: int, saved: Amount) -> str:
+    """A sentence on what `--reuse` saved, or nothing if it took no result."""
+    dollars = f" and {format_usd(saved.nanousd)}" if saved.nanousd else ""
+    return f"Reusing {counted(results, 'result')} saved {counted(saved.tokens, 'token')}{dollars}." if results else ""
 
 
 def duration(seconds: float) -> str:

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import select, true
+from sqlalchemy import case, select, true
 
 from budgets.amounts import NOTHING, Amount, Budget
+from budgets.errors import ConfigError
 from orchestrator.pools.definitions import ceiling_of
 from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
-from orchestrator.store.schema import tasks
+from orchestrator.store.schema import labels, tasks
 from orchestrator.store.spend import spend_by
+from orchestrator.views.audit.scope import Scope
+
+STATUSES = ("running", "owner_died", "completed", "wrapped_up", "interrupted", "failed")
 
 
 @dataclass(frozen=True)
 class TaskSummary:
+    """One line of `orchestrate list`."""
+
     id: str
     goal: str
     status: str
     stop_reason: str | None
     pool: str | None
+    labels: dict[str, str]
+    parent_id: str | None
     created_at: datetime
+    pruned_at: datetime | None
     live: bool  # a process holds its lock
     spent: Amount
     seconds_used: float
@@ -30,23 +41,35 @@ class TaskSummary:
 
     @property
     def resumable(self) -> bool:
-        """Whether a plain `resume` goes on with it. A wrapped-up task needs a top-up."""
-        return not self.live and self.status in ("running", "interrupted", "failed")
+        """Whether a plain `resume` goes on with it. A task that its budget ended needs a top-up."""
+        goes_on = self.status in ("running", "interrupted", "failed") or self.stop_reason == "stopped"
+        return goes_on and not self.live and not self.pruned_at
 
 
-def task_summaries(db: Database, limit: int | None = None) -> list[TaskSummary]:
-    """A summary of each task, newest first."""
-    newest = select(tasks.c.id).order_by(tasks.c.created_at.desc(), tasks.c.id.desc()).limit(limit)
+def parse_statuses(flags: Collection[str]) -> set[str]:
+    """Each flag names a status, or several with commas between."""
+    names = {name.strip().lower().replace("-", "_").replace(" ", "_") for flag in flags for name in flag.split(",")}
+    if unknown := names.difference(STATUSES):
+        raise ConfigError(f"--status must be one of {', '.join(STATUSES)}, not {min(unknown)!r}.")
+    return names
+
+
+def task_summaries(db: Database, scope: Scope, statuses: Collection[str], limit: int | None) -> list[TaskSummary]:
+    """A summary of each task, newest first. With no `statuses`, any will do."""
     with db.read() as connection:
         running = connection.scalars(select(tasks.c.id).where(tasks.c.status == "running")).all()
     # Probed before and after the rows are read, so that a task that ends or starts meanwhile is not taken for dead.
     live = locked_among(db, running)
+    status = case((tasks.c.id.in_(set(running) - live), "owner_died"), else_=tasks.c.status)
+    wanted = scope.covers_task(tasks.c.id, tasks.c.pool), status.in_(statuses) if statuses else true()
+    newest = select(tasks.c.id).where(*wanted).order_by(tasks.c.created_at.desc(), tasks.c.id.desc()).limit(limit)
     with db.read() as connection:
         columns = [column for column in tasks.c if column.name not in ("spec", "answer")]
         rows = connection.execute(newest.with_only_columns(*columns)).all()
-        spent = spend_by(
-            connection, lambda table: table.c.task_id.in_(newest) if limit else true(), lambda table: table.c.task_id
-        )
+        spent = spend_by(connection, lambda table: table.c.task_id.in_(newest), lambda table: table.c.task_id)
+        labels_of: dict[str, dict[str, str]] = defaultdict(dict)
+        for label in connection.execute(select(labels).where(labels.c.task_id.in_(newest)).order_by(labels.c.name)):
+            labels_of[label.task_id][label.name] = label.value
     live |= locked_among(db, [row.id for row in rows])
     return [
         TaskSummary(
@@ -55,7 +78,10 @@ def task_summaries(db: Database, limit: int | None = None) -> list[TaskSummary]:
             status=row.status,
             stop_reason=row.stop_reason,
             pool=row.pool,
+            labels=labels_of[row.id],
+            parent_id=row.parent_id,
             created_at=row.created_at,
+            pruned_at=row.pruned_at,
             live=row.id in live,
             spent=spent.get((row.id,), NOTHING),
             seconds_used=row.seconds_used,

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, func, select, true
+from sqlalchemy import ColumnElement, Connection, FromClause, Row, Text, case, cast, func, literal, select, true
 
 from budgets.amounts import NANO, NOTHING, Amount
 from budgets.errors import ConfigError
 from orchestrator.store.database import Database
-from orchestrator.store.schema import intents, llm_usage, tasks, tool_calls
-from orchestrator.store.spend import day_of
+from orchestrator.store.schema import intents, labels, llm_usage, tasks, tool_calls
+from orchestrator.store.values import clean_text
+from orchestrator.views.audit.scope import Scope
 
-GROUPINGS = ("task", "intent", "model", "role", "phase", "pool", "day")
-TOOLS = "(tools)"  # the key of priced tool calls, which have no model, role or phase
+GROUPINGS = ("task", "intent", "model", "role", "phase", "pool", "day", "month")
+LABEL = "label:"
+# The keys of what has no model, role or phase.
+TOOLS, REUSED = "(tools)", "(reused)"
 BUCKETS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 OUTCOMES = {"ok": "confirmed", "error": "failed", "unknown": "unknown", "pending": "pending"}
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+WASTE = ("lost_calls", "failed_intents", "write_backs")  # a row counts under the first that fits it
+_DATE_LENGTHS = {"day": len("2026-03-31"), "month": len("2026-03")}
+
+Key = tuple[str | None, ...]  # a value for each grouping. None is the planner, no pool, or no such label
 
 
 @dataclass
@@ -32,6 +37,9 @@ class Figures:
     tool_nanousd: int = 0
     cache_saved_nanousd: int = 0
     unpriced_turns: int = 0  # requests that used tokens at no known price, so that dollars leave them out
+    waste: dict[str, Amount] = field(default_factory=lambda: dict.fromkeys(WASTE, NOTHING))
+    reused_intents: int = 0
+    reuse_saved: Amount = NOTHING  # what their results had cost
 
     @property
     def spent(self) -> Amount:
@@ -43,6 +51,10 @@ class Figures:
         """Whether the cost is known. It is not if all the usage was of models with no price."""
         return bool(self.spent.nanousd) or not self.unpriced_turns
 
+    @property
+    def wasted(self) -> Amount:
+        return sum(self.waste.values(), NOTHING)
+
     def as_record(self) -> dict[str, Any]:
         spent = self.spent
         record = {"turns": spent.turns, "tokens": spent.tokens, "usd": spent.usd if self.priced else None}
@@ -51,94 +63,150 @@ class Figures:
             record |= {f"{name}_turns": amount.turns, f"{name}_tokens": amount.tokens, f"{name}_usd": amount.usd}
         return record | {"tool_usd": self.tool_nanousd / NANO, "unpriced_turns": self.unpriced_turns}
 
+    def waste_and_savings(self) -> dict[str, Any]:
+        record: dict[str, Any] = {}
+        for name, amount in ({"waste": self.wasted} | {f"waste_{n}": part for n, part in self.waste.items()}).items():
+            record |= {f"{name}_tokens": amount.tokens, f"{name}_usd": amount.usd}
+        saved = {"reuse_saved_tokens": self.reuse_saved.tokens, "reuse_saved_usd": self.reuse_saved.usd}
+        return record | {"reused_intents": self.reused_intents} | saved
+
 
 @dataclass(frozen=True)
 class Audit:
-    by: str
-    groups: dict[str | None, Figures]  # days in order, others dearest first. None is the planner, or no pool
+    """The figures of each group, and their total."""
+
+    by: Sequence[str]
+    groups: dict[Key, Figures]  # within each grouping, dates are in order and the others dearest first
     total: Figures
-    descriptions: dict[str | None, str]  # how each task's goal, or each intent's description, begins
+    descriptions: dict[Key, str] | None  # how the intent or the goal begins, if the groups are of intents or tasks
 
 
-def audit(db: Database, by: str, *, task_id: str | None = None, since: datetime | None = None) -> Audit:
-    if by not in GROUPINGS:
-        raise ConfigError(f"--by must be one of {', '.join(GROUPINGS)}, not {by!r}.")
-    groups: dict[str | None, Figures] = defaultdict(Figures)
+def parse_groupings(flags: Sequence[str]) -> list[str]:
+    """Each flag names a grouping, or several with commas between."""
+    names = [clean_text(name).strip() for flag in flags for name in flag.split(",")]
+    for name in names:
+        if name not in GROUPINGS and not (name.startswith(LABEL) and name != LABEL):
+            raise ConfigError(f"--by must be one of {', '.join(GROUPINGS)} or {LABEL}NAME, not {name!r}.")
+    return list(dict.fromkeys(names))
+
+
+def audit(db: Database, by: Sequence[str], scope: Scope) -> Audit:
+    groups: dict[Key, Figures] = defaultdict(Figures)
     total = Figures()
+    sources = (_requests, _add_requests), (_priced_tools, _add_tools), (_reused_results, _add_reused)
     with db.read() as connection:
-        for key, status, *sums in connection.execute(_requests(by, scope(llm_usage, task_id, since))):
-            for figures in (groups[key], total):
-                _add_requests(figures, status, *(int(value or 0) for value in sums))
-        for key, nanousd in _tool_costs(connection, by, scope(tool_calls, task_id, since)):
-            for figures in (groups[key], total):
-                figures.tool_nanousd += nanousd
-        descriptions = _descriptions(connection, by, task_id)
-    keys = sorted(groups, key=lambda key: key or "")
-    if by != "day":
-        keys.sort(key=lambda key: (-groups[key].spent.nanousd, -groups[key].spent.tokens))
-    return Audit(by, {key: groups[key] for key in keys}, total, descriptions)
+        for read, add in sources:
+            for row in read(connection, by, scope):
+                add(groups[tuple(row[: len(by)])], row)
+                add(total, row)
+        descriptions = _descriptions(connection, by, list(groups), scope)
+    return Audit(by, {key: groups[key] for key in _in_order(groups, by)}, total, descriptions)
 
 
-def scope(table: Table, task_id: str | None, since: datetime | None) -> ColumnElement[bool]:
-    return and_(
-        true() if task_id is None else table.c.task_id == task_id,
-        true() if since is None else table.c.started_at >= since,
-    )
+def _summed(
+    connection: Connection,
+    rows: FromClause,
+    by: Sequence[str],
+    scope: Scope,
+    *,
+    kinds: Sequence[ColumnElement[Any]] = (),
+    sums: Mapping[str, ColumnElement[Any]],
+    where: ColumnElement[bool],
+    absent: str,
+) -> Iterator[Row[Any]]:
+    """Sum the rows for each key and kind. The key comes first in a result, and is `absent` where the rows lack it."""
+    source, keys = rows, list[ColumnElement[Any]]()
+    for name in by:
+        if name.startswith(LABEL):
+            label = labels.alias()
+            is_its_label = (label.c.task_id == rows.c.task_id) & (label.c.name == name.removeprefix(LABEL))
+            source = source.outerjoin(label, is_its_label)
+            keys.append(label.c.value)
+        elif name in _DATE_LENGTHS:
+            keys.append(func.substr(cast(func.date(rows.c.started_at), Text), 1, _DATE_LENGTHS[name]))
+        else:
+            keys.append(rows.c.get(f"{name}_id" if name in ("task", "intent") else name, literal(absent)))
+    grouped = [key.label(f"key_{number}") for number, key in enumerate(keys)] + list(kinds)
+    values = [value.label(name) for name, value in sums.items()]
+    each = select(*grouped, *values).select_from(source).where(scope.covers(rows), where).subquery()
+    columns = list(each.c)[: len(grouped)]
+    totals = [func.coalesce(func.sum(each.c[name]), 0).label(name) for name in sums]
+    return iter(connection.execute(select(*columns, func.count().label("number"), *totals).group_by(*columns)))
 
 
-def _key(table: Table, by: str) -> ColumnElement[Any] | None:
-    return day_of(table) if by == "day" else table.c.get(f"{by}_id" if by in ("task", "intent") else by)
+def _of_failed_intent(rows: FromClause, scope: Scope) -> ColumnElement[bool]:
+    of_task = true() if scope.task_id is None else intents.c.task_id == scope.task_id
+    return rows.c.intent_id.in_(select(intents.c.id).where(of_task, intents.c.status == "failed"))
 
 
-def _requests(by: str, where: ColumnElement[bool]) -> Any:
-    row, key = llm_usage.c, _key(llm_usage, by)
-    unpriced = func.count().filter(row.cost_nanousd.is_(None), row.input_tokens + row.output_tokens > 0)
-    sums = [func.sum(row[name]) for name in ("cost_nanousd", "cache_saved_nanousd", *BUCKETS)]
-    columns: list[Any] = [key, row.status]
-    return select(*columns, func.count(), unpriced, *sums).where(where).group_by(*columns)
+def _requests(connection: Connection, by: Sequence[str], scope: Scope) -> Iterator[Row[Any]]:
+    row = llm_usage.c
+    causes = row.status == "unknown", _of_failed_intent(llm_usage, scope), row.phase == "write_back"
+    waste = case(*zip(causes, WASTE, strict=True)).label("waste")
+    unpriced = case((row.cost_nanousd.is_(None) & (row.input_tokens + row.output_tokens > 0), 1), else_=0)
+    sums = {name: row[name] for name in ("cost_nanousd", "cache_saved_nanousd", *BUCKETS)} | {"unpriced": unpriced}
+    return _summed(connection, llm_usage, by, scope, kinds=[row.status, waste], sums=sums, where=true(), absent="")
 
 
-def _add_requests(
-    figures: Figures, status: str, turns: int, unpriced: int, cost: int, saved: int, *tokens: int
-) -> None:
-    figures.outcomes[OUTCOMES.get(status, "unknown")] += Amount(tokens[0] + tokens[1], turns, cost)
-    figures.unpriced_turns += unpriced
-    if status == "ok":
-        figures.cache_saved_nanousd += saved
-        for name, count in zip(BUCKETS, tokens, strict=True):
-            figures.buckets[name] += count
+def _add_requests(figures: Figures, row: Row[Any]) -> None:
+    amount = Amount(int(row.input_tokens + row.output_tokens), row.number, int(row.cost_nanousd))
+    figures.outcomes[OUTCOMES.get(row.status, "unknown")] += amount
+    figures.unpriced_turns += int(row.unpriced)
+    if row.waste:
+        figures.waste[row.waste] += amount
+    if row.status == "ok":
+        figures.cache_saved_nanousd += int(row.cache_saved_nanousd)
+        for name in BUCKETS:
+            figures.buckets[name] += int(getattr(row, name))
 
 
-def _tool_costs(connection: Connection, by: str, where: ColumnElement[bool]) -> list[tuple[str | None, int]]:
-    key, cost = _key(tool_calls, by), tool_calls.c.cost_nanousd
-    query = select(func.sum(cost)).where(where, cost != 0)
-    if key is None:
-        total = connection.scalar(query)
-        return [(TOOLS, int(total))] if total else []
-    return [(value, int(total)) for total, value in connection.execute(query.add_columns(key).group_by(key))]
+def _priced_tools(connection: Connection, by: Sequence[str], scope: Scope) -> Iterator[Row[Any]]:
+    cost = tool_calls.c.cost_nanousd
+    causes = tool_calls.c.status == "unknown", _of_failed_intent(tool_calls, scope)
+    waste = case(*zip(causes, WASTE, strict=False)).label("waste")
+    return _summed(connection, tool_calls, by, scope, kinds=[waste], sums={"cost": cost}, where=cost != 0, absent=TOOLS)
 
 
-def _descriptions(connection: Connection, by: str, task_id: str | None) -> dict[str | None, str]:
-    if by not in ("task", "intent"):
-        return {}
-    id, text, task = (
-        (tasks.c.id, tasks.c.goal, tasks.c.id)
-        if by == "task"
-        else (intents.c.id, intents.c.description, intents.c.task_id)
-    )
-    query = select(id, func.substr(text, 1, 200)).where(true() if task_id is None else task == task_id)
-    return {row[0]: row[1] for row in connection.execute(query)}
+def _add_tools(figures: Figures, row: Row[Any]) -> None:
+    figures.tool_nanousd += int(row.cost)
+    if row.waste:
+        figures.waste[row.waste] += Amount(nanousd=int(row.cost))
 
 
-def parse_since(text: str, now: datetime) -> datetime:
-    """A date or time, which is UTC unless it names a zone, or a span back from now."""
-    text = text.strip()
-    try:
-        if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", text):
-            return now - timedelta(**{_UNITS[span[2]]: float(span[1])})
-        moment = datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text)
-        return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-    except (ValueError, OverflowError):
-        raise ConfigError(
-            f"--since cannot read {text!r}. Write 2026-03, 2026-03-31, 2026-03-31T09:00, or a span: 90m, 24h, 7d, 2w."
-        ) from None
+def _reused_results(connection: Connection, by: Sequence[str], scope: Scope) -> Iterator[Row[Any]]:
+    """A saving dates from the start of the task that made it."""
+    about = intents.c.task_id, intents.c.id.label("intent_id"), intents.c.role, tasks.c.pool
+    saving = tasks.c.created_at.label("started_at"), intents.c.saved_tokens, intents.c.saved_nanousd
+    rows = select(*about, *saving).join_from(intents, tasks, tasks.c.id == intents.c.task_id).subquery()
+    sums = {"tokens": rows.c.saved_tokens, "nanousd": rows.c.saved_nanousd}
+    return _summed(connection, rows, by, scope, sums=sums, where=rows.c.saved_tokens.is_not(None), absent=REUSED)
+
+
+def _add_reused(figures: Figures, row: Row[Any]) -> None:
+    figures.reused_intents += row.number
+    figures.reuse_saved += Amount(int(row.tokens), 0, int(row.nanousd))
+
+
+def _in_order(groups: dict[Key, Figures], by: Sequence[str]) -> list[Key]:
+    subtotals: dict[Key, Amount] = defaultdict(Amount)
+    for key, figures in groups.items():
+        for depth in range(len(by)):
+            subtotals[key[: depth + 1]] += figures.spent
+
+    def rank(key: Key, depth: int) -> tuple[int, int, str]:
+        spent = NOTHING if by[depth] in _DATE_LENGTHS else subtotals[key[: depth + 1]]
+        return -spent.nanousd, -spent.tokens, key[depth] or ""
+
+    return sorted(groups, key=lambda key: [rank(key, depth) for depth in range(len(by))])
+
+
+def _descriptions(connection: Connection, by: Sequence[str], keys: list[Key], scope: Scope) -> dict[Key, str] | None:
+    if "intent" in by:
+        place, id, text, task_id = by.index("intent"), intents.c.id, intents.c.description, intents.c.task_id
+    elif "task" in by:
+        place, id, text, task_id = by.index("task"), tasks.c.id, tasks.c.goal, tasks.c.id
+    else:
+        return None
+    query = select(id, func.substr(text, 1, 200)).where(true() if scope.task_id is None else task_id == scope.task_id)
+    texts = {row[0]: row[1] for row in connection.execute(query)}
+    return {key: texts[key[place]] for key in keys if key[place] in texts}

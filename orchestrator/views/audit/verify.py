@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
 from orchestrator.store.schema import intents, leases, llm_usage, pool_spend, tasks
 from orchestrator.store.spend import day_of, in_flight, spend_by
-from orchestrator.views.audit.usage import scope
+from orchestrator.views.audit.scope import EVERYTHING, Scope
 
 _OVERRUN = text("(input_tokens + output_tokens > held_tokens OR cost_nanousd > held_nanousd)")
 _PERIOD_LENGTH = {"day": len("2026-03-31"), "month": len("2026-03"), None: 0}
@@ -26,23 +26,25 @@ Spend = dict[tuple[Any, ...], Amount]
 
 
 class Problem(NamedTuple):
+    """A hold or a cap that was broken."""
+
     kind: str  # hold_overrun, intent_overrun, task_overrun, open_hold, pool_overrun, pool_mismatch
     subject: str  # a task's id or a pool's name
     detail: str
 
 
-def verify(db: Database, *, task_id: str | None = None, since: datetime | None = None) -> list[Problem]:
-    """Find every broken hold or cap. `since` picks what is checked, but a cap is compared with all it covers."""
+def verify(db: Database, scope: Scope = EVERYTHING) -> list[Problem]:
+    """Find every broken hold or cap. The scope picks what is checked, but a cap is compared with all it covers."""
     with db.read() as connection:
         keys = (lambda table: table.c.task_id), (lambda table: table.c.intent_id)
-        spent = spend_by(connection, lambda table: scope(table, task_id, None), *keys)
+        spent = spend_by(connection, lambda table: scope.covers_task(table.c.task_id, table.c.pool), *keys)
         problems = [
-            *_hold_overruns(connection, task_id, since),
-            *_intent_overruns(connection, spent, task_id, since),
-            *_task_overruns(connection, spent, task_id, since),
-            *_pool_problems(connection, task_id, since),
+            *_hold_overruns(connection, scope),
+            *_intent_overruns(connection, spent, scope),
+            *_task_overruns(connection, spent, scope),
+            *_pool_problems(connection, scope),
         ]
-    return [*problems, *_open_holds(db, task_id, since)]
+    return [*problems, *_open_holds(db, scope)]
 
 
 def _excess(spent: Amount, limit: Amount) -> str:
@@ -55,18 +57,16 @@ def _excess(spent: Amount, limit: Amount) -> str:
     return " and ".join(parts)
 
 
-def _hold_overruns(connection: Connection, task_id: str | None, since: datetime | None) -> Iterator[Problem]:
-    query = select(llm_usage).where(scope(llm_usage, task_id, since), _OVERRUN).order_by(*llm_usage.primary_key)
+def _hold_overruns(connection: Connection, scope: Scope) -> Iterator[Problem]:
+    query = select(llm_usage).where(scope.covers(llm_usage), _OVERRUN).order_by(*llm_usage.primary_key)
     for row in connection.execute(query):
         billed = Amount(row.input_tokens + row.output_tokens, 1, row.cost_nanousd or 0)
         excess = _excess(billed, ceiling_of(row.held_tokens, None, row.held_nanousd))
         yield Problem("hold_overrun", row.task_id, f"request {row.id} to {row.model} was billed {excess} held")
 
 
-def _intent_overruns(
-    connection: Connection, spent: Spend, task_id: str | None, since: datetime | None
-) -> Iterator[Problem]:
-    charged = intents.c.id.in_(select(llm_usage.c.intent_id).where(scope(llm_usage, task_id, since)))
+def _intent_overruns(connection: Connection, spent: Spend, scope: Scope) -> Iterator[Problem]:
+    charged = intents.c.id.in_(select(llm_usage.c.intent_id).where(scope.covers(llm_usage)))
     query = select(intents.c.task_id, intents.c.id, intents.c.role, intents.c.budget).where(charged)
     rows = connection.execute(query.order_by(intents.c.task_id, intents.c.number)).all()
     for owner, of_task in groupby(rows, key=lambda row: row.task_id):
@@ -80,25 +80,23 @@ def _intent_overruns(
                 yield Problem("intent_overrun", owner, f"intent {row.id} spent {excess} allowed")
 
 
-def _task_overruns(
-    connection: Connection, spent: Spend, task_id: str | None, since: datetime | None
-) -> Iterator[Problem]:
+def _task_overruns(connection: Connection, spent: Spend, scope: Scope) -> Iterator[Problem]:
     totals: dict[str, Amount] = defaultdict(Amount)
     for (owner, _), amount in spent.items():
         totals[owner] += amount
     caps = select(tasks.c.id, tasks.c.cap_tokens, tasks.c.cap_turns, tasks.c.cap_nanousd).order_by(tasks.c.id)
-    if since:
-        caps = caps.where(tasks.c.id.in_(select(llm_usage.c.task_id).where(scope(llm_usage, task_id, since))))
+    if scope.since or scope.until:
+        caps = caps.where(tasks.c.id.in_(select(llm_usage.c.task_id).where(scope.covers(llm_usage))))
     for id, *cap in connection.execute(caps):
         if excess := _excess(totals[id], ceiling_of(*cap)):
             yield Problem("task_overrun", id, f"the task spent {excess} allowed")
 
 
-def _open_holds(db: Database, task_id: str | None, since: datetime | None) -> Iterator[Problem]:
+def _open_holds(db: Database, scope: Scope) -> Iterator[Problem]:
     def read() -> Spend:
         with db.read() as connection:
             return spend_by(
-                connection, lambda table: scope(table, task_id, since) & in_flight(table), lambda table: table.c.task_id
+                connection, lambda table: scope.covers(table) & in_flight(table), lambda table: table.c.task_id
             )
 
     holding = {id for (id,) in read()}
@@ -110,34 +108,35 @@ def _open_holds(db: Database, task_id: str | None, since: datetime | None) -> It
             yield Problem("open_hold", id, f"{detail}; `orchestrate resume {id}` settles them as unknown")
 
 
-def _pool_problems(connection: Connection, task_id: str | None, since: datetime | None) -> Iterator[Problem]:
+def _pool_problems(connection: Connection, scope: Scope) -> Iterator[Problem]:
     known = all_pools(connection)
-    checked = list(known.values())
-    if task_id is not None:
-        name = connection.scalar(select(tasks.c.pool).where(tasks.c.id == task_id))
+    checked = [pool for pool in known.values() if scope.pools is None or pool.name in scope.pools]
+    if scope.task_id is not None:
+        name = connection.scalar(select(tasks.c.pool).where(tasks.c.id == scope.task_id))
         checked = read_chain(connection, name) if name in known else []
     if not checked:
         return
     closed = select(leases.c.id).where(~leases.c.open)
     rows = spend_by(connection, lambda table: table.c.pool.is_not(None), lambda table: table.c.pool, day_of)
     folded = spend_by(connection, lambda table: table.c.lease_id.in_(closed), lambda table: table.c.pool, day_of)
-    first_day = since.date().isoformat() if since else ""
+    first_day = (scope.since or datetime.min).date().isoformat()
+    last_day = ((scope.until or datetime.max) - timedelta.resolution).date().isoformat()
     for pool in checked:
-        yield from _pool_overruns(pool, family(pool.name, known), rows, first_day)
+        yield from _pool_overruns(pool, family(pool.name, known), rows, first_day, last_day)
     stored = {(row.pool, row.day): Amount(row.tokens, 0, row.nanousd) for row in connection.execute(select(pool_spend))}
     names = {pool.name for pool in checked}
-    for name, day in sorted(key for key in {*stored, *folded} if key[0] in names and key[1] >= first_day):
+    for name, day in sorted(key for key in {*stored, *folded} if key[0] in names and first_day <= key[1] <= last_day):
         kept, rebuilt = stored.get((name, day), NOTHING), folded.get((name, day), NOTHING)._replace(turns=0)
         if kept != rebuilt:
             both = [f"{amount.tokens:,} tokens and {format_usd(amount.nanousd)}" for amount in (kept, rebuilt)]
             yield Problem("pool_mismatch", name, f"its balance counts {both[0]} on {day}, and its rows {both[1]}")
 
 
-def _pool_overruns(pool: Pool, inside: set[str], rows: Spend, first_day: str) -> Iterator[Problem]:
+def _pool_overruns(pool: Pool, inside: set[str], rows: Spend, first_day: str, last_day: str) -> Iterator[Problem]:
     length = _PERIOD_LENGTH[pool.per]
     periods: dict[str, Amount] = defaultdict(Amount)
     for (name, day), amount in rows.items():
-        if name in inside and day[:length] >= first_day[:length]:
+        if name in inside and first_day[:length] <= day[:length] <= last_day[:length]:
             periods[day[:length]] += amount
     for period, spent in sorted(periods.items()):
         if excess := _excess(spent, pool.ceiling):

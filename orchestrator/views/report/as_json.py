@@ -20,7 +20,9 @@ def board_json(record: Record) -> Json:
     task = record.task
     return {
         "task_id": task.id,
-        **_fields(task, "goal", "status", "stop_reason", "answer"),
+        **_fields(task, "goal", "status", "stop_reason", "answer", "pool", "parent_id", "pruned_at"),
+        "labels": record.labels,
+        "follow_ups": [follow_up._asdict() for follow_up in record.follow_ups],
         "live": record.live,
         "error": record.ending.get("error"),
         "spent": _spent(record.total) | {"seconds": task.seconds_used},
@@ -35,6 +37,7 @@ def board_json(record: Record) -> Json:
 def transcripts_json(record: Record, intent: Intent | None, transcripts: list[Transcript]) -> Json:
     return {
         "task_id": record.task.id,
+        "pruned_at": record.task.pruned_at,
         "intent": _intent(record, intent) if intent else None,
         "spent": _spent(record.figures_of(intent)),
         "system_prompts": [_receipt(receipt) | {"text": receipt.text} for receipt in record.system_prompts(intent)],

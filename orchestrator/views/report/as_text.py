@@ -9,7 +9,7 @@ from orchestrator.store.records import NOTE_COLUMNS
 from orchestrator.views import wording
 from orchestrator.views.report import captions
 from orchestrator.views.report.charges import Charge, unconfirmed
-from orchestrator.views.report.record import Receipt, Record
+from orchestrator.views.report.record import Receipt, Record, Relative
 from orchestrator.views.report.transcripts import Transcript, Turn
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import label_of
@@ -21,6 +21,13 @@ def board_lines(record: Record) -> Iterator[str]:
     task = record.task
     yield f"Task {task.id}: {record.status.replace('_', ' ')}. {captions.why_it_stopped(record)}"
     yield _spend_against_caps(record)
+    yield from filter(None, [captions.reuse_note(record), captions.pruning_note(record)])
+    yield from _section("Labels", _block(", ".join(f"{name}={value}" for name, value in record.labels.items())))
+    yield from _section("A follow-up to", [_relative_line(record.parent)] if record.parent else [])
+    yield from _listing("Follow-ups", [[_relative_line(follow_up)] for follow_up in record.follow_ups])
+    if task.pruned_at:
+        yield from _listing("Intents", [_item(_headline(record, intent)) for intent in record.intents])
+        return
     yield from _section("Error", _block(record.ending.get("error") or record.ending.get("output_error")))
     yield from _section("Goal", _block(task.goal))
     yield from _section("Answer", _block(task.answer))
@@ -59,7 +66,12 @@ def transcript_lines(record: Record, intent: Intent | None, transcripts: list[Tr
         if transcript.unanswered:
             yield from ("", "Requests with no stored reply", *_request_lines(transcript.unanswered))
     if not transcripts:
-        yield from ("", "There is no transcript: it has not run.")
+        why = "its result was reused" if intent and intent.id in record.reuse_savings else "it has not run"
+        yield from ("", captions.pruning_note(record) or f"There is no transcript: {why}.")
+
+
+def _relative_line(task: Relative) -> str:
+    return f"  {task.task_id} [{task.status.replace('_', ' ')}] {one_line(task.goal)}"
 
 
 def _spend_against_caps(record: Record) -> str:

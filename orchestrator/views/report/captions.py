@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from budgets.amounts import format_usd
+from budgets.amounts import NOTHING, format_usd
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge
 from orchestrator.views.report.record import Receipt, Record
 from orchestrator.views.report.transcripts import Transcript, Turn
-from orchestrator.views.wording import intent_reason, label_of, task_reason
+from orchestrator.views.wording import intent_reason, label_of, reuse_saving, task_reason
 from planner.board import Intent
 
 _REQUEST_NOTES = {
@@ -29,6 +29,16 @@ def why_it_stopped(record: Record) -> str:
         return f"These figures are from {record.read_at:%H:%M:%S} UTC, and will change."
     reason = task_reason(record.task.stop_reason)
     return f"{reason[:1].upper()}{reason[1:]}."
+
+
+def pruning_note(record: Record) -> str:
+    if record.task.pruned_at is None:
+        return ""
+    return f"This task was pruned on {record.task.pruned_at:%Y-%m-%d}: its text was erased, and its bill is whole."
+
+
+def reuse_note(record: Record) -> str:
+    return reuse_saving(len(record.reuse_savings), sum(record.reuse_savings.values(), NOTHING))
 
 
 def why_undone(record: Record, intent: Intent) -> str:

@@ -11,8 +11,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 
+from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from orchestrator.store import schema
 from orchestrator.store.database import Database, utc_now
@@ -29,6 +30,8 @@ PLANNER = "planner"
 
 
 class Event(NamedTuple):
+    """A row of `events`."""
+
     kind: str
     intent_id: str | None
     at: datetime
@@ -56,6 +59,14 @@ class Receipt(NamedTuple):
         return [(kind, id, why) for kind, reasons in kinds.items() for id, why in reasons.items()]
 
 
+class Relative(NamedTuple):
+    """A task that `ask` links to this one."""
+
+    task_id: str
+    goal: str
+    status: str
+
+
 @dataclass(frozen=True)
 class Record:
     """One task as the database had it at `read_at`, without its messages."""
@@ -70,6 +81,10 @@ class Record:
     events: list[Event]
     top_ups: list[Any]
     receipts: list[Receipt]
+    labels: dict[str, str]
+    parent: Relative | None  # the task that this one asks about
+    follow_ups: list[Relative]
+    reuse_savings: dict[str, Amount]  # by intent id
 
     @property
     def status(self) -> str:
@@ -150,7 +165,12 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
     def rows(table: Table, order: str = "id") -> list[Any]:
         return list(connection.execute(select(table).where(table.c.task_id == task.id).order_by(table.c[order])))
 
-    intents = {row.id: _intent(row) for row in rows(schema.intents, "number")}
+    def relatives(where: ColumnElement[bool]) -> list[Relative]:
+        query = select(tasks.c.id, tasks.c.goal, tasks.c.status).where(where).order_by(tasks.c.created_at)
+        return [Relative(*row) for row in connection.execute(query)]
+
+    tasks, intent_rows = schema.tasks, rows(schema.intents, "number")
+    intents = {row.id: _intent(row) for row in intent_rows}
     notes = read_notes(connection, task.id)
     for note in notes:
         if note.intent_id in intents:
@@ -168,6 +188,14 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
         events=[Event(row.kind, row.intent_id, row.at, json.loads(row.data)) for row in rows(schema.events)],
         top_ups=rows(schema.top_ups),
         receipts=list(receipts.values()),
+        labels={row.name: row.value for row in rows(schema.labels, "name")},
+        parent=next(iter(relatives(tasks.c.id == task.parent_id)), None),
+        follow_ups=relatives(tasks.c.parent_id == task.id),
+        reuse_savings={
+            row.id: Amount(row.saved_tokens, 0, row.saved_nanousd or 0)
+            for row in intent_rows
+            if row.saved_tokens is not None
+        },
     )
 
 
