@@ -16,7 +16,7 @@ from orchestrator.views.terminal import printable
 COMMAND_MODULES = {
     "init": ("init",),
     "check": ("check",),
-    "run": ("run", "resume"),
+    "run": ("run", "resume", "ask", "stop"),
     "tasks": ("list",),
     "show": ("show",),
     "audit": ("audit", "sql"),
@@ -28,7 +28,7 @@ COMMAND_MODULES = {
 EXIT_REFUSED = 2
 # Python's default of 700 has it search the libraries for garbage again and again while they load.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_LOAD_USER_CODE = ("check", "run", "resume", "worker")
+_LOAD_USER_CODE = ("check", "run", "resume", "ask", "worker")
 
 
 def build_app(command: str = "") -> typer.Typer:

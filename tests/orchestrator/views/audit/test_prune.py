@@ -115,6 +115,6 @@ def test_a_pruned_task_says_so_wherever_it_is_used(cli, tmp_path, monkeypatch):
         cli("report", task_id, "-o", "report.html")
         assert "was pruned" in (tmp_path / "report.html").read_text()
         for command in (["resume", task_id],):
-            refused = job.command(*command)
+            refused = job.run(*command)
             assert refused.code == 2 and "was pruned" in refused.stderr
     assert not any(b"SECRET" in path.read_bytes() for path in tmp_path.rglob("*.db*") if path.is_file())
