@@ -28,6 +28,7 @@ from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
+from orchestrator.store.prune import refuse_pruned
 from orchestrator.store.restore import Stored, last_warnings, restore_task
 from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, set_stop_request, take_over
 from orchestrator.task.schema import TaskFile
@@ -54,6 +55,7 @@ async def resume_task(
         task_id = (await threads.run(find_task, db, prefix)).id
         async with threads.opened(lock_for_owner, db, task_id) as lock:
             row = await threads.run(find_task, db, task_id)  # again, now that it cannot change
+            refuse_pruned(row, "resumed")
             has_failures = await threads.run(has_failed_intents, db, task_id)
             retrying = retry_failed and has_failures
             if row.status == "completed" and not (added.unlimited or retrying):

@@ -16,6 +16,7 @@ from orchestrator.lifecycle.no_work import no_work_warning
 from orchestrator.lifecycle.prepare import PreparedTask
 from orchestrator.lifecycle.snapshot import Snapshot, take_snapshot
 from orchestrator.pools.lease_keeper import LeaseKeeper
+from orchestrator.pools.thresholds import ThresholdWatcher
 from orchestrator.result import Result, Spent, Status, with_board
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
@@ -159,7 +160,13 @@ class TaskRun:
                 beside.start_soon(self._keep_supplied, keeper)
             for observer in observers:
                 beside.start_soon(self._let_follow, observer)
-            return await self.scheduler.run(running)
+            if not (pool := self.compiled.task.file.budget.pool):
+                return await self.scheduler.run(running)
+            thresholds = ThresholdWatcher(self.db, pool, self.ledger, self._journal, self.events)
+            beside.start_soon(thresholds.keep_watch)
+            stop = await self.scheduler.run(running)
+        await thresholds.check()  # the last calls may have crossed a mark
+        return stop
 
     async def _let_follow(self, observer: Observer) -> None:
         try:
