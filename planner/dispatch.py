@@ -9,7 +9,7 @@ from typing import Protocol
 import trio
 
 from budgets.admission import admits
-from budgets.amounts import Budget
+from budgets.amounts import Amount, Budget
 from budgets.ledger import Meter
 from budgets.rules import effective_budget
 from planner.board import Board, CostClass, Intent, Status
@@ -39,6 +39,7 @@ class Run:
     counted_until: float  # on trio's clock: the time up to which `intent.seconds_used` is right
     endings_before: int
     notes_before: int
+    spent_before: Amount
 
     def count_time(self) -> None:
         now = trio.current_time()
@@ -56,6 +57,7 @@ class Dispatcher:
         self._ledger, self._concurrency = context.ledger, concurrency
         self.running: dict[Meter, Run] = {}
         self._starved: set[CostClass | Intent] = set()  # those whose first call could not be held
+        self._too_little: dict[CostClass | Intent, Amount] = {}  # what a run had all to itself, and got nowhere with
         self._endings = 0
         self._put_back: dict[Intent, tuple[int, int]] = {}  # how many times, and the endings before the last try
         self._paused: dict[Intent, bool] = {}  # whether each is still owed its one turn ahead of new intents
@@ -91,6 +93,9 @@ class Dispatcher:
                 return
 
     def affordable(self, intent: Intent) -> bool:
+        for like in (intent, intent.cost_class) if self._too_little else ():
+            if like in self._too_little and self._too_little[like].covers(self._ledger.spendable):
+                return False
         headroom = self._context.queue.largest_hold
         return self._starved.isdisjoint((intent, intent.cost_class)) and admits(
             self._ledger, self.running, intent.role, self._budget(intent), headroom
@@ -112,7 +117,7 @@ class Dispatcher:
         assignment = replace(assignment, files=intent.files, noted_files=self._board.noted_files(intent))
         work = self._runner.prepare(resumed(assignment), meter, stop_signal, self._take_note)
         run = self.running[meter] = Run(
-            intent, meter, stop_signal, work, trio.current_time(), self._endings, len(intent.notes)
+            intent, meter, stop_signal, work, trio.current_time(), self._endings, len(intent.notes), intent.spent
         )
         self._context.queue.join()
         description = intent.description[:200]
@@ -137,11 +142,15 @@ class Dispatcher:
                 self._board.enqueue([intent])
         elif outcome.status != "halted":
             got_further = len(intent.notes) > run.notes_before or outcome.text.strip() not in ("", intent.result)
+            self._keep_earlier_text(intent, outcome.text.strip())
             self._board.end(intent, outcome.status, outcome.reason, outcome.text.strip())
             if got_further or not intent.paused:
                 self.funds_came_back()
             elif run.endings_before == self._endings:  # on the same money, its like would get no further either
                 self._starved |= {intent, intent.cost_class}
+            if intent.paused and not (got_further or self.running):
+                had = self._ledger.spendable + meter.spent - run.spent_before
+                self._too_little |= {intent: had, intent.cost_class: had}
             if intent.paused:
                 self._paused.setdefault(intent, True)
             if meter.spent.tokens:
@@ -153,6 +162,14 @@ class Dispatcher:
         spent = {"tokens": meter.spent.tokens, "turns": meter.spent.turns, "cost_nanousd": meter.spent.nanousd}
         ending = {"status": intent.status, "reason": intent.stop_reason, "result": intent.result[:200]}
         self._context.emit("intent_ended", intent_id=intent.id, **ending, **spent)
+
+    def _keep_earlier_text(self, intent: Intent, new_text: str) -> None:
+        """A later run was told not to repeat an earlier one's closing text, so that must outlive the new one."""
+        if intent.result and new_text and intent.result not in new_text and not intent.output_schema:
+            text = f"{self._context.texts['earlier-run']} {intent.result}"
+            note = Note(self._context.journal.new_id(), "fact", intent.id, "", text, None)
+            self._context.journal.write(note)
+            self._take_note(note)
 
     def _take_note(self, note: Note) -> None:
         self._board.take_note(note)

@@ -1,5 +1,6 @@
 """Which intent starts when, and what it is told, on virtual time."""
 
+from budgets import Budget
 from tests.support.provider import Provider, call, say
 from tests.support.virtual import VirtualRun
 
@@ -38,3 +39,17 @@ def test_a_retried_intent_is_shown_its_notes_and_not_its_old_error(tmp_path):
     (intent,) = run.resume(retry_failed=True).intents
     assert (intent["status"], intent["result"]) == ("done", "Done.")
     assert "fault" not in openings(run)[-1]
+
+
+def test_what_a_run_said_before_it_was_cut_short_outlives_the_next_runs_result(tmp_path):
+    def model(request):
+        if "Half is 21" in request.opening:
+            return say("Nothing more.")
+        return say("Half is 21.") if request.told("[Budget reached]") else call("read_file", path=f"{request.step}.txt")
+
+    run = VirtualRun(tmp_path, Provider(model), intents=["Work."], planner="none", budget={"task": {"turns": 3}})
+    for step in range(3):
+        (run.workspace / f"{step}.txt").write_text("Some text. " * 100)
+    assert run.start().intents[0]["status"] == "partial"
+    result = run.resume(Budget(turns=20))
+    assert "Half is 21." in result.answer and "Nothing more." in result.answer

@@ -10,7 +10,9 @@ from typing import Any
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, REASONING_STEP, utf8_size
 from workers.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
 from workers.records import Journal, MessageAdded, MessageChanged
+from workers.tools.reading import lines_shown
 
+ABOUT_BYTES = 48  # of a path or a command, in the stub that names it
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -55,16 +57,43 @@ class Entry:
     marks: Marks
     shown: int | None = None  # characters; None is all
     size: int = 0  # a bound on the tokens of what is shown
+    call: ToolCall | None = None  # that this result answers
 
     def view(self) -> Message:
-        text, shown = self.message.text, self.shown
-        if shown is None:
-            return self.message
-        if shown:
-            stub = f"\n[{len(text) - shown} more characters: recall(id={self.position}, offset={shown})]"
-        else:
-            stub = "[Held back for now]" if self.marks.unseen else f"[Hidden: recall(id={self.position})]"
-        return replace(self.message, text=text[:shown] + stub)
+        return self.message if self.shown is None else replace(self.message, text=self._shortened(self.shown))
+
+    @property
+    def lines(self) -> range | None:
+        """The lines of a file that this result holds, if it is a page of one."""
+        if self.call is None or self.call.name != "read_file" or self.message.is_error:
+            return None
+        try:
+            arguments = json.loads(self.call.arguments)
+        except ValueError:
+            return None
+        return lines_shown(arguments, self.message.text[: self.shown or None]) if isinstance(arguments, dict) else None
+
+    def _shortened(self, shown: int) -> str:
+        text = self.message.text
+        if not shown:
+            return (
+                "[Held back for now]" if self.marks.unseen else f"[Hidden: {self._about()}. recall(id={self.position})]"
+            )
+        # A command's verdict is at its end.
+        tail = shown // 4 if self.call and self.call.name == "shell" else 0
+        stub = f"\n[{len(text) - shown} more characters: recall(id={self.position}, offset={shown - tail})]"
+        return text[: shown - tail] + stub + (f"\n{text[-tail:]}" if tail else "")
+
+    def _about(self) -> str:
+        source = (
+            next(iter(self.marks.sources), "")
+            .partition("\n")[0]
+            .encode(errors="ignore")[-ABOUT_BYTES:]
+            .decode(errors="ignore")
+        )
+        if lines := self.lines:
+            return f"lines {lines[0]}-{lines[-1]} of {source}"
+        return f"{len(self.message.text)} characters" + (f" from {source}" if source else "")
 
 
 class Conversation:
@@ -201,6 +230,10 @@ class Conversation:
         return bool(bound)
 
     def _append(self, entry: Entry) -> None:
+        if entry.message.role == "tool" and self.last_reply:
+            entry.call = next(
+                (call for call in self.last_reply.message.calls if call.id == entry.message.call_id), None
+            )
         self.entries.append(entry)
         self._views.append(entry.message)
         self._refresh(entry)

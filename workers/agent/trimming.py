@@ -12,6 +12,7 @@ from budgets.counting import CHARS_PER_TOKEN
 from workers.agent.conversation import Conversation, Entry
 from workers.agent.notes import SAVED
 from workers.agent.tool_runner import InternalTool
+from workers.citations import Citation, find_citations
 from workers.messages import Json, ToolSpec
 from workers.metering.holds import HoldPlacer
 from workers.schemas import object_schema
@@ -27,6 +28,8 @@ SMALLEST_PART = 3000  # characters; a turn that shows less than this is mostly i
 FULL_AT = 0.8  # of what the window leaves for input
 
 RECALL = ToolSpec("recall", "Show a hidden result.", object_schema({"id": "integer"}, {"offset": "integer"}))
+
+_PAGE_MARK = re.compile(r"\[[Pp]age (\d+)")
 
 Masking = Literal["when it pays", "always", "never"]
 
@@ -50,14 +53,20 @@ class ResultTrimmer:
     def __init__(self, context: TaskContext, placer: HoldPlacer, masking: Masking, max_turns: int) -> None:
         self._context, self._placer, self._masking, self._max_turns = context, placer, masking, max_turns
         self._conversation = placer.conversation
-        self._cited: dict[Entry, None] = {}
+        self._cited: dict[Entry, int] = {}  # with the number of replies after which each may be hidden
 
     def cite(self, source: str) -> None:
         """A note names this source, so the results that were read from it may be dead weight."""
-        if self._masking != "never":
-            for entry in self._maskable():
-                if any(_names(source, read_from) for read_from in entry.marks.sources):
-                    self._cited[entry] = None
+        if self._masking == "never":
+            return
+        for entry in self._maskable():
+            if path := next((read_from for read_from in entry.marks.sources if _names(source, read_from)), None):
+                cited, lines = [c for c in find_citations(source) if c.path == path.removeprefix("./")], entry.lines
+                if not lines or all(citation.lines is None and citation.pages is None for citation in cited):
+                    self._cited[entry] = 0
+                elif covered := sum(_lines_in_common(citation, lines, entry.message.text) for citation in cited):
+                    # After a note on a small part, the worker gets one more turn with the rest.
+                    self._cited[entry] = 0 if 2 * covered >= len(lines) else self._conversation.replies + 1
 
     @property
     def has_read(self) -> bool:
@@ -121,8 +130,9 @@ class ResultTrimmer:
     async def make_room(self) -> bool:
         """Prepare an ordinary turn. False if the window cannot hold one."""
         conversation = self._conversation
-        if self._cited and self._masking_pays():
-            self.mask_cited()
+        due = [entry for entry, after in self._cited.items() if after <= conversation.replies]
+        if due and self._masking_pays(due):
+            self._mask(due)
         if self._placer.session.window is None:
             return True
         self._act_on_context_full()
@@ -216,7 +226,7 @@ class ResultTrimmer:
             entry.marks.late = asked[-1].position
             conversation.show(entry, min(RESULT_CHARS, TURN_CHARS // len(held_back)))
 
-    def _masking_pays(self) -> bool:
+    def _masking_pays(self, entries: list[Entry]) -> bool:
         meter, price = self._placer.meter, self._placer.session.model.price
         caps = meter.cap.at_most(meter.ledger.limit)
         if self._masking == "always" or caps.tokens < UNLIMITED_FROM:
@@ -225,7 +235,7 @@ class ResultTrimmer:
             return False
         # An edit has the rest of the history written to the cache again, once; the saving comes with every turn.
         conversation, now = self._conversation, self._context.journal.now()
-        saved = sum(entry.size for entry in self._cited) // CHARS_PER_TOKEN
+        saved = sum(entry.size for entry in entries) // CHARS_PER_TOKEN
         rest = max(conversation.known_and_added()[0] - conversation.preamble.bound - saved, 0)
         turns = min(conversation.replies, self._max_turns - conversation.replies)
 
@@ -235,9 +245,16 @@ class ResultTrimmer:
         return turns * cached(saved) > price.cost(Usage(rest, cache_write_tokens=rest), now) - cached(rest)
 
 
+def _lines_in_common(citation: Citation, lines: range, text: str) -> int:
+    """How many of a result's lines a citation covers. A page of a document counts as one."""
+    if citation.lines is not None:
+        return len(range(max(citation.lines.start, lines.start), min(citation.lines.stop, lines.stop)))
+    return sum(int(page) in (citation.pages or ()) for page in _PAGE_MARK.findall(text))
+
+
 def _names(source: str, read_from: str) -> bool:
     """Whether a note's source, such as "docs/a.txt:12", names what a tool was asked for, such as "./docs/a.txt"."""
     wanted = read_from.removeprefix("./")
     if source == wanted:
         return True
-    return len(wanted) > 3 and wanted in source and wanted in re.split(r"[\s,;()]+|[:#](?=\w*\d)|\./", source)
+    return len(wanted) > 3 and wanted in source and wanted in re.split(r"[\s,;()]+|[:#](?=[\w=]*\d)|\./", source)

@@ -6,7 +6,9 @@ its own when it is sent, and shows less if it must.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import Flag, auto
 
 from budgets.amounts import NOTHING, Amount
 from budgets.bounds import PER_MESSAGE, utf8_size
@@ -33,6 +35,15 @@ def reads(tools: Sequence[Tool]) -> bool:
     return any(not tool.write_back for tool in tools)
 
 
+class Economy(Flag):
+    """What one turn gives up, for want of money. None of these lets a request pass its own strict hold."""
+
+    NONE = 0
+    NO_WRITE_BACK = auto()  # nothing is prepaid, since this turn is expected to leave everything noted
+    TIGHT_OUTPUT = auto()  # the output cap may go under the floor
+    OVERLAP = auto()  # the write-back is paid from what this turn is likely to leave of its hold
+
+
 class WorkerHolds:
     """Decides what one worker holds for its next turn or its write-back, and says why when it cannot."""
 
@@ -46,7 +57,8 @@ class WorkerHolds:
         self._note_taking, self._structured = agent.note_taking, structured
         self._margin = write_back_margin(agent.context.texts["budget-reached"])
         self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in agent.tools if tool.write_back))
-        self._prepays, self._tight = True, False  # what this turn has given up, for want of money
+        self._economy = Economy.NONE
+        self._spent, self._last_turn = self._meter.spent, NOTHING
         self._window_is_full = False
         self._tokens_a_byte = 1.0  # the forecast for text that has not been counted
         self._last_forecast = 0, 0, 0  # the replies so far, the tokens that were known, and the likely ones added
@@ -54,6 +66,12 @@ class WorkerHolds:
     @property
     def _session(self) -> ModelSession:
         return self._placer.session
+
+    @property
+    def _write_back_floor(self) -> int:
+        """The output that a write-back keeps, even if its newest results must be clipped for that."""
+        session = self._session
+        return min(max(session.write_back_output, session.tight_output), session.output_floor)
 
     def restore_write_back_hold(self) -> None:
         """On a resume, take back the write-back that the last process had paid for, before anyone else spends."""
@@ -69,7 +87,9 @@ class WorkerHolds:
                 return None
             if not (self.reads and self._meter.capped):
                 return await self._placer.hold(self._least_output(), self.output_cap())
-            self._prepays, self._tight = True, False
+            self._economy = Economy.NONE
+            if self._meter.spent != self._spent:
+                self._last_turn, self._spent = self._meter.spent - self._spent, self._meter.spent
             if self._trimmer.has_read:
                 self._note_taking.observe(self._trimmer.all_noted)
             self._forecast_new_text()
@@ -78,7 +98,7 @@ class WorkerHolds:
                 pass
             known, added = self._conversation.known_and_added()
             self._last_forecast = self._conversation.replies, known, round(added * self._tokens_a_byte)
-            return held
+            return replace(held, keeps_rest=True) if held and Economy.OVERLAP in self._economy else held
         return None
 
     async def _hold_turn_as_it_is(self) -> CallHold | None:
@@ -88,14 +108,12 @@ class WorkerHolds:
     async def _need_less(self) -> bool:
         """Lower what this worker needs, in the way that loses least. Returns False once only a write-back is left."""
         if self._trimmer.mask_cited():
+            self._last_turn = NOTHING  # the cache is lost, so that turn's cost says nothing of this one's
             return True
-        if self._prepays and self._note_taking.reliable and self._trimmer.all_noted and not self._structured:
-            # This turn will leave nothing to write back. If it does after all, the result goes on the board raw.
-            self._prepays = False
-            self._meter.prepay(NOTHING)
-            return True
-        if not self._tight:
-            self._tight = True
+        if economy := next((economy for economy in self._economies() if economy not in self._economy), None):
+            self._economy |= economy
+            if economy is Economy.NO_WRITE_BACK:
+                self._meter.prepay(NOTHING)
             return True
         if self._turn_fits(self._conversation.input_bound):
             # Only others' prepaid write-backs are in the way. With nothing to write back, this one can wait for free.
@@ -105,6 +123,13 @@ class WorkerHolds:
             return True
         return await self._trimmer.show_part(self._turn_fits)
 
+    def _economies(self) -> Iterator[Economy]:
+        if self._note_taking.reliable and self._trimmer.all_noted and not self._structured:
+            yield Economy.NO_WRITE_BACK  # a result that it does not note after all goes on the board as it is
+        yield Economy.TIGHT_OUTPUT
+        if self._last_turn != NOTHING or not self._conversation.replies:
+            yield Economy.OVERLAP
+
     def _turn_fits(self, input_bound: int) -> bool:
         needed = self._placer.quote(self._least_output(), self._write_back_hold, input_bound)
         return self._meter.eventual_room.covers(needed)
@@ -113,14 +138,14 @@ class WorkerHolds:
         """False if all that the worker has seen is noted, and there is no money to show it more."""
         if not self._trimmer.all_noted:
             return True
-        room, floor = self._meter.room, self._session.output_floor
+        room, floor = self._meter.room, self._write_back_floor
         return self._trimmer.can_show_part(lambda bound: room.covers(self._placer.quote(floor, self._fees, bound)))
 
     async def hold_write_back(self) -> CallHold | None:
         """Show all that was read if funds allow, else clip the newest results to the money that there is."""
-        placer, floor, most = self._placer, self._session.output_floor, self.output_cap()
+        placer, floor, most = self._placer, self._write_back_floor, self.output_cap()
         with self._stop_signal.until_halted():
-            self._tight = False
+            self._economy = Economy.NONE
             self._trimmer.fit_window()
             hurried = self._stop_signal.reason and self._meter.prepaid.turns  # time is short, so no waiting for others
             held = None if hurried else await placer.hold(self._least_output(), most, self._fees, gives_way=True)
@@ -174,22 +199,30 @@ class WorkerHolds:
         self._tokens_a_byte = min(session.text_density * likely_tokens(text) / utf8_size(text), 1) if text else 1
 
     def _write_back_hold(self, input_bound: int, output_cap: int) -> Amount:
-        """What the write-back after a call of these sizes is likely to need."""
-        if not (self.reads and self._prepays):
+        """What to prepay beside a call of these sizes, for the write-back that may follow it."""
+        if not self.reads or Economy.NO_WRITE_BACK in self._economy:
             return NOTHING
         session, known = self._session, min(self._conversation.known_and_added()[0], input_bound)
-        tokens = known + round((input_bound - known) * self._tokens_a_byte) + output_cap + self._margin
-        output = session.write_back_output
+        likely_input = known + round((input_bound - known) * self._tokens_a_byte)
+        tokens, output = likely_input + output_cap + self._margin, session.write_back_output
         if session.window is not None:
             tokens = min(tokens, session.window - output)
-        return session.bounds.worst(tokens, output) + self._write_back_fees
+        write_back = session.bounds.worst(tokens, output) + self._write_back_fees
+        if Economy.OVERLAP not in self._economy:
+            return write_back
+        # This turn is likely to cost what the last did, which shows how much is cached, and its new text besides.
+        reply = self._conversation.last_reply
+        new_text = max(likely_input - (reply.marks.tokens or 0 if reply else 0), 0)
+        likely = self._last_turn + session.bounds.worst(new_text, 0)
+        left_over = (session.bounds.worst(input_bound, output_cap) - likely).at_least(NOTHING)
+        return (write_back - left_over).at_least(NOTHING)
 
     def _fees(self, input_bound: int, output_cap: int) -> Amount:
         return self._write_back_fees
 
     def _least_output(self) -> int:
         session = self._session
-        if self._tight:
+        if Economy.TIGHT_OUTPUT in self._economy:
             return session.tight_output
         return max(
             min(session.useful_output, session.output_room(self._conversation.input_bound)), session.output_floor

@@ -29,6 +29,7 @@ class CallHold:
     hold: Hold
     input_bound: int
     output_cap: int
+    keeps_rest: bool = False  # what the request leaves of its hold stays prepaid, toward a write-back
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +141,8 @@ class MeteredCall:
     ) -> None:
         held, origin, journal = self.held, self.origin, self.context.journal
         # A write-back was paid for in advance, and an unbilled error must not lose it that money.
-        kept = held.hold.amount - usage.amount if status == "error" and origin.phase == "write_back" else NOTHING
+        keeps_rest = held.keeps_rest or (status == "error" and origin.phase == "write_back")
+        kept = (held.hold.amount - usage.amount).at_least(NOTHING) if keeps_rest else NOTHING
         held.meter.settle(held.hold, usage.amount, kept)
         settled = CallSettled(
             id=self._id,

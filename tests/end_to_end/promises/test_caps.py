@@ -39,7 +39,7 @@ def test_without_a_budget_all_is_done_no_prompt_mentions_one_and_the_rows_are_th
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize(
     ("dimension", "cap", "used", "reason"),
-    [("tokens", 200_000, 0.8, "token_budget"), ("turns", 50, 0.8, "turn_budget"), ("usd", 0.6, 0.7, "usd_budget")],
+    [("tokens", 200_000, 0.8, "token_budget"), ("turns", 50, 0.8, "turn_budget"), ("usd", 0.6, 0.85, "usd_budget")],
 )
 def test_a_task_cap_holds_and_is_used(surveying, protocol, dimension, cap, used, reason):
     job = surveying(250, protocol=protocol, provider=OVERLAPPING, budget={"task": {dimension: cap}})
@@ -66,7 +66,7 @@ def test_neither_concurrency_nor_a_missing_counter_changes_what_a_cap_buys(surve
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize(("dimension", "cap", "used"), [("tokens", 30_000, 0.7), ("turns", 4, 1), ("usd", 0.1, 0.2)])
+@pytest.mark.parametrize(("dimension", "cap", "used"), [("tokens", 30_000, 0.7), ("turns", 4, 1), ("usd", 0.1, 0.4)])
 def test_an_intent_cap_holds_with_its_write_back_and_the_task_goes_on(surveying, protocol, dimension, cap, used):
     job = surveying(75, 25, protocol=protocol, budget={"intent": {dimension: cap}})
     result = job.run_here()

@@ -1,0 +1,41 @@
+"""When a write-back counts as finishing its intent."""
+
+import pytest
+
+from tests.support.provider import Provider, call, say
+from tests.support.virtual import VirtualRun
+
+
+def outcome(tmp_path, last_reply, text="The answer is 42.\n", **keys):
+    def model(request):
+        return last_reply if request.told("[Budget reached]") else call("read_file", path="a.txt")
+
+    keys = {"workers": {"max_turns": 2}} | keys
+    run = VirtualRun(tmp_path, Provider(model, counting=False), intents=["Find it."], planner="none", **keys)
+    (run.workspace / "a.txt").write_text(text)
+    (intent,) = run.start().intents
+    assert run.sql("SELECT phase FROM llm_usage ORDER BY started_at")[-1] == ("write_back",)
+    return intent["status"], intent["result"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (say("[Complete] It is 42."), ("done", "It is 42.")),
+        (say("[Complete]") + call("record_fact", text="It is 42."), ("done", None)),
+        (say("All done. It is 42."), ("partial", "All done. It is 42.")),
+        (say("This is not [Complete] yet."), ("partial", "This is not [Complete] yet.")),
+        (
+            say("[Complete] It is 42.") + call("record_fact", text="42") + call("read_file", path="a.txt"),
+            ("partial", "It is 42."),
+        ),
+    ],
+)
+def test_only_the_signal_completes_an_intent(tmp_path, reply, expected):
+    assert outcome(tmp_path, reply) == expected
+
+
+def test_a_write_back_that_saw_only_part_of_a_result_cannot_complete(tmp_path):
+    long = "".join(f"Line {n} of a long file, with more to come after it.\n" for n in range(400))
+    budget = {"intent": {"tokens": 12_000}}
+    assert outcome(tmp_path, say("[Complete] It is 42."), long, budget=budget) == ("partial", "It is 42.")
