@@ -12,12 +12,15 @@ from budgets.ledger import DEFAULT_ROLE
 from orchestrator.options import Notify, Options
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
+from orchestrator.task.schema import TaskFile
 from workers.models.base import Model
 from workers.models.connect import model_secrets
 from workers.redaction import SHORTEST_SECRET
 from workers.tools.base import Tool
 from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
 from workers.tools.scope import ToolScope
+
+_EDITORS = frozenset({"write_file", "edit_file", "shell"})
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Toolbox:
     scope: ToolScope
     by_role: Mapping[str, Sequence[Tool]]
     needs_approval: frozenset[str]
+    shares_tree: bool  # several workers run at once, and some can change the workspace's files
 
 
 @asynccontextmanager
@@ -63,7 +67,13 @@ async def open_toolbox(
             if not by_name.get(name):
                 hint = suggest(name, [known for known, tools in by_name.items() if tools], "tools")
                 raise ConfigError(f"{task.where('approve', index)}: no worker has a tool {name!r} to approve. {hint}")
-        yield Toolbox(scope, by_role, frozenset(tool.name for name in file.approve for tool in by_name[name]))
+        needs_approval = frozenset(tool.name for name in file.approve for tool in by_name[name])
+        yield Toolbox(scope, by_role, needs_approval, _several_at_once(file) and not _EDITORS.isdisjoint(by_name))
+
+
+def _several_at_once(file: TaskFile) -> bool:
+    one_intent = len(file.intents) == 1 and not (file.intents[0].for_each or file.intents[0].split)
+    return file.workers.concurrency > 1 and not (file.planner == "none" and one_intent)
 
 
 def _named(tools: list[str] | str | None) -> list[str]:

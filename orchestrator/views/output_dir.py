@@ -1,4 +1,4 @@
-"""--output-dir: the answer, the artifacts, and a JSON line for each intent."""
+"""--output-dir: the answer, the artifacts, a JSON line for each intent, and the patch."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def prepare_folder(folder: Path) -> Path:
     return folder.resolve()
 
 
-def write_outputs(result: Result, folder: Path) -> None:
+def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> None:
     """`folder` is what `prepare_folder` gave. If it lies in the workspace, a worker may have removed or replaced it."""
     if os.path.realpath(folder) != str(folder):
         raise OSError(errno.ELOOP, "a link has taken its place during the run")
@@ -35,6 +35,10 @@ def write_outputs(result: Result, folder: Path) -> None:
     (folder / ("answer.md" if structured else "answer.json")).unlink(missing_ok=True)
     _write(folder / "result.json", json.dumps(result.to_dict(), indent=2) + "\n")
     _write(folder / "intents.jsonl", "".join(json.dumps(intent) + "\n" for intent in result.intents))
+    (folder / "changes.patch").unlink(missing_ok=True)
+    if patch is not None:
+        with (folder / "changes.patch").open("xb") as file:
+            file.write(patch)
     artifacts, taken = folder / "artifacts", set[str]()
     if result.artifacts:
         if artifacts.is_symlink():

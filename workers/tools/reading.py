@@ -18,6 +18,7 @@ from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError, tool_s
 from workers.tools.lines import FileLines, file_lines, split_lines, until_cancelled
 from workers.tools.lookup import find
 from workers.tools.scope import ToolScope
+from workers.tools.versions import note_read
 from workers.tools.workspace import Parts, as_tool_errors
 
 PAGE_CHARS = 40_000
@@ -33,10 +34,15 @@ _DESCRIPTION = "Read a text, PDF, Word or Excel file, 40,000 characters a call. 
 
 def read_file(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
-        with as_tool_errors(arguments["path"]):
-            found = find(scope.files, arguments["path"])
-            page = partial(_page, offset=_offset(arguments), limit=int(arguments.get("limit", 0)))
-            return await _read(scope, found.parts, page) + found.note
+        path, offset = arguments["path"], _offset(arguments)
+        page = partial(_page, offset=offset, limit=int(arguments.get("limit", 0)))
+        with as_tool_errors(path):
+            try:
+                found = find(scope.files, path)
+            except FileNotFoundError:
+                note_read(scope.files.locate(path), None)
+                raise
+            return await _read(scope, found.parts, page, from_start=offset == 1) + found.note
 
     spec = tool_spec("read_file", _DESCRIPTION, {"path": "string"}, {"offset": "integer", "limit": "integer"})
     return Tool(spec, run, frozenset({Effect.READ}), repeatable=True)
@@ -71,17 +77,19 @@ def _offset(arguments: Json) -> int:
     return 1
 
 
-async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], str]) -> str:
+async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], str], *, from_start: bool = True) -> str:
     """Render a file's lines: at once if it is a small text file, or else in a thread."""
     name = "/".join(parts)
 
     def in_thread() -> str:
         with scope.files.open(parts) as file:
+            note_read(parts, file, from_start=from_start)
             source = file_lines(scope, file, name)
             return render(replace(source, lines=until_cancelled(source.lines)))
 
     with scope.files.open(parts) as file:
         if os.fstat(file.fileno()).st_size <= _QUICK_BYTES and not is_document(name, os.pread(file.fileno(), 8, 0)):
+            note_read(parts, file, from_start=from_start)
             return render(file_lines(scope, file, name))
     return await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
 

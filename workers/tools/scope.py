@@ -16,6 +16,7 @@ from budgets.errors import ConfigError
 from workers.redaction import redact
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
 from workers.tools.workspace import Workspace
+from workers.tools.writers import Writers
 
 VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _MOST_WARNINGS = 10
@@ -39,6 +40,7 @@ class ToolScope:
     functions: Sequence[Callable[..., Any]] = ()
     notify: Callable[[str], None] = lambda warning: None
     encoding: str | None = None  # of the workspace's text that is not Unicode
+    writers: Writers = field(default_factory=Writers, init=False, repr=False)
     _warned: set[str] = field(default_factory=set, init=False, repr=False)
 
     @cached_property

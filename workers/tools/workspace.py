@@ -78,7 +78,7 @@ class Workspace:
         if not real.startswith(self._inside):
             raise ToolRefused(f"{path} is outside the workspace. Use a path relative to it.")
         parts = tuple(real[len(self._inside) :].split(os.sep)[:-1])
-        if self._is_hidden(parts) or (_is_env_name(os.path.basename(asked)) and not os.path.isdir(real)):
+        if self.is_hidden(parts) or (_is_env_name(os.path.basename(asked)) and not os.path.isdir(real)):
             raise ToolRefused(f"{path} is hidden from tools.")
         if writing and real.casefold().startswith(self._read_only):
             raise ToolRefused(f"{path} is read-only.")
@@ -132,7 +132,7 @@ class Workspace:
                     parts = (*parent, entry.name)
                     path = "/".join(parts)
                     with suppress(OSError, ToolError):
-                        if self._is_hidden(parts):
+                        if self.is_hidden(parts):
                             continue
                         if entry.is_symlink():
                             target = self.locate(path)
@@ -176,7 +176,7 @@ class Workspace:
                         linked.add(_identity(status))
         return frozenset(linked)
 
-    def _is_hidden(self, parts: Parts) -> bool:
+    def is_hidden(self, parts: Parts) -> bool:
         path = self._inside + os.sep.join(parts)
         if _prefix(path).startswith(self._hidden) or STATE_FOLDER in map(str.casefold, parts):
             return True

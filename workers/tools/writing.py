@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import codecs
+import fcntl
 import os
 import re
 import stat
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import trio
 
-from workers.decoding import detect_encoding
+from workers.decoding import Unreadable, detect_encoding
 from workers.documents.extraction import is_document
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
+from workers.tools.lines import file_lines, until_cancelled
+from workers.tools.reading import LINE_NUMBER, NUMBERED_EVERY
 from workers.tools.scope import ToolScope
+from workers.tools.versions import is_stale, note_written
 from workers.tools.workspace import Parts, Workspace, as_tool_errors
 
 _LARGEST_EDIT_BYTES = 32 * 1024 * 1024
-_one_change_at_a_time = threading.Lock()  # or one of two workers that edit the same file would lose its change
+_LOCK_TRIES, _LOCK_PAUSE_SECONDS = 1000, 0.005
+_thread_lock = threading.Lock()
 
 
 def write_file(scope: ToolScope) -> Tool:
@@ -42,19 +48,61 @@ def edit_file(scope: ToolScope) -> Tool:
 
 async def _change(change: Callable[[ToolScope, Parts, Json], str], scope: ToolScope, arguments: Json) -> str:
     def job() -> str:
-        with _one_change_at_a_time, as_tool_errors(arguments["path"]):
+        with as_tool_errors(arguments["path"]), _one_change_at_a_time(scope.files):
             trio.from_thread.check_cancelled()
             return change(scope, scope.files.locate(arguments["path"], writing=True), arguments)
 
     return await trio.to_thread.run_sync(job)  # never abandoned, so no write lands after its call has ended
 
 
+@contextmanager
+def _one_change_at_a_time(files: Workspace) -> Iterator[None]:
+    """Lock the workspace against this process's other workers, and those of a fleet's other processes."""
+    with _thread_lock, files.folder(()) as root:
+        # A command could hold the lock for ever, and some file systems have none, so it is not insisted on.
+        for _ in range(_LOCK_TRIES):
+            try:
+                fcntl.flock(root, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                trio.from_thread.check_cancelled()
+                time.sleep(_LOCK_PAUSE_SECONDS)
+                continue
+            except OSError:
+                pass
+            break
+        yield
+
+
 def _write(scope: ToolScope, parts: Parts, arguments: Json) -> str:
-    if arguments["path"].endswith("/"):
+    path, content = arguments["path"], arguments["content"]
+    if path.endswith("/"):
         raise ToolError("path must name a file. Its folders are created as needed.")
-    data = arguments["content"].encode()
+    if is_document(path) and scope.files.root.joinpath(*parts).exists():
+        raise ToolRefused(f"{path} is a document, and text written over it would destroy it. Write another file.")
+    if is_stale(scope.files, parts):
+        raise ToolRefused(
+            f"Not written: another worker or a command has changed {path} since you read it. "
+            "Read it again from the start, and keep that change."
+        )
+    if _has_line_numbers(scope, parts, content):
+        raise ToolRefused("Not written: content has read_file's line numbers, such as 5|. Leave them out.")
+    data = content.encode()
     _replace(scope.files, parts, data)
+    note_written(scope.files, parts)
     return f"Wrote {len(data)} bytes."
+
+
+def _has_line_numbers(scope: ToolScope, parts: Parts, content: str) -> bool:
+    """Whether lines of the file that is being replaced were copied with the numbers that read_file put on them."""
+    if not LINE_NUMBER.search(content):
+        return False
+    with suppress(OSError, Unreadable), scope.files.open(parts) as file:
+        lines = until_cancelled(file_lines(scope, file, "/".join(parts)).lines)
+        new = set(content.splitlines())
+        copied = [number for number, line in enumerate(lines, 1) if f"{number}|{line}".rstrip("\n") in new]
+        # A worker that numbers every line means to.
+        return bool(copied) and not any(number % NUMBERED_EVERY for number in copied[1:])
+    return False
 
 
 def _edit(scope: ToolScope, parts: Parts, arguments: Json) -> str:
@@ -76,15 +124,22 @@ def _edit(scope: ToolScope, parts: Parts, arguments: Json) -> str:
     pattern = r"(?:\r\n|\n|\r(?!\n))".join(map(re.escape, old.split("\n")))
     text, count = re.subn(pattern, lambda _: new.replace("\n", newline), text)
     if not count:
-        raise ToolError(f"old does not occur in {path}. Read the file and copy the text exactly.")
+        how = "without the line numbers, such as 5|" if LINE_NUMBER.search(old) else "exactly"
+        raise ToolError(f"old does not occur in {path}. Read the file and copy the text {how}.")
     if count > 1 and not arguments.get("all"):
         raise ToolError(f"old occurs {count} times in {path}. Include more of the text around it, or set all.")
     try:
         data = text.encode(encoding, errors)
     except UnicodeEncodeError as error:
         raise ToolError(f"{path} is in {encoding}, which cannot hold {text[error.start]!r}.") from None
+    # An edit keeps what others have changed, so it goes through. But the worker has still not seen their changes.
+    stale = is_stale(scope.files, parts)
     _replace(scope.files, parts, data)
-    return f"Replaced {count} occurrence{'s' if count > 1 else ''}."
+    done = f"Replaced {count} occurrence{'s' if count > 1 else ''}."
+    if stale:
+        return f"{done} The file also has changes that you have not read."
+    note_written(scope.files, parts)
+    return done
 
 
 def _exact_encoding(scope: ToolScope, data: bytes, path: str) -> str:

@@ -1,0 +1,104 @@
+"""Runs git on a working tree without obeying the tree's own repository, which a worker could have written to."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_TIMEOUT_SECONDS = 300
+# These outrank every .gitattributes, so a file is taken byte for byte and cannot be passed off as binary.
+_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
+
+
+class GitError(Exception):
+    """Git is missing, or failed."""
+
+
+def repository_root(folder: Path) -> Path | None:
+    """The top of the working tree that a folder lies in."""
+    return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+
+
+class PrivateGit:
+    """A git directory of our own. Configuration is what makes git run programs, and this one reads only its own."""
+
+    def __init__(self, folder: Path, root: Path) -> None:
+        self.root, self.directory = root, folder / "git"
+        self._objects, self.excludes = folder / "objects", folder / "excludes"  # which last from run to run
+
+    def reset(self) -> None:
+        """Make the directory anew for a run, so that nothing found in its place is obeyed."""
+        if os.path.lexists(self.directory):
+            shutil.rmtree(self.directory)
+        (self.directory / "info").mkdir(parents=True)
+        (self.directory / "info/attributes").write_text(_ATTRIBUTES)
+        self.run("init", "--quiet", "--template=")
+
+    def borrow(self) -> None:
+        """Take the repository's ignore lists, and use its objects, so that only what is not committed is stored."""
+        shared = self._ask_repository("rev-parse", "--git-common-dir")
+        if shared and self._ask_repository("rev-parse", "--show-object-format") == "sha1":
+            (self._objects / "info/alternates").write_bytes(os.fsencode(self.root / shared / "objects"))
+        personal = self._ask_repository("config", "--path", "core.excludesFile")
+        lists = [personal or Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")]
+        lists += [Path(shared, "info/exclude")] if shared else []
+        patterns = [(self.root / each).read_bytes() for each in lists if os.path.isfile(self.root / each)]
+        self.excludes.write_bytes(b"\n".join(patterns))
+
+    def tracked(self) -> list[str]:
+        """The paths in the repository's own index, or none if it is in a form that needs the repository to read."""
+        if index := self._ask_repository("rev-parse", "--git-path", "index"):
+            with suppress(GitError):
+                return self.paths("ls-files", "-z", index=self.root / index)
+        return []
+
+    def paths(self, *arguments: str, index: Path | None = None, tree: Path | None = None) -> list[str]:
+        """Run a command that prints NUL-ended paths."""
+        return os.fsdecode(self.run(*arguments, index=index, tree=tree)).split("\0")[:-1]
+
+    def run(
+        self, *arguments: str, records: Iterable[str] = (), index: Path | None = None, tree: Path | None = None
+    ) -> bytes:
+        """Run a command with NUL-ended `records` as its input. `tree` stands in for the working tree."""
+        env = {
+            "GIT_DIR": str(self.directory),
+            "GIT_WORK_TREE": str(tree or self.root),
+            "GIT_INDEX_FILE": str(index or self.directory / "index"),
+            "GIT_OBJECT_DIRECTORY": str(self._objects),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_ATTR_NOSYSTEM": "1",
+        }
+        return _git(arguments, tree or self.root, env, b"".join(os.fsencode(record) + b"\0" for record in records))
+
+    def _ask_repository(self, *arguments: str) -> str:
+        """Read a path or a setting of the real repository, by a command that runs nothing and reads no index."""
+        env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        with suppress(GitError):
+            return os.fsdecode(_git(arguments, self.root, env)).removesuffix("\n")
+        return ""
+
+
+def _git(arguments: tuple[str, ...], folder: Path, env: dict[str, str], data: bytes = b"") -> bytes:
+    # A relative entry of PATH would be looked up in the workspace.
+    path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    if (program := shutil.which("git", path=path)) is None:
+        raise GitError("git is not installed")
+    try:
+        ran = subprocess.run(
+            [program, *arguments],
+            cwd=folder,
+            env=env,
+            input=data,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+            start_new_session=True,  # away from the terminal and its Ctrl-C
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise GitError(f"git {arguments[0]} failed: {error}") from None
+    if ran.returncode:
+        raise GitError(f"git {arguments[0]} failed: {ran.stderr.decode(errors='replace').strip()[:300]}")
+    return ran.stdout

@@ -1,0 +1,142 @@
+"""Follows what a task changes in a git workspace, over all its runs, and gives that as a patch."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.changes.git import GitError, PrivateGit, repository_root
+from orchestrator.changes.snapshots import LARGEST_FILE_BYTES, Snapshot, Snapshots
+from workers.tools.workspace import STATE_FOLDER, Workspace
+
+_MOST_NAMED = 10
+
+
+class Patch(NamedTuple):
+    """What a task changed, and warnings of what that leaves out. There is no text outside git, or after a failure."""
+
+    text: bytes | None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class _State:
+    """What is kept between a task's runs."""
+
+    root: Path
+    base: Snapshot
+    end: Snapshot | None = None  # None while a run is going on, and after a crash
+    from_the_start: bool = True
+
+
+def snapshot_folder(task_folder: Path, task_id: str) -> Path:
+    """Where a task's snapshots are kept, which tools cannot see."""
+    return task_folder / STATE_FOLDER / "changes" / task_id
+
+
+class ChangeTracker:
+    """Takes a snapshot as each run begins and ends. Its methods block, and a failure shows only in the patch."""
+
+    def __init__(self, files: Workspace, folder: Path) -> None:
+        self._files, self._folder = files, folder
+        self._state: _State | None = None
+        self._problem: str | None = None
+
+    def begin(self, resumed: bool) -> None:
+        with self._noting_failure():
+            real, root = self._folder.resolve(), self._files.root
+            if real.is_relative_to(root) and not self._files.is_hidden(real.relative_to(root).parts):
+                raise GitError(f"{self._folder} leads to a folder that workers can change")
+            if (self._folder / "state.json").exists():
+                self._state = self._load()
+                PrivateGit(self._folder, self._state.root).reset()
+                self._leave_out_changes_between_runs(self._state)
+            elif top := repository_root(root):
+                self._start(top, resumed)
+
+    def end(self) -> None:
+        with self._noting_failure():
+            if state := self._state:
+                state.end = self._snapshot(state)
+                self._save(state)
+
+    def patch(self) -> Patch:
+        """The changes up to `end`, for `git apply` at the top of the repository."""
+        with self._noting_failure():
+            if (state := self._state) and state.end:
+                return self._patch(state, state.end)
+        return Patch(None, (f"changes.patch could not be written: {self._problem}.",) if self._problem else ())
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (GitError, OSError, ValueError) as error:
+            self._state, self._problem = None, str(error)
+
+    def _start(self, root: Path, resumed: bool) -> None:
+        git = PrivateGit(self._folder, root)
+        git.reset()
+        git.borrow()
+        (self._folder.parent / ".gitignore").write_text("*\n")
+        base = Snapshots(git, self._files).take(also=git.tracked())
+        if any(self._files.root.is_relative_to(root / path) for path in base.ignored):
+            shutil.rmtree(self._folder)  # the repository around the workspace is not the workspace's
+            return
+        self._state = _State(root=root, base=base, from_the_start=not resumed)
+        self._save(self._state)
+
+    def _snapshot(self, state: _State) -> Snapshot:
+        """Take the files of the base, whatever a worker has done to .gitignore, and the new ones."""
+        git = PrivateGit(self._folder, state.root)
+        known = git.paths("ls-tree", "-r", "-z", "--name-only", state.base.tree)
+        return Snapshots(git, self._files).take([*known, *state.base.too_large], leave_out=state.base.ignored)
+
+    def _leave_out_changes_between_runs(self, state: _State) -> None:
+        """Move the base along with what the user has changed since the last run, in files that the task has not."""
+        if state.end is None:
+            return
+        git, now = PrivateGit(self._folder, state.root), self._snapshot(state)
+        ours = _differences(git, state.base.tree, state.end.tree)
+        theirs = _differences(git, state.end.tree, now.tree)
+        index = git.directory / "base-index"
+        git.run("read-tree", state.base.tree, index=index)
+        entries = (f"{entry}\t{path}" for path, entry in theirs.items() if path not in ours)
+        git.run("update-index", "-z", "--index-info", records=entries, index=index)
+        tree = git.run("write-tree", index=index).decode().strip()
+        state.base, state.end = replace(state.base, tree=tree), None
+        self._save(state)
+
+    def _patch(self, state: _State, end: Snapshot) -> Patch:
+        base, warnings = state.base, []
+        large = sorted({path for path, _ in base.too_large.items() ^ end.too_large.items()})
+        excluded = [f":(exclude,literal){path}" for path in large]
+        git = PrivateGit(self._folder, state.root)
+        text = git.run("diff-tree", "-r", "--patch", "--binary", base.tree, end.tree, "--", *excluded)
+        if large:
+            names = ", ".join(large[:_MOST_NAMED])
+            warnings.append(f"changes.patch leaves out changed files of over {LARGEST_FILE_BYTES // 10**6} MB: {names}")
+        if not state.from_the_start:
+            warnings.append(f"changes.patch lacks what earlier runs changed: {self._folder} had no snapshot of theirs.")
+        return Patch(text, tuple(warnings))
+
+    def _load(self) -> _State:
+        stored = json.loads((self._folder / "state.json").read_text())
+        end = stored["end"] and Snapshot(**stored["end"])
+        return _State(Path(stored["root"]), Snapshot(**stored["base"]), end, stored["from_the_start"])
+
+    def _save(self, state: _State) -> None:
+        draft = self._folder / "state.tmp"
+        draft.write_text(json.dumps(asdict(state), default=str))
+        draft.replace(self._folder / "state.json")
+
+
+def _differences(git: PrivateGit, old: str, new: str) -> dict[str, str]:
+    """The new mode and object of each path that differs. The mode of a file that is gone is 0."""
+    fields = git.paths("diff-tree", "-r", "-z", old, new)
+    return {path: " ".join(entry.split()[1:4:2]) for entry, path in zip(fields[::2], fields[1::2], strict=True)}
