@@ -35,6 +35,7 @@ class Options:
     approve: Callable[[str, Json], bool | Awaitable[bool]] | None = None
     on_event: Callable[[Json], object] | None = None
     temporal: str | None = None  # the address of the server that intents are dispatched to
+    patch: bool = False  # take what the task changed in a git workspace, for --output-dir
     # The outside world, which a simulation replaces.
     connect: Connect = connect
     now: Callable[[], datetime] = utc_now

@@ -115,7 +115,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
 
     async def run_watched() -> Result | None:
         signals.install()
-        watched = replace(options, on_event=progress.on_event, approve=approver)
+        watched = replace(options, on_event=progress.on_event, approve=approver, patch=bool(flags.output_dir))
         view = Observer(on_start, lambda run: progress.follow(run.snapshot))
         with interrupter.scope:
             return await traced(job, watched, [interrupter.observer, view])
@@ -126,7 +126,8 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     if result is None:
         return EXIT_SIGNALLED + (signals.received or 0)
 
-    delivered = _deliver(result, flags, progress)
+    patch = interrupter.task_run.workspace.patch if interrupter.task_run else None
+    delivered = _deliver(result, patch, flags, progress)
     resume_info.at_end = interrupter.task_run.snapshot() if interrupter.task_run else None
     progress.summary(result, resume_info)
     if result.status == "failed" or not delivered:
@@ -143,12 +144,12 @@ def _has_failures(result: Result) -> bool:
     return any(entry["status"] == "failed" for entry in (*result.goals, *result.undone))
 
 
-def _deliver(result: Result, flags: OutputFlags, progress: Progress) -> bool:
+def _deliver(result: Result, patch: bytes | None, flags: OutputFlags, progress: Progress) -> bool:
     """Print the result and write its files. Returns False if some of that failed."""
     problems = []
     if flags.output_dir:
         try:
-            write_outputs(result, flags.output_dir)
+            write_outputs(result, flags.output_dir, patch)
         except OSError as error:
             problems.append(f"Cannot write in {flags.output_dir}: {error.strerror}.")
     if progress.stderr.is_terminal or os.path.sameopenfile(STDOUT, progress.stderr.descriptor):

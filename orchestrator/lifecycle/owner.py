@@ -89,7 +89,7 @@ async def open_run(
         if temporal and keeper:
             fleet = coordinator.open_runner(temporal, db, owner.token, pool, journal, local_runner.context, keeper)
             runner = await stack.enter_async_context(fleet)
-        yield TaskRun(prepared, local_runner, runner, stored, events, keeper, db, journal)
+        yield TaskRun(prepared, local_runner, runner, stored, events, keeper, db, journal, owner.options)
 
 
 async def _admit(owner: Owner, pool: str, keeper: LeaseKeeper, sizing: BudgetSizing, ledger: Ledger) -> None:

@@ -15,6 +15,8 @@ from orchestrator.lifecycle.local_runner import LocalRunner
 from orchestrator.lifecycle.no_work import no_work_warning
 from orchestrator.lifecycle.prepare import PreparedTask
 from orchestrator.lifecycle.snapshot import Snapshot, take_snapshot
+from orchestrator.lifecycle.workspace_review import WorkspaceReview
+from orchestrator.options import Options
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.thresholds import ThresholdWatcher
 from orchestrator.result import Result, Spent, Status, with_board
@@ -81,6 +83,7 @@ class TaskRun:
         keeper: LeaseKeeper | None,
         db: Database,
         journal: SqlJournal,
+        options: Options,
     ) -> None:
         compiled, self.sizing = prepared
         self.compiled, self.events, self.context = compiled, events, local_runner.context
@@ -111,6 +114,7 @@ class TaskRun:
         for agent in local_runner.agents.values():
             agent.store_receipt(agent.plan.prompt, None, None)
         self._keeper, self.db = keeper, db
+        self.workspace = WorkspaceReview(compiled, journal.task_id, options, events.warn)
 
     @property
     def task_id(self) -> str:
@@ -130,6 +134,7 @@ class TaskRun:
 
     async def run(self, observers: Sequence[Observer], resumed: bool) -> Result:
         try:
+            await self.workspace.begin(resumed)
             if self._stored.ending:
                 stop = self._end_as_stored(self._stored.ending)
             else:
@@ -188,6 +193,7 @@ class TaskRun:
         result = self.result_for(stop)
         if result.status != "interrupted" and (warning := no_work_warning(self.board.intents, stop.reason)):
             self.events.warn(warning)
+        await self.workspace.end(result.answer, self.board)
         self._store_ending(result)
         try:
             await self._journal.flush()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, REASONING_STEP, utf8_size
@@ -46,6 +46,8 @@ class Marks:
     sources: Sequence[str] = ()  # what this result was read from
     unseen: bool = False  # this result was held back, and has not been sent since
     late: int | None = None  # the position after which it was shown
+    files_read: Mapping[str, str] = field(default_factory=dict)  # versions by path, as this reply's calls found them
+    files_written: Mapping[str, str] = field(default_factory=dict)  # and as they left them
 
 
 @dataclass(eq=False, slots=True)
@@ -139,7 +141,7 @@ class Conversation:
         for entry in self.entries:
             if entry.marks.unseen and entry.shown != 0:
                 entry.marks.unseen = False
-                self._save(entry)
+                self.save(entry)
         tokens = input_tokens + output_tokens + reply.replay_margin + PER_MESSAGE * (1 + len(reply.message.calls))
         self.add(
             reply.message, Marks(tokens=tokens if reply.input_is_sound else None, output=output_tokens, stop=reply.stop)
@@ -191,14 +193,14 @@ class Conversation:
         if tokens is not None and 0 < tokens < self.input_bound:
             last.marks.tokens = tokens
             self.preamble.was_within(tokens)
-            self._save(last)
+            self.save(last)
 
     def forget_count(self, entries: list[Entry]) -> None:
         """Drop a count that covers entries which are about to shrink, since it would not shrink with them."""
         for entry in self.since_reply() if entries else ():
             if entry.position >= entries[0].position and entry.marks.tokens:
                 entry.marks.tokens = None
-                self._save(entry)
+                self.save(entry)
 
     def show(self, entry: Entry, shown: int | None, *, held_back: bool = False) -> None:
         """Change how much of a result is shown."""
@@ -210,13 +212,13 @@ class Conversation:
             entry.marks.unseen = True
         entry.shown, before = shown, entry.size
         self._refresh(entry)
-        self._save(entry)
+        self.save(entry)
         self._counted = None
         if (growth := entry.size - before) > 0:
             for later in self.entries[entry.position :]:
                 if later.marks.tokens is not None:
                     later.marks.tokens += growth
-                    self._save(later)
+                    self.save(later)
         if self.last_reply and entry.position < self.last_reply.position:
             self.unbind()
 
@@ -226,7 +228,7 @@ class Conversation:
         for entry in bound:
             entry.message = replace(entry.message, unbound=True)
             self._refresh(entry)
-            self._save(entry)
+            self.save(entry)
         return bool(bound)
 
     def _append(self, entry: Entry) -> None:
@@ -251,7 +253,7 @@ class Conversation:
         self._size += size - entry.size
         entry.size = size
 
-    def _save(self, entry: Entry) -> None:
+    def save(self, entry: Entry) -> None:
         self._journal.write(MessageChanged(self.id, entry.position, _extra(entry), entry.shown))
 
 

@@ -18,6 +18,7 @@ from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
 from workers.agent.notes import Notebook
 from workers.agent.opening import Opening
 from workers.agent.repetition import Repetition
+from workers.agent.seen_files import SeenFiles
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
 from workers.agent.worker_holds import WorkerHolds
@@ -67,7 +68,8 @@ class Worker:
         self._notebook = Notebook(context.journal, assignment.intent_id, partial(_noted, on_note, self._trimmer))
         self._opening = Opening(agent, assignment, conversation, meter)
         recall = recalling_attachments(recall_tool(conversation), agent.tool_scope, assignment.files)
-        tools = [*agent.tools, *self._notebook.tools(), recall]
+        self._seen_files = SeenFiles(conversation, agent.tools, agent.tool_scope)
+        tools = [*self._seen_files.tools(), *self._notebook.tools(), recall]
         planned = {tool.name: tool for tool in tools if tool.name in agent.schemas}
         self._tool_runner = ToolRunner(
             context,
@@ -129,7 +131,8 @@ class Worker:
         turn = await agent.open_turn(assignment.description, assignment.intent_id)
         self._conversation.preamble = agent.preamble(turn.system, assignment.output_schema)
         if not self._conversation.entries:
-            await self._opening.write(turn, self._next_budget_line(assignment.seconds))
+            with self._seen_files.recording():
+                await self._opening.write(turn, self._next_budget_line(assignment.seconds))
 
     async def _work(self) -> Outcome:
         """Take ordinary turns until there is a result, or a reason to stop early."""
