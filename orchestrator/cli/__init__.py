@@ -5,12 +5,13 @@ from __future__ import annotations
 import gc
 import importlib
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, NoReturn
 
-import typer
-
-from budgets.errors import ConfigError
+from orchestrator.preflight import why_it_cannot_run
 from orchestrator.views.terminal import printable
+
+if TYPE_CHECKING:
+    import typer
 
 # Each module's commands, in the order of --help.
 COMMAND_MODULES = {
@@ -29,60 +30,60 @@ EXIT_REFUSED = 2
 # Python's default of 700 has it search the libraries for garbage again and again while they load.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _LOAD_USER_CODE = ("check", "run", "resume", "ask", "worker")
+_HELP_FLAGS = ["-h", "--help"]
 
 
 def build_app(command: str = "") -> typer.Typer:
     """Build the command line. To start fast, it loads only the module that has `command`, if one does."""
+    import typer
+
+    from orchestrator.cli.version import with_version
+
     home = [name for name, commands in COMMAND_MODULES.items() if command in commands]
     app = typer.Typer(
         help="Give agents a goal and a budget. The cap holds, and there is always an answer.",
         no_args_is_help=True,
         add_help_option=not home,  # it could not be given, and typer would import pydantic to find it absent
-        add_completion=False,
+        add_completion=not home,
+        context_settings={"help_option_names": _HELP_FLAGS},
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
     for name in home or COMMAND_MODULES:
         importlib.import_module(f"{__name__}.{name}").register(app)
-    app.callback()(_load_library if home else _with_version)
+    # With a callback, typer keeps a lone command as a subcommand.
+    app.callback()((lambda: None) if home else with_version)
     return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"orchestrate {version('orchestrate')}")
-        raise typer.Exit
-
-
-def _with_version(
-    context: typer.Context,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    _load_library(context)
-
-
-def _load_library(context: typer.Context) -> None:
+def _load_library() -> None:
     # Frozen objects are left alone by every collection, and at exit, which together saves a fifth of a small run.
     # The user's code is loaded later, so that its objects are finalized as usual and its files flushed.
-    if context.invoked_subcommand in _LOAD_USER_CODE and "--help" not in sys.argv:
-        gc.disable()
-        importlib.import_module("orchestrator.lifecycle.run")
-        gc.freeze()
-        gc.enable()
+    gc.disable()
+    importlib.import_module("orchestrator.lifecycle.run")
+    gc.freeze()
+    gc.enable()
+
+
+def _refuse(message: str) -> NoReturn:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(EXIT_REFUSED)
 
 
 def main() -> None:
+    if obstacle := why_it_cannot_run():  # before the imports that it would break
+        _refuse(obstacle)
+    from budgets.errors import ConfigError
+
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     command = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
-        build_app(command)(prog_name="orchestrate")
+        app = build_app(command)
+        if command in _LOAD_USER_CODE and set(sys.argv).isdisjoint(_HELP_FLAGS):
+            _load_library()
+        app(prog_name="orchestrate")
     except ConfigError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(EXIT_REFUSED)
+        _refuse(str(error))
     finally:
         if command not in _LOAD_USER_CODE:
             gc.freeze()

@@ -8,6 +8,7 @@ import typer
 
 from budgets.amounts import Amount, format_usd
 from orchestrator.cli import output
+from orchestrator.cli.completion import task_ids
 from orchestrator.cli.output import CsvOption, DatabaseOption, JsonOption, LabelFilter, PoolFilter
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import reuse_saving
@@ -31,7 +32,9 @@ def register(app: typer.Typer) -> None:
 
 
 def audit(
-    task_id: Annotated[str | None, typer.Argument(help="A task's id, or its start. Default: all tasks.")] = None,
+    task_id: Annotated[
+        str | None, typer.Argument(help="A task's id, or its start. Default: all tasks.", autocompletion=task_ids)
+    ] = None,
     by: Annotated[
         list[str] | None,
         typer.Option(

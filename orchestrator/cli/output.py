@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from budgets.errors import ConfigError
+from orchestrator.cli.completion import pool_names, task_ids
 from orchestrator.views.terminal import printable
 
 if TYPE_CHECKING:
@@ -31,9 +32,15 @@ DatabaseOption = Annotated[
         help="sqlite:///FILE or postgresql://... Default: ORCHESTRATE_DATABASE_URL, else .orchestrate/orchestrate.db.",
     ),
 ]
+TaskArgument = Annotated[
+    str,
+    typer.Argument(metavar="TASK_ID", help="As `orchestrate list` shows it, or its start.", autocompletion=task_ids),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")]
-PoolFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool and those inside it.")]
+PoolFilter = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only this pool and those inside it.", autocompletion=pool_names)
+]
 LabelFilter = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only tasks with this label. May be repeated.")
 ]

@@ -12,12 +12,13 @@ import typer
 from budgets.amounts import Amount, Budget, Dimension, format_usd, to_nanousd
 from budgets.errors import ConfigError
 from orchestrator.cli import output
+from orchestrator.cli.completion import pool_names
 from orchestrator.cli.output import DatabaseOption, JsonOption
 
 if TYPE_CHECKING:
     from orchestrator.pools.balances import Balance
 
-Name = Annotated[str, typer.Argument(help="The name that task files give as budget.pool.")]
+Name = Annotated[str, typer.Argument(help="The name that task files give as budget.pool.", autocompletion=pool_names)]
 
 
 def register(app: typer.Typer) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import output
-from orchestrator.cli.output import DatabaseOption
+from orchestrator.cli.output import DatabaseOption, TaskArgument
 from orchestrator.views.terminal import printable
 
 
@@ -17,7 +17,7 @@ def register(app: typer.Typer) -> None:
 
 
 def report(
-    task_id: Annotated[str, typer.Argument(metavar="TASK_ID", help="As `orchestrate list` shows it, or its start.")],
+    task_id: TaskArgument,
     file: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE.html", help="Default: report-TASK_ID.html.")
     ] = None,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import output
-from orchestrator.cli.output import DatabaseOption, JsonOption
+from orchestrator.cli.output import DatabaseOption, JsonOption, TaskArgument
 
 
 def register(app: typer.Typer) -> None:
@@ -15,7 +15,7 @@ def register(app: typer.Typer) -> None:
 
 
 def show(
-    task_id: Annotated[str, typer.Argument(metavar="TASK_ID", help="As `orchestrate list` shows it, or its start.")],
+    task_id: TaskArgument,
     intent: Annotated[
         str | None, typer.Argument(metavar="[INTENT]", help="i7, 7, an intent's id or name, or `planner`.")
     ] = None,

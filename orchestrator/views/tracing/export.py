@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
 from budgets.errors import ConfigError
 from orchestrator.views.tracing.traced import exporter_names, setting
+from workers.extras import needs_extra
 
 FLUSH_SECONDS = 3.0
 QUEUED_SPANS = 32_768  # the usual 2,048 are a second or two of a busy task
@@ -61,4 +62,4 @@ def _exporter(name: str) -> SpanExporter:
     for entry in entry_points(group="opentelemetry_traces_exporter", name=name):
         exporter: SpanExporter = entry.load()()
         return exporter
-    raise ConfigError(f"the exporter {name!r} is not installed. The `otel` extra has OTLP over HTTP.")
+    raise ConfigError(f"the exporter {name!r} is not installed. {needs_extra('OTLP over HTTP', 'otel')}")

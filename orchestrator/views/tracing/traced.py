@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
+from workers.extras import needs_extra
 
 if TYPE_CHECKING:
     from orchestrator.views.tracing.session import Session
@@ -45,7 +46,7 @@ def _open_session(task_run: TaskRun) -> Session | None:
 
         return Session(task_run)
     except Exception as error:
-        why = "the `otel` extra is not installed." if isinstance(error, ImportError) else str(error)
+        why = needs_extra("tracing", "otel") if isinstance(error, ImportError) else str(error)
         task_run.events.warn(f"OTEL_* asks for traces, but none are sent: {why}")
         return None
 

@@ -1,0 +1,31 @@
+"""Says how to add one of orchestrate's extras to the copy that is running."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def needs_extra(feature: str, extra: str) -> str:
+    """The message for a feature whose packages are missing."""
+    return f"{feature} needs the `{extra}` extra. To add it: {shlex.join(install_command(extra))}"
+
+
+def install_command(extra: str) -> list[str]:
+    """The command names the extra's own packages, never ours: on PyPI, `orchestrate` is someone else's."""
+    from importlib.metadata import PackageNotFoundError, distribution
+
+    pip = [sys.executable, "-m", "pip", "install"]
+    try:
+        installed = distribution("orchestrate")
+    except PackageNotFoundError:  # run from a clone, without being installed
+        return [*pip, "-e", f"{Path(__file__).parents[1]}[{extra}]"]
+    requirements = (line.replace('"', "'").partition(";") for line in installed.requires or ())
+    packages = [package.strip() for package, _, marker in requirements if f"extra == '{extra}'" in marker]
+    if Path(sys.prefix, "pipx_metadata.json").exists():
+        return ["pipx", "inject", Path(sys.prefix).name, *packages]
+    if (installed.read_text("INSTALLER") or "").strip() == "uv" and not find_spec("pip"):
+        return ["uv", "pip", "install", "--python", sys.executable, *packages]
+    return [*pip, *packages]
