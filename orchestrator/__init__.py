@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from orchestrator.preflight import why_it_cannot_run
+
 if TYPE_CHECKING:
     from budgets.errors import ConfigError
     from orchestrator.api import ask, ask_async, resume, resume_async, run, run_async
@@ -34,4 +36,6 @@ if not TYPE_CHECKING:
         """Imported on first use, so that the command starts fast."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if obstacle := why_it_cannot_run():
+            raise ImportError(obstacle)
         return getattr(importlib.import_module(_HOMES.get(name, "orchestrator.api")), name)

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from budgets.errors import ConfigError
-from orchestrator.cli.output import DatabaseOption, JsonOption, opened, print_lines
+from orchestrator.cli.output import DatabaseOption, JsonOption, TaskArgument, opened, print_lines
 
 if TYPE_CHECKING:
     from orchestrator.cli.foreground import OutputFlags
     from orchestrator.options import Options
 
 TaskFileArgument = Annotated[Path, typer.Argument(metavar="TASK_FILE", help="The task, in YAML.", show_default=False)]
-TaskIdArgument = Annotated[str, typer.Argument(metavar="TASK_ID", help="As `orchestrate list` shows it, or its start.")]
 EventsOption = Annotated[bool, typer.Option("--events", help="Show progress on stderr as JSON Lines.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 OutputOption = Annotated[
@@ -130,7 +129,7 @@ def run(
 
 def resume(
     context: typer.Context,
-    task_id: TaskIdArgument,
+    task_id: TaskArgument,
     add_tokens: TopUp = None,
     add_turns: TopUp = None,
     add_usd: TopUp = None,
@@ -166,7 +165,7 @@ def resume(
 
 def ask(
     context: typer.Context,
-    task_id: TaskIdArgument,
+    task_id: TaskArgument,
     question: Annotated[str, typer.Argument(metavar="QUESTION", help="The new task's goal.", show_default=False)],
     tokens: Tokens = None,
     turns: Turns = None,
@@ -201,7 +200,7 @@ def ask(
 
 
 def stop(
-    task_id: TaskIdArgument,
+    task_id: TaskArgument,
     wait: Annotated[bool, typer.Option("--wait", help="Return only when the task has ended.")] = False,
     database: DatabaseOption = None,
 ) -> None:

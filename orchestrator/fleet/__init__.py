@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 
 from budgets.errors import ConfigError
+from workers.extras import needs_extra
 
 
 def require_fleet(*, postgres: bool) -> None:
@@ -15,4 +16,4 @@ def require_fleet(*, postgres: bool) -> None:
             "workers the same Postgres, with --database postgresql://... or ORCHESTRATE_DATABASE_URL."
         )
     if importlib.util.find_spec("temporalio") is None:
-        raise ConfigError("--temporal needs Temporal's SDK. Install orchestrate with the `temporal` extra.")
+        raise ConfigError(needs_extra("--temporal", "temporal"))

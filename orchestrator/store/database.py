@@ -16,6 +16,7 @@ from budgets.errors import ConfigError
 from orchestrator.store.faults import explain
 from orchestrator.store.upgrade import bring_up_to_date
 from orchestrator.store.urls import DEFAULT_FILE, VARIABLE, database_url, label_of, parse_url
+from workers.extras import needs_extra
 from workers.records import StorageError
 
 __all__ = ["Database", "database_url", "open_database", "utc_now"]
@@ -150,4 +151,4 @@ def _postgres_engine(url: URL) -> Engine:
             hide_parameters=True,
         )
     except ImportError:
-        raise ConfigError("Postgres needs its driver. Install orchestrate with the `postgres` extra.") from None
+        raise ConfigError(needs_extra("Postgres", "postgres")) from None

@@ -12,6 +12,7 @@ from typing import Literal, cast
 
 from budgets.amounts import to_nanousd
 from budgets.errors import ConfigError
+from workers.extras import needs_extra
 from workers.messages import Json
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError
 from workers.tools.functions import Function, function_name, function_tool, load_function
@@ -76,7 +77,7 @@ async def open_tools(
     async with AsyncExitStack() as stack:
         if servers := [name for name in scope.mcp_servers if name in chosen or any(s.server == name for s in sources)]:
             if importlib.util.find_spec("mcp") is None:
-                raise ConfigError("mcpServers needs the MCP SDK. Install orchestrate with its extra: orchestrate[mcp].")
+                raise ConfigError(needs_extra("mcpServers", "mcp"))
             from workers.tools.mcp_servers import open_servers
 
             running = await stack.enter_async_context(open_servers(servers, scope))

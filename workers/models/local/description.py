@@ -9,6 +9,7 @@ from pathlib import Path
 
 from budgets.errors import ConfigError
 from budgets.prices import Rates
+from workers.extras import needs_extra
 from workers.models.base import Dialect, Model
 from workers.models.settings import ModelSettings
 
@@ -33,8 +34,7 @@ def describe(settings: ModelSettings, folder: Path) -> Model:
             )
     if not all(find_spec(module) for module in _EXTRA):
         raise ConfigError(
-            "The local model needs the `local` extra: pip install 'orchestrate[local]'. "
-            "Or name a hosted model under `model:` and set its API key."
+            f"{needs_extra('The local model', 'local')}\nOr name a hosted model under `model:` and set its API key."
         )
     name = settings.name or _DEFAULT
     path = _path(name, folder)
