@@ -23,6 +23,8 @@ from workers.caller_loop import on_caller_loop
 from workers.messages import Json
 from workers.metering.model_session import ModelSession
 from workers.metering.queue import HoldQueue
+from workers.metering.throttle import Throttles
+from workers.models.base import Model
 from workers.records import Journal, Note
 from workers.stopping import StopSignal
 from workers.task_context import Approver, TaskContext
@@ -33,18 +35,26 @@ from workers.tools.base import Effect
 async def connect_models(
     compiled: CompiledTask, options: Options, events: Events
 ) -> AsyncIterator[Mapping[str, ModelSession]]:
-    """Open a session for each plan. Those with the same model share its client and its bounds."""
+    """Open a session for each plan, and for each of its fallbacks. Those of one model share its client and bounds."""
     _allow_many_sockets()
     async with AsyncExitStack() as stack:
+        throttles = Throttles()
+        opened: list[ModelSession] = []
+
+        async def open_session(model: Model) -> ModelSession:
+            if same := next((session for session in opened if session.model == model), None):
+                return ModelSession(model, same.client, same.bounds, same.throttle)
+            client = await stack.enter_async_context(options.connect(model, compiled.task.env, events.warn))
+            opened.append(ModelSession(model, client, Bounds(model.price), throttles.of(model)))
+            return opened[-1]
+
         sessions: dict[str, ModelSession] = {}
         for name, plan in compiled.plans.items():
             if name == LAST_ROUND:
                 sessions[name] = sessions[PLANNER]
-            elif same := next((session for session in sessions.values() if session.model == plan.model), None):
-                sessions[name] = ModelSession(plan.model, same.client, same.bounds)
             else:
-                client = await stack.enter_async_context(options.connect(plan.model, compiled.task.env, events.warn))
-                sessions[name] = ModelSession(plan.model, client, Bounds(plan.model.price))
+                sessions[name] = await open_session(plan.model)
+                sessions[name].fall_back_on([await open_session(model) for model in plan.model.fallbacks])
         yield sessions
 
 

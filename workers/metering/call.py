@@ -12,7 +12,7 @@ import trio
 from budgets.account import Hold
 from budgets.amounts import NOTHING, Usage
 from budgets.ledger import Meter
-from workers.messages import Reply
+from workers.messages import Json, Reply
 from workers.metering.model_session import ModelSession
 from workers.models.base import ModelError
 from workers.models.wire.jsontext import encode
@@ -40,7 +40,7 @@ class CallOrigin:
     phase: Phase
     intent_id: str | None
     conversation: str
-    position: int  # that the reply will have in the conversation
+    position: int | None  # that the reply will have in the conversation; None for a probe
 
 
 @dataclass(slots=True)
@@ -61,18 +61,19 @@ class MeteredCall:
         try:
             await journal.flush()
         except BaseException:
-            self._settle_failure("never sent", billed=False)
+            self._settle("error", self._no_usage, None, "never sent")
             raise
         sent = trio.current_time()
         try:
             reply = await send()
         except ModelError as error:
-            self._settle_failure(self.context.redact(str(error))[:2000], error.billed, error.request_id)
+            self._settle_error(error)
             raise
         except BaseException:
-            self._settle_failure("cancelled before the reply came", billed=True)
+            self._settle("unknown", self._worst, None, "cancelled before the reply came")
             raise
-        self.context.latency.add(trio.current_time() - sent, reply.usage.output_tokens if reply.usage else 0)
+        if self.origin.position is not None:
+            self.context.latency.add(trio.current_time() - sent, reply.usage.output_tokens if reply.usage else 0)
         with journal.atomic():
             store(reply, self._settle_reply(reply))
         return reply
@@ -99,25 +100,41 @@ class MeteredCall:
             )
         )
 
-    def _settle_failure(self, error: str, billed: bool, request_id: str | None = None) -> None:
-        if billed:
-            self._settle("unknown", self._worst, request_id, error)
+    def _settle_error(self, error: ModelError) -> None:
+        message = self.context.redact(str(error))[:2000]
+        if error.usage:
+            self._settle("error", self._take_bill(error.usage), error.request_id, message, error.raw_usage)
+        elif error.billed:
+            self._settle("unknown", self._worst, error.request_id, message, error.raw_usage)
         else:
-            self._settle("error", Usage(cost_nanousd=0 if self.held.session.model.price else None), request_id, error)
+            # No intent is to blame for its endpoint, so such a refusal is a turn of the task alone.
+            blameless = error.cause != "item"
+            self._settle("error", self._no_usage, error.request_id, message, error.raw_usage, of_task=blameless)
+
+    @property
+    def _no_usage(self) -> Usage:
+        return Usage(cost_nanousd=0 if self.held.session.model.price else None)
 
     def _settle_reply(self, reply: Reply) -> Usage:
         """Returns the usage that was charged, which is the hold's if the reply reported none."""
-        session, usage = self.held.session, reply.usage
-        if usage is None:
-            session.replied(0, 0)
-            self._settle("unknown", self._worst, reply.request_id, "the reply reported no usage", reply)
+        usage = reply.usage or Usage()
+        if self.origin.position is not None:
+            self.held.session.replied(usage.input_tokens if reply.input_is_sound else 0, usage.output_tokens)
+        if reply.usage is None:
+            problem = "the reply reported no usage"
+            self._settle("unknown", self._worst, reply.request_id, problem, reply.raw_usage, reply)
             return self._worst
+        usage = self._take_bill(usage)
+        self._settle("ok", usage, reply.request_id, None, reply.raw_usage, reply)
+        return usage
+
+    def _take_bill(self, usage: Usage) -> Usage:
+        """Price what was reported, and learn from it."""
+        session = self.held.session
         if session.model.price and usage.cost_nanousd is None:
             usage = replace(usage, cost_nanousd=session.model.price.cost(usage, self._started_at))
-        session.replied(usage.input_tokens, usage.output_tokens)
         session.bounds.learn(self.held.input_bound, self.held.output_cap, usage)
         self._warn_of_overrun(usage)
-        self._settle("ok", usage, reply.request_id, None, reply)
         return usage
 
     def _warn_of_overrun(self, usage: Usage) -> None:
@@ -137,15 +154,23 @@ class MeteredCall:
         usage: Usage,
         request_id: str | None,
         error: str | None,
+        raw_usage: Json | None = None,
         reply: Reply | None = None,
+        of_task: bool = False,
     ) -> None:
         held, origin, journal = self.held, self.origin, self.context.journal
         # A write-back was paid for in advance, and an unbilled error must not lose it that money.
         keeps_rest = held.keeps_rest or (status == "error" and origin.phase == "write_back")
         kept = (held.hold.amount - usage.amount).at_least(NOTHING) if keeps_rest else NOTHING
-        held.meter.settle(held.hold, usage.amount, kept)
+        intent_id = None if of_task else origin.intent_id
+        if intent_id == origin.intent_id:
+            held.meter.settle(held.hold, usage.amount, kept)
+        else:
+            held.meter.ledger.charge(usage.amount)  # first, since settling wakes those who wait for the money
+            held.meter.settle(held.hold, NOTHING, kept)
         settled = CallSettled(
             id=self._id,
+            intent_id=intent_id,
             status=status,
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
@@ -157,18 +182,19 @@ class MeteredCall:
             served_model=reply.served_model or None if reply else None,
             error=error,
             cache_saved_nanousd=self._saved_by_cache(usage),
-            raw_usage=encode(reply.raw_usage).decode() if reply and reply.usage else None,
+            raw_usage=None if raw_usage is None else encode(raw_usage).decode(),
             ended_at=journal.now(),
         )
         journal.write(settled)
         self.context.emit(
             "call",
-            intent_id=origin.intent_id,
+            intent_id=intent_id,
             conversation=origin.conversation,
             position=origin.position if reply else None,
             phase=origin.phase,
             max_output_tokens=held.output_cap,
             stop=reply.stop if reply else None,
+            response_id=reply.response_id if reply else None,
             seconds=(settled.ended_at - self._started_at).total_seconds(),
             **{name: getattr(settled, name) for name in _EVENT_FIELDS},
             role=origin.role,

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
+from budgets.amounts import Amount
 from budgets.bounds import Bounds
+from workers.metering.throttle import Throttle
 from workers.models.base import Client, Model
 
 SHRINK = 0.75
@@ -19,14 +22,39 @@ NOTES_TOKENS = 1024  # what a write-back is likely to write, beyond a usual repl
 class ModelSession:
     """One role's use of one model: its client, its bounds, and the window and reply sizes seen so far."""
 
-    def __init__(self, model: Model, client: Client, bounds: Bounds) -> None:
-        self.model, self.client, self.bounds = model, client, bounds
+    def __init__(self, model: Model, client: Client, bounds: Bounds, throttle: Throttle) -> None:
+        self.model, self.client, self.bounds, self.throttle = model, client, bounds, throttle
+        self.chain: Sequence[ModelSession] = (self,)  # the role's model, and then its fallbacks
+        self.rank = 0  # its place in the chain
+        self.announced = self  # on the first of a chain: the one that the last `fallback` event named
         self.window = model.context_window  # lowered, or first set, by an overflow error
         self.replies = 0
         self.failures_in_a_row = 0
         self.text_density = 1.0  # the tokens that this model bills for text, over `likely_tokens`
         self._longest_reply = self._usual_reply = self._largest_accepted = 0
         self._recent_replies: deque[int] = deque(maxlen=16)
+
+    def fall_back_on(self, fallbacks: Sequence[ModelSession]) -> None:
+        chain = (self, *fallbacks)
+        for rank, session in enumerate(chain):
+            session.chain, session.rank = chain, rank
+
+    def sibling(self, model: Model, client: Client) -> ModelSession:
+        """A session for another model, under the task's throttle for it."""
+        return ModelSession(model, client, Bounds(model.price), self.throttle.throttles.of(model))
+
+    @property
+    def serving(self) -> ModelSession:
+        """The model of the chain that a new request would go to."""
+        return next((session for session in self.chain if session.throttle.available), self.chain[0])
+
+    def worst_on_any(self, input_bound: int, output_cap: int) -> Amount:
+        """The hold for these sizes on the dearest model of the chain, for a call that must stay affordable."""
+        worst = self.bounds.worst(input_bound, output_cap)
+        for other in self.chain:
+            if other is not self:
+                worst = worst.at_least(other.bounds.worst(input_bound, output_cap))
+        return worst
 
     @property
     def output_cap(self) -> int:

@@ -1,18 +1,17 @@
-"""Gets a conversation its next reply, by as many metered calls as that takes."""
+"""Gets a conversation its next reply, and asks again where a change to the request will help."""
 
 from __future__ import annotations
 
-import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import trio
-
 from budgets.amounts import Usage
 from workers.messages import Reply
+from workers.metering.attempts import LOST_ATTEMPTS, Attempts
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.holds import HoldPlacer
+from workers.metering.model_session import ModelSession
 from workers.models.base import ModelError
 from workers.records import Phase
 from workers.stopping import StopSignal
@@ -20,12 +19,7 @@ from workers.task_context import TaskContext
 
 PlaceHold = Callable[[], Awaitable[CallHold | None]]
 
-ATTEMPTS = 6
-ATTEMPTS_WHEN_TOLD_TO_WAIT = 12
-LOST_ATTEMPTS = 3  # each of these may have been billed
-LONGEST_BACKOFF = 20.0
-LONGEST_RETRY_AFTER = 900.0
-FAILURES_THAT_MEAN_AN_OUTAGE = 16
+OVERFLOWS = 12
 
 
 @dataclass(slots=True)
@@ -37,50 +31,64 @@ class ModelCaller:
     stop_signal: StopSignal
     role: str
     cache_history: bool = True
+    last_round: bool = False
     lost: int = 0  # requests that may have been billed and brought no reply
     discarded_text: str = ""  # of a cut reply that was tried again, in case nothing better comes
     _cut_at: int = 0  # the output cap that cut that reply
 
     async def ask(self, phase: Phase, place_hold: PlaceHold, lost_limit: int = LOST_ATTEMPTS) -> Reply | None:
         """Add one reply to the conversation. Returns None if no hold could be placed, or after a halt."""
-        session, conversation = self.placer.session, self.placer.conversation
-        lost_before, replies_before, entries_before = self.lost, session.replies, conversation.replies
-        failures = self._cut_at = 0
-        while not self.stop_signal.halted and (held := await place_hold()):
-            if self.stop_signal.halted:
-                held.meter.settle(held.hold)
-                break
+        conversation, lost_before = self.placer.conversation, self.lost
+        replies, overflows, self._cut_at = conversation.replies, 0, 0
+        while True:
+            limit = lost_limit - (self.lost - lost_before)
+            whose = self.stop_signal, self.role, phase, conversation.id
+            attempts = Attempts(self.context, self._sessions(phase), *whose, limit, self.last_round)
             try:
-                reply = await self._attempt(phase, held)
+                reply = await attempts.run(partial(self._hold_on, place_hold), partial(self._attempt, phase))
             except ModelError as error:
-                failures += 1
-                self.lost += error.billed
-                if error.kind == "overflow" and failures < ATTEMPTS_WHEN_TOLD_TO_WAIT:
-                    known, added = conversation.known_and_added()
-                    session.overflowed(held.input_bound, known + added // 3, held.output_cap)
-                elif error.unbind and conversation.unbind():
-                    pass
-                elif _worth_retrying(error, failures) and self.lost - lost_before < lost_limit:
-                    with self.stop_signal.until_halted():
-                        await trio.sleep(_backoff(failures, error.retry_after))
-                else:
-                    raise self._given_up(error, others_got_through=session.replies > replies_before) from None
+                overflows += error.kind == "overflow"
+                if not (error.kind == "overflow" and overflows < OVERFLOWS) and not (
+                    error.unbind and conversation.unbind()
+                ):
+                    raise
                 continue
-            if conversation.replies > entries_before:
+            finally:
+                self.lost += attempts.lost
+            if reply is None or conversation.replies > replies:
                 return reply
-        return None
+
+    def _sessions(self, phase: Phase) -> Sequence[ModelSession]:
+        """The models to try. A write-back prefers the last that replied, for whose count of tokens it was prepaid."""
+        chain, reply = self.placer.session.chain, self.placer.conversation.last_reply
+        if reply is None:
+            return chain
+        last = chain[reply.marks.model]
+        last.throttle.has_answered = True  # if not to this process, then to an earlier one
+        return sorted(chain, key=lambda session: session is not last) if phase == "write_back" else chain
+
+    async def _hold_on(self, place_hold: PlaceHold, session: ModelSession) -> CallHold | None:
+        self.placer.session = session
+        self.placer.conversation.use_model(session.rank)
+        return await place_hold()
 
     async def _attempt(self, phase: Phase, held: CallHold) -> Reply:
         conversation = self.placer.conversation
         origin = CallOrigin(self.role, phase, conversation.intent_id, conversation.id, len(conversation.entries))
         send = partial(held.session.client.send, conversation.request(held.output_cap, self.cache_history))
-        return await MeteredCall(self.context, held, origin).run(send, partial(self._store, phase, held))
+        try:
+            return await MeteredCall(self.context, held, origin).run(send, partial(self._store, phase, held))
+        except ModelError as error:
+            if error.kind == "overflow":
+                known, added = conversation.known_and_added()
+                held.session.overflowed(held.input_bound, known + added // 3, held.output_cap)
+            raise
 
     def _store(self, phase: Phase, held: CallHold, reply: Reply, usage: Usage) -> None:
         """Add the reply to the conversation, unless a lowered cap cut it and it is worth asking again."""
         conversation = self.placer.conversation
-        if reply.usage:
-            conversation.preamble.was_within(usage.input_tokens)
+        if reply.usage and reply.input_is_sound:
+            conversation.preamble.was_within(usage.input_tokens, conversation.model)
         if reply.stop == "cut" and phase == "normal" and held.output_cap > self._cut_at and self._raise_cap(held):
             self._cut_at = held.output_cap
             self.discarded_text = reply.message.text or self.discarded_text
@@ -100,25 +108,3 @@ class ModelCaller:
             return False
         placer.least_output = larger
         return True
-
-    def _given_up(self, error: ModelError, others_got_through: bool) -> ModelError:
-        session = self.placer.session
-        session.failures_in_a_row += 1
-        down = error.kind == "unreachable" and not others_got_through
-        if down or session.failures_in_a_row >= FAILURES_THAT_MEAN_AN_OUTAGE:
-            error.kind = "fatal"
-        return error
-
-
-def _worth_retrying(error: ModelError, failures: int) -> bool:
-    if error.kind not in ("transient", "unreachable"):
-        return False
-    if error.retry_after is None:
-        return failures < ATTEMPTS
-    return failures < ATTEMPTS_WHEN_TOLD_TO_WAIT and error.retry_after <= LONGEST_RETRY_AFTER
-
-
-def _backoff(failures: int, retry_after: float | None) -> float:
-    """Never sooner than the provider asked, and jittered so that workers do not all come back at once."""
-    step = min(0.5 * 2.0 ** (failures - 1), LONGEST_BACKOFF)
-    return step * random.uniform(0.5, 1) if retry_after is None else retry_after + step * random.uniform(0, 0.5)

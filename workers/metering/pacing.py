@@ -1,0 +1,143 @@
+"""How fast requests may go to one endpoint: by the user's limit, by its headers, and by what it has refused."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice
+
+from workers.messages import Quota, RateLimits
+
+MINUTE = 60.0
+MARGIN = 1.02  # on the gaps of a stated limit, since requests do not arrive as evenly as they leave
+CATCH_UP_SECONDS = 0.05  # a request that left this late does not delay the next
+RECENT = 20
+REFUSALS_THAT_MATTER = 2  # among the recent requests; fewer are taken for chance
+LEAST_FIRST_GUESS = 5.0  # requests a second; light use says little of the limit, and a high guess is soon corrected
+SLOW_DOWN = 0.9
+SPEED_UP = 0.01  # for each reply, and more the longer there has been no refusal
+FAST_SPEED_UP = 0.3  # while the rate is a first guess, or has just fallen steeply
+REPLIES_TO_FORGET = 50  # in a row, after which a learned rate is dropped
+
+
+@dataclass(eq=False, slots=True)
+class Permit:
+    """One request that was let through."""
+
+    sent_at: float
+    input_bound: int
+    tokens: float  # that it is expected to use
+    number: int
+    tokens_so_far: float  # of all requests, up to and including this one
+    refused: bool = False
+
+
+@dataclass(slots=True)
+class _Bucket:
+    """An allowance of requests or tokens that refills steadily. With no size, it spaces them evenly."""
+
+    seconds_each: float = 0.0
+    size: float = 0.0
+    full_at: float = -math.inf
+
+    def ready_at(self, units: float) -> float:
+        return self.full_at - max(self.size - units, 0) * self.seconds_each
+
+    def take(self, units: float, now: float) -> None:
+        self.full_at = max(self.full_at, now - CATCH_UP_SECONDS) + units * self.seconds_each
+
+    def match(self, quota: Quota | None, as_of: float, taken_since: float) -> None:
+        """Take on the state that a response's headers gave."""
+        if quota and quota.limit and quota.remaining is not None and quota.reset_seconds is not None:
+            self.size = quota.limit
+            self.seconds_each = quota.reset_seconds / max(quota.limit - quota.remaining, 1)
+            self.full_at = as_of + quota.reset_seconds + taken_since * self.seconds_each
+
+
+class Pace:
+    """Says when the next request may go. It keeps no clock, and makes nobody wait."""
+
+    def __init__(self) -> None:
+        self.share = 1.0  # of the user's limit, where other processes use the rest
+        self._requests, self._tokens = _Bucket(), _Bucket()  # by the user's `rate_limit`
+        self._stated_requests, self._stated_tokens = _Bucket(), _Bucket()  # by the headers
+        self._learned = _Bucket()
+        self._sent: deque[Permit] = deque(maxlen=2048)
+        self._last = Permit(-math.inf, 0, 0, 0, 0)
+        self._stated_by = 0  # the number of the request whose headers were read last
+        self._slowed_at = -math.inf
+        self._replies_in_a_row = 0
+        self._confirmed = False  # whether two estimates of the rate in a row have about agreed
+        self._tokens_a_bound = 1.0  # what requests have lately used in all, over their input bounds
+
+    @property
+    def learned_rate(self) -> float | None:
+        """Requests a second, if refusals have shown a limit."""
+        return 1 / self._learned.seconds_each if self._learned.seconds_each else None
+
+    def limit_to(self, requests_per_minute: int | None, tokens_per_minute: int | None) -> None:
+        """Of several limits for one endpoint, the strictest holds."""
+        for bucket, limit in ((self._requests, requests_per_minute), (self._tokens, tokens_per_minute)):
+            if limit:
+                bucket.seconds_each = max(bucket.seconds_each, MARGIN * MINUTE / limit)
+
+    def ready_at(self, input_bound: int) -> float:
+        stated = max(
+            self._stated_requests.ready_at(1), self._stated_tokens.ready_at(input_bound * self._tokens_a_bound)
+        )
+        # A quota that is spent for hours is better heard from the server, whose refusal starts the clock of patience.
+        stated = min(stated, self._last.sent_at + MINUTE)
+        return max(self._requests.full_at, self._tokens.full_at, self._learned.full_at, stated)
+
+    def take(self, input_bound: int, now: float) -> Permit:
+        tokens, last = input_bound * self._tokens_a_bound, self._last
+        self._requests.take(1 / self.share, now)
+        self._tokens.take(tokens / self.share, now)
+        self._stated_requests.take(1, now)
+        self._stated_tokens.take(tokens, now)
+        self._learned.take(1, now)
+        self._last = Permit(now, input_bound, tokens, last.number + 1, last.tokens_so_far + tokens)
+        self._sent.append(self._last)
+        return self._last
+
+    def read_headers(self, permit: Permit, limits: RateLimits) -> None:
+        if any(limits) and permit.number > self._stated_by:
+            self._stated_by, last = permit.number, self._last
+            self._stated_requests.match(limits.requests, permit.sent_at, last.number - permit.number)
+            self._stated_tokens.match(limits.tokens, permit.sent_at, last.tokens_so_far - permit.tokens_so_far)
+
+    def replied(self, permit: Permit, tokens: int | None) -> None:
+        if tokens is not None:
+            self._correct(permit, tokens)
+            self._tokens_a_bound += (tokens / max(permit.input_bound, 1) - self._tokens_a_bound) / 4
+        if self._learned.seconds_each and permit.sent_at > self._slowed_at:
+            self._replies_in_a_row += 1
+            gently = SPEED_UP * (1 + (self._replies_in_a_row / 8) ** 2)
+            self._learned.seconds_each /= 1 + (min(gently, FAST_SPEED_UP) if self._confirmed else FAST_SPEED_UP)
+            if self._replies_in_a_row >= REPLIES_TO_FORGET:
+                self._learned = _Bucket()
+
+    def refused(self, permit: Permit, now: float) -> None:
+        """Slow down to just under the rate that was accepted, once for all the requests that were then in flight."""
+        permit.refused = True
+        self._correct(permit, 0)
+        recent = sum(other.refused for other in islice(reversed(self._sent), RECENT))
+        if permit.sent_at <= self._slowed_at or recent < REFUSALS_THAT_MATTER:
+            return
+        if (before := self.learned_rate) is None:
+            rate = max(LEAST_FIRST_GUESS, *(self._accepted_rate(now - seconds, now) for seconds in (1, 10, MINUTE)))
+        elif between := self._accepted_rate(self._slowed_at, permit.sent_at):
+            # The allowance was empty at both refusals, so what got through between them is its rate.
+            rate = min(before, max(between, self._accepted_rate(now - MINUTE, now) / 2))
+        else:
+            return  # nothing is getting through, which a pause answers better than a rate
+        self._learned = _Bucket(1 / (rate * SLOW_DOWN), full_at=now + min(1 / rate, 1))
+        self._slowed_at, self._replies_in_a_row = now, 0
+        self._confirmed = before is not None and rate > before / 4
+
+    def _correct(self, permit: Permit, tokens: int) -> None:
+        self._tokens.full_at += (tokens - permit.tokens) * self._tokens.seconds_each / self.share
+
+    def _accepted_rate(self, start: float, end: float) -> float:
+        return sum(start <= permit.sent_at <= end and not permit.refused for permit in self._sent) / (end - start)

@@ -1,0 +1,39 @@
+"""The smallest request that shows whether an endpoint is back. It is metered, and belongs to no intent."""
+
+from __future__ import annotations
+
+import trio
+
+from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE
+from budgets.ledger import Meter
+from workers.messages import Message, Reply, Request
+from workers.metering.call import CallHold, CallOrigin, MeteredCall
+from workers.metering.model_session import ModelSession
+from workers.models.base import ModelError
+from workers.task_context import TaskContext
+
+QUESTION = "Say OK."
+OUTPUT_CAP = 16  # the least that every protocol accepts
+INPUT_BOUND = HIDDEN_PROMPT + PER_MESSAGE + len(QUESTION)
+LEAST_TIMEOUT = 10.0
+
+
+def hold_probe(context: TaskContext, session: ModelSession) -> CallHold | None:
+    """Hold a probe against the task, if there is room at this moment."""
+    meter = Meter(context.ledger)
+    hold = meter.place(session.bounds.worst(INPUT_BOUND, OUTPUT_CAP))
+    return CallHold(session, meter, hold, INPUT_BOUND, OUTPUT_CAP) if hold else None
+
+
+async def send_probe(context: TaskContext, held: CallHold, role: str, conversation: str) -> None:
+    """Raises ModelError if it fails. Its row names the conversation that was waiting."""
+    seconds = max(LEAST_TIMEOUT, 3 * context.latency.typical)
+
+    async def send() -> Reply:
+        with trio.move_on_after(seconds):
+            request = Request((), (), (Message("user", QUESTION),), OUTPUT_CAP, cache_history=False)
+            return await held.session.client.send(request)
+        raise ModelError(f"a probe got no reply within {seconds:.0f} s", kind="transient", billed=True)
+
+    origin = CallOrigin(role, "normal", None, conversation, None)
+    await MeteredCall(context, held, origin).run(send, lambda reply, usage: None)
