@@ -195,7 +195,8 @@ class Attempts:
             return permit
         finally:
             if permit is None:
-                held.meter.settle(held.hold, keep=held.hold.amount if self.phase == "write_back" else NOTHING)
+                prepaid = held.keeps_rest or self.phase == "write_back"
+                held.meter.settle(held.hold, keep=held.hold.amount if prepaid else NOTHING)
 
     def _take_failure(self, session: ModelSession, permit: Permit, error: ModelError, as_probe: bool) -> None:
         """Tell the throttle, and count the failure. Raises it if no other attempt could do better."""
