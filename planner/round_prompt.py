@@ -35,12 +35,13 @@ class Briefing:
     prompt: CompiledPrompt
     view: View
     tokens: int  # a bound on the request's input
+    model: int  # of the planner's chain, for which that holds
 
     def start(self, agent: Agent) -> Conversation:
         """Store it as the start of a new conversation."""
         journal, view = agent.context.journal, self.view
         conversation = Conversation(journal.new_id(), None, self.preamble, journal)
-        conversation.add(Message("user", self.prompt.text), Marks(tokens=self.tokens))
+        conversation.add(Message("user", self.prompt.text), Marks(tokens=self.tokens, model=self.model))
         cuts = {"board": _cuts(view)} if view.shortened or view.omitted else None
         agent.store_receipt(self.prompt, conversation.id, None, cuts)
         return conversation
@@ -80,7 +81,7 @@ class RoundPrompt:
             prompt = compile([*self._frame(agent, kind, view), *extras, *view.parts], None)
             measured = await agent.measure(preamble, prompt.text, count_above=0 if always_count else input_limit)
             if measured.tokens <= input_limit:
-                return Briefing(preamble, prompt, view, measured.tokens)
+                return Briefing(preamble, prompt, view, measured.tokens, measured.model)
             if size <= 0 and not extras:
                 break
             size = min(view.size, size) - measured.bytes_over(input_limit) if attempt < FITTING_TRIES - 2 else 0

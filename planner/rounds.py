@@ -92,7 +92,7 @@ class Planner:
         if self._context.ledger.capped:
             session = self._finisher.session
             tokens = min(self._last_round_bound - self._overestimate, self._window_limit(self._finisher))
-            self._context.ledger.want_reserve(session.bounds.worst(tokens, self.likely_answer()))
+            self._context.ledger.want_reserve(session.worst_on_any(tokens, self.likely_answer()))
 
     def likely_answer(self) -> int:
         """The output tokens to keep money and time for. The wrap-up itself may use all that is left."""
@@ -100,7 +100,7 @@ class Planner:
         least = shortest_answer(session.model)
         most = min(max(least, self._board_text.last_round_bytes // 3), session.output_cap)
         share = Amount(*(cap * ANSWER_PERCENT // 100 for cap in ledger.limit))._replace(turns=1)
-        return largest_fit(least, most, lambda cap: share.covers(session.bounds.worst(0, cap))) or min(least, most)
+        return largest_fit(least, most, lambda cap: share.covers(session.worst_on_any(0, cap))) or min(least, most)
 
     async def tighten_reserve(self) -> None:
         """Have the wrap-up's prompt counted, before a mere bound on it stops the work."""
@@ -132,16 +132,20 @@ class Planner:
         self._context.queue.join()
         try:
             for _ in range(RECOMPILES):
+                serving = agent.session.serving
                 briefing = await self._round_prompt.compile(agent, kind, self._input_limit(agent, kind))
                 if briefing is None:
                     break
                 conversation = briefing.start(agent)
                 placer = HoldPlacer(agent.session, conversation, self.meter, self._context.queue)
-                caller = ModelCaller(self._context, placer, stop_signal, "planner", cache_history=False)
+                caller = ModelCaller(
+                    self._context, placer, stop_signal, "planner", cache_history=False, last_round=kind != "normal"
+                )
                 turns = self.meter.spent.turns
                 await self._converse(agent, kind, briefing.view, caller, LOST_LAST_ROUNDS - lost)
                 replies, lost = conversation.replies, lost + caller.lost
-                if replies or self.meter.spent.turns == turns or lost >= LOST_LAST_ROUNDS or stop_signal.reason:
+                unchanged = self.meter.spent.turns == turns and placer.session is serving
+                if replies or unchanged or lost >= LOST_LAST_ROUNDS or stop_signal.reason:
                     break
         finally:
             self.meter.release_all()
@@ -149,12 +153,12 @@ class Planner:
         return replies > 0
 
     def _window_limit(self, agent: Agent) -> int:
-        session = agent.session
+        session = agent.session.serving
         return LARGEST_PROMPT if session.window is None else session.window - session.output_cap
 
     def _input_limit(self, agent: Agent, kind: Kind) -> int:
         """The most input that a round may have. Only the last is cut to the money left, half of which is for output."""
-        session, room, limit = agent.session, self.meter.eventual_room, self._window_limit(agent)
+        session, room, limit = agent.session.serving, self.meter.eventual_room, self._window_limit(agent)
         if kind == "normal" or min(room) >= UNLIMITED_FROM:
             return limit
         half = Amount(room.tokens // 2, room.turns, room.nanousd // 2)
@@ -163,9 +167,10 @@ class Planner:
         return largest_fit(0, limit, lambda tokens: room.covers(session.bounds.worst(tokens, output))) or 0
 
     async def _converse(self, agent: Agent, kind: Kind, view: View, caller: ModelCaller, lost_limit: int) -> None:
-        placer, session, last = caller.placer, agent.session, kind != "normal"
+        placer, last = caller.placer, kind != "normal"
 
         async def place_hold() -> CallHold | None:
+            session = placer.session
             with caller.stop_signal.until_stopped():
                 if not caller.stop_signal.reason:
                     least = min(session.output_floor, LAST_RESORT_OUTPUT) if last else session.output_floor

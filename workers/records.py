@@ -66,6 +66,7 @@ class CallStarted(Record):
 @dataclass
 class CallSettled(Record):
     id: str
+    intent_id: str | None  # a request that its endpoint refused ends as the task's
     status: Literal["ok", "error", "unknown"]
     input_tokens: int
     output_tokens: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from budgets.amounts import NOTHING, UNLIMITED, Amount, Budget, format_usd, to_nanousd
 from budgets.bounds import Bounds
@@ -124,9 +125,10 @@ def _require_prices(compiled: CompiledTask, pool: Amount) -> None:
     shared_cap = compiled.budgets.task.usd is not None or pool.nanousd < UNLIMITED
     for name, plan in compiled.plans.items():
         own = compiled.roles[name].budget if name in compiled.roles else Budget()
-        if plan.model.price is None and (shared_cap or own.usd is not None):
+        unpriced = next((model for model in plan.model.chain if model.price is None), None)
+        if unpriced and (shared_cap or own.usd is not None):
             raise ConfigError(
-                f"{compiled.task.where('model')}: the price of {plan.model.name} is not known, so a dollar cap "
+                f"{compiled.task.where('model')}: the price of {unpriced.name} is not known, so a dollar cap "
                 "could not be held. Give its `price: {input: ..., output: ...}` in USD per million tokens, "
                 "or cap tokens instead."
             )
@@ -153,7 +155,9 @@ def _opening_tokens(compiled: CompiledTask, name: str) -> int:
 
 
 def _call(compiled: CompiledTask, name: str, output: int, added: int = 0) -> Amount:
-    return Bounds(compiled.plans[name].model.price).worst(_opening_tokens(compiled, name) + added, output)
+    """The hold of a role's first call, on the dearest of its models."""
+    tokens = _opening_tokens(compiled, name) + added
+    return reduce(Amount.at_least, (Bounds(m.price).worst(tokens, output) for m in compiled.plans[name].model.chain))
 
 
 def _first_hold(compiled: CompiledTask, role: str) -> Amount:

@@ -225,7 +225,7 @@ class TaskRun:
         error = stop.error
         if status == "failed" and not error:
             error = "The planner gave no usable answer." if self.planner else "Every intent failed."
-        priced = self._stored.priced and all(plan.model.price for plan in self.compiled.plans.values())
+        priced = self._stored.priced and all(m.price for plan in self.compiled.plans.values() for m in plan.model.chain)
         spent = Spent.of(ledger.spent, ledger.seconds, priced)
         result = Result(
             self.task_id,

@@ -39,6 +39,7 @@ class Measure:
     """A bound on the input of a conversation's first request."""
 
     tokens: int
+    model: int  # of the role's chain, for which it holds
     counted: bool = False  # by the provider; otherwise each byte stands for a token
     bytes_a_token: float = 1.0
 
@@ -89,14 +90,14 @@ class Agent:
 
     async def measure(self, preamble: Preamble, text: str, count_above: int) -> Measure:
         """Bound the request that opens with this text. If that is above `count_above`, have the provider count it."""
-        size = utf8_size(text)
-        bound = preamble.bound + size + PER_MESSAGE
+        size, session = utf8_size(text), self.session.serving
+        bound = preamble.bound_on(session.rank) + size + PER_MESSAGE
         if bound > count_above:
             messages = [Message("user", text)]
-            request = Request(preamble.system, preamble.tools, messages, self.session.output_floor, preamble.schema)
-            if (counted := await self.session.client.count(request)) and counted < bound:
-                return Measure(counted, True, max(size / counted, 1))
-        return Measure(bound)
+            request = Request(preamble.system, preamble.tools, messages, session.output_floor, preamble.schema)
+            if (counted := await session.client.count(request)) and counted < bound:
+                return Measure(counted, session.rank, True, max(size / counted, 1))
+        return Measure(bound, session.rank)
 
     async def open_turn(self, intent: str | None, intent_id: str | None) -> Turn:
         """Run the plan's stages."""

@@ -26,12 +26,20 @@ class Preamble:
             definitions.append(schema)
         self.text = "\n".join([*(part.text for part in system), *map(json.dumps, definitions)])
         parts = len(system) + len(definitions)
-        self.bound = utf8_size(self.text) + PER_MESSAGE * parts + HIDDEN_PROMPT * (2 if definitions else 1)
+        self._bytes = utf8_size(self.text) + PER_MESSAGE * parts + HIDDEN_PROMPT * (2 if definitions else 1)
+        self._within: dict[int, int] = {}  # by model, since each has its own tokenizer
 
-    def was_within(self, input_tokens: int) -> None:
+    @property
+    def bound(self) -> int:
+        return self.bound_on(0)
+
+    def bound_on(self, model: int) -> int:
+        return self._within.get(model, self._bytes)
+
+    def was_within(self, input_tokens: int, model: int = 0) -> None:
         """A request that opened with this had so many tokens in all, so this has no more."""
         if input_tokens > 0:
-            self.bound = min(self.bound, input_tokens)
+            self._within[model] = min(self.bound_on(model), input_tokens)
 
 
 @dataclass
@@ -41,6 +49,7 @@ class Marks:
     notice: str | None = None  # the kind of notice that it is
     reason: str | None = None  # why the worker was told to write back
     tokens: int | None = None  # a bound on the input up to and including this message
+    model: int = 0  # that wrote or counted it: 0 is the role's own, and its fallbacks follow
     output: int = 0  # the tokens billed for this reply
     stop: str | None = None  # how this reply ended
     sources: Sequence[str] = ()  # what this result was read from
@@ -106,6 +115,7 @@ class Conversation:
         self.entries: list[Entry] = []
         self.last_reply: Entry | None = None
         self.replies = 0
+        self.model = 0  # that the next request is for. Another model's counts are no bounds for it
         self._journal = journal
         self._views: list[Message] = []
         self._size = 0
@@ -119,11 +129,18 @@ class Conversation:
             message = Message(row["role"], row["text"], calls, *details, unbound=marks.pop("unbound", False))
             self._append(Entry(row["position"], message, Marks(**marks), row["shown"]))
 
+    def use_model(self, model: int) -> None:
+        if model != self.model:
+            self.model, self._counted = model, None
+
     def request(self, max_output_tokens: int, cache_history: bool = True) -> Request:
+        """Reasoning is sent back only to the model that wrote it."""
         preamble = self.preamble
-        return Request(
-            preamble.system, preamble.tools, tuple(self._views), max_output_tokens, preamble.schema, cache_history
+        messages = tuple(
+            replace(view, native=None) if view.native and entry.marks.model != self.model else view
+            for entry, view in zip(self.entries, self._views, strict=True)
         )
+        return Request(preamble.system, preamble.tools, messages, max_output_tokens, preamble.schema, cache_history)
 
     def add(self, message: Message, marks: Marks | None = None) -> Entry:
         entry = Entry(len(self.entries), message, marks or Marks())
@@ -143,9 +160,8 @@ class Conversation:
                 entry.marks.unseen = False
                 self.save(entry)
         tokens = input_tokens + output_tokens + reply.replay_margin + PER_MESSAGE * (1 + len(reply.message.calls))
-        self.add(
-            reply.message, Marks(tokens=tokens if reply.input_is_sound else None, output=output_tokens, stop=reply.stop)
-        )
+        bound = tokens if reply.input_is_sound else None
+        self.add(reply.message, Marks(tokens=bound, model=self.model, output=output_tokens, stop=reply.stop))
 
     def notices(self, kind: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.marks.notice == kind]
@@ -170,14 +186,14 @@ class Conversation:
 
     def known_and_added(self) -> tuple[int, int]:
         """The input bound in two parts: tokens that were counted, and the bytes that came after them."""
-        added = 0
+        added, opening = 0, self.preamble.bound_on(self.model)
         for entry in reversed(self.entries):
-            if entry.marks.tokens is not None:
-                if entry.marks.tokens + added <= self.preamble.bound + self._size:
+            if entry.marks.tokens is not None and entry.marks.model == self.model:
+                if entry.marks.tokens + added <= opening + self._size:
                     return entry.marks.tokens, added
                 break
             added += entry.size
-        return self.preamble.bound, self._size
+        return opening, self._size
 
     @property
     def input_bound(self) -> int:
@@ -190,10 +206,13 @@ class Conversation:
     def was_counted(self, tokens: int | None) -> None:
         """Take a counting endpoint's figure for the whole conversation, or note that there is none to be had."""
         last = self._counted = self.entries[-1]
-        if tokens is not None and 0 < tokens < self.input_bound:
-            last.marks.tokens = tokens
-            self.preamble.was_within(tokens)
+        if tokens is not None and 0 < tokens < self.input_bound and not self._is_anothers_reply(last):
+            last.marks.tokens, last.marks.model = tokens, self.model
+            self.preamble.was_within(tokens, self.model)
             self.save(last)
+
+    def _is_anothers_reply(self, entry: Entry) -> bool:
+        return entry is self.last_reply and entry.marks.model != self.model
 
     def forget_count(self, entries: list[Entry]) -> None:
         """Drop a count that covers entries which are about to shrink, since it would not shrink with them."""

@@ -93,7 +93,8 @@ class Opening:
         clipped = any(len(file.text) > characters for file in files if not file.noted)
         if clipped and not characters and reason != IntentStop.TASK_BUDGET:
             raise StageFailed("There is no room for any of its files. Give it fewer, or a larger budget or window.")
-        marks = Marks(tokens=measured.tokens if measured.counted else None, sources=self.assignment.files)
+        tokens = measured.tokens if measured.counted else None
+        marks = Marks(tokens=tokens, model=measured.model, sources=self.assignment.files)
         if not self._can_recall:
             marks.reason = reason if clipped else IntentStop.PROMPT if any(file.error for file in files) else None
         return prompt, marks
@@ -106,7 +107,7 @@ class Opening:
 
     def _input_limit(self) -> tuple[int, IntentStop]:
         """The most tokens that the first request may have, and what sets that limit."""
-        session, meter = self.agent.session, self.meter
+        session, meter = self.agent.session.serving, self.meter
         window, calls = (session.window or UNKNOWN_WINDOW) - session.output_cap, 1
         if self._can_recall:  # it needs room for its tools' results, and money for a write-back
             window, calls = window * 2 // 3, 2

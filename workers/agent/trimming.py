@@ -94,7 +94,7 @@ class ResultTrimmer:
         if added >= size:
             return counted + added - size
         rest = max(counted + added - size // (2 * CHARS_PER_TOKEN), 0)
-        if reply and reply.marks.tokens:
+        if reply and reply.marks.tokens and reply.marks.model == self._conversation.model:
             others = (entry for entry in conversation.since_reply() if entry.message.role != "tool")
             rest = min(rest, reply.marks.tokens + sum(entry.size for entry in others))
         return rest

@@ -207,7 +207,7 @@ class WorkerHolds:
         tokens, output = likely_input + output_cap + self._margin, session.write_back_output
         if session.window is not None:
             tokens = min(tokens, session.window - output)
-        write_back = session.bounds.worst(tokens, output) + self._write_back_fees
+        write_back = session.worst_on_any(tokens, output) + self._write_back_fees
         if Economy.OVERLAP not in self._economy:
             return write_back
         # This turn is likely to cost what the last did, which shows how much is cached, and its new text besides.

@@ -5,12 +5,14 @@ import pytest
 from tests.support.job import Job
 from tests.support.provider import Provider
 from tests.support.survey import Survey
-from workers.metering import retry
+from workers.metering import attempts, throttle
 
 
 @pytest.fixture(autouse=True)
 def _short_backoff(monkeypatch):
-    monkeypatch.setattr(retry, "LONGEST_BACKOFF", 0.01)
+    monkeypatch.setattr(attempts, "LONGEST_BACKOFF", 0.01)
+    monkeypatch.setattr(attempts, "BRIEF_PATIENCE", 2)
+    monkeypatch.setattr(throttle, "FIRST_WAIT", 0.01)
 
 
 @pytest.fixture
