@@ -40,6 +40,8 @@ class Task:
     context: tuple[ContextSection, ...] = field(repr=False)
     source: Source
     limit: int | None = None  # how many items of each `for_each` or `split` are run
+    reuse: str | None = None  # the task whose results it may take
+    keep_finished: bool = False  # even those of another prompt
     warnings: tuple[str, ...] = ()  # from reading it
 
     def where(self, *keys: str | int) -> str:
@@ -52,7 +54,8 @@ class Task:
         withheld = withhold(file)
         paths = {"path": self.path and str(self.path), "folder": str(self.folder), "workspace": str(self.workspace)}
         context = [entry.model_dump(mode="json") for entry in self.context]
-        return json.dumps({**paths, "file": file, "withheld": withheld, "context": context, "limit": self.limit})
+        flags = {"limit": self.limit, "reuse": self.reuse, "keep_finished": self.keep_finished}
+        return json.dumps({**paths, "file": file, "withheld": withheld, "context": context, "flags": flags})
 
     @classmethod
     def from_json(cls, text: str) -> Task:
@@ -69,12 +72,10 @@ class Task:
         problems.raise_any()
         # A file's path is its id, and may be longer than an id that is typed.
         context = tuple(ContextSection.model_construct(**entry) for entry in stored["context"])
-        return cls(file, path, folder, workspace, read_env(folder), context, source, stored.get("limit"))
+        return cls(file, path, folder, workspace, read_env(folder), context, source, **stored.get("flags", {}))
 
 
-def load_task(
-    source: str | Path | Mapping[str, Any], inputs: Mapping[str, object] | None = None, limit: int | None = None
-) -> Task:
+def load_task(source: str | Path | Mapping[str, Any], inputs: Mapping[str, object] | None = None) -> Task:
     """Reads a task file, or takes a mapping as if it were one in the current folder. Reports all mistakes at once."""
     guessed = GuessedEncodings()
     if isinstance(source, Mapping):
@@ -96,7 +97,7 @@ def load_task(
     context = read_context(file, folder, path, problems, guessed)
     problems.raise_any()
     env = read_env(folder, guessed)
-    return Task(file, path, folder, workspace, env, context, origin, limit, tuple(guessed.warnings()))
+    return Task(file, path, folder, workspace, env, context, origin, warnings=tuple(guessed.warnings()))
 
 
 def _read(path: Path, name: str, warn: Warn | None = None) -> tuple[Source, dict[str, Any], Problems]:

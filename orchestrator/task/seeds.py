@@ -43,29 +43,34 @@ class SkippedItem(NamedTuple):
 
 
 @dataclass
-class Expansion:
-    """The seeds of a task, and what else was learned in reading its items."""
+class ItemReport:
+    """What was learned in reading a task's items, beside their seeds."""
 
-    seeds: list[Seed] = field(default_factory=list)
     skipped: list[SkippedItem] = field(default_factory=list)
     columns: dict[int, dict[str, str]] = field(default_factory=dict)  # of each table, by the index of its intent
     tables: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
+class Expansion(NamedTuple):
+    seeds: list[Seed]
+    report: ItemReport
+
+
 def expand_intents(task: Task) -> Expansion:
     """Makes one seed for each plain intent, for each item of a `for_each`, and for each group of a `split`."""
-    intents, expansion = task.file.intents, Expansion()
+    intents, report = task.file.intents, ItemReport(warnings=list(task.warnings))
     if task.limit is not None and not any(intent.for_each or intent.split for intent in intents):
         raise ConfigError("--limit takes the first items of a `for_each` or a `split`, and this task has neither.")
-    items = _read_items(task, expansion)
-    groups = [_file_groups(task, index, expansion) for index in range(len(intents))]
+    items = _read_items(task, report)
+    groups = [_file_groups(task, index, report) for index in range(len(intents))]
     numbers: dict[str | None, range] = {}
     first = 1
     for intent, its_items, its_groups in zip(intents, items, groups, strict=True):
         numbers[intent.name] = range(first, first := first + len(its_items) * len(its_groups))
     if first > MAX_INTENTS + 1:
         raise ConfigError(f"{task.where('intents')}: {too_many_intents()}")
+    seeds: list[Seed] = []
     dependencies = 0
     for index, intent in enumerate(intents):
         depends_on = tuple(sorted({number for name in set(intent.depends_on) for number in numbers[name]}))
@@ -77,12 +82,11 @@ def expand_intents(task: Task) -> Expansion:
         pairs = ((item, files) for files in groups[index] for item in items[index])
         for position, (item, files) in enumerate(pairs, 1):
             name = f"{intent.name}[{position}]" if intent.name and (intent.for_each or intent.split) else intent.name
-            seed = Seed(item.description, name, intent.priority, depends_on, role, item.value, index, files)
-            expansion.seeds.append(seed)
-    return expansion
+            seeds.append(Seed(item.description, name, intent.priority, depends_on, role, item.value, index, files))
+    return Expansion(seeds, report)
 
 
-def _read_items(task: Task, expansion: Expansion) -> list[list[Item]]:
+def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:
     """Returns the items to run for each of the file's intents. A plain intent is one item."""
     problems, guesses, warnings = Problems(task.source), GuessedEncodings(), dict[str, None]()
     taken: list[list[Item]] = []
@@ -93,7 +97,7 @@ def _read_items(task: Task, expansion: Expansion) -> list[list[Item]]:
         try:
             for position, item in enumerate(reader.items() if reader else [Item(None, intent.description)], 1):
                 if item.skipped:
-                    expansion.skipped.append(SkippedItem(index, position, item.value, item.skipped))
+                    report.skipped.append(SkippedItem(index, position, item.value, item.skipped))
                     continue
                 count, size = count + 1, size + len(item.description)
                 if count > MAX_INTENTS or size > MAX_TABLE_BYTES:
@@ -104,18 +108,18 @@ def _read_items(task: Task, expansion: Expansion) -> list[list[Item]]:
             if count > MAX_INTENTS or size > MAX_TABLE_BYTES:
                 break
         if reader and reader.paths:
-            expansion.columns[index] = reader.columns
-            expansion.tables += reader.paths
+            report.columns[index] = reader.columns
+            report.tables += reader.paths
     problems.raise_any()
-    expansion.warnings += [*warnings, *guesses.warnings()]
+    report.warnings += [*warnings, *guesses.warnings()]
     return taken
 
 
-def _file_groups(task: Task, index: int, expansion: Expansion) -> list[tuple[str, ...]]:
+def _file_groups(task: Task, index: int, report: ItemReport) -> list[tuple[str, ...]]:
     groups = file_groups(task, index)
     if left := groups[task.limit or len(groups) :]:
         for position, files in enumerate(left, len(groups) - len(left) + 1):
-            expansion.skipped.append(SkippedItem(index, position, list(files), PAST_LIMIT))
+            report.skipped.append(SkippedItem(index, position, list(files), PAST_LIMIT))
         counts = f"{len(left):,} of {len(groups):,} groups of files"
-        expansion.warnings.append(f"{task.where('intents', index)}: skipped {counts}: {PAST_LIMIT}.")
+        report.warnings.append(f"{task.where('intents', index)}: skipped {counts}: {PAST_LIMIT}.")
     return groups[: task.limit]

@@ -1,0 +1,101 @@
+"""Reads what an earlier task finished, for `--reuse`."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from budgets.amounts import NOTHING, Amount
+from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
+from orchestrator.store import schema
+from orchestrator.store.database import Database
+from orchestrator.store.prune import refuse_pruned
+from orchestrator.store.restore import read_notes, restore_task
+from orchestrator.store.spend import spend_by
+from orchestrator.store.tasks import find_task
+from workers.records import Note
+
+
+class Lookup(NamedTuple):
+    """A call of a tool, and what it gave."""
+
+    tool: str
+    arguments: str
+    result: str
+
+
+@dataclass(slots=True)
+class Finished:
+    """The result of an intent that was done."""
+
+    key: ReuseKey
+    result: str
+    paid_by: str  # the id of the intent that bought it, which may be of a task before this one
+    cost: Amount
+    notes: list[Note] = field(default_factory=list)
+    tools: frozenset[str] = frozenset()  # that its worker called
+    conversations: frozenset[str] = frozenset()  # in which it called them
+
+
+def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
+    """Return the task's whole id, and the results of the intents that its file seeded."""
+    task, columns = find_task(db, prefix), schema.intents.c
+    refuse_pruned(task, "reused")
+    done = select(
+        *(columns.id, columns.number, columns.reuse_key, columns.result),
+        *(columns.reused_from, columns.saved_tokens, columns.saved_nanousd),
+    ).where(columns.task_id == task.id, columns.status == "done", columns.seed.is_not(None))
+    finished: dict[str, Finished] = {}
+    late_keys: list[ReuseKey] = []
+    with db.read() as connection:
+        has_no_keys = connection.execute(done.where(columns.reuse_key.is_(None)).limit(1)).first()
+    if has_no_keys:
+        seeded = [intent for intent in restore_task(db, task.id).intents if intent.seed is not None]
+        late_keys = KeyMaker(json.loads(task.spec), None).keys(seeded)
+    with db.read() as connection:
+        spent = spend_by(connection, lambda table: table.c.task_id == task.id, lambda table: table.c.intent_id)
+        for row in connection.execute(done.order_by(columns.number)):
+            key = ReuseKey.parse(row.reuse_key) if row.reuse_key else late_keys[row.number - 1]
+            cost = spent.pop((row.id,), NOTHING) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0)
+            finished[row.id] = Finished(key, row.result or "", row.reused_from or row.id, cost)
+        for note in read_notes(connection, task.id):
+            if note.intent_id in finished:
+                finished[note.intent_id].notes.append(note)
+        _add_tool_calls(connection, finished.values())
+    return task.id, list(finished.values())
+
+
+def _add_tool_calls(connection: Connection, finished: Collection[Finished]) -> None:
+    calls, by_intent = schema.tool_calls.c, defaultdict(list)
+    task_ids = {_task_of(result) for result in finished}
+    ran = select(calls.intent_id, calls.name, calls.id).where(calls.task_id.in_(task_ids), calls.status != "refused")
+    for intent_id, name, id in connection.execute(ran):
+        by_intent[intent_id].append((name, id.partition("/")[0]))
+    for result in finished:
+        if called := by_intent.get(result.paid_by):
+            result.tools, result.conversations = map(frozenset, zip(*called, strict=True))
+
+
+def read_lookups(db: Database, result: Finished, tools: Collection[str]) -> list[Lookup]:
+    """Return the calls of these tools that led to a result. There are none if their text has been pruned."""
+    messages, lookups = schema.messages.c, []
+    query = select(messages.role, messages.text, messages.calls, messages.extra).where(
+        messages.task_id == _task_of(result), messages.conversation.in_(result.conversations)
+    )
+    asked: dict[str, tuple[str, str]] = {}
+    with db.read() as connection:
+        for row in connection.execute(query.order_by(messages.conversation, messages.position)):
+            asked |= {id: (name, arguments) for id, name, arguments in json.loads(row.calls or "[]")}
+            call = asked.get(json.loads(row.extra or "{}").get("call_id")) if row.role == "tool" else None
+            if call and call[0] in tools:
+                lookups.append(Lookup(*call, row.text))
+    return lookups
+
+
+def _task_of(result: Finished) -> str:
+    return result.paid_by.rpartition("-")[0]

@@ -1,0 +1,138 @@
+"""`--output`: writes a task's table of results as a CSV or Excel file."""
+
+from __future__ import annotations
+
+import csv
+import errno
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from budgets.errors import ConfigError
+from orchestrator.bulk.result_table import ResultTable
+from orchestrator.result import Result
+from orchestrator.store.database import Database
+from orchestrator.store.faults import explain
+from orchestrator.store.tasks import find_task
+from planner.ending import StopReason
+
+_SUFFIXES = (".csv", ".xlsx")
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets take the full-width forms too
+_NEGATIVE_NUMBER = re.compile(r"-\d[\d.,]*(e[+-]?\d+)?%?", re.IGNORECASE | re.ASCII)
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARS, _EXCEL_INTEGERS = 1_048_576, 16_384, 32_767, 10**15
+_WIDEST_COLUMN = 60
+
+
+def prepare_output(given: str | os.PathLike[str], inputs: Iterable[str | Path]) -> Path:
+    """Find out before any spend whether the file can be written, and where it really is."""
+    if not isinstance(given, str | os.PathLike) or not str(given).lower().endswith(_SUFFIXES):
+        raise ConfigError(f"--output: the name must end in .csv or .xlsx, and {str(given)[:200]!r} does not.")
+    try:
+        path = Path(os.path.realpath(os.path.expanduser(given)))
+        if path.exists() and any(os.path.exists(table) and path.samefile(table) for table in inputs):
+            raise ConfigError(f"--output: {given} is the table that the task reads. Name another file.")
+        if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+            raise OSError(errno.EACCES, "it is not a file that may be replaced")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"--output: cannot write {given}: {_cause(error)}. Name another file.") from None
+    return path
+
+
+def write_output(db: Database, result: Result, path: Path) -> Result:
+    """Write the table at the path that `prepare_output` gave. Returns the result, failed if that was not possible."""
+    draft = path.with_name(f".orchestrate-{os.urandom(6).hex()}")  # so that a reader never finds half a table
+    try:
+        if os.path.realpath(path.parent) != str(path.parent):  # in the workspace, a worker could have done that
+            raise OSError(errno.ELOOP, "a link has taken its folder's place during the run")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        spec = json.loads(find_task(db, result.task_id).spec)
+        with db.read() as connection:
+            table = ResultTable(connection, result.task_id, spec, priced=result.spent.usd is not None)
+            write = _write_csv if path.suffix.lower() == ".csv" else _write_xlsx
+            warnings = write(draft, table.header, table.rows())
+        with suppress(FileNotFoundError):
+            draft.chmod(path.stat().st_mode & 0o777)
+        draft.replace(path)
+    except (OSError, SQLAlchemyError) as error:
+        with suppress(OSError):
+            draft.unlink()
+        problem = f"Cannot write {path}: {_cause(error)}. The results are in the database, and a resume writes them."
+        if result.status == "failed":
+            return replace(result, warnings=[*result.warnings, problem])
+        return replace(result, status="failed", stop_reason=StopReason.ERROR.value, error=problem)
+    return replace(result, warnings=[*result.warnings, *(f"{path.name}: {warning}" for warning in warnings)])
+
+
+def _cause(error: Exception) -> str:
+    return explain(error) if isinstance(error, SQLAlchemyError) else str(getattr(error, "strerror", None) or error)
+
+
+def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+    # Without the byte-order mark, Excel takes UTF-8 for the local code page.
+    with path.open("x", encoding="utf-8-sig", errors="replace", newline="") as file:
+        csv.writer(file).writerows(map(_csv_cell, row) for row in chain([header], rows))
+    return []
+
+
+def _csv_cell(value: Any) -> str:
+    text = _text(value)
+    is_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{text}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+def _write_xlsx(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+    import xlsxwriter  # type: ignore[import-untyped]
+    from xlsxwriter.exceptions import XlsxFileError  # type: ignore[import-untyped]
+
+    cut = number = 0
+    widths = [len(name) for name in header]
+    try:
+        with path.open("xb") as file, xlsxwriter.Workbook(file, {"constant_memory": True}) as workbook:
+            sheet = workbook.add_worksheet("Results")
+            sheet.freeze_panes(1, 0)
+            # A cell of this format stays text even when someone edits it.
+            as_text, bold = workbook.add_format({"num_format": "@"}), workbook.add_format({"bold": True})
+            for number, row in enumerate(chain([header], rows)):
+                if number >= _EXCEL_ROWS or len(row) > _EXCEL_COLUMNS:
+                    raise OSError(errno.EFBIG, "the table is too large for Excel, so name a .csv file")
+                for column, value in enumerate(row):
+                    if isinstance(value, bool):
+                        sheet.write_boolean(number, column, value)
+                    elif isinstance(value, int | float) and abs(value) < _EXCEL_INTEGERS:
+                        sheet.write_number(number, column, value)
+                    elif text := _text(value):
+                        cut += len(text) > _EXCEL_CHARS
+                        widths[column] = max(widths[column], len(text))
+                        _write_text(sheet, number, column, text[:_EXCEL_CHARS], as_text if number else bold)
+            for column, width in enumerate(widths):
+                sheet.set_column(column, column, min(max(width + 3, 11), _WIDEST_COLUMN))
+            sheet.autofilter(0, 0, number, len(header) - 1)
+    except XlsxFileError as error:
+        raise OSError(str(error)) from None
+    return [f"{cut:,} cells were cut to Excel's limit of {_EXCEL_CHARS:,} characters. CSV has no limit."] if cut else []
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> None:
+    text = text.encode(errors="replace").decode()  # a lone surrogate
+    if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would put this in the file as markup
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:], style)
+    else:
+        sheet.write_string(row, column, text, style)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return format(Decimal(repr(value)), "f")  # 0.000003, not 3e-06
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,124 @@
+"""The input table with each row's result beside it, as the database has them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, select
+
+from budgets.amounts import NOTHING, Amount
+from orchestrator.store import schema
+from orchestrator.store.spend import spend_by
+from orchestrator.views.wording import intent_error
+from workers.messages import Json
+
+_FIELD_PREFIX, _OWN_PREFIX = "result_", "intent_"
+_BATCH = {"yield_per": 1000}
+
+
+class _Line(NamedTuple):
+    """One row before it is laid out in columns."""
+
+    seed: int | None
+    inputs: Mapping[str, Any]
+    fields: Mapping[str, Any]
+    status: str
+    error: str | None
+    spent: Amount = NOTHING
+
+
+class ResultTable:
+    """Lays a task's items out in rows. A task with no `for_each` or `split` has a row for each intent."""
+
+    def __init__(self, connection: Connection, task_id: str, spec: Json, priced: bool) -> None:
+        self._connection, self._task_id, self._priced = connection, task_id, priced
+        self._entries: list[Json] = spec["task"]["file"].get("intents", [])
+        self._seeds = [n for n, entry in enumerate(self._entries) if entry.get("for_each") or entry.get("split")]
+        self._table_seeds = {int(seed) for seed in spec.get("columns", {})}
+        self._spent = spend_by(connection, lambda table: table.c.task_id == task_id, lambda table: table.c.intent_id)
+        self._continued = {row.continues: row for row in self._intents(schema.intents.c.continues.is_not(None))}
+        self._inputs = {key: name for columns in spec.get("columns", {}).values() for key, name in columns.items()}
+        schemas = (self._entries[seed].get("output_schema") for seed in self._seeds or range(len(self._entries)))
+        self._fields = dict.fromkeys(name for each in schemas for name in (each or {}).get("properties") or ["result"])
+        for line in self._lines():  # a row of JSON may have any key, and a result more than its schema lists
+            self._inputs.update((key, key) for key in line.inputs if key not in self._inputs)
+            self._fields.update(dict.fromkeys(line.fields))
+
+    @property
+    def header(self) -> list[str]:
+        """The input's columns keep their names. Each of the others takes a prefix if its name is taken."""
+        inputs = list(self._inputs.values())
+        taken = {name.casefold() for name in inputs}
+        own = [*(["intent"] if len(self._seeds) > 1 else []), "status", "error", "tokens", "cost_usd"]
+        own = [_free_name(name, _OWN_PREFIX, taken) for name in own]
+        return [*inputs, *(_free_name(name, _FIELD_PREFIX, taken) for name in self._fields), *own]
+
+    def rows(self) -> Iterator[list[Any]]:
+        for line in self._lines():
+            row = [*map(line.inputs.get, self._inputs), *map(line.fields.get, self._fields)]
+            if len(self._seeds) > 1 and line.seed is not None:
+                row.append(self._entries[line.seed].get("name") or f"intents[{line.seed}]")
+            yield [*row, line.status, line.error, line.spent.tokens, line.spent.usd if self._priced else None]
+
+    def _lines(self) -> Iterator[_Line]:
+        if not self._seeds:
+            yield from map(self._line, self._intents(schema.intents.c.continues.is_(None)))
+        for seed in self._seeds:
+            items = schema.skipped_items.c
+            query = select(items.position, items.item, items.reason).where(
+                items.task_id == self._task_id, items.seed == seed
+            )
+            skipped = {row.position: row for row in self._connection.execute(query)}
+            intents = self._intents(schema.intents.c.seed == seed)
+            for position in count(1):
+                if row := skipped.pop(position, None):
+                    yield _Line(seed, self._input_cells(seed, row.item), {}, "skipped", row.reason)
+                elif intent := next(intents, None):
+                    yield self._line(intent)
+                else:
+                    break
+
+    def _intents(self, condition: Any) -> Iterator[Row[Any]]:
+        intents = schema.intents
+        query = select(intents).where(intents.c.task_id == self._task_id, condition).order_by(intents.c.number)
+        yield from self._connection.execute(query, execution_options=_BATCH)
+
+    def _line(self, first: Row[Any]) -> _Line:
+        """Where the planner had another intent continue this one, the last of them has the result."""
+        last, spent = first, self._spent.get((first.id,), NOTHING)
+        while last.number in self._continued:
+            last = self._continued[last.number]
+            spent += self._spent.get((last.id,), NOTHING)
+        fields: Json = {}
+        if last.status == "done" and first.seed is not None and self._entries[first.seed].get("output_schema"):
+            output = json.loads(last.result)
+            fields = output if isinstance(output, dict) else {"result": output}
+        elif last.result and last.status != "failed":
+            fields = {"result": last.result}
+        if self._seeds:
+            inputs = self._input_cells(first.seed, first.files if self._is_split(first.seed) else first.item)
+        else:
+            inputs = {"description": first.description}
+        error = intent_error(last.status, last.stop_reason, last.result or "")
+        return _Line(first.seed, inputs, fields, last.status, error, spent)
+
+    def _is_split(self, seed: int) -> bool:
+        return bool(self._entries[seed].get("split"))
+
+    def _input_cells(self, seed: int, stored: str | None) -> Mapping[str, Any]:
+        item = json.loads(stored or "null")
+        if isinstance(item, dict):
+            return item
+        if self._is_split(seed):
+            return {"files": "\n".join(item)}
+        return {"item" if seed in self._table_seeds else "file": item}
+
+
+def _free_name(name: str, prefix: str, taken: set[str]) -> str:
+    while name.casefold() in taken:
+        name = prefix + name
+    taken.add(name.casefold())
+    return name

@@ -1,0 +1,169 @@
+"""`--reuse`: gives a new task's intents the results that an earlier task has paid for."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from graphlib import TopologicalSorter
+
+import trio
+
+from budgets.errors import ConfigError
+from orchestrator.bulk.earlier import Finished, Lookup, read_finished, read_lookups
+from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
+from orchestrator.compile.compiled_task import CompiledTask
+from orchestrator.options import Notify
+from orchestrator.store.database import Database
+from orchestrator.store.restore import Stored
+from orchestrator.threads import Threads
+from planner.board import Intent
+from workers.messages import Json
+from workers.schemas import Invalid, Schema, parse_json
+from workers.tools.base import ToolError
+from workers.tools.catalog import DEFAULT_TOOLS
+
+
+class Stale(StrEnum):
+    """Why a result that was finished is not taken."""
+
+    PROMPT = "the model, the prompt or the schema has changed"
+    SCHEMA = "they do not fit the new schema"
+    LOOKUPS = "what their workers read has changed"
+    UNKNOWN = "their workers used tools, agents or capabilities whose input cannot be checked"
+    DEPENDENCY = "an intent that they depend on runs again"
+
+
+async def reuse_results(
+    state: Stored, compiled: CompiledTask, spec: Json, db: Database | None, threads: Threads, warn: Notify
+) -> None:
+    """Give each intent of a new task its key, and under `--reuse` the result that has the same one."""
+    task, maker = compiled.task, KeyMaker(spec, compiled.task.workspace)
+    await threads.run(_assign_keys, maker, state.intents)
+    if task.reuse is None:
+        return
+    if db is None:
+        raise ConfigError(f"--reuse: there is no task {task.reuse!r}, and no database yet.")
+    try:
+        earlier_id, finished = await threads.run(read_finished, db, task.reuse)
+    except ConfigError as error:
+        raise ConfigError(f"--reuse: {error}") from None
+    matcher = _Matcher(finished, compiled, maker, db, threads)
+    stale: Counter[Stale] = Counter()
+    for intent in _dependencies_first(state.intents):
+        found = await matcher.match(intent)
+        if found and not all(state.intents[number - 1].reused_from for number in intent.depends_on):
+            found = Stale.DEPENDENCY
+        if isinstance(found, Finished):
+            _take(intent, found, state)
+        elif found:
+            stale[found] += 1
+    for reason, count in stale.items():
+        advice = " --keep-finished would keep them." if reason not in (Stale.SCHEMA, Stale.DEPENDENCY) else ""
+        warn(f"--reuse: {count:,} finished results of task {earlier_id} are bought again: {reason}.{advice}")
+    if not stale and not any(intent.reused_from for intent in state.intents):
+        warn(f"--reuse: task {earlier_id} has no finished result for any of this task's intents.")
+
+
+def _assign_keys(maker: KeyMaker, intents: Sequence[Intent]) -> None:
+    for intent, key in zip(intents, maker.keys(intents), strict=True):
+        intent.reuse_key = str(key)
+
+
+def _dependencies_first(intents: Sequence[Intent]) -> Iterable[Intent]:
+    """The intents of one entry of the task file depend on the same others, so the entries are what is sorted."""
+    entries = defaultdict(list)
+    for intent in intents:
+        entries[intent.seed].append(intent)
+    needs = {seed: {intents[number - 1].seed for number in group[0].depends_on} for seed, group in entries.items()}
+    return (intent for seed in TopologicalSorter(needs).static_order() for intent in entries[seed])
+
+
+def _take(intent: Intent, result: Finished, state: Stored) -> None:
+    # It keeps the request that it was bought under, so a kept result never passes for one of the new prompt.
+    key = ReuseKey.parse(intent.reuse_key or "")._replace(request=result.key.request)
+    intent.status, intent.result, intent.reuse_key = "done", result.result, str(key)
+    intent.reused_from, intent.saved = result.paid_by, result.cost
+    for note in result.notes:
+        state.notes.append(replace(note, id=f"{note.id.partition('.')[0]}.{intent.number}", intent_id=intent.id))
+
+
+class _Matcher:
+    """Finds the earlier result that an intent may take."""
+
+    def __init__(
+        self, finished: Sequence[Finished], compiled: CompiledTask, maker: KeyMaker, db: Database, threads: Threads
+    ) -> None:
+        self._compiled, self._db, self._threads = compiled, db, threads
+        self._opaque = {role: maker.is_opaque(role) for role in compiled.roles}
+        self._schemas: dict[int | None, Schema] = {}
+        self._by_request: dict[str, Finished] = {}
+        self._by_item: dict[str, Finished] = {}
+        self._repeats: dict[ReuseKey, list[Finished]] = defaultdict(list)  # of a row that a table has several times
+        for result in reversed(finished):
+            if (later := self._by_item.get(result.key.item)) and later.key == result.key:
+                self._repeats[result.key].append(later)
+            self._by_request[result.key.request] = self._by_item[result.key.item] = result
+
+    async def match(self, intent: Intent) -> Finished | Stale | None:
+        key = ReuseKey.parse(intent.reuse_key or "")
+        same_item = self._by_item.get(key.item) if key.item else None
+        if same_item and self._repeats.get(same_item.key):
+            self._by_item[key.item] = self._repeats[same_item.key].pop()
+        if same_item and self._compiled.task.keep_finished:
+            return same_item if self._fits(intent, same_item.result) else Stale.SCHEMA
+        # Rows that differ only in columns which the description leaves out ask for the same.
+        found = same_item if same_item and same_item.key == key else self._by_request.get(key.request)
+        if found is None:
+            return Stale.PROMPT if same_item else None
+        return await self._staleness(intent.role, found) or found
+
+    def _fits(self, intent: Intent, result: str) -> bool:
+        if intent.output_schema is None:
+            return True
+        if intent.seed not in self._schemas:
+            self._schemas[intent.seed] = Schema(intent.output_schema)
+        try:
+            self._schemas[intent.seed].check(json.loads(result))
+        except (Invalid, ValueError):
+            return False
+        return True
+
+    async def _staleness(self, role: str, result: Finished) -> Stale | None:
+        """What a worker looked up is part of its input, so each look-up is made again and must give the same."""
+        if self._opaque[role]:
+            return Stale.UNKNOWN
+        if not result.tools:
+            return None
+        toolbox = {tool.name for tool in self._compiled.toolbox.by_role[role]}
+        for_notes = {tool.spec.name for tool in self._compiled.plans[role].tools} - toolbox
+        if not (used := result.tools - for_notes):
+            return None
+        if not used <= toolbox.intersection(DEFAULT_TOOLS) - self._compiled.toolbox.needs_approval:
+            return Stale.UNKNOWN
+        if not (lookups := await self._threads.run(read_lookups, self._db, result, used)):
+            return Stale.UNKNOWN
+        for lookup in lookups:
+            if await self._look_again(role, lookup) not in (None, lookup.result):
+                return Stale.LOOKUPS
+        return None
+
+    async def _look_again(self, role: str, lookup: Lookup) -> str | None:
+        """Return what the call gives now, or None if its arguments never let it run."""
+        toolbox = self._compiled.toolbox
+        tool = next(tool for tool in toolbox.by_role[role] if tool.name == lookup.tool)
+        try:
+            arguments = {
+                name: value for name, value in parse_json(lookup.arguments or "{}").items() if value is not None
+            }
+            Schema(tool.spec.parameters).check(arguments)
+        except (Invalid, AttributeError):
+            return None if lookup.result.startswith("Not run:") else ""
+        with trio.move_on_after(tool.timeout):
+            try:
+                return toolbox.scope.redact(await tool.run(arguments)) or "(no output)"
+            except ToolError as error:
+                return toolbox.scope.redact(str(error))
+        return ""
