@@ -43,28 +43,42 @@ class NewTaskExtras(Extras, total=False):
     pool: str | None
 
 
-async def run_async(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[NewTaskExtras]) -> Result:
+class RunExtras(NewTaskExtras, total=False):
+    inputs: Mapping[str, object]
+    limit: int | None
+    reuse: str | None
+    keep_finished: bool
+    output: str | Path | None
+
+
+class ResumeExtras(Extras, total=False):
+    output: str | Path | None
+
+
+async def run_async(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[RunExtras]) -> Result:
     """Run a task file, or a mapping of its keys, under trio or asyncio. The caps that `budget` sets beat all others.
 
     Raises ConfigError before any spend. Every other ending is a Result.
     """
-    return await _run(partial(start_task, task), _options(extras, NewTaskExtras, _as_flags(budget)))
+    return await _run(partial(start_task, task), _options(extras, RunExtras, _as_flags(budget)))
 
 
-def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[NewTaskExtras]) -> Result:
+def run(task: TaskSource, *, budget: Budget | None = None, **extras: Unpack[RunExtras]) -> Result:
     """`run_async` for code that has no event loop."""
     return trio.run(partial(run_async, task, budget=budget, **extras))
 
 
 async def resume_async(
-    task_id: str, *, add: Budget | None = None, retry_failed: bool = False, **extras: Unpack[Extras]
+    task_id: str, *, add: Budget | None = None, retry_failed: bool = False, **extras: Unpack[ResumeExtras]
 ) -> Result:
     """Go on with a stored task. `add` tops up its caps, and `retry_failed` opens its failed intents again."""
     go_on = partial(resume_task, task_id, _checked("add", add), env=read_env(Path()), retry_failed=retry_failed)
-    return await _run(go_on, _options(extras, Extras, {}))
+    return await _run(go_on, _options(extras, ResumeExtras, {}))
 
 
-def resume(task_id: str, *, add: Budget | None = None, retry_failed: bool = False, **extras: Unpack[Extras]) -> Result:
+def resume(
+    task_id: str, *, add: Budget | None = None, retry_failed: bool = False, **extras: Unpack[ResumeExtras]
+) -> Result:
     """`resume_async` for code that has no event loop."""
     return trio.run(partial(resume_async, task_id, add=add, retry_failed=retry_failed, **extras))
 

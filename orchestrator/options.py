@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from budgets.errors import ConfigError
 from orchestrator.store.database import utc_now
 from orchestrator.threads import Threads
 from workers.agent.capabilities import Capability
@@ -29,6 +31,11 @@ class Options:
     caps: Mapping[str, str] = field(default_factory=dict)  # as flags give them: {"task.tokens": "200k"}
     labels: Mapping[str, str] = field(default_factory=dict)  # added to the file's
     pool: str | None = None  # in place of the file's
+    inputs: Mapping[str, object] = field(default_factory=dict)  # for the file's `inputs`
+    limit: int | None = None
+    reuse: str | None = None
+    keep_finished: bool = False
+    output: str | Path | None = None  # where the table of results goes
     tools: Sequence[Callable[..., Any]] = ()
     capabilities: Sequence[Capability] = ()
     output_schema: type[BaseModel] | Json | None = None
@@ -40,6 +47,16 @@ class Options:
     connect: Connect = connect
     now: Callable[[], datetime] = utc_now
     inline_storage: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inputs, Mapping):
+            raise ConfigError('inputs must be a mapping, such as {"package": "billing"}.')
+        if self.limit is not None and (type(self.limit) is not int or self.limit < 1):
+            raise ConfigError("--limit must be a whole number, 1 or more. Leave it out to run every item.")
+        if self.reuse is not None and not (isinstance(self.reuse, str) and self.reuse.strip()):
+            raise ConfigError("--reuse needs a task's id. `orchestrate list` shows them.")
+        if self.keep_finished and self.reuse is None:
+            raise ConfigError("--keep-finished needs --reuse TASK_ID, which says whose results to keep.")
 
     @property
     def threads(self) -> Threads:

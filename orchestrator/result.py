@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from budgets.amounts import Amount, Budget
+from orchestrator.views.wording import intent_error
 from planner.board import Goal, Intent
 from planner.fallback_answer import undone
 from workers.messages import Json
@@ -86,9 +87,15 @@ def _about(intent: Intent) -> Json:
 
 def _outcome(intent: Intent, priced: bool) -> Json:
     structured = intent.output_schema is not None and intent.status == "done"
+    output = json.loads(intent.result) if structured else None
     return _about(intent) | {
         "role": intent.role,
-        "result": json.loads(intent.result) if structured else intent.result or None,
+        "result": output if structured else intent.result or None,
+        # Unlike `result`, each of these three has one type whatever became of the intent.
+        "output": output,
+        "text": None if structured or intent.status == "failed" else intent.result or None,
+        "error": intent_error(intent.status, intent.stop_reason, intent.result),
+        "reused_from": intent.reused_from,
         "facts": [{"text": note.text, "source": note.source} for note in intent.notes if note.kind == "fact"],
         "cost": {
             "tokens": intent.spent.tokens,

@@ -46,6 +46,8 @@ class Intent(Record):
     spent: Amount = NOTHING
     seconds_used: float = 0.0
     reused_from: str | None = None  # the id of what it took its result from, at no cost
+    saved: Amount | None = None  # what that result had cost
+    reuse_key: str | None = None
     notes: list[Note] = field(default_factory=list)
 
     @property

@@ -23,6 +23,7 @@ class StopReason(StrEnum):
     INTERRUPTED = "interrupted"
     PROVIDER_ERROR = "provider_error"
     STORAGE_ERROR = "storage_error"
+    REPEATED_FAILURE = "repeated_failure"
     ERROR = "error"
 
 
@@ -31,7 +32,13 @@ CAP_REASONS = (StopReason.TOKEN_BUDGET, StopReason.TURN_BUDGET, StopReason.USD_B
 # After these the wrap-up answers, and the task is `wrapped_up`.
 WRAP_UP_REASONS = (*CAP_REASONS, StopReason.POOL, StopReason.DEADLINE, StopReason.STOPPED)
 # After these nothing more is spent, and a resume goes on from where the task was.
-ABORT_REASONS = (StopReason.INTERRUPTED, StopReason.PROVIDER_ERROR, StopReason.STORAGE_ERROR, StopReason.ERROR)
+ABORT_REASONS = (
+    StopReason.INTERRUPTED,
+    StopReason.PROVIDER_ERROR,
+    StopReason.STORAGE_ERROR,
+    StopReason.REPEATED_FAILURE,
+    StopReason.ERROR,
+)
 
 
 class Phase(StrEnum):

@@ -102,7 +102,7 @@ def run_in_terminal(job: Job, options: Options, flags: OutputFlags) -> NoReturn:
 
 
 def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: Progress) -> int:
-    resume_info = ResumeInfo(options.database, output_dir=flags.output_dir)
+    resume_info = ResumeInfo(options.database, output_dir=flags.output_dir, output=options.output)
     if flags.output_dir:
         flags = replace(flags, output_dir=prepare_folder(flags.output_dir))
     signals = Signals(progress, resume_info, grace_seconds(flags.grace, os.environ))

@@ -30,6 +30,19 @@ LabelOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A label to group spend by. May be repeated.")
 ]
 PoolOption = Annotated[str | None, typer.Option(metavar="NAME", help="The shared budget to draw on.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A value for one of the file's `inputs`.")
+]
+LimitOption = Annotated[int | None, typer.Option(metavar="N", help="Run only the first N items of each for_each.")]
+ReuseOption = Annotated[
+    str | None, typer.Option(metavar="TASK_ID", help="Take that task's results, at no cost, where nothing has changed.")
+]
+KeepOption = Annotated[
+    bool, typer.Option("--keep-finished", help="With --reuse: keep finished rows even if the prompt has changed.")
+]
+TableOption = Annotated[
+    Path | None, typer.Option("--output", metavar="FILE", help="Write the items with their results, as .csv or .xlsx.")
+]
 TemporalOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run intents on the workers of this Temporal server.")
 ]
@@ -71,6 +84,7 @@ def labels_of(given: list[str] | None) -> dict[str, str]:
 def new_task_options(context: typer.Context) -> Options:
     """The options of a command that starts a task, from its flags."""
     from orchestrator.options import Options
+    from orchestrator.task.inputs import parse_settings
 
     given = context.params
     return Options(
@@ -79,6 +93,11 @@ def new_task_options(context: typer.Context) -> Options:
         labels=labels_of(given["label"]),
         pool=given["pool"],
         temporal=given["temporal"],
+        inputs=parse_settings(given.get("inputs")),
+        limit=given.get("limit"),
+        reuse=given.get("reuse"),
+        keep_finished=given.get("keep_finished", False),
+        output=given.get("output"),
     )
 
 
@@ -110,6 +129,11 @@ def run(
     intent_seconds: IntentCap = None,
     pool: PoolOption = None,
     label: LabelOption = None,
+    inputs: SetOption = None,
+    limit: LimitOption = None,
+    reuse: ReuseOption = None,
+    keep_finished: KeepOption = False,
+    output: TableOption = None,
     as_json: JsonOption = False,
     events: EventsOption = False,
     quiet: QuietOption = False,
@@ -135,6 +159,7 @@ def resume(
     add_usd: TopUp = None,
     add_seconds: TopUp = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Also try the failed intents again.")] = False,
+    output: TableOption = None,
     as_json: JsonOption = False,
     events: EventsOption = False,
     quiet: QuietOption = False,
@@ -160,7 +185,7 @@ def resume(
         except ConfigError as error:
             raise ConfigError(f"--add-{name}: {error}") from None
     go_on = partial(resume_task, task_id, Budget(**added), env=read_env(Path()), retry_failed=retry_failed)
-    run_in_terminal(go_on, Options(database=database, temporal=temporal), output_flags(context))
+    run_in_terminal(go_on, Options(database=database, temporal=temporal, output=output), output_flags(context))
 
 
 def ask(

@@ -14,6 +14,7 @@ from budgets.errors import ConfigError
 from budgets.ledger import Ledger
 from budgets.rules import RESERVE_PERCENT, wind_down_after
 from budgets.sizing import BudgetSizing
+from orchestrator.bulk.output import prepare_output, write_output
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import UNITS
 from orchestrator.events import Events
@@ -22,7 +23,7 @@ from orchestrator.lifecycle.owner import Owner, open_run
 from orchestrator.lifecycle.prepare import prepare_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
 from orchestrator.lifecycle.spec import attach_schemas, cap_columns, read_spec, stored_caps
-from orchestrator.lifecycle.start import first_state, remove_keys, store_first_state
+from orchestrator.lifecycle.start import complete_first_state, first_state, store_first_state
 from orchestrator.options import Options
 from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
@@ -56,6 +57,8 @@ async def resume_task(
         async with threads.opened(lock_for_owner, db, task_id) as lock:
             row = await threads.run(find_task, db, task_id)  # again, now that it cannot change
             refuse_pruned(row, "resumed")
+            tables = json.loads(row.spec).get("tables", ())
+            output = None if options.output is None else await threads.run(prepare_output, options.output, tables)
             has_failures = await threads.run(has_failed_intents, db, task_id)
             retrying = retry_failed and has_failures
             if row.status == "completed" and not (added.unlimited or retrying):
@@ -63,11 +66,13 @@ async def resume_task(
                 raise ConfigError(f"Task {task_id} is completed, so more budget would buy nothing.{hint}")
             if row.status in ENDED and not (retrying or _reopens(row, added)):
                 await threads.run(release_ended, db, task_id, row.pool)
-                return await threads.run(_stored_result, db, row, options)
-            if row.stop_requested_at:
-                await threads.run(set_stop_request, db, task_id, None)
-            owner = Owner(db, task_id, lock, options, Events(task_id, options.on_event, options.now))
-            return await run_to_result(_open_stored(owner, row, added, retrying), observers, resumed=True)
+                result = await threads.run(_stored_result, db, row, options)
+            else:
+                if row.stop_requested_at:
+                    await threads.run(set_stop_request, db, task_id, None)
+                owner = Owner(db, task_id, lock, options, Events(task_id, options.on_event, options.now))
+                result = await run_to_result(_open_stored(owner, row, added, retrying), observers, resumed=True)
+            return await threads.run(write_output, db, result, output) if output else result
 
 
 def _reopens(row: TaskRow, added: Budget) -> bool:
@@ -90,7 +95,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
             stored = await threads.run(inherited_state, owner.db, row.parent_id, row.id)
         elif never_seeded:
             stored = await threads.run(first_state, task, row.id)
-            await threads.run(remove_keys, stored.intents, compiled.toolbox.scope)
+            await complete_first_state(stored, compiled, options, owner.db, owner.events.warn)
         attach_schemas(stored.intents, task.file)
         ledger = _ledger(sizing.ledger(budgets.task, budgets.intent, stored.spent), stored, row)
         finished = stored.ending is not None and stored.ending.reason is StopReason.FINISHED

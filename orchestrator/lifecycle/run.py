@@ -6,9 +6,11 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import trio
 
+from orchestrator.bulk.early_failure import EarlyFailureWatch
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner
@@ -111,6 +113,8 @@ class TaskRun:
             self.context, self.board, self.dispatcher, judge, self.planner, keeper.refresh if keeper else None
         )
         self.board.restore(stored.intents, stored.notes)
+        stop_early = partial(self.scheduler.abort, StopReason.REPEATED_FAILURE)
+        EarlyFailureWatch(self.board, compiled.task.file.intents, stop_early)
         for agent in local_runner.agents.values():
             agent.store_receipt(agent.plan.prompt, None, None)
         self._keeper, self.db = keeper, db

@@ -15,14 +15,16 @@ from orchestrator.store.tasks import TaskRow
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
 from orchestrator.task.schema import TaskFile
+from orchestrator.task.seeds import ItemReport
 from planner.board import Intent
+from workers.messages import Json
 from workers.models.settings import ModelSettings
 from workers.tools.functions import function_name
 
 
-def write_spec(compiled: CompiledTask, options: Options) -> str:
+def spec_of(compiled: CompiledTask, options: Options, items: ItemReport) -> Json:
     task, budgets = compiled.task, compiled.budgets
-    spec = {
+    return {
         "task": json.loads(task.to_json()),
         "intent_budget": asdict(budgets.intent),
         "role_budgets": {name: asdict(role.budget) for name, role in compiled.roles.items()},  # for audits
@@ -31,8 +33,9 @@ def write_spec(compiled: CompiledTask, options: Options) -> str:
         "output_schema": compiled.output_schema and compiled.output_schema.definition,
         "from_python": _from_python(options),
         "temporal": options.temporal,
+        "tables": [str(path) for path in items.tables],
+        "columns": items.columns,
     }
-    return json.dumps(spec)
 
 
 def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:

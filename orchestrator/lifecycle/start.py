@@ -8,13 +8,17 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from budgets.errors import ConfigError
+from orchestrator.bulk.output import prepare_output, write_output
+from orchestrator.bulk.reuse import reuse_results
+from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import require_workable
 from orchestrator.events import Events
 from orchestrator.lifecycle.owner import Owner, open_run
 from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
-from orchestrator.lifecycle.spec import attach_schemas, cap_columns, write_spec
-from orchestrator.options import Options
+from orchestrator.lifecycle.spec import attach_schemas, cap_columns, spec_of
+from orchestrator.options import Notify, Options
 from orchestrator.result import Result
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
@@ -26,7 +30,6 @@ from orchestrator.task.load import Task
 from orchestrator.task.seeds import Seed, expand_intents
 from planner.board import Goal, Intent
 from planner.ending import Phase
-from workers.records import Journal
 from workers.tools.scope import ToolScope
 
 
@@ -49,8 +52,12 @@ async def start_task(source: TaskSource, options: Options, observers: Sequence[O
     threads, task_id = options.threads, new_task_id()
     task, budgets = await threads.run(read_task, source, options)
     new = NewTask(task_id, task, budgets, await threads.run(first_state, task, task_id))
+    output = (
+        None if options.output is None else await threads.run(prepare_output, options.output, new.state.items.tables)
+    )
     async with threads.opened(open_database, database_url(options.database, task.env)) as db:
-        return await run_new_task(db, new, options, observers)
+        result = await run_new_task(db, new, options, observers)
+        return await threads.run(write_output, db, result, output) if output else result
 
 
 async def run_new_task(db: Database, new: NewTask, options: Options, observers: Sequence[Observer]) -> Result:
@@ -65,7 +72,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
     async with prepare_task(task, budgets, options, owner.db, owner.events.warn) as prepared:
         compiled, sizing = prepared
         require_workable(compiled, sizing)
-        await options.threads.run(remove_keys, stored.intents, compiled.toolbox.scope)
+        await complete_first_state(stored, compiled, options, owner.db, owner.events.warn)
 
         async def first_writes(journal: SqlJournal) -> None:
             row = {
@@ -74,7 +81,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
                 "status": "running",
                 "phase": Phase.WORKING.value,
                 "owner": owner.token,
-                "spec": write_spec(compiled, options),
+                "spec": json.dumps(spec_of(compiled, options, stored.items)),
                 "plan_digest": compiled.digest,
                 "pool": task.file.budget.pool,
                 "parent_id": new.parent_id,
@@ -91,22 +98,42 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
 
 def first_state(task: Task, task_id: str) -> Stored:
     goals = [Goal(number, goal.text, goal.check) for number, goal in enumerate(task.file.goals, 1)]
-    intents = _intents(expand_intents(task).seeds, task_id)
+    seeds, report = expand_intents(task)
+    intents = _intents(seeds, task_id)
     attach_schemas(intents, task.file)
-    return Stored(goals, intents)
+    return Stored(goals, intents, items=report)
 
 
-def remove_keys(intents: Sequence[Intent], scope: ToolScope) -> None:
+async def complete_first_state(
+    state: Stored, compiled: CompiledTask, options: Options, db: Database | None, warn: Notify
+) -> None:
+    """Do the part of seeding that needs the compiled task: take keys out of the items, and reuse what is paid for."""
+    for message in state.items.warnings:
+        warn(compiled.toolbox.scope.redact(message))
+    await options.threads.run(_remove_keys, state, compiled.toolbox.scope)
+    if state.intents and all(intent.seed is not None for intent in state.intents):
+        await reuse_results(state, compiled, spec_of(compiled, options, state.items), db, options.threads, warn)
+    elif options.reuse:
+        raise ConfigError("--reuse takes results for the `intents` of the task file, and this one has none.")
+
+
+def _remove_keys(state: Stored, scope: ToolScope) -> None:
     """Redact API keys in the items, whose text comes from the workspace just as a tool's output does."""
-    for intent in intents if scope.secrets else ():
-        intent.description = scope.redact(intent.description)
-        if (item := json.dumps(intent.item)) != (redacted := scope.redact(item)):
-            intent.item = json.loads(redacted)
+
+    def without_keys(item: object) -> object:
+        return item if (text := json.dumps(item)) == (redacted := scope.redact(text)) else json.loads(redacted)
+
+    if scope.secrets:
+        for intent in state.intents:
+            intent.description, intent.item = scope.redact(intent.description), without_keys(intent.item)
+        state.items.skipped = [skipped._replace(item=without_keys(skipped.item)) for skipped in state.items.skipped]
 
 
-def store_first_state(stored: Stored, journal: Journal) -> None:
+def store_first_state(stored: Stored, journal: SqlJournal) -> None:
     for record in (*stored.goals, *stored.intents, *stored.notes):
         journal.write(record)
+    for skipped in stored.items.skipped:
+        journal.insert("skipped_items", skipped._asdict() | {"item": json.dumps(skipped.item)})
 
 
 def _intents(seeds: Sequence[Seed], task_id: str) -> list[Intent]:

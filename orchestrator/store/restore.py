@@ -14,6 +14,7 @@ from orchestrator.store import schema
 from orchestrator.store.database import Database
 from orchestrator.store.records import NOTE_COLUMNS, read_note
 from orchestrator.store.spend import spend_by
+from orchestrator.task.seeds import ItemReport
 from planner.board import Goal, Intent
 from planner.ending import Phase, StopReason
 from workers.records import Note
@@ -48,6 +49,7 @@ class Stored:
     priced: bool = True
     ending: StoredEnding | None = None
     earlier_answer: str | None = None  # the planner's, before a top-up
+    items: ItemReport = field(default_factory=ItemReport)  # of a new task
 
 
 def restore_task(db: Database, task_id: str) -> Stored:

@@ -24,6 +24,7 @@ _TASK_REASONS = {
     "interrupted": "it was stopped before its end, and can be resumed",
     "provider_error": "the model's provider could not be used",
     "storage_error": "the database could not be written",
+    "repeated_failure": "its first items all failed in the same way",
     "error": "an error stopped it",
 }
 _INTENT_REASONS = {
@@ -55,6 +56,15 @@ def task_reason(reason: str | None) -> str:
 def intent_reason(reason: str | None) -> str:
     """Why an intent stopped short, as a clause."""
     return _INTENT_REASONS.get(reason or "", reason or "")
+
+
+def intent_error(status: str, reason: str | None, result: str) -> str | None:
+    """Why an intent has no whole result, or None if it is done. A failed intent's result is its error."""
+    if status == "done":
+        return None
+    if status == "failed" and result:
+        return result
+    return intent_reason(reason) or f"the task stopped before it {'ended' if status == 'running' else 'started'}"
 
 
 def label_of(intent_id: str | None) -> str:

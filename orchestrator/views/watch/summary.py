@@ -36,6 +36,7 @@ class ResumeInfo:
 
     database_flag: str | None
     output_dir: Path | None = None
+    output: str | Path | None = None
     # Both are None if the result was only read back.
     db: Database | None = None
     at_end: Snapshot | None = None
@@ -54,6 +55,7 @@ class ResumeInfo:
 
 def resume_command(task_id: str, resume_info: ResumeInfo, *flags: str) -> str:
     outputs = ["--output-dir", str(resume_info.output_dir)] if resume_info.output_dir else []
+    outputs += ["--output", str(resume_info.output)] if resume_info.output else []
     return printable(shlex.join(["orchestrate", "resume", task_id, *flags, *outputs, *resume_info.database_option()]))
 
 
@@ -96,6 +98,8 @@ def _intents(result: Result) -> Iterator[str]:
     if not result.intents:
         return
     done = f"{sum(intent['status'] == 'done' for intent in result.intents):,} of {len(result.intents):,} done"
+    if reused := sum(bool(intent.get("reused_from")) for intent in result.intents):
+        done += f", {reused:,} of them reused at no cost"
     left = [intent | {"status": intent["status"].replace("running", "stopped")} for intent in result.undone]
     counts = ", ".join(f"{count:,} {status}" for status, count in Counter(i["status"] for i in left).items())
     yield f"{done}; left undone: {counts}" if left else done
