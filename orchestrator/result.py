@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
@@ -66,6 +67,10 @@ class Result:
 def with_board(result: Result, intents: Sequence[Intent], notes: Sequence[Note], goals: Sequence[Goal]) -> Result:
     priced = result.spent.usd is not None
     latest_artifacts = {(note.intent_id, note.title): note for note in notes if note.kind == "artifact"}
+    facts = defaultdict(list)
+    for note in notes:
+        if note.kind == "fact":
+            facts[note.intent_id].append({"text": note.text, "source": note.source})
     return replace(
         result,
         undone=[_about(intent) for intent in undone(intents)],
@@ -76,7 +81,7 @@ def with_board(result: Result, intents: Sequence[Intent], notes: Sequence[Note],
             if note.kind == "finding"
         ],
         artifacts=[{"name": n.title, "content": n.text, "intent_id": n.intent_id} for n in latest_artifacts.values()],
-        intents=[_outcome(intent, priced) for intent in intents],
+        intents=[_outcome(intent, facts.get(intent.id, []), priced) for intent in intents],
     )
 
 
@@ -85,7 +90,7 @@ def _about(intent: Intent) -> Json:
     return about | {"item": intent.item, "status": intent.status, "stop_reason": intent.stop_reason}
 
 
-def _outcome(intent: Intent, priced: bool) -> Json:
+def _outcome(intent: Intent, facts: list[Json], priced: bool) -> Json:
     structured = intent.output_schema is not None and intent.status == "done"
     output = json.loads(intent.result) if structured else None
     return _about(intent) | {
@@ -96,7 +101,7 @@ def _outcome(intent: Intent, priced: bool) -> Json:
         "text": None if structured or intent.status == "failed" else intent.result or None,
         "error": intent_error(intent.status, intent.stop_reason, intent.result),
         "reused_from": intent.reused_from,
-        "facts": [{"text": note.text, "source": note.source} for note in intent.notes if note.kind == "fact"],
+        "facts": facts,
         "cost": {
             "tokens": intent.spent.tokens,
             "turns": intent.spent.turns,

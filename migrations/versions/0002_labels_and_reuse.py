@@ -1,4 +1,4 @@
-"""Labels, follow-up and stop requests, attached files, reused and skipped rows, pruning, and pools' warnings."""
+"""Labels, follow-ups, stop requests, attached files, reuse, pruning, pools' warnings and leases' signs of life."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, DateTime, Float, Integer, Text
@@ -20,6 +20,9 @@ def upgrade() -> None:
 
     op.add_column("pools", Column("warn_at", Float))
     op.add_column("pools", Column("warned_for", Text))
+
+    op.add_column("leases", Column("holder", Text))
+    op.add_column("leases", Column("drawn_at", DateTime))
 
     op.create_table(
         "labels",

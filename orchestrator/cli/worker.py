@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.output import DatabaseOption, opened
+from orchestrator.cli.run import GraceOption
 from orchestrator.views.terminal import printable
 
 EXIT_SIGNALLED = 128
@@ -26,16 +27,18 @@ def worker(
         str, typer.Option(metavar="ADDRESS", help="The Temporal server, such as localhost:7233.", show_default=False)
     ],
     concurrency: Annotated[int, typer.Option(metavar="N", min=1, help="The most intents to run at once.")] = 16,
+    grace: GraceOption = None,
     database: DatabaseOption = None,
 ) -> None:
     """Serve the intents of runs that use --temporal, until stopped."""
     import trio
 
     from orchestrator.fleet import require_fleet
+    from orchestrator.lifecycle.interrupt import grace_seconds
     from orchestrator.store.urls import database_url, parse_url
     from orchestrator.task.variables import read_env
 
-    url = database_url(database, read_env(Path()))
+    url, seconds = database_url(database, read_env(Path())), grace_seconds(grace, os.environ)
     require_fleet(postgres=parse_url(url).drivername != "sqlite")
     from orchestrator.fleet.service import serve
 
@@ -56,7 +59,7 @@ def worker(
 
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, handle)
-        await serve(db, temporal, concurrency, stop, _say)
+        await serve(db, temporal, concurrency, seconds, stop, _say)
 
     with opened(url, create=True) as db:
         trio.run(serve_until_signalled)

@@ -16,27 +16,30 @@ from orchestrator.fleet import rows
 from orchestrator.fleet.attempt import HANDING_BACK, Attempt
 from orchestrator.fleet.messages import Ticket, Verdict
 from orchestrator.fleet.task_resources import ResourceCache, TaskResources, UnknownTask
-from orchestrator.fleet.temporal import connect_temporal, process_name
+from orchestrator.fleet.temporal import connect_temporal
+from orchestrator.lifecycle.open_files import FOR_A_COMMAND, fit_concurrency
 from orchestrator.options import Notify
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.faults import Fenced, retry_db
 from orchestrator.store.journal import Fence, open_journal
+from orchestrator.store.processes import process_name
 from orchestrator.threads import Threads
 from workers.nurseries import background
 from workers.records import StorageError
 from workers.stopping import StopSignal
 
 ORDERS_SECONDS = 0.2
-SETTLE_SECONDS = 25.0  # for a call in flight at a hand-back; service managers commonly allow 30 s after SIGTERM
+FILES_AN_INTENT = 2 + FOR_A_COMMAND  # its connections to Postgres and to a model, and any task's tools
 ORPHANED_SECONDS = 3.0  # a coordinator that has only lost its connection takes its lock again sooner
 
 T = TypeVar("T")
 
 
-async def serve(db: Database, address: str, concurrency: int, stop: trio.Event, say: Notify) -> None:
-    """Serve intents until `stop` is set and every intent under way has ended or been handed back."""
+async def serve(db: Database, address: str, concurrency: int, grace: float, stop: trio.Event, say: Notify) -> None:
+    """Serve intents until `stop` is set and each under way has ended or been handed back, within `grace` seconds."""
+    concurrency = fit_concurrency(concurrency, FILES_AN_INTENT, say)
     async with connect_temporal(address) as temporal, background() as nursery:
-        service = _Service(db, nursery, say)
+        service = _Service(db, nursery, grace, say)
         nursery.start_soon(service.follow_orders)
         say(f"Worker {process_name()} serves up to {concurrency} intents at once from {address}, on {db.label}.")
         await temporal.serve(service.begin, concurrency, stop)
@@ -47,13 +50,14 @@ class _Job:
     """A ticket that this process is serving, and the means to stop it."""
 
     ticket: Ticket
+    grace: float  # the seconds that a call in flight gets at a hand-back
     stop_signal: StopSignal = field(default_factory=StopSignal)
     limit: trio.CancelScope = field(default_factory=trio.CancelScope)
     led_at: float = field(default_factory=trio.current_time)  # when its coordinator was last known to live
 
     def hand_back(self) -> None:
         self.stop_signal.halt(HANDING_BACK)
-        self._cut_off_after(SETTLE_SECONDS)
+        self._cut_off_after(self.grace)
 
     def obey(self, order: rows.Order) -> None:
         if order.brake:
@@ -68,14 +72,14 @@ class _Job:
 class _Service:
     """Serves tickets, and passes their coordinators' orders on."""
 
-    def __init__(self, db: Database, nursery: trio.Nursery, say: Notify) -> None:
-        self._db, self._nursery, self._say = db, nursery, say
+    def __init__(self, db: Database, nursery: trio.Nursery, grace: float, say: Notify) -> None:
+        self._db, self._nursery, self._grace, self._say = db, nursery, grace, say
         self._cache = ResourceCache(db, nursery, say)
         self._jobs: dict[str, _Job] = {}  # by lease
         self._threads = Threads(limiter=trio.CapacityLimiter(8))
 
     def begin(self, ticket: Ticket, ended: Future[Verdict]) -> Callable[[], None]:
-        job = _Job(ticket)
+        job = _Job(ticket, self._grace)
 
         async def run() -> None:
             ended.set_result(await self._serve(job))

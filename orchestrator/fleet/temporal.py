@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
-import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
@@ -27,6 +25,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from budgets.errors import ConfigError
 from orchestrator.fleet.messages import LOST_AFTER_SECONDS, REPORT_SECONDS, Ticket, Verdict
+from orchestrator.store.processes import process_name
 from workers.nurseries import background
 
 TASK_QUEUE, WORKFLOW, ACTIVITY = "orchestrate", "orchestrate-intent", "orchestrate-attempt"
@@ -61,10 +60,6 @@ class IntentWorkflow:
             retry_policy=RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=2)),
         )
         return ending
-
-
-def process_name() -> str:
-    return f"{os.getpid()}@{socket.gethostname()}"
 
 
 class Temporal:

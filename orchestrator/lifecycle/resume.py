@@ -22,7 +22,7 @@ from orchestrator.lifecycle.inherit import inherited_state
 from orchestrator.lifecycle.owner import Owner, open_run
 from orchestrator.lifecycle.prepare import prepare_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
-from orchestrator.lifecycle.spec import attach_schemas, cap_columns, read_spec, stored_caps
+from orchestrator.lifecycle.spec import attach_schemas, cap_columns, changed_file_warning, read_spec, stored_caps
 from orchestrator.lifecycle.start import complete_first_state, first_state, store_first_state
 from orchestrator.options import Options
 from orchestrator.result import Result, Spent, with_board
@@ -64,13 +64,17 @@ async def resume_task(
             if row.status == "completed" and not (added.unlimited or retrying):
                 hint = " To try its failed intents again, add --retry-failed." if has_failures else ""
                 raise ConfigError(f"Task {task_id} is completed, so more budget would buy nothing.{hint}")
+            events = Events(task_id, options.on_event, options.now)
+            if warning := await threads.run(changed_file_warning, row):
+                events.warn(warning)
             if row.status in ENDED and not (retrying or _reopens(row, added)):
                 await threads.run(release_ended, db, task_id, row.pool)
                 result = await threads.run(_stored_result, db, row, options)
+                result = replace(result, warnings=list(dict.fromkeys(result.warnings + events.warnings)))
             else:
                 if row.stop_requested_at:
                     await threads.run(set_stop_request, db, task_id, None)
-                owner = Owner(db, task_id, lock, options, Events(task_id, options.on_event, options.now))
+                owner = Owner(db, task_id, lock, options, events)
                 result = await run_to_result(_open_stored(owner, row, added, retrying), observers, resumed=True)
             return await threads.run(write_output, db, result, output) if output else result
 

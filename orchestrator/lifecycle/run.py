@@ -15,6 +15,7 @@ from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner
 from orchestrator.lifecycle.no_work import no_work_warning
+from orchestrator.lifecycle.open_files import files_a_worker, fit_concurrency
 from orchestrator.lifecycle.prepare import PreparedTask
 from orchestrator.lifecycle.snapshot import Snapshot, take_snapshot
 from orchestrator.lifecycle.workspace_review import WorkspaceReview
@@ -91,6 +92,8 @@ class TaskRun:
         self.compiled, self.events, self.context = compiled, events, local_runner.context
         self.ledger, self._journal, self._stored = local_runner.context.ledger, journal, stored
         concurrency = compiled.task.file.workers.concurrency
+        if runner is local_runner:
+            concurrency = fit_concurrency(concurrency, files_a_worker(compiled), events.warn)
         self.board = Board(self._journal, stored.goals)
         self._checks = StopSignal()
         judge = GoalJudge(self.board, self._run_check)

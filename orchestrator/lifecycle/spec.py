@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from budgets.amounts import Budget
 from budgets.errors import ConfigError
@@ -23,9 +26,11 @@ from workers.tools.functions import function_name
 
 
 def spec_of(compiled: CompiledTask, options: Options, items: ItemReport) -> Json:
+    """A task's set-up, as it is stored. This blocks."""
     task, budgets = compiled.task, compiled.budgets
     return {
         "task": json.loads(task.to_json()),
+        "file_digest": _file_digest(task.path),
         "intent_budget": asdict(budgets.intent),
         "role_budgets": {name: asdict(role.budget) for name, role in compiled.roles.items()},  # for audits
         "origins": budgets.origins,
@@ -56,6 +61,28 @@ def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:
         temporal=spec["temporal"] if options.temporal is None else options.temporal,
     )
     return task, Budgets(stored_caps(row), Budget(**spec["intent_budget"]), spec["origins"]), options
+
+
+def changed_file_warning(row: TaskRow) -> str | None:
+    """The warning to give if the task's file was edited after the task began. This blocks."""
+    spec = json.loads(row.spec)
+    if row.parent_id or not (then := spec.get("file_digest")):
+        return None
+    path = Path(spec["task"]["path"])
+    if _file_digest(path) in (then, None):
+        return None
+    return (
+        f"{path.name} has changed since task {row.id} began, and a resume ignores the changes. To raise a cap, use "
+        f"--add-usd or its like. To run the new file and keep what still holds, use `orchestrate run --reuse {row.id}`."
+    )
+
+
+def _file_digest(path: Path | None) -> str | None:
+    with suppress(OSError):
+        if path and path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def attach_schemas(intents: Sequence[Intent], file: TaskFile) -> None:

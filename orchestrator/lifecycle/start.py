@@ -81,7 +81,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
                 "status": "running",
                 "phase": Phase.WORKING.value,
                 "owner": owner.token,
-                "spec": json.dumps(spec_of(compiled, options, stored.items)),
+                "spec": json.dumps(await options.threads.run(spec_of, compiled, options, stored.items)),
                 "plan_digest": compiled.digest,
                 "pool": task.file.budget.pool,
                 "parent_id": new.parent_id,

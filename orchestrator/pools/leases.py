@@ -16,8 +16,9 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Row, case, cast, f
 from budgets.amounts import NOTHING, Amount, Budget
 from orchestrator.pools.definitions import Pool, all_pools, ceiling_of, family, left_of, period_start, read_chain
 from orchestrator.store.database import Database
-from orchestrator.store.faults import Fenced
+from orchestrator.store.faults import PATIENCE_SECONDS, Fenced
 from orchestrator.store.locks import locked_among
+from orchestrator.store.processes import has_ended, process_name
 from orchestrator.store.schema import intents, leases, tasks
 from orchestrator.store.spend import (
     add_closed_spend,
@@ -31,9 +32,8 @@ from orchestrator.store.spend import (
 from orchestrator.store.writer import Fence
 
 RECLAIM_EVERY_SECONDS = 5.0
-RECONNECT_GRACE = timedelta(seconds=30)
+RECONNECT_GRACE = timedelta(seconds=PATIENCE_SECONDS + 15)  # by then an owner that was cut off has given up
 _NO_CAP = Budget().ceiling()
-_SERVER_AGE = text("SELECT pg_postmaster_start_time() AT TIME ZONE 'UTC', now() - pg_postmaster_start_time()")
 _AMOUNTS = [prefix + name for prefix in ("", "firm_") for name in Amount._fields]
 _SUMS = [
     *(cast(func.sum(leases.c[name]), BigInteger).label(name) for name in _AMOUNTS),
@@ -125,7 +125,8 @@ class Lease:
                 task_limit = task_limit and sum(map(_firm_of, task.others), task_limit + task.gone)
             amount = keep.at_least(want.at_most(self._room(levels, firm_only=False)))
             ours = update(leases).where(leases.c.id == self.id, leases.c.open)
-            if not connection.execute(ours.values(busy=busy, **_columns(amount, firm.at_most(amount)))).rowcount:
+            drawn = ours.values(busy=busy, drawn_at=_database_time(self.db), **_columns(amount, firm.at_most(amount)))
+            if not connection.execute(drawn).rowcount:
                 raise Fenced(Fence.lease(self.id).breach)
         # Each level takes in the leases of those inside it, so the widest has them all.
         others = max((level.others for level in levels), key=_number_of, default=())
@@ -206,8 +207,9 @@ def open_lease(
     with db.write() as connection:
         read_chain(connection, pool)
         if connection.scalar(select(leases.c.id).where(leases.c.id == id)) is None:
-            whose = {"id": id, "task_id": task_id, "intent_id": intent_id, "pool": pool}
-            connection.execute(insert(leases).values(**whose, open=True, busy=True, opened_at=now))
+            whose = {"id": id, "task_id": task_id, "intent_id": intent_id, "pool": pool, "holder": process_name()}
+            times = {"opened_at": now, "drawn_at": _database_time(db)}
+            connection.execute(insert(leases).values(**whose, **times, open=True, busy=True))
     return Lease(db, id, task_id, pool, shares_task)
 
 
@@ -279,8 +281,17 @@ def abandoned(db: Database, among: Sequence[LeaseRow]) -> list[LeaseRow]:
     ownerless = [lease for lease in among if lease.task_id not in owned]
     if db.path or not ownerless:
         return ownerless
+    # On Postgres a lock is also lost with its connection, by an owner that will be back for it.
     with db.engine.connect() as connection:
-        started, age = connection.execute(_SERVER_AGE).one()
-    # A restart drops every lock, and owners from before it need a moment to take theirs again.
-    reconnecting = {lease.task_id for lease in ownerless if age < RECONNECT_GRACE and lease.opened_at < started}
+        recently = connection.execute(select(_database_time(db))).scalar_one() - RECONNECT_GRACE
+    reconnecting = {
+        lease.task_id
+        for lease in ownerless
+        if lease.intent_id is None and lease.holder and lease.drawn_at > recently and not has_ended(lease.holder)
+    }
     return [lease for lease in ownerless if lease.task_id not in reconnecting]
+
+
+def _database_time(db: Database) -> ColumnElement[datetime]:
+    """The time in UTC by the one clock that all machines share."""
+    return func.current_timestamp() if db.path else func.timezone("UTC", func.now())

@@ -17,8 +17,10 @@ from sqlalchemy import text
 
 from budgets.errors import ConfigError
 from orchestrator.store.database import Database
-from orchestrator.store.faults import driver_error
+from orchestrator.store.faults import driver_error, retry_db
 
+SESSION_PROBES = 3  # a busy pooler may hand the same session back by chance
+_SERVER_PROCESS = text("SELECT pg_backend_pid()")
 # The lock's session must outlive any idle limit, yet end soon after its machine vanishes.
 _SESSION_SETTINGS = """
     SELECT set_config(name, wanted, false) FROM pg_settings JOIN (VALUES
@@ -196,9 +198,28 @@ def try_lock(db: Database, name: str) -> Lock | None:
 
 def lock_for_owner(db: Database, task_id: str) -> Lock:
     """Take a task's lock, which is named by its id."""
+    if not db.path and not retry_db(_has_own_sessions, db):
+        raise ConfigError(
+            f"The connections to {db.label} share their sessions, as behind a pooler in transaction mode, so a task's "
+            "lock would not be kept. Connect to Postgres directly, or through a pooler in session mode."
+        )
     if (lock := try_lock(db, task_id)) is None:
-        raise ConfigError(f"Task {task_id} is running in another process. Stop that one first, or wait for it.")
+        raise ConfigError(
+            f"Task {task_id} is running in another process. Wait for it, or `orchestrate stop {task_id} --wait`."
+        )
     return lock
+
+
+def _has_own_sessions(db: Database) -> bool:
+    """Whether a connection keeps its server process to itself between transactions, while another one is busy."""
+    with db.engine.connect() as ours, db.engine.connect() as other:
+        first = ours.scalar(_SERVER_PROCESS)
+        for _ in range(SESSION_PROBES):
+            ours.rollback()
+            other.rollback()
+            if other.scalar(_SERVER_PROCESS) == first or ours.scalar(_SERVER_PROCESS) != first:
+                return False
+    return True
 
 
 def locked_among(db: Database, names: Collection[str]) -> set[str]:

@@ -247,6 +247,8 @@ leases = Table(
     _count("firm_nanousd"),
     Column("busy", Boolean, nullable=False),  # its holder has a request or a tool running, so may give some back
     Column("opened_at", DateTime, nullable=False),
+    Column("holder", Text),  # the process that opened it, as process@host
+    Column("drawn_at", DateTime),  # last, by the database's clock
     Index("leases_open", "open", "pool"),
     Index("leases_by_task", "task_id"),
     Index("leases_by_intent", "intent_id"),

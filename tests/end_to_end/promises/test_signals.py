@@ -1,11 +1,11 @@
-"""Ctrl-C and SIGTERM."""
+"""Ctrl-C, SIGTERM and `orchestrate stop`."""
 
 import fcntl
 import signal
 
 import pytest
 
-from tests.support.promises import eventually, is_write_back, reporting_planner
+from tests.support.promises import assert_nothing_lost, eventually, is_write_back, reporting_planner
 from tests.support.provider import call, say, steps, team
 from tests.support.survey import codes_in
 
@@ -39,6 +39,39 @@ def test_a_second_signal_waits_for_no_call(surveying, number):
     assert job.rows("SELECT status FROM llm_usage") == [("pending",)]
     job.provider.faults = {}
     assert codes_in(job.resume_here().answer) == job.survey.codes
+
+
+def test_sigterm_cuts_a_call_off_after_the_grace_that_was_set(surveying):
+    job = surveying(5, provider={"faults": lambda _: "stall"})
+    job.env["ORCHESTRATE_GRACE_SECONDS"] = "0.2"
+    outcome = job.start().signal_when(lambda: job.provider.bill, signal.SIGTERM)
+    assert outcome.code == 143 and "the calls in flight get 0.2 s" in outcome.json["warnings"][0]
+    assert job.rows("SELECT status FROM llm_usage") == [("unknown",)]
+
+
+def test_ctrl_c_waits_for_a_call_whatever_the_grace(surveying):
+    def slow(request):
+        eventually(lambda: job.rows("SELECT 1 FROM events WHERE kind = 'warning'"))
+        return say("Done.")
+
+    asked = []
+    job = surveying(5, worker=lambda request: asked.append(request) or slow(request), seeded=True)
+    outcome = job.start("run", "task.yaml", "--grace", "0").signal_when(lambda: asked, signal.SIGINT)
+    assert outcome.code == 130 and "waiting for the calls in flight" in outcome.stderr
+    job.reconcile()
+
+
+def test_another_process_stops_a_task_and_waits_for_its_answer(surveying):
+    job = surveying(600, 300, size=100, seeded=True, provider={"latency": 0.05})
+    with job.start() as command:
+        command.until(lambda: len(job.provider.bill) >= 6)
+        stop = job.run("stop", job.task_id[:5], "--wait")
+        assert stop.code == 0 and "It has ended, with the status wrapped_up." in stop.stdout
+        outcome = command.wait()
+    assert (outcome.result["status"], outcome.result["stop_reason"]) == ("wrapped_up", "stopped")
+    assert f"orchestrate resume {job.task_id}\n" in outcome.stderr
+    assert_nothing_lost(job, outcome.result["answer"])
+    job.reconcile()
 
 
 def is_locked(path):

@@ -5,11 +5,15 @@ import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
+from budgets.amounts import NOTHING
 from orchestrator.pools.definitions import set_pool
-from orchestrator.store.database import open_database
+from orchestrator.pools.leases import open_lease
+from orchestrator.store.database import open_database, utc_now
+from orchestrator.store.journal import SqlJournal
 from tests.support.promises import eventually
 from tests.support.provider import call, say, team
 from tests.support.survey import codes_in
@@ -57,6 +61,21 @@ def test_a_postgres_restart_mid_run_loses_nothing(surveying, private_postgres):
         private_postgres.start()
 
     assert codes_in(run_beside(job, restart).answer) == job.survey.codes
+    job.reconcile()
+
+
+def test_dropped_connections_do_not_cost_a_task_its_lease(surveying, postgres, postgres_url):
+    job = surveying(40, concurrency=2, database=postgres_url, provider={"latency": 0.02}, budget={"pool": "team"})
+
+    def drop_and_draw():
+        """A rival draws on the pool just when the task has no lock."""
+        postgres.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'")
+        open_lease(db, id="rival", task_id="rival", pool="team", now=utc_now()).draw(*[NOTHING] * 3, False, utc_now())
+
+    with open_database(postgres_url) as db, mock.patch.object(SqlJournal, "_keep_lock"):
+        name = db.engine.url.database
+        set_pool(db, "team", tokens=5_000_000)
+        assert codes_in(run_beside(job, drop_and_draw).answer) == job.survey.codes
     job.reconcile()
 
 

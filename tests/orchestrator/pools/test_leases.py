@@ -1,6 +1,7 @@
 import random
 from contextlib import ExitStack
 from datetime import datetime, timedelta
+from socket import gethostname
 
 import pytest
 
@@ -9,8 +10,11 @@ from budgets.errors import ConfigError
 from orchestrator.pools.balances import balances
 from orchestrator.pools.definitions import Pool, pool_chain, refills_at, set_pool
 from orchestrator.pools.leases import Grant, open_lease
+from orchestrator.store.database import open_database
 from orchestrator.store.journal import Fenced
 from orchestrator.store.locks import try_lock
+from orchestrator.store.processes import process_name
+from orchestrator.store.schema import leases
 from orchestrator.store.tasks import take_over
 from orchestrator.views.audit.verify import verify
 from tests.support.rows import NOON, add, add_task, intent, query, tool_call, usage
@@ -100,6 +104,30 @@ def test_a_dead_tasks_slice_comes_back_but_not_its_possibly_billed_calls(db, sta
     assert tokens_of(db) == (250, 100, 650)
     assert draw(living, 1000).amount.tokens == 750
     assert query(db, "SELECT u.status, attempt FROM llm_usage u, intents") == [("unknown", 1)]
+
+
+@pytest.mark.parametrize(
+    ("holder", "silent_minutes", "kept"),
+    [
+        (process_name(), 0, True),
+        ("1@elsewhere", 1, True),
+        ("1@elsewhere", 3, False),
+        (f"{2**30}@{gethostname()}", 0, False),
+    ],
+    ids=["alive", "elsewhere", "elsewhere and silent", "dead"],
+)
+def test_on_postgres_a_lease_outlasts_its_lock_while_its_holder_may_be_back(postgres_url, holder, silent_minutes, kept):
+    with open_database(postgres_url) as db:
+        set_pool(db, "team", tokens=1000)
+        for id in "ab":
+            add_task(db, id, pool="team")
+        cut_off, rival = (open_lease(db, id=id, task_id=id, pool="team", now=NOON) for id in "ab")
+        with try_lock(db, "a"), try_lock(db, "b"):
+            draw(cut_off, 700)
+        with db.write() as connection:
+            last = leases.c.drawn_at - timedelta(minutes=silent_minutes)
+            connection.execute(leases.update().where(leases.c.id == "a").values(holder=holder, drawn_at=last))
+        assert draw(rival, 1000).amount == Amount(300 if kept else 1000)
 
 
 def test_taking_over_returns_the_old_slice(db, start):
