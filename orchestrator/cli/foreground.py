@@ -130,10 +130,15 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     delivered = _deliver(result, patch, flags, progress)
     resume_info.at_end = interrupter.task_run.snapshot() if interrupter.task_run else None
     progress.summary(result, resume_info)
-    if result.status == "failed" or not delivered:
+    return exit_code(result, flags, signals.received) if delivered else EXIT_FAILED
+
+
+def exit_code(result: Result, flags: OutputFlags, received: int | None = None) -> int:
+    """`received` is the signal that interrupted the task, if one did."""
+    if result.status == "failed":
         return EXIT_FAILED
     if result.status == "interrupted":
-        return EXIT_SIGNALLED + (signals.received or signal.SIGINT)
+        return EXIT_SIGNALLED + (received or signal.SIGINT)
     if result.status == "wrapped_up" and flags.fail_on_partial:
         return EXIT_PARTIAL
     return EXIT_ERRORS if flags.fail_on_error and _has_failures(result) else 0

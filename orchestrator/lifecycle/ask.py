@@ -17,6 +17,7 @@ from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.locks import is_locked
+from orchestrator.store.prune import refuse_pruned
 from orchestrator.store.tasks import find_task
 from orchestrator.task.limits import Budgets, resolve_budgets
 from orchestrator.task.load import Task
@@ -38,6 +39,7 @@ async def ask_task(
 
 def _follow_up(db: Database, prefix: str, question: str, options: Options) -> tuple[NewTask, Options]:
     parent = find_task(db, prefix)
+    refuse_pruned(parent, "asked about")
     if is_locked(db, parent.id):
         raise ConfigError(f"Task {parent.id} is still running. Wait for it, or `orchestrate stop {parent.id} --wait`.")
     task, earlier_caps, stored_options = read_spec(parent, options)
