@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import resource
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import trio
 
@@ -36,7 +35,6 @@ async def connect_models(
     compiled: CompiledTask, options: Options, events: Events
 ) -> AsyncIterator[Mapping[str, ModelSession]]:
     """Open a session for each plan, and for each of its fallbacks. Those of one model share its client and bounds."""
-    _allow_many_sockets()
     async with AsyncExitStack() as stack:
         throttles = Throttles()
         opened: list[ModelSession] = []
@@ -56,15 +54,6 @@ async def connect_models(
                 sessions[name] = await open_session(plan.model)
                 sessions[name].fall_back_on([await open_session(model) for model in plan.model.fallbacks])
         yield sessions
-
-
-def _allow_many_sockets() -> None:
-    """Raise the soft limit on open files, usually 1,024 or 256, since each call in flight has a socket."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-    if 0 < soft < wanted:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 class LocalRunner:
