@@ -48,15 +48,7 @@ def detect_encoding(data: bytes, name: str, encoding: str | None = None, warn: W
     return found
 
 
-def is_binary(data: bytes) -> bool:
-    try:
-        detect_encoding(data, "")
-    except Unreadable:
-        return True
-    return False
-
-
-def decode(data: bytes, name: str = "", encoding: str | None = None, warn: Warn | None = None) -> str:
+def decode(data: bytes, name: str, encoding: str | None = None, warn: Warn | None = None) -> str:
     """Return a text file's text, with LF line ends. A byte that cannot be read becomes U+FFFD."""
     text = data.decode(detect_encoding(data, name, encoding, warn), "replace")
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")

@@ -54,6 +54,7 @@ async def open_toolbox(
         settings=file.tools,
         functions=options.tools,
         notify=notify,
+        encoding=file.encoding,
     )
     names = _names_by_role(task, models, scope)
     wanted = list(dict.fromkeys(name for listed in names.values() for name in listed))

@@ -27,7 +27,7 @@ _LONGEST_NAME = 64
 # Each built-in tool is made by the function of its name in this module, which is imported only if the tool is used.
 _BUILT_IN = {
     "read_file": "reading",
-    "list_files": "search",
+    "list_files": "listing",
     "search_files": "search",
     "write_file": "writing",
     "edit_file": "writing",

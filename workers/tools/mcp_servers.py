@@ -16,7 +16,9 @@ from pydantic_core import to_json
 from budgets.errors import ConfigError
 from workers.messages import Json, ToolSpec
 from workers.nurseries import background
-from workers.tools.base import UNKNOWN_EFFECTS, Tool, ToolError
+from workers.schemas import Invalid, Schema, parse_json
+from workers.tools.base import UNKNOWN_EFFECTS, Tool, ToolError, ToolRefused
+from workers.tools.mcp_schemas import tool_schema
 from workers.tools.mcp_transports import transport
 from workers.tools.scope import VARIABLE, ToolScope
 
@@ -80,16 +82,14 @@ class McpServer:
     def tool(self, remote_name: str, name: str) -> Tool:
         if self._offered is None:
             assert self._connection
-            spec = ToolSpec(
-                name, f"A tool of {self._name}, which is not responding.", {"type": "object", "properties": {}}
-            )
+            description, schema = f"A tool of {self._name}, which is not responding.", tool_schema({})
             state = self._failure(self._connection)
         else:
             listed = self._offered[remote_name]
-            schema = {"type": "object", "properties": {}} | _without_titles(listed.input_schema)
-            spec = ToolSpec(name, (listed.description or name).strip(), schema)
+            description, schema = (listed.description or name).strip(), tool_schema(listed.input_schema)
             state = f"MCP server {self._name} offers it"
-        return Tool(spec, partial(self._call, remote_name), UNKNOWN_EFFECTS, preconditions=(state,))
+        spec = ToolSpec(name, description + schema.note, schema.parameters)
+        return Tool(spec, partial(self._call, remote_name, schema.exact), UNKNOWN_EFFECTS, preconditions=(state,))
 
     async def _serve(self, connection: _Connection) -> None:
         """Run a connection in a task of its own, since one task must both enter and leave the SDK's client."""
@@ -121,7 +121,11 @@ class McpServer:
     def _failure(self, connection: _Connection) -> str:
         return f"MCP server {self._name} is not available: {connection.problem}"
 
-    async def _call(self, name: str, arguments: Json) -> str:
+    async def _call(self, name: str, schema: Schema | None, arguments: Json) -> str:
+        try:
+            arguments = schema.fit(arguments) if schema else arguments
+        except Invalid as error:
+            raise ToolRefused(f"Not run: {error}") from None
         connection = self.connect()
         await connection.handshake_ended.wait()
         if connection.client and not connection.problem:
@@ -169,14 +173,6 @@ async def _list_tools(client: Client) -> dict[str, types.Tool]:
             return tools
 
 
-def _without_titles(schema: Json) -> Json:
-    """Drop the titles that generators add, which would be paid for on every turn."""
-    trimmed = {key: value for key, value in schema.items() if key not in ("title", "$schema")}
-    if isinstance(properties := schema.get("properties"), dict):
-        trimmed["properties"] = {k: _without_titles(v) if isinstance(v, dict) else v for k, v in properties.items()}
-    return trimmed
-
-
 def _text(result: types.CallToolResult) -> str:
     parts = []
     for block in result.content:
@@ -188,9 +184,22 @@ def _text(result: types.CallToolResult) -> str:
             parts.append(f"[{block.name}]({block.uri})")
         else:
             parts.append(f"[{block.type} content, which cannot be shown]")
-    if not parts and result.structured_content is not None:
-        return to_json(result.structured_content).decode()
-    return "\n".join(parts) or "[No output.]"
+    data = result.structured_content
+    if data is not None and not _repeats(data, parts):
+        parts.append(to_json(data).decode())
+    return "\n".join(filter(None, parts)) or "[No output.]"
+
+
+def _repeats(data: object, texts: list[str]) -> bool:
+    """Whether a structured result only repeats the text. SDKs put a value that is no object under a single key."""
+    values: list[object] = []
+    for text in texts:
+        try:
+            values.append(parse_json(text))
+        except Invalid:
+            values.append(text)
+    forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
+    return bool(texts) and any(form in (values, texts, *values, *texts) for form in forms)
 
 
 def _cause(error: BaseException) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,7 +20,9 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 NO_SANDBOX = "or put `sandbox: none` in the task file to run commands with all of your own access"
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-_FRESH = ("--tmpfs", "/tmp", "--dev", "/dev", "--proc", "/proc")
+_SHARED_MEMORY_BYTES = 64 * 1024**2
+# These are memory too, with no limit. They are locked last, once everything is mounted in them.
+_LOCKED = ("--remount-ro", "/dev", "--remount-ro", "/")
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # /etc holds secrets too, so it is shown by the piece.
 _ETC = (
@@ -57,7 +60,18 @@ def isolation(scope: ToolScope) -> list[str]:
             f"Shell commands run in bubblewrap, and bwrap is not on PATH. Install it (apt install bubblewrap; "
             f"Linux only), {NO_SANDBOX}."
         )
-    return [program, *_ISOLATION, *_FRESH, *_system(scope.shell.network)]
+    argv = [program, *_ISOLATION, "--dev", "/dev", "--proc", "/proc"]
+    for path, size in (("/tmp", scope.shell.tmp_size), ("/dev/shm", _SHARED_MEMORY_BYTES)):
+        argv += ["--size", str(int(size)), "--tmpfs", path] if can_limit_size(program) else ["--tmpfs", path]
+    return [*argv, *_system(scope.shell.network)]
+
+
+@cache
+def can_limit_size(program: str) -> bool:
+    """Whether this bubblewrap has --size, as older ones do not."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return b"--size" in subprocess.run([program, "--help"], capture_output=True, env={}, timeout=20).stdout
+    return False
 
 
 @contextmanager
@@ -73,7 +87,7 @@ def sandboxed(scope: ToolScope) -> Iterator[tuple[list[str], list[int]]]:
             stack.callback(os.close, descriptor)
             os.pwrite(descriptor, os.fsencode(text), 0)
             argv += ["--ro-bind-data", str(descriptor), name]
-        yield [*argv, *_user_mounts(scope), "--chdir", str(scope.files.root), "--"], descriptors
+        yield [*argv, *_user_mounts(scope), *_LOCKED, "--chdir", str(scope.files.root), "--"], descriptors
 
 
 @cache

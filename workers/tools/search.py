@@ -1,104 +1,151 @@
-"""list_files and search_files."""
+"""search_files."""
 
 from __future__ import annotations
 
 import math
 import re
 import time
+from collections import deque
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import trio
 
 from workers.decoding import Unreadable
+from workers.documents.extraction import is_document
+from workers.documents.marks import MARK, SCANNED_PAGE
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, tool_spec
-from workers.tools.lines import file_lines, until_cancelled
+from workers.tools.lines import FileLines, file_lines, until_cancelled
+from workers.tools.listing import matching_files
 from workers.tools.scope import ToolScope
-from workers.tools.workspace import Parts, Workspace, as_tool_errors
+from workers.tools.workspace import Parts
 
 if TYPE_CHECKING:
     from regex import Pattern
 
-_PAGE_PATHS = 500
 _MOST_MATCHES = 100
+_FEW_MATCHES = 10  # up to so many are shown with context unless the call says otherwise, which saves a read of each
+_USUAL_CONTEXT, _MOST_CONTEXT = 1, 10
+_MOST_NAMED = 5  # of the files of each kind that could not be searched
 _EXCERPT_CHARS = 240
 _LINE_SECONDS = 0.5
-_SEARCH_SECONDS = 30.0
+_SEARCH_SECONDS = 25.0  # a document that is begun just before then can still be read within the call's deadline
 _LONGEST_PATTERN = 2000
 _MOST_REPEATS = 2000
 
 
-def list_files(scope: ToolScope) -> Tool:
-    async def run(arguments: Json) -> str:
-        return await trio.to_thread.run_sync(_list, scope.files, arguments, abandon_on_cancel=True)
-
-    optional = {"path": "string", "glob": "string", "offset": "integer"}
-    spec = tool_spec("list_files", "List the workspace's files, recursively.", {}, optional)
-    return Tool(spec, run, frozenset({Effect.READ}), repeatable=True)
-
-
 def search_files(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
-        return await trio.to_thread.run_sync(_search, scope, arguments, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(lambda: _Search(scope, arguments).run(), abandon_on_cancel=True)
 
-    description = "Find lines matching a regex; (?i) ignores case."
-    spec = tool_spec("search_files", description, {"pattern": "string"}, {"path": "string", "glob": "string"})
+    description = "Find lines matching a regex; (?i) ignores case. context adds lines around each."
+    optional = {"path": "string", "glob": "string", "context": "integer"}
+    spec = tool_spec("search_files", description, {"pattern": "string"}, optional)
     return Tool(spec, run, frozenset({Effect.READ}), repeatable=True)
 
 
-def _list(files: Workspace, arguments: Json) -> str:
-    offset = max(int(arguments.get("offset", 0)), 0)
-    paths = [path for path, _ in _matching_files(files, arguments)]
-    page = paths[offset : offset + _PAGE_PATHS]
-    if (left := len(paths) - offset - len(page)) > 0:
-        page.append(f"[{left} more: narrow path or glob, or go on with offset={offset + len(page)}.]")
-    return "\n".join(page) or "[No files.]"
+class _Search:
+    """One search. It shows a match as `path:12:text`, and a line around one as `path-13-text`, as grep does."""
 
+    def __init__(self, scope: ToolScope, arguments: Json) -> None:
+        self._scope, self._arguments = scope, arguments
+        self._pattern = _compile(arguments["pattern"])
+        self._context = min(max(int(arguments.get("context", _USUAL_CONTEXT)), 0), _MOST_CONTEXT)
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+        self._found: list[tuple[bool, str]] = []  # each line, and whether it is a match
+        self._matches = 0
+        self._unread: list[str] = []  # in words, with the reason
+        self._binary: list[str] = []
+        self._folders: list[str] = []
 
-def _search(scope: ToolScope, arguments: Json) -> str:
-    files = scope.files
-    pattern = _compile(arguments["pattern"])
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    found: list[str] = []
-    for path, parts in _matching_files(files, arguments):
-        if parts is None:
-            continue
+    def run(self) -> str:
+        for path, parts in matching_files(self._scope.files, self._arguments):
+            if parts is None:
+                self._folders.append(path)
+                continue
+            try:
+                self._search_file(path, parts)
+            except TimeoutError:
+                advice = "Simplify the pattern, or narrow path or glob."
+                if is_document(path) and time.monotonic() > self._deadline:
+                    advice = "Search again to get further: documents are slow only the first time."
+                raise ToolError(self._text(f"The search was too slow and stopped in {path}. {advice}")) from None
+            if self._matches > _MOST_MATCHES:
+                return self._text("[More lines match. Narrow the pattern, path or glob.]")
+        return self._text("" if self._matches else "[No matches.]")
+
+    def _search_file(self, path: str, parts: Parts) -> None:
         try:
-            for match in islice(_matches(scope, path, parts, pattern, deadline), _MOST_MATCHES + 1 - len(found)):
-                found.append(match)
+            with self._scope.files.open(parts) as file:
+                self._scan(path, file_lines(self._scope, file, path))
         except TimeoutError:
-            note = f"The search was too slow and stopped in {path}. Simplify the pattern, or narrow path or glob."
-            raise ToolError("\n".join([*found, note])) from None
-        except (OSError, ToolError, Unreadable):  # binary, unreadable or gone
-            continue
-        if len(found) > _MOST_MATCHES:
-            found[-1] = "[More lines match. Narrow the pattern, path or glob.]"
-            break
-    return "\n".join(found) or "[No matches.]"
+            raise
+        except Unreadable as error:
+            if is_document(path):
+                self._unread.append(str(error).partition(". ")[0])  # without the advice, which is for a person
+            else:
+                self._binary.append(path)
+        except (OSError, ToolError) as error:
+            self._unread.append(f"{path}: {error.strerror}" if isinstance(error, OSError) else str(error).rstrip("."))
+
+    def _scan(self, path: str, source: FileLines) -> None:
+        before: deque[tuple[int, str]] = deque(maxlen=self._context)
+        after = scanned_pages = 0
+        mark = ""
+        for number, text, start in self._tried(source):
+            if source.is_document:
+                mark = f"{text} " if MARK.match(text) else mark
+                scanned_pages += text == SCANNED_PAGE
+            if start is not None:
+                self._matches += 1
+                if self._matches > _MOST_MATCHES:
+                    break
+                self._found += ((False, f"{path}-{at}-{_excerpt(line, 0)}") for at, line in before)
+                self._found.append((True, f"{path}:{number}:{'' if MARK.match(text) else mark}{_excerpt(text, start)}"))
+                before.clear()
+                after = self._context
+            elif after:
+                self._found.append((False, f"{path}-{number}-{_excerpt(text, 0)}"))
+                after -= 1
+            else:
+                before.append((number, text))
+        if scanned_pages:
+            self._unread.append(f"{path} has no text on {scanned_pages} of its pages, which may be scans")
+
+    def _tried(self, source: FileLines) -> Iterator[tuple[int, str, int | None]]:
+        """Yield each line's number and text, and where the pattern matches in it, if it does."""
+        carried = ""  # the end of an overlong line's last part, so that a match across the cut is found
+        for number, line in enumerate(until_cancelled(source.lines), 1):
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            text = carried + line.rstrip("\r\n")
+            # Giving up the interpreter lock costs more than matching a short line.
+            match = self._pattern.search(text, timeout=_LINE_SECONDS, concurrent=len(text) > 1000)
+            carried = "" if match or line.endswith("\n") else line[-_EXCERPT_CHARS:]
+            yield number, text, match.start() if match else None
+
+    def _text(self, ending: str) -> str:
+        with_context = "context" in self._arguments or self._matches <= _FEW_MATCHES
+        lines = [line for is_match, line in self._found if is_match or with_context]
+        left_out = [_some(self._unread, "; ")] if self._unread else []
+        if self._binary:
+            left_out.append(f"binary files {_some(self._binary, ', ')}")
+        if self._folders and not self._matches:  # with matches, to name .git each time would only cost tokens
+            left_out.append(f"{_some(self._folders, ', ')} unless given as path")
+        note = "; ".join(left_out)
+        return "\n".join(filter(None, [*lines, ending, note and f"[Not searched: {note}.]"]))
 
 
-def _matching_files(files: Workspace, arguments: Json) -> Iterator[tuple[str, Parts | None]]:
-    top = arguments.get("path") or "."
-    globs = _fnmatch_patterns(arguments.get("glob") or "*")
-    with as_tool_errors(top):
-        start = files.locate(top)
-        for path, parts in files.walk(start):
-            trio.from_thread.check_cancelled()
-            steps = path.rstrip("/").split("/")
-            names = (steps[-1], path, "/".join(steps[len(start) :]))
-            if any(fnmatchcase(name, glob) for glob in globs for name in names):
-                yield path, parts
+def _some(names: list[str], separator: str) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return separator.join(names[:_MOST_NAMED]) + more
 
 
-def _fnmatch_patterns(glob: str) -> set[str]:
-    """Expand {a,b} and **/, which fnmatch does not know. Its * already crosses folders."""
-    globs = [glob.removeprefix("./")]
-    if braces := re.search(r"\{([^{}]*)\}", globs[0]):
-        globs = [globs[0].replace(braces[0], choice, 1) for choice in braces[1].split(",")]
-    return {*globs, *(each.replace("**/", "") for each in globs)}
+def _excerpt(text: str, at: int) -> str:
+    start = max(0, min(at - _EXCERPT_CHARS // 3, len(text) - _EXCERPT_CHARS))
+    end = start + _EXCERPT_CHARS
+    return f"{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''}"
 
 
 def _compile(pattern: str) -> Pattern[str]:
@@ -115,19 +162,3 @@ def _compile(pattern: str) -> Pattern[str]:
         return regex.compile(pattern)
     except (regex.error, RecursionError, ValueError) as error:
         raise ToolError(f"The pattern is not a valid regex: {error}. Escape special characters with \\.") from None
-
-
-def _matches(scope: ToolScope, path: str, parts: Parts, pattern: Pattern[str], deadline: float) -> Iterator[str]:
-    with scope.files.open(parts) as file:
-        carried = ""  # the end of an overlong line's last part, so that a match across the cut is found
-        for number, line in enumerate(until_cancelled(file_lines(scope, file, path).lines), 1):
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            text = carried + line.rstrip("\r\n")
-            # Giving up the interpreter lock costs more than matching a short line.
-            match = pattern.search(text, timeout=_LINE_SECONDS, concurrent=len(text) > 1000)
-            carried = "" if match or line.endswith("\n") else line[-_EXCERPT_CHARS:]
-            if match:
-                start = max(0, min(match.start() - _EXCERPT_CHARS // 3, len(text) - _EXCERPT_CHARS))
-                end = start + _EXCERPT_CHARS
-                yield f"{path}:{number}:{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''}"

@@ -5,17 +5,27 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from budgets.parsing import parse_limit
 from workers.tools.base import Effect
 
+PUBLIC_WEB = "*"
 _HOST = re.compile(r"(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::\d{1,5})?")
 _REFERENCE = re.compile(r"\w+(?:\.\w+)*:\w+(?:\.\w+)*")
 
 
 def _host(entry: str) -> str:
-    if not _HOST.fullmatch(entry.lower()):
+    if entry != PUBLIC_WEB and not _HOST.fullmatch(entry.lower()):
         raise ValueError(f"{entry!r} is not a host: write example.com, *.example.com or localhost:8080, with no scheme")
     return entry.lower()
 
@@ -72,13 +82,24 @@ class ShellSettings(Settings):
         default=[], description="More paths to show read-only. Their bin folders go first on PATH."
     )
     env: Variables = Field(default={}, description="More environment variables. ${VAR} is taken from your environment.")
+    tmp_size: ByteSize = Field(
+        default=ByteSize(512 * 1024**2), description="The most that a command's /tmp, which is memory, may hold: 2GB."
+    )
+
+    @field_validator("tmp_size")
+    @classmethod
+    def _is_usable(cls, size: ByteSize) -> ByteSize:
+        if not 10**6 <= size <= 10**12:
+            raise ValueError("must be from 1MB to 1TB, with its unit, such as 2GB")
+        return size
 
 
 class HttpSettings(Settings):
     """What http_get can reach."""
 
     hosts: list[Annotated[str, AfterValidator(_host)]] = Field(
-        default=[], description="The hosts allowed: example.com, *.example.com, or either with :port."
+        default=[],
+        description='The hosts allowed: example.com, *.example.com, either with :port, or "*" for the public web.',
     )
 
 

@@ -14,7 +14,7 @@ from budgets.errors import ConfigError
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, tool_spec
 from workers.tools.processes import HeadAndTail, minimal_environment, process_tree
-from workers.tools.sandbox import NO_SANDBOX, SYSTEM_PATH, isolation, mounts, sandboxed
+from workers.tools.sandbox import NO_SANDBOX, SYSTEM_PATH, can_limit_size, isolation, mounts, sandboxed
 from workers.tools.scope import ToolScope
 
 _TIMEOUT = 300.0
@@ -30,6 +30,8 @@ class CommandResult:
 
 def shell(scope: ToolScope) -> Tool:
     check_sandbox(scope)
+    if scope.sandbox == "bubblewrap" and not can_limit_size(isolation(scope)[0]):
+        scope.notify("This bubblewrap is too old to limit the sandbox's /tmp, so a command can fill the memory.")
     settings = scope.settings.get("shell")
     timeout = (settings and settings.timeout) or _TIMEOUT
     confined = scope.sandbox == "bubblewrap"

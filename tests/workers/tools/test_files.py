@@ -57,7 +57,7 @@ async def test_no_tool_leaves_the_workspace_or_touches_what_is_hidden(scope, roo
 async def test_listing_and_searching_pass_over_what_is_hidden(scope, root, secrets):
     put(root / ".env.example", "KEY=")
     put(root / "lib/.env/pyvenv.cfg", "a virtualenv")
-    assert await call(scope, "list_files") == ".env.example\nlib/.env/pyvenv.cfg"
+    assert await call(scope, "list_files") == ".env.example (4 B)\nlib/.env/pyvenv.cfg (12 B)"
     assert await call(scope, "search_files", pattern="no tool") == "[No matches.]"
 
 
@@ -106,7 +106,7 @@ async def test_pipes_and_binaries_are_refused(scope, root):
         await call(scope, "read_file", path="pipe")
     with pytest.raises(ToolRefused, match="binary"):
         await call(scope, "read_file", path="image")
-    assert await call(scope, "search_files", pattern="ABC") == "[No matches.]"
+    assert await call(scope, "search_files", pattern="ABC") == "[No matches.]\n[Not searched: binary files image.]"
 
 
 @pytest.mark.parametrize("path", ["", ".", "a\0b", "x" * 5000, "\ud800", "loop", "file/below"], ids=range(7))
@@ -156,9 +156,9 @@ async def test_a_huge_file_is_not_loaded(scope, root):
 async def test_listing_takes_globs_and_pages(scope, root):
     for name in ["a.py", "src/b.py", "src/deep/c.md", "node_modules/d.py", *(f"many/{n:03}" for n in range(600))]:
         put(root / name)
-    assert await call(scope, "list_files", glob="**/*.py") == "a.py\nsrc/b.py"
-    assert await call(scope, "list_files", glob="src/**/*.{py,md}") == "src/b.py\nsrc/deep/c.md"
-    assert await call(scope, "list_files", path="node_modules") == "node_modules/d.py"
+    assert await call(scope, "list_files", glob="**/*.py") == "a.py (20 B)\nsrc/b.py (20 B)"
+    assert await call(scope, "list_files", glob="src/**/*.{py,md}") == "src/b.py (20 B)\nsrc/deep/c.md (20 B)"
+    assert await call(scope, "list_files", path="node_modules") == "node_modules/d.py (20 B)"
     assert (await call(scope, "list_files", path="many")).endswith("offset=500.]")
     assert (await call(scope, "list_files", path="many", offset=500)).split()[0] == "many/500"
 
@@ -166,8 +166,8 @@ async def test_listing_takes_globs_and_pages(scope, root):
 async def test_search_gives_line_numbers_that_read_file_takes(scope, root):
     put(root / "dos.txt", "one\r\nNeedle\r\n")
     put(root / "min.js", "x" * 19_997 + "needle" + "y" * 50_000)
-    assert await call(scope, "search_files", pattern="(?i)needle$", glob="*.txt") == "dos.txt:2:Needle"
-    found = await call(scope, "search_files", pattern="needle", path="min.js")
+    assert await call(scope, "search_files", pattern="(?i)needle$", glob="*.txt", context=0) == "dos.txt:2:Needle"
+    found = await call(scope, "search_files", pattern="needle", path="min.js", context=0)
     assert re.fullmatch(r"min.js:3:…x+needley+…", found)
     assert (await call(scope, "read_file", path="min.js", offset=3)).startswith("3|dley")
 

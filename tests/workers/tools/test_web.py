@@ -102,7 +102,7 @@ def test_how_hosts_match(entry, allowed, refused):
     assert [url for url in allowed + refused if is_listed(httpx2.URL(url), [entry])] == allowed
 
 
-@pytest.mark.parametrize("entry", ["*", "https://a.test", "a.test/docs", "*a.test", ""])
+@pytest.mark.parametrize("entry", ["*:80", "https://a.test", "a.test/docs", "*a.test", ""])
 def test_a_host_must_be_a_host(entry):
     with pytest.raises(ValidationError, match="not a host"):
         HttpSettings(hosts=[entry])
