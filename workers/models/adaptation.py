@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 from workers.messages import Json
 from workers.models.base import Dialect
+from workers.models.wire.jsontext import as_objects
 
 _UNKNOWN_FIELD = r"unsupported|not supported|unrecognized|unknown|not permitted|forbidden|instead"
-_ROLE_ORDER = r"roles must alternate|\buser\b.{0,40}(after|follow).{0,20}\btool\b|\btool\b.{0,40}followed by"
+_ROLE_ORDER = r"\broles?\b|\border\b|alternat|\buser\b.{0,60}\btool\b|\btool\b.{0,60}\b(user|followed)\b"
+_TWO_KEYS = r"(?=.*(auth|credential|x-api-key))(?=.*(\bboth\b|only one|more than one|multiple|conflict|exactly one))"
+_CALL_ID_FORM = r"call.ids?\b.{0,200}length (of )?9\b|(call_id|tool_calls.{0,6}\.id)\b.{0,60}(too long|pattern)"
 _NO_SYSTEM_ROLE = r"system (role|messages?|prompt).{0,20}not (supported|allowed)|developer instruction is not enabled"
 
 
@@ -17,8 +21,8 @@ def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
     """The dialect in which the request `sent` might be accepted. It is unchanged if the complaint suggests none."""
     complaint = complaint.lower()
     is_unknown = re.search(_UNKNOWN_FIELD, complaint)
-    if "authorization" in complaint and "x-api-key" in complaint and dialect.key_header is None:
-        return replace(dialect, key_header="authorization") if re.search("both|only one", complaint) else dialect
+    if dialect.key_header is None and re.match(_TWO_KEYS, complaint):
+        return replace(dialect, key_header="authorization")
     if "messages" in sent and re.search(r"reasoning_content|\.reasoning\b|'reasoning'", complaint):
         if is_unknown:
             return replace(dialect, takes_reasoning=False, needs_reasoning_content=False)
@@ -29,11 +33,12 @@ def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
         return replace(dialect, cap_field="max_completion_tokens" if "max_tokens" in sent else "max_tokens")
     if is_unknown and "include" in sent and re.search(r"\binclude\b|encrypted.content", complaint):
         return replace(dialect, fields={key: value for key, value in dialect.fields.items() if key != "include"})
-    if re.search(_ROLE_ORDER, complaint):
-        return replace(dialect, strict_roles=True)
     if re.search(_NO_SYSTEM_ROLE, complaint):
         return replace(dialect, takes_system=False)
-    if re.search(r"call.ids?\b.{0,200}length (of )?9\b", complaint):
+    roles = (message.get("role") for message in as_objects(sent.get("messages")))
+    if re.search(_ROLE_ORDER, complaint) and ("tool", "user") in pairwise(roles):
+        return replace(dialect, strict_roles=True)
+    if re.search(_CALL_ID_FORM, complaint):
         return replace(dialect, short_call_ids=True)
     if "thought_signature" in complaint and "missing" in complaint:
         return replace(dialect, needs_call_signatures=True)

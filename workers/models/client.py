@@ -22,7 +22,7 @@ from workers.models.pricing import as_served
 from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.chat import CHAT
 from workers.models.wire.jsontext import encode
-from workers.models.wire.output_schema import without_schema
+from workers.models.wire.output_schema import SchemaSupport
 from workers.models.wire.protocol import WireProtocol, bearer, to_reply
 from workers.models.wire.responses import RESPONSES
 
@@ -48,19 +48,21 @@ class HttpClient:
         self._local_counter = TiktokenCounter() if model.dialect.tiktoken_is_exact else None
         self._pacer = ReplyPacer()
         self._overflow = OverflowWatch(model)
-        self._refused_schemas: list[Json] = []
+        self._schemas = SchemaSupport()
         self._warnings: set[str] = set()
 
     async def aclose(self) -> None:
         await self._transport.aclose()
 
     async def count(self, request: Request) -> int | None:
-        request, counter = self._acceptable(request), self._remote_counter(self._model.wire)
+        request = self._schemas.adapt(request, self._model.dialect)
+        counter = self._remote_counter(self._model.wire)
         tokens = await counter.count(self._protocol.body(self._model, request)) if counter.may_work else None
         return await self._local_counter.count(request) if tokens is None and self._local_counter else tokens
 
     async def send(self, request: Request) -> Reply:
-        model, request, started_at = self._model, self._acceptable(request), datetime.now(UTC)
+        model, started_at = self._model, datetime.now(UTC)
+        request = self._schemas.adapt(request, model.dialect)
         body = self._protocol.body(model, request)
         payload, reader = encode(body), self._protocol.reader(model.dialect)
         try:
@@ -78,6 +80,7 @@ class HttpClient:
         if model.dialect.may_drop_history and self._overflow.was_truncated(request, reply):
             raise self._truncated(reply)
         self._overflow.accepted(len(payload))
+        self._schemas.accepted(request.output_schema)
         return reply
 
     async def forward(
@@ -128,11 +131,6 @@ class HttpClient:
         key_header = bearer(key) if header == "authorization" else {header: key}
         return self._protocol.headers(None) | key_header | self._own_headers
 
-    def _acceptable(self, request: Request) -> Request:
-        if self._refused_schemas and request.output_schema in self._refused_schemas:
-            return without_schema(request, self._model.dialect)
-        return request
-
     def _priced(self, reply: Reply, received: Received, started_at: datetime) -> Reply:
         """Add what the response said of its price and of the rate limits."""
         raw, model = received.raw, self._model
@@ -152,11 +150,8 @@ class HttpClient:
             return adapted
         if failure.kind == "rejected" and self._overflow.explains(failure.detail, request, size):
             return replace(failure, kind="overflow", billed=dialect.bills_overflow)
-        # Servers refuse schemas in many words, and the prompt can do the same job, so any rejection may be that.
-        blames_schema = failure.kind == "rejected" or re.search(_ABOUT_A_SCHEMA, failure.detail.lower())
-        if request.output_schema and blames_schema and failure.kind != "overflow":
-            if request.output_schema not in self._refused_schemas:
-                self._refused_schemas.append(request.output_schema)
+        names_schema = failure.kind != "overflow" and re.search(_ABOUT_A_SCHEMA, failure.detail.lower())
+        if (failure.kind == "rejected" or names_schema) and self._schemas.blame(request.output_schema, failure.detail):
             return _to_retry(failure)
         return failure
 

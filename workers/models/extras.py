@@ -47,19 +47,27 @@ def check_parameters(parameters: Json) -> None:
         json.dumps(parameters, allow_nan=False)
     except (TypeError, ValueError):
         raise ValueError("must hold only JSON values") from None
+    if found := unbounded_parameter(parameters):
+        raise ValueError("`{}` {}".format(*found))
     for path, name in _fields(parameters):
-        plain = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-        for pattern, reason in _REFUSED.items():
-            if re.fullmatch(pattern, plain) and plain not in _HARMLESS:
-                raise ValueError(f"`{path}` {reason}")
-        if plain in ("api_key", "key", "authorization"):
+        if name in ("api_key", "key", "authorization"):
             raise ValueError(f"`{path}` would be stored with the task. Use `api_key_env` or `headers`")
 
 
+def unbounded_parameter(fields: Json) -> tuple[str, str] | None:
+    """The path of the first field that a hold could not cover, and the reason."""
+    for path, name in _fields(fields):
+        for pattern, reason in _REFUSED.items():
+            if re.fullmatch(pattern, name) and name not in _HARMLESS:
+                return path, reason
+    return None
+
+
 def _fields(value: object, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The path of each field at any depth, and its name in snake case."""
     if isinstance(value, dict):
         for name, item in value.items():
-            yield f"{prefix}{name}", str(name)
+            yield f"{prefix}{name}", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower()
             if name not in _FREE_FORM:
                 yield from _fields(item, f"{prefix}{name}.")
 

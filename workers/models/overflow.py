@@ -30,7 +30,8 @@ def says_overflow(message: str) -> bool:
     """Whether an error's message, in lower case, speaks of the prompt and of an excess, in whatever words."""
     if re.search(_WINDOW, message):
         return bool(re.search(rf"{_EXCESS}|maximum|\blimit|range of|only \d", message))
-    if re.search(f"{_OTHER_CAUSE}|{_OUTPUT_CAP}", message):
+    is_about_output = re.search(_OUTPUT_CAP, message) and not re.search(r"input|prompt", message)
+    if is_about_output or re.search(_OTHER_CAUSE, message):
         return False
     return bool(re.search(_PROMPT, message) and re.search(_EXCESS, message))
 
@@ -85,14 +86,15 @@ class OverflowWatch:
             return False
         # Each test compares characters first, since counting words is slow.
         size = _characters(added)
-        if reported < size // 2 and reported < _words(added) * 0.9:
+        if reported < size // 5 and reported < _words(added) * 0.9:
             return True
-        # A count this small could be that of a server which leaves out what it had cached.
-        if before is None or reported <= size // 2:
+        if before is None:
             return False
-        growth = reported + before.reasoning_tokens - before.input_tokens
-        is_suspect = growth < size // 8 and _characters(messages[:last]) == before.characters
-        return is_suspect and (words := _words(added)) >= 50 and growth < words // 2
+        # Some gateways leave what was cached out of the input, so it is given the benefit of the doubt.
+        cached = reply.usage.cache_read_tokens + reply.usage.cache_write_tokens
+        growth = reported + cached + before.reasoning_tokens - before.input_tokens
+        is_suspect = growth < size // 6 and _characters(messages[:last]) == before.characters
+        return is_suspect and (words := _words(added)) >= 50 and growth < words * 0.8
 
 
 def _characters(messages: Sequence[Message]) -> int:

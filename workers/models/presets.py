@@ -6,12 +6,14 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from budgets.errors import ConfigError
 from workers.models.base import Wire
 
 
@@ -38,6 +40,9 @@ class Preset:
         url = urlsplit(base_url)
         return url.scheme == "https" and any(fnmatchcase(url.hostname or "", host) for host in self.hosts)
 
+    def has_key(self, env: Mapping[str, str]) -> bool:
+        return bool(self.key_env and env.get(self.key_env, "").strip())
+
 
 @dataclass(frozen=True, slots=True)
 class Profile:
@@ -58,6 +63,23 @@ class Profile:
 class Presets:
     providers: Mapping[str, Preset]
     profiles: Sequence[Profile]
+
+    def provider(self, name: str) -> Preset:
+        if name not in self.providers:
+            close = get_close_matches(name.lower(), self.providers, n=1)
+            advice = (
+                f"Did you mean {close[0]}?" if close else "Write provider:name, such as anthropic:claude-sonnet-5-5."
+            )
+            raise ConfigError(
+                f"model.provider: there is no provider {name!r}. {advice} "
+                f"The providers are {', '.join(sorted(self.providers))}."
+            )
+        return self.providers[name]
+
+    def default_provider(self, env: Mapping[str, str]) -> str:
+        """The provider of a task that names no model."""
+        usable = (name for name, preset in self.providers.items() if preset.default_model and preset.has_key(env))
+        return next(usable, "local")
 
     def profile(self, name: str) -> Profile:
         bare = name.rstrip("/").rpartition("/")[2].lower()

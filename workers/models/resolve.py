@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,7 +32,7 @@ def resolve_model(
 ) -> Model:
     """Resolve settings, or raise ConfigError. `config` holds models.toml, and `folder` holds the task file."""
     presets = load_presets(config)
-    settings = settings or _from_keys(presets, env)
+    settings = settings or ModelSettings(provider=presets.default_provider(env))
     model = _resolve_one(settings, presets, env if needs_key else None, folder)
     fallbacks = []
     for index, entry in enumerate(settings.fallback):
@@ -112,23 +111,8 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
     )
 
 
-def _from_keys(presets: Presets, env: Mapping[str, str]) -> ModelSettings:
-    for provider, preset in presets.providers.items():
-        if preset.key_env and preset.default_model and env.get(preset.key_env, "").strip():
-            return ModelSettings(provider=provider)
-    return ModelSettings(provider="local")
-
-
 def _preset(settings: SingleModelSettings, presets: Presets) -> Preset:
-    providers = presets.providers
-    if settings.provider not in providers:
-        close = get_close_matches(settings.provider.lower(), providers, n=1)
-        advice = f"Did you mean {close[0]}?" if close else "Write provider:name, such as anthropic:claude-sonnet-5-5."
-        raise ConfigError(
-            f"model.provider: there is no provider {settings.provider!r}. {advice} "
-            f"The providers are {', '.join(sorted(providers))}."
-        )
-    preset = providers[settings.provider]
+    providers, preset = presets.providers, presets.provider(settings.provider)
     if settings.provider == "openai" and settings.base_url:
         # Vendors tell their users to point an OpenAI client at them, but each still speaks its own dialect.
         owners = (other for other in providers.values() if other.wire == preset.wire and other.owns(settings.base_url))

@@ -9,8 +9,12 @@ import pytest
 import tiktoken
 from tiktoken_ext import openai_public
 
+from budgets.bounds import HIDDEN_PROMPT
+from tests.workers.models.canned import ask, resolve
+from workers.messages import Message
 from workers.models import tokenizers
 from workers.models.base import Model
+from workers.models.counting import TiktokenCounter
 from workers.models.tokenizers import load_estimator
 
 OPENAI = Model("openai", "gpt", "openai-chat", "https://api.openai.com/v1", None, None, 100, 100, None)
@@ -78,3 +82,26 @@ def test_a_local_model_counts_any_text_with_its_own_tokenizer(tmp_path):
     estimator = load_estimator(model, pytest.fail)
     assert [estimator(text) for text in ("ab ab", "<|end|>", "\x04", "\ud800")] == [2, 7, 1, 3]
     assert estimator(" " * 1_000_000) == 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_exact"),
+    [
+        ({"provider": "openai", "name": "gpt-5.4-mini"}, True),
+        ({"provider": "openai", "name": "gpt-5.4-mini", "base_url": "http://127.0.0.1:1/v1"}, False),
+        ({"provider": "openai-responses", "name": "gpt-6.2-sol"}, False),
+        ({"provider": "openrouter", "name": "openai/gpt-5.4-mini"}, False),
+        ({"provider": "anthropic"}, False),
+    ],
+)
+def test_tiktoken_bounds_only_a_model_that_is_known_to_use_it_at_its_makers_own_host(settings, is_exact):
+    assert resolve(settings | {"api_key_env": "KEY"}, KEY="made-up").dialect.tiktoken_is_exact == is_exact
+
+
+async def test_a_request_is_counted_here_only_with_the_encoding_and_with_nothing_hidden(monkeypatch, loads):
+    assert (await TiktokenCounter().count(ask()), loads) == (None, [])
+    monkeypatch.setattr(tokenizers, "_is_cached", lambda: True)
+    counter = TiktokenCounter()
+    short, long = [await counter.count(ask(Message("user", "x" * size))) for size in (1, 1001)]
+    assert long - short == 1000 and short < HIDDEN_PROMPT
+    assert await counter.count(ask(Message("assistant", "a", native={"openai-chat": {}}))) is None

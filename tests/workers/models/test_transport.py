@@ -166,3 +166,41 @@ async def test_a_proxy_tunnels_tls_and_sees_its_own_password_but_not_the_key(cer
     [head] = tunnels
     assert head.startswith(b"CONNECT models.invalid:443") and b"Basic bWU6cHc=" in head and KEY.encode() not in head
     assert "proxy-authorization" not in server.received[0].headers
+
+
+async def test_the_bundle_that_requests_uses_is_trusted_too(certificate, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+    async with (
+        serving_tls(certificate) as (port, _),
+        connect(model_at(f"https://127.0.0.1:{port}", "openai"), {"KEY": KEY}, print) as client,
+    ):
+        assert (await client.send(ask())).message.text == "hi"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [[], [trio.sleep_forever], [OK + b"\r\n"], [OK + b"\r\n", trio.sleep_forever], [http(b"", 403)]],
+    ids=["drops", "ignores", "drops the handshake", "ignores the handshake", "refuses"],
+)
+async def test_a_request_that_a_proxy_never_passed_on_is_not_billed(steps):
+    async def proxy(stream):
+        await stream.receive_some()
+        for step in steps:
+            await (step() if callable(step) else stream.send_all(step))
+
+    async with trio.open_nursery() as nursery:
+        listeners = await nursery.start(partial(trio.serve_tcp, proxy, 0, host="127.0.0.1"))
+        env = {"KEY": KEY, "HTTPS_PROXY": f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"}
+        async with connect(model_at("https://models.invalid", "openai", timeout=1), env, print) as client:
+            with pytest.raises(ModelError) as raised:
+                await client.send(ask())
+        nursery.cancel_scope.cancel()
+    assert (raised.value.kind, raised.value.billed) == ("unreachable", False)
+
+
+async def test_a_connection_sends_keepalives():
+    async with serving(HELLO) as server:
+        transport = Transport(server.url, {}, None, 60)
+        async with transport.post("/path", b"{}") as response:
+            assert response._socket.getsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_KEEPALIVE)
+        await transport.aclose()

@@ -130,3 +130,23 @@ async def test_responses_usage():
 async def test_anthropic_input_gains_its_cache_and_deltas_replace_the_start(final, expected):
     start = {"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30, "output_tokens": 1}
     assert await usage_of("anthropic", anthropic(text_block("hi"), usage=start, final=final)) == expected
+
+
+async def reply_with(*stream):
+    async with talking("openai", sse(stream)) as (client, _):
+        return await client.send(ask())
+
+
+async def test_groqs_usage_and_mistrals_cache_count_are_read():
+    reply = await reply_with(chunk({"content": "hi"}, "stop", x_groq={"usage": counts() | {"num_cached_tokens": 64}}))
+    assert (reply.usage.amount.tokens, reply.usage.cache_read_tokens) == (120, 64)
+
+
+async def test_more_cached_tokens_than_input_are_clamped_and_bound_nothing():
+    reply = await reply_with(*chat({"content": "hi"}, usage=counts(details={"cached_tokens": 680})))
+    assert (reply.usage.input_tokens, reply.usage.cache_read_tokens, reply.input_is_sound) == (100, 100, False)
+
+
+async def test_usage_of_zero_is_kept_as_it_was_reported():
+    reply = await reply_with(*chat({"content": "hi"}, usage=counts(0, 0)))
+    assert (reply.usage, reply.raw_usage) == (None, counts(0, 0))

@@ -7,7 +7,7 @@ from workers.models.base import Dialect, Model
 from workers.models.extras import merged
 from workers.models.wire.history import native, replayed_id, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
-from workers.models.wire.output_schema import closed
+from workers.models.wire.output_schema import anthropic_format
 from workers.models.wire.protocol import (
     Post,
     RawReply,
@@ -47,7 +47,7 @@ def _body(model: Model, request: Request) -> Json:
 
 
 def _prompt(model: Model, request: Request) -> Json:
-    turns = _turns(request)
+    turns = _turns(request, model)
     regions = [region for region in request.system if region.text.strip()]
     system: list[Json] = [{"type": "text", "text": region.text} for region in regions]
     marked = [block for block, region in zip(system, regions, strict=True) if region.cache_ttl]
@@ -66,13 +66,13 @@ def _prompt(model: Model, request: Request) -> Json:
             for tool in request.tools
         ]
     if request.output_schema:
-        prompt["output_config"] = {"format": {"type": "json_schema", "schema": closed(request.output_schema)}}
+        prompt["output_config"] = {"format": anthropic_format(request.output_schema)}
     return prompt
 
 
-def _turns(request: Request) -> list[Json]:
+def _turns(request: Request, model: Model) -> list[Json]:
     turns: list[Json] = []
-    for message in sendable(request):
+    for message in sendable(request, model):
         role = "assistant" if message.role == "assistant" else "user"
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": []})

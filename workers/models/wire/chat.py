@@ -29,7 +29,7 @@ def _body(model: Model, request: Request) -> Json:
 
 
 def _prompt(model: Model, request: Request) -> Json:
-    prompt: Json = {"model": model.name, "messages": _messages(request, model.dialect)}
+    prompt: Json = {"model": model.name, "messages": _messages(request, model)}
     if request.tools and model.tools:
         prompt["tools"] = [
             {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
@@ -43,13 +43,13 @@ def _prompt(model: Model, request: Request) -> Json:
     return prompt
 
 
-def _messages(request: Request, dialect: Dialect) -> list[Json]:
+def _messages(request: Request, model: Model) -> list[Json]:
     # Many chat templates allow one system message, and no two user messages in a row.
-    system = system_text(request)
+    dialect, system = model.dialect, system_text(request)
     messages: list[Json] = [{"role": "system" if dialect.takes_system else "user", "content": system}] if system else []
     absorb_user_text = ("user", "tool") if dialect.strict_roles else ("user",)
     call_ids: dict[str | None, str] = {}
-    for message in sendable(request):
+    for message in sendable(request, model):
         if message.role == "assistant":
             call_ids = {call.id: _call_id(call, message, dialect) for call in message.calls}
             messages.append(_assistant(message, dialect, call_ids))

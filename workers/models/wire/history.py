@@ -7,22 +7,32 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from workers.messages import Message, Request, ToolCall
-from workers.models.base import Wire
+from workers.models.base import Model, Wire
 from workers.models.wire.jsontext import as_object, parse_object
 
 _BLANK = "(empty)"
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
-def sendable(request: Request) -> Iterator[Message]:
-    """The messages with none blank, ending on the user's side. Servers refuse both, yet send blank replies."""
+def sendable(request: Request, model: Model) -> Iterator[Message]:
+    """The messages as this model can take them: none blank, no other model's reasoning, and the user's side last."""
+    own = author(model)
     for message in request.messages:
-        has_content = message.calls or (message.text and not message.text.isspace())
-        yield message if has_content else replace(message, text=_BLANK)
+        if not (message.calls or (message.text and not message.text.isspace())):
+            message = replace(message, text=_BLANK)
+        if message.native and as_object(message.native).get("author", own) != own:
+            message = replace(message, native={"author": message.native["author"]})
+        yield message
     if not request.messages or request.messages[-1].role == "assistant":
         yield Message("user", "Continue.")
+
+
+def author(model: Model) -> str:
+    """Names who wrote a reply. Signed or encrypted reasoning is valid only for that model on that server."""
+    return f"{model.name} at {'local' if model.provider == 'local' else urlsplit(model.base_url).netloc}"
 
 
 def system_text(request: Request) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
+import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -32,6 +33,9 @@ _MARKUP = re.compile(r"<[^<>\n]{1,60}>|\[/?[A-Z_]{4,20}\]|```\w*|to=functions\."
 _XML_CALL = re.compile(r"<(?:function=|(?:function|invoke) name=\"?)([\w.-]+)\"?>(.*?)</(?:function|invoke)>", re.S)
 _XML_PARAMETER = re.compile(r"<parameter(?:=| name=\"?)([\w.-]+)\"?>\n?(.*?)\n?</parameter>", re.S)
 _FENCE = re.compile(r"```\w*\s*\n(.*)\n\s*```", re.S)
+_CALL_SHAPE = re.compile(
+    r'\s*(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"(arguments|parameters)"\s*:\s*["{]'
+)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _LONGEST_PYTHON_CALL = 20_000
 _JSON = json.JSONDecoder(strict=False)
@@ -75,26 +79,49 @@ def calls_in_text(text: str, request: Request) -> tuple[str, list[ToolCall]] | N
 
 def unparsed_call_at(text: str, request: Request) -> int | None:
     """Where the text begins an attempt at a tool call, whether or not that can be read."""
-    if not request.tools:
-        return None
     offered = [tool.name for tool in request.tools]
-    if (opening := _CALL_OPENING.search(text)) and not _is_in_code(text, opening.start()):
-        start, line = opening.start(), text[: opening.start()].rpartition("\n")[2]
-        # In the middle of a line, it is a mention unless a tool's name follows.
-        if line.strip() and not any(name in text[start : start + 200] for name in offered):
-            return None
+    opening = _CALL_OPENING.search(text)
+    if opening and not _is_in_code(text, opening.start()):
+        start = _marked_call_at(text, opening, offered, request)
     else:
-        # With no markup, only a call of an offered tool in the reply's last paragraph or fence counts.
-        text = text.rstrip()
-        fence = text.rfind("```", 0, len(text) - 3) if text.endswith("```") else -1
-        starts = (0, max(fence, 0), text.rfind("\n\n") + 1) if any(name in text for name in offered) else ()
-        found = (n for n in starts if any(offered_name(name, offered) in offered for name, _ in _bare_calls(text[n:])))
-        if (start := next(found, -1)) < 0:
-            return None
+        start = _bare_call_at(text.rstrip(), offered, request) if offered else None
+    if start is None:
+        return None
     # A call that the model was shown is a quotation, and running it would let a document choose what is run.
-    quoted = _MARKUP.sub("", text[start:]).strip()
-    is_quotation = quoted and any(m.role != "assistant" and quoted in _MARKUP.sub("", m.text) for m in request.messages)
+    quoted = _squeezed(text[start:])
+    is_quotation = any(m.role != "assistant" and quoted in _squeezed(m.text) for m in request.messages)
     return None if is_quotation else start
+
+
+def _squeezed(text: str) -> str:
+    """The text without the fences, line numbers and spacing that quoting it can change."""
+    return re.sub(r"(?m)```\w*|^ *\d+[|:\t]|\s", "", text)
+
+
+def _marked_call_at(text: str, opening: re.Match[str], offered: Collection[str], request: Request) -> int | None:
+    start = opening.start()
+    if not offered and (not request.messages or _was_asked_for(opening[0], request)):
+        return None
+    # In the middle of a line, it is a mention unless a tool's name follows.
+    is_inline = text[:start].rpartition("\n")[2].strip()
+    return None if is_inline and not any(name in text[start : start + 200] for name in offered) else start
+
+
+def _bare_call_at(text: str, offered: Collection[str], request: Request) -> int | None:
+    """With no markup, a call is the whole reply, or its last paragraph or fence."""
+    if any(name in text for name in offered):
+        fence = text.rfind("```", 0, len(text) - 3) if text.endswith("```") else -1
+        for start in (0, max(fence, 0), text.rfind("\n\n") + 1):
+            if any(offered_name(name, offered) in offered for name, _ in _bare_calls(text[start:])):
+                return start
+    # This one is broken, or names no tool that there is. It could still be data of a shape that the user asked for.
+    shape = _CALL_SHAPE.match(text)
+    return 0 if shape and not _was_asked_for(shape[1], request) else None
+
+
+def _was_asked_for(words: str, request: Request) -> bool:
+    prompts = [*(part.text for part in request.system), *(m.text for m in request.messages if m.role == "user")]
+    return any(words in prompt for prompt in prompts)
 
 
 def _is_in_code(text: str, at: int) -> bool:
@@ -142,19 +169,23 @@ def _json_calls(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _bare_calls(text: str) -> list[tuple[str, str]]:
-    """Calls that are the whole of a text or of its code fence, as JSON or as a Python list of calls."""
+    """Calls that are the whole of a text or of its code fence, as JSON or as Python."""
     text = fenced[1].strip() if (fenced := _FENCE.fullmatch(text.strip())) else text.strip()
     try:
-        if re.match(r"\[\w+\(", text) and len(text) < _LONGEST_PYTHON_CALL:
+        if re.match(r"\[?[\w.]+\(", text) and len(text) < _LONGEST_PYTHON_CALL:
             return _python_calls(text)
         return list(_json_calls(text)) if text.startswith(("{", "[")) else []
-    except (ValueError, TypeError, SyntaxError, RecursionError):
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return []
 
 
 def _python_calls(text: str) -> list[tuple[str, str]]:
+    with warnings.catch_warnings(action="ignore"):  # of unknown escapes
+        whole = ast.parse(text, mode="eval").body
+    if isinstance(whole, ast.Call) and ast.unparse(whole.func) == "print" and len(whole.args) == 1:
+        whole = whole.args[0]  # as Gemini writes it
     calls = []
-    for node in getattr(ast.parse(text, mode="eval").body, "elts", ()):
+    for node in whole.elts if isinstance(whole, ast.List) else [whole]:
         if not isinstance(node, ast.Call) or node.args:
             return []
         arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}

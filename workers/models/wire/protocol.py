@@ -6,6 +6,7 @@ import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ from budgets.amounts import Usage
 from budgets.bounds import REASONING_STEP
 from workers.messages import Json, Message, Reply, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
-from workers.models.wire.jsontext import decode, encode, fix_surrogates
+from workers.models.wire.history import author
+from workers.models.wire.jsontext import decode, encode, fix_surrogates, parse_object
 from workers.models.wire.near_misses import calls_in_text, offered_name, unparsed_call_at, without_reasoning
 from workers.models.wire.usage import overstates_cache
 
@@ -125,7 +127,7 @@ def to_reply(raw: RawReply, model: Model, request: Request, request_id: str | No
     elif stop == "failed":
         message = Message("assistant", text)
     else:
-        kept = {model.wire: decode(encode(raw.native))} if raw.native else None
+        kept = {model.wire: decode(encode(raw.native)), "author": author(model)} if raw.native else None
         message = Message("assistant", text, _usable(calls, stop, request), native=kept)
     return Reply(
         message,
@@ -156,5 +158,13 @@ def _usable(written: Sequence[ToolCall], stop: Stop, request: Request) -> tuple[
         taken.add(call_id)
         has_none = not call.arguments.strip() and stop == "done"
         name = offered_name(fix_surrogates(call.name), offered)
-        calls.append(ToolCall(call_id, name, "{}" if has_none else fix_surrogates(call.arguments)))
+        calls.append(ToolCall(call_id, name, "{}" if has_none else _unquoted(fix_surrogates(call.arguments))))
     return tuple(calls)
+
+
+def _unquoted(arguments: str) -> str:
+    """The arguments of a call, which some servers encode twice."""
+    with suppress(ValueError):
+        if arguments.startswith('"') and parse_object(inner := decode(arguments.encode())) is not None:
+            return fix_surrogates(inner)
+    return arguments

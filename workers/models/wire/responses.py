@@ -33,7 +33,7 @@ def _prompt(model: Model, request: Request) -> Json:
     # Recent models put `instructions` after the input, where it is never cached.
     system = system_text(request)
     items: list[Json] = [{"role": "system", "content": system}] if system else []
-    for message in sendable(request):
+    for message in sendable(request, model):
         if message.role == "assistant":
             items += _assistant(message, model.dialect)
         elif message.role == "tool":
@@ -133,11 +133,7 @@ class _Reader(ReplyReader):
         usage = as_object(self._response.get("usage"))
         return RawReply(
             text=_text(items),
-            calls=[
-                ToolCall(as_text(i.get("call_id")), as_text(i.get("name")), as_arguments(i.get("arguments")))
-                for i in items
-                if i.get("type") == "function_call"
-            ],
+            calls=[_call(item) for item in items if _is_call(item)],
             stop=self._stop(items),
             usage=responses_usage(usage),
             raw_usage=usage,
@@ -152,6 +148,18 @@ class _Reader(ReplyReader):
         if stop_for(reason) == "refused" or any(part.get("type") == "refusal" for part in _parts(items)):
             return "refused"
         return "cut" if self._response.get("status") == "incomplete" else "done"
+
+
+def _is_call(item: Json) -> bool:
+    """Whether the client must answer this item. A tool that the server ran itself has no call id."""
+    kind = as_text(item.get("type"))
+    return kind == "function_call" or (kind.endswith("_call") and bool(item.get("call_id")))
+
+
+def _call(item: Json) -> ToolCall:
+    """A call of a function, or of one of the other kinds of tool that an outside agent may define."""
+    arguments = item.get("arguments", item.get("input", item.get("action")))
+    return ToolCall(as_text(item.get("call_id")), as_text(item.get("name")) or item["type"], as_arguments(arguments))
 
 
 def _to_keep(item: Json) -> Json | None:
