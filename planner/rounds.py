@@ -20,7 +20,7 @@ from planner.new_intents import new_intents
 from planner.records import StopReasonSet, TaskAnswered
 from planner.roles import Role
 from planner.round_prompt import Kind, RoundPrompt
-from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS
+from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS, VERDICTS
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.agent import Agent
 from workers.agent.conversation import Conversation
@@ -242,7 +242,7 @@ class Planner:
                 evidence = "\n".join(f"Goal {goal.number}: {goal.evidence}" for goal in failing)
                 raise ToolError(f"Not finished, since a check fails. Add intents to mend it.\n{evidence}")
             if not self.answer:
-                self._judge.take_verdicts(arguments.get("goals"))
+                self._judge.take_verdicts(Schema(VERDICTS).unquoted(arguments.get("goals")))
                 self._accept(text, kind, view)
             return "Finished."
 

@@ -24,6 +24,7 @@ _INTENT_OPTIONS: Json = {
     "role": "string",
     "budget": object_schema({}, {"tokens": "integer", "turns": "integer", "usd": "number"}),
 }
+VERDICTS = {"type": "array", "items": object_schema({"goal": "integer", "proven": "boolean", "evidence": "string"})}
 
 
 def _add_intents(options: Json) -> Json:
@@ -55,10 +56,9 @@ def add_intents_spec(roles: Mapping[str, Role], budgeted: bool) -> ToolSpec:
 
 
 def finish_spec(output_schema: Json | None, has_goals: bool) -> ToolSpec:
-    verdict = object_schema({"goal": "integer", "proven": "boolean", "evidence": "string"})
     parameters = object_schema(
         {"answer": _nested(output_schema) if output_schema else "string"},
-        {"goals": {"type": "array", "items": verdict}} if has_goals else None,
+        {"goals": VERDICTS} if has_goals else None,
     )
     # Definitions stay at the root, where both the references to them and the providers expect them.
     for key in ("$defs", "definitions"):

@@ -59,8 +59,11 @@ class Schema:
         try:
             self.check(value)
         except Invalid:
-            self.check(value := unquoted(value, self._validator))
+            self.check(value := self.unquoted(value))
         return value
+
+    def unquoted(self, value: Any) -> Any:
+        return unquoted(value, self._validator)
 
 
 def parse_json(text: str) -> Any:

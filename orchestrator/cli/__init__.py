@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 COMMAND_MODULES = {
     "init": ("init",),
     "check": ("check",),
+    "models": ("models",),
     "run": ("run", "resume", "ask", "stop"),
     "tasks": ("list",),
     "show": ("show",),

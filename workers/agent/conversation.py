@@ -214,10 +214,10 @@ class Conversation:
     def _is_anothers_reply(self, entry: Entry) -> bool:
         return entry is self.last_reply and entry.marks.model != self.model
 
-    def forget_count(self, entries: list[Entry]) -> None:
+    def forget_count(self, entries: list[Entry], *, earlier_too: bool = False) -> None:
         """Drop a count that covers entries which are about to shrink, since it would not shrink with them."""
-        for entry in self.since_reply() if entries else ():
-            if entry.position >= entries[0].position and entry.marks.tokens:
+        for entry in self.entries if earlier_too else self.since_reply():
+            if entries and entry.position >= entries[0].position and entry.marks.tokens:
                 entry.marks.tokens = None
                 self.save(entry)
 

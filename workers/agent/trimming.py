@@ -149,10 +149,21 @@ class ResultTrimmer:
                 for entry in conversation.results(seen=False):
                     if len(entry.message.text) > WORTH_MASKING:
                         conversation.show(entry, 0, held_back=True)
+        if self._asked_this_turn():
+            self._hold_back_newest(self._placer.session.window - self._placer.session.output_floor)
         counted, added = conversation.known_and_added()
         if not added and counted > self._placer.session.window - self._placer.session.output_floor:
             await self._clip_by_count(lambda tokens: tokens <= limit)
         return self.fit_window()
+
+    def _hold_back_newest(self, limit: int) -> None:
+        """After an overflow, even what was seen may not fit. The newest results wait, so that none is lost unnoted."""
+        conversation = self._conversation
+        for entry in reversed(self._maskable()):
+            if self.bound_without_unseen() <= limit:
+                return
+            conversation.forget_count([entry], earlier_too=True)
+            conversation.show(entry, 0, held_back=True)
 
     async def _clip_by_count(self, fits: Callable[[int], bool]) -> None:
         """Clip by the provider's count of the input. Clipping by bytes would keep a quarter as much."""

@@ -108,4 +108,6 @@ class ModelSession:
         # Going below what was accepted would mask results before their worker has had a turn to take notes.
         proven = self._largest_accepted + NOTICE_TOKENS + self.output_cap
         shrunk = math.floor((likely_input + output_cap) * SHRINK)
+        if proven >= input_bound + output_cap and input_bound > self._largest_accepted:
+            proven = self._largest_accepted + self.output_floor  # there was no room even for the notice
         self.window = max(shrunk, proven) if self._largest_accepted and proven < input_bound + output_cap else shrunk

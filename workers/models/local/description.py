@@ -11,6 +11,7 @@ from budgets.errors import ConfigError
 from budgets.prices import Rates
 from workers.extras import needs_extra
 from workers.models.base import Dialect, Model
+from workers.models.pricing import flat_rates
 from workers.models.settings import ModelSettings
 
 _DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -54,7 +55,7 @@ def describe(settings: ModelSettings, folder: Path) -> Model:
         context_window=window,
         max_output_tokens=cap,
         output_floor=min(floor, cap),
-        price=Rates.per_million(**settings.price.model_dump()) if settings.price else Rates.per_million(0, 0),
+        price=flat_rates(settings.price) or Rates.per_million(0, 0),
         tools=settings.tools is not False,
         json_schema=True,
         reasoning=bool(settings.reasoning),
