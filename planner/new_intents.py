@@ -81,6 +81,7 @@ class _Earlier:
 
     def __init__(self, board: Board) -> None:
         self._board = board
+        self.exist = bool(board.intents)
         self._named: dict[str, list[Intent]] = {}
         for intent in board.intents:
             if intent.name:
@@ -128,7 +129,7 @@ def _expand(request: Json, roles: Mapping[str, Role], earlier: _Earlier) -> list
     if not request["description"].strip():
         raise _refusal("an intent has an empty description")
     intent = Intent(0, "", request["description"], DEFAULT_ROLE, request.get("name") or None)
-    if request.get("continues"):
+    if request.get("continues") and earlier.exist:  # a small model fills it in even when there is nothing to continue
         *others, before = earlier.find(str(request["continues"]).strip())
         if others or before.status in ("queued", "running"):
             raise _refusal("`continues` must name one intent that has ended")

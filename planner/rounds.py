@@ -16,6 +16,7 @@ from planner.board_text import View
 from planner.ending import StopReason
 from planner.fallback_answer import Answer, with_caveats
 from planner.goals import GoalJudge
+from planner.long_answers import AnswerCap
 from planner.new_intents import new_intents
 from planner.records import StopReasonSet, TaskAnswered
 from planner.roles import Role
@@ -30,7 +31,7 @@ from workers.messages import Json, Reply
 from workers.metering.call import CallHold
 from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
 from workers.metering.retry import ModelCaller
-from workers.models.base import Model
+from workers.models.base import Model, ModelError
 from workers.records import Note
 from workers.schemas import REPAIRS, Invalid, Schema, salvage
 from workers.stopping import StopSignal
@@ -40,6 +41,8 @@ CALLS_A_ROUND = 4
 RECOMPILES = 6  # after an overflow or a lost call, the round is compiled again to fit what is left
 LOST_LAST_ROUNDS = 2
 LARGEST_PROMPT = 2_000_000  # tokens, where neither a window nor a budget says
+CUT_ANSWER = "The answer was cut off at its output cap. A larger max_output_tokens or budget would leave it more room."
+NO_WORK = "No worker reported anything, so the answer rests on the planner's word alone."
 
 
 def shortest_answer(model: Model) -> int:
@@ -73,6 +76,7 @@ class Planner:
         self._board_text = self._round_prompt.board_text
         self._frame_bytes = self._round_prompt.frame_bytes(finisher)
         self._overestimate = self._counted_at = 0
+        self._answer_cap = AnswerCap()
         self.meter = Meter(self._context.ledger, spent=spent)
         board.watch(self.board_changed)
         self.answer: Answer | None = None
@@ -176,16 +180,26 @@ class Planner:
                     least = min(session.output_floor, LAST_RESORT_OUTPUT) if last else session.output_floor
                     if not self.meter.room.covers(placer.quote(session.output_cap)) and last:
                         await placer.tighten()
-                    return await placer.hold(least, session.output_cap)
+                    long_board = self._board_text.last_round_bytes // 2 > session.output_cap
+                    working = bool(self._board.counts["running"]) and not last
+                    most = self._answer_cap.choose(placer, working=working, long_board=long_board and last)
+                    return await placer.hold(least, most)
             return None
+
+        async def ask() -> Reply | None:
+            try:
+                return await caller.ask("wrap_up" if kind == "wrap-up" else "normal", place_hold, lost_limit)
+            except ModelError as error:
+                if not self._answer_cap.explains(error):
+                    raise
+            return await ask()
 
         tools = self._tools(agent, kind, view)
         tool_runner = ToolRunner(
             self._context, placer.conversation, self.meter, caller.stop_signal, tools, self._arguments
         )
         for _ in range(1 + REPAIRS if last else CALLS_A_ROUND):
-            reply = await caller.ask("wrap_up" if kind == "wrap-up" else "normal", place_hold, lost_limit)
-            if reply is None:
+            if (reply := await ask()) is None:
                 return
             if again := ask_again_if_unusable(placer.conversation, self._context.texts):
                 placer.conversation.add_notice(again.kind, again.notice)
@@ -269,6 +283,10 @@ class Planner:
     def _accept(self, text: str, kind: Kind, view: View, cut_off: bool = False) -> None:
         """Store the answer with the reply that gave it, so that no crash can make the task pay for it twice."""
         self.answer = Answer(text, cut_off, view.shortened, view.omitted)
+        if cut_off:
+            self._context.emit("warning", message=CUT_ANSWER)
+        if self._board.is_blank:
+            self._context.emit("warning", message=NO_WORK)
         journal = self._context.journal
         journal.write(TaskAnswered(text))
         if kind == "normal":

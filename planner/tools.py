@@ -10,13 +10,16 @@ from workers.messages import Json, ToolSpec
 from workers.schemas import object_schema
 
 _REFERENCE = {"type": ["string", "integer"]}
+_DESCRIPTION: Json = {
+    "description": {"type": "string", "description": "The question that the worker is to answer, or the job to do"}
+}
 _INTENT_OPTIONS: Json = {
     "files": {
         "type": "array",
         "items": {"type": "string"},
         "description": "Paths or globs. The worker gets their text",
     },
-    "split": {"type": "integer", "description": "Make one intent for every so many of the files"},
+    "split": {"type": "integer", "description": "Files for each worker"},
     "name": "string",
     "priority": {"type": "integer", "description": "Higher starts first"},
     "depends_on": {"type": "array", "items": {"type": "string"}, "description": "Ids, or names given in this call"},
@@ -28,7 +31,7 @@ VERDICTS = {"type": "array", "items": object_schema({"goal": "integer", "proven"
 
 
 def _add_intents(options: Json) -> Json:
-    return object_schema({"intents": {"type": "array", "items": object_schema({"description": "string"}, options)}})
+    return object_schema({"intents": {"type": "array", "items": object_schema(_DESCRIPTION, options)}})
 
 
 # What is accepted is a little wider than what is asked for.

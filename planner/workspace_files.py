@@ -16,8 +16,9 @@ from workers.tools.base import ToolError
 from workers.tools.workspace import Workspace
 
 MOST_LISTED = 100_000
-SMALL_FOLDER = 40  # files; of a larger folder only a sample is named
-SAMPLE = 6
+MOST_NAMES = 60  # of one folder; of a larger one only a sample is named
+MOST_ALIKE = 8  # and so it is of more files than this whose names differ only in their numbers
+SAMPLE = 3
 NAME_CHARS = 120
 
 Sizes = Mapping[str, int]  # bytes, by path
@@ -112,7 +113,7 @@ def _by_folder(sizes: Sizes, depth: int | None) -> dict[str, dict[str, int]]:
 
 def _lines(folders: Mapping[str, Sizes], size: int) -> list[str] | None:
     """The lines with as many names as fit, or None if they are too long even with one each."""
-    for names in (SMALL_FOLDER, 20, 10, 5, 3, 1):
+    for names in (MOST_NAMES, 20, 10, 5, 3, 1):
         lines = [_line(folder, files, names) for folder, files in folders.items()]
         if utf8_size("\n".join(lines)) <= size:
             return lines
@@ -120,14 +121,20 @@ def _lines(folders: Mapping[str, Sizes], size: int) -> list[str] | None:
 
 
 def _line(folder: str, files: Sizes, most_names: int) -> str:
-    names = list(islice(files, most_names if len(files) <= SMALL_FOLDER else min(most_names, SAMPLE)))
+    is_series = len(files) > MOST_ALIKE and len({re.sub(r"\d+", "", name) for name in files}) == 1
+    names = list(files)[: min(most_names, SAMPLE) if is_series or len(files) > MOST_NAMES else most_names]
+    if is_series and len(names) > 1:
+        names[-1] = max(files, key=lambda name: (len(name), name))
     listed = ", ".join(f"{_printable(name)} ({_bytes(files[name])})" for name in names)
     head = f"{_printable(folder)}: " if folder else ""
     if len(names) == len(files):
         return head + listed
-    kinds = Counter(os.path.splitext(name)[1] for name in files).most_common(3)
-    counts = ", ".join(f"{count} *{_printable(kind)}" for kind, count in kinds if kind)
-    return f"{head}{_amount(files)}{f' ({counts})' if counts else ''}, such as {listed}"
+    # It opens with a glob that matches them all, since a small model copies what it sees.
+    kinds = Counter(os.path.splitext(name)[1] for name in files)
+    below = "**/" if any("/" in name for name in files) else ""
+    glob = f"{folder}{below}*{next(iter(kinds)) if len(kinds) == 1 else ''}"
+    counts = "".join(f"; {count} {_printable(kind)}" for kind, count in kinds.most_common(3) if kind and len(kinds) > 1)
+    return f"{_printable(glob)} ({_amount(files)}{counts}), such as {listed}"
 
 
 def _amount(files: Sizes) -> str:

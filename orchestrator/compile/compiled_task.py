@@ -203,7 +203,7 @@ class _Compiler:
                     CALLS_A_ROUND,
                     schema,
                 ),
-                LAST_ROUND: ("planner", [finish], 1 + REPAIRS, schema),
+                LAST_ROUND: ("planner-finish", [finish], 1 + REPAIRS, schema),
             }
         else:
             rounds = {
