@@ -46,7 +46,7 @@ class HoldPlacer:
     def hold_now(self, least: int, most: int, prepay: WriteBackHold | None = None) -> CallHold | None:
         """Hold a call with an output cap in least..most, if there is room at this moment."""
         session, bound, room = self.session, self.conversation.input_bound, self.meter.room
-        most = min(most, session.output_room(bound))
+        most = most if session.window is None else min(most, session.window - bound)
         cap = largest_fit(least, most, lambda cap: room.covers(self.quote(cap, prepay, bound)))
         if cap is None:
             return None

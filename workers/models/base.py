@@ -65,6 +65,7 @@ class Model:
     max_output_tokens: int
     output_floor: int  # the lowest that the output cap may be set to make a call fit; at most max_output_tokens
     price: Price | None
+    long_output_tokens: int | None = None  # the cap for a long answer; None if the user set max_output_tokens
     tools: bool = True  # whether it can call tools
     json_schema: bool = False  # whether the server is known to enforce a schema
     reasoning: bool = False

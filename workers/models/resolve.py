@@ -24,6 +24,7 @@ Reasoning = bool | Effort | None
 # (output cap, the lowest that it may be set to make a call fit)
 _PLAIN_OUTPUT = (4_096, 1_024)
 _REASONING_OUTPUT = (16_384, 4_096)
+_LONG_PLAIN_OUTPUT, _LONG_REASONING_OUTPUT = 16_384, 32_000
 _AWS_DOMAINS = (".api.aws", ".amazonaws.com")  # Bedrock refuses a request that has the key in two headers
 
 
@@ -88,6 +89,7 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
     pricing = find_pricing(settings, name, preset, profile, base_url, window)
     window = window or pricing.context_window
     cap, floor = _REASONING_OUTPUT if reasons else _PLAIN_OUTPUT
+    long_cap = _LONG_REASONING_OUTPUT if reasons else _LONG_PLAIN_OUTPUT
     cap = settings.max_output_tokens or cap
     if window:
         cap = min(cap, window // (2 if settings.max_output_tokens else 4))
@@ -101,6 +103,7 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         max_output_tokens=cap,
         output_floor=min(floor, cap),
         price=pricing.price,
+        long_output_tokens=None if settings.max_output_tokens else long_cap,
         tools=tools,
         json_schema=preset.json_schema,
         reasoning=reasons,

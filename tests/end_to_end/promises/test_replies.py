@@ -117,7 +117,7 @@ def test_the_wrap_up_sees_every_fact_though_the_board_outgrows_the_base_reserve(
     result = job.run_here()
     wrap_up = job.provider.bill[-1]
     assert wrap_up.charge.input > 20_000
-    assert wrap_up.request.max_output == 4096
+    assert wrap_up.request.max_output >= 4096
     assert job.provider.tokens <= 200_000
     assert_nothing_lost(job, result.answer)
 
