@@ -41,6 +41,28 @@ ABORT_REASONS = (
 )
 
 
+class TaskStatus(StrEnum):
+    """What became of a task. The values are public."""
+
+    RUNNING = "running"  # or its process has died
+    COMPLETED = "completed"
+    WRAPPED_UP = "wrapped_up"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+
+# A resume of such a task prints its result, unless it is given a reason to go on.
+ENDED = (TaskStatus.COMPLETED, TaskStatus.WRAPPED_UP)
+
+
+def status_after(reason: StopReason, answered: bool) -> TaskStatus:
+    if reason is StopReason.INTERRUPTED:
+        return TaskStatus.INTERRUPTED
+    if reason in WRAP_UP_REASONS:
+        return TaskStatus.WRAPPED_UP
+    return TaskStatus.COMPLETED if answered and reason not in ABORT_REASONS else TaskStatus.FAILED
+
+
 class Phase(StrEnum):
     """How far a task has got toward its answer."""
 

@@ -29,6 +29,7 @@ from orchestrator.views.watch.progress import Progress, choose_progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
 from orchestrator.views.wording import duration
+from planner.ending import TaskStatus
 from workers.records import StorageError
 
 EXIT_FAILED, EXIT_PARTIAL, EXIT_ERRORS, EXIT_SIGNALLED = 1, 3, 4, 128
@@ -135,11 +136,12 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
 
 def exit_code(result: Result, flags: OutputFlags, received: int | None = None) -> int:
     """`received` is the signal that interrupted the task, if one did."""
-    if result.status == "failed":
+    status = TaskStatus(result.status)
+    if status is TaskStatus.FAILED:
         return EXIT_FAILED
-    if result.status == "interrupted":
+    if status is TaskStatus.INTERRUPTED:
         return EXIT_SIGNALLED + (received or signal.SIGINT)
-    if result.status == "wrapped_up" and flags.fail_on_partial:
+    if status is TaskStatus.WRAPPED_UP and flags.fail_on_partial:
         return EXIT_PARTIAL
     return EXIT_ERRORS if flags.fail_on_error and _has_failures(result) else 0
 

@@ -232,17 +232,19 @@ def stop(
     """Make a running task wrap up. Its workers write back, it answers, and it can be resumed."""
     from orchestrator.lifecycle.stop import request_stop, wait_until_ended
     from orchestrator.store.tasks import find_task
+    from planner.ending import TaskStatus
 
     with opened(database) as db:
         task = find_task(db, task_id)
         if not request_stop(db, task):
-            state = "its process has died" if task.status == "running" else f"its status is {task.status}"
+            state = "its process has died" if task.status == TaskStatus.RUNNING else f"its status is {task.status}"
             print_lines(f"Task {task.id} is not running: {state}.")
             return
         print_lines(f"Task {task.id} was asked to stop. Its workers write back, and then it answers.")
         if wait:
             status = wait_until_ended(db, task.id).status
-            print_lines("Its process has died." if status == "running" else f"It has ended, with the status {status}.")
+            died = status == TaskStatus.RUNNING
+            print_lines("Its process has died." if died else f"It has ended, with the status {status}.")
 
 
 def register(app: typer.Typer) -> None:

@@ -24,7 +24,7 @@ from workers.messages import Json
 from workers.models.base import ModelError
 from workers.nurseries import background
 from workers.records import StorageError
-from workers.stopping import StopSignal
+from workers.stopping import IntentStop, StopSignal
 
 MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
 HANDING_BACK = "handed_back"  # the stop signal's reason when this process, and not the coordinator, stops the work
@@ -72,7 +72,7 @@ class Attempt:
             await self._journal.flush()
             return outcome
         except Exception as error:
-            outcome = Outcome("failed", "error", context.redact(f"{type(error).__name__}: {error}"))
+            outcome = Outcome("failed", IntentStop.ERROR, context.redact(f"{type(error).__name__}: {error}"))
         key = {"conversation": self._ticket.conversation}
         if outcome.status == "halted" and self._stop_signal.reason == HANDING_BACK:
             self._journal.update("assignments", key, {"lease_id": None})
@@ -88,7 +88,9 @@ class Attempt:
 
     async def _work(self) -> Outcome:
         if self._claim.losses >= MOST_LOSSES:
-            return Outcome("failed", "error", f"{MOST_LOSSES} workers in a row died or were cut off while running it.")
+            return Outcome(
+                "failed", IntentStop.ERROR, f"{MOST_LOSSES} workers in a row died or were cut off while running it."
+            )
         role, bounds = self._claim.terms.role, self._resources.preamble_bounds
         preamble = self._local_runner.agents[role].usual_preamble
         preamble.was_within(bounds.get(role, 0))

@@ -22,7 +22,7 @@ from workers.assignment import Assignment, Outcome
 from workers.models.base import ModelError
 from workers.nurseries import background
 from workers.records import Note, StorageError
-from workers.stopping import TASK_REASONS, StopSignal
+from workers.stopping import TASK_REASONS, IntentStop, StopSignal
 from workers.task_context import TaskContext
 
 POLL_SECONDS = 0.1
@@ -170,7 +170,7 @@ class FleetRunner:
                 await trio.sleep(RETRY_SECONDS)
                 continue
             except Withdrawn:
-                offer.outcome = Outcome("failed", "error", "Its workflow was terminated in Temporal.")
+                offer.outcome = Outcome("failed", IntentStop.ERROR, "Its workflow was terminated in Temporal.")
                 return offer.over.set()
             if verdict not in ("ended", "not_on_offer"):
                 refusal = self._refused(offer, verdict, worker)

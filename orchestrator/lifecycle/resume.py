@@ -34,11 +34,9 @@ from orchestrator.store.restore import Stored, last_warnings, restore_task
 from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, set_stop_request, take_over
 from orchestrator.task.schema import TaskFile
 from planner.board import Intent
-from planner.ending import Phase, StopReason
+from planner.ending import ENDED, Phase, StopReason, TaskStatus
 from workers.schemas import Invalid, Schema
 from workers.stopping import IntentStop
-
-ENDED = ("completed", "wrapped_up")
 
 
 async def resume_task(
@@ -61,7 +59,7 @@ async def resume_task(
             output = None if options.output is None else await threads.run(prepare_output, options.output, tables)
             has_failures = await threads.run(has_failed_intents, db, task_id)
             retrying = retry_failed and has_failures
-            if row.status == "completed" and not (added.unlimited or retrying):
+            if row.status == TaskStatus.COMPLETED and not (added.unlimited or retrying):
                 hint = " To try its failed intents again, add --retry-failed." if has_failures else ""
                 raise ConfigError(f"Task {task_id} is completed, so more budget would buy nothing.{hint}")
             events = Events(task_id, options.on_event, options.now)
@@ -81,7 +79,7 @@ async def resume_task(
 
 def _reopens(row: TaskRow, added: Budget) -> bool:
     """Whether an ended task goes on. One that was stopped, or that its pool ended, needs no top-up."""
-    has_budget_left = row.status == "wrapped_up" and row.stop_reason in (StopReason.POOL, StopReason.STOPPED)
+    has_budget_left = row.status == TaskStatus.WRAPPED_UP and row.stop_reason in (StopReason.POOL, StopReason.STOPPED)
     return has_budget_left or not added.unlimited
 
 
@@ -118,7 +116,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
                 journal.insert("top_ups", {"id": journal.new_id(), "at": journal.now()} | cap_columns(added, ""))
             if stored.ending is None:
                 running = {
-                    "status": "running",
+                    "status": TaskStatus.RUNNING.value,
                     "phase": Phase.WORKING.value,
                     "stop_reason": None,
                     "answer": None,
@@ -134,7 +132,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
 
 def _goes_on(intent: Intent, row: TaskRow, reopened: bool, retrying: bool) -> bool:
     if intent.status == "failed":
-        return retrying or (row.status == "failed" and intent.stop_reason == IntentStop.PROVIDER)
+        return retrying or (row.status == TaskStatus.FAILED and intent.stop_reason == IntentStop.PROVIDER)
     return reopened and intent.paused
 
 

@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import cast
 
 import trio
 
 from orchestrator.bulk.early_failure import EarlyFailureWatch
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.events import Events
+from orchestrator.lifecycle.checks import CheckRunner
 from orchestrator.lifecycle.local_runner import LocalRunner
 from orchestrator.lifecycle.no_work import no_work_warning
 from orchestrator.lifecycle.open_files import files_a_worker, fit_concurrency
@@ -27,10 +29,9 @@ from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.restore import History, Stored, StoredEnding
 from orchestrator.store.tasks import stop_is_requested
-from planner.board import Board, Goal
-from planner.board_text import shorten
+from planner.board import Board
 from planner.dispatch import Dispatcher, Runner
-from planner.ending import ABORT_REASONS, WRAP_UP_REASONS, CheckInterrupted, Stop, StopReason
+from planner.ending import ENDED, Stop, StopReason, TaskStatus, status_after
 from planner.fallback_answer import Answer, board_answer, with_caveats
 from planner.goals import GoalJudge
 from planner.rounds import Planner
@@ -38,12 +39,9 @@ from planner.scheduler import Scheduler
 from workers.assignment import Assignment
 from workers.nurseries import background
 from workers.records import StorageError
-from workers.stopping import IntentStop, StopSignal
-from workers.tools.base import ToolError
-from workers.tools.shell import run_command
+from workers.stopping import IntentStop
 
 HEARTBEAT_SECONDS = 1.0
-EVIDENCE_BYTES = 6000
 
 
 @dataclass(frozen=True)
@@ -88,15 +86,15 @@ class TaskRun:
         journal: SqlJournal,
         options: Options,
     ) -> None:
-        compiled, self.sizing = prepared
+        self._prepared, compiled = prepared, prepared.compiled
         self.compiled, self.events, self.context = compiled, events, local_runner.context
         self.ledger, self._journal, self._stored = local_runner.context.ledger, journal, stored
         concurrency = compiled.task.file.workers.concurrency
         if runner is local_runner:
             concurrency = fit_concurrency(concurrency, files_a_worker(compiled), events.warn)
         self.board = Board(self._journal, stored.goals)
-        self._checks = StopSignal()
-        judge = GoalJudge(self.board, self._run_check)
+        self._checks = CheckRunner(compiled)
+        judge = GoalJudge(self.board, self._checks.run)
         self.planner: Planner | None = None
         if PLANNER in local_runner.agents:
             agents = local_runner.agents[PLANNER], local_runner.agents[LAST_ROUND]
@@ -128,15 +126,15 @@ class TaskRun:
         return self._journal.task_id
 
     def snapshot(self) -> Snapshot:
-        return take_snapshot(self)
+        return take_snapshot(self._prepared, self.context, self.board, self.planner, self.dispatcher, self.scheduler)
 
     async def flush(self) -> None:
         """Wait until all that has been written is in the database."""
         await self._journal.flush()
 
     def interrupt(self, grace: float) -> None:
-        """Send no more requests, and give those in flight so many seconds. A check costs nothing, so it ends now."""
-        self._checks.halt(StopReason.INTERRUPTED)
+        """Send no more requests, and give those in flight so many seconds."""
+        self._checks.interrupt()
         self.scheduler.abort(StopReason.INTERRUPTED, grace=grace)
 
     async def run(self, observers: Sequence[Observer], resumed: bool) -> Result:
@@ -198,7 +196,7 @@ class TaskRun:
 
     async def _finish(self, stop: Stop) -> Result:
         result = self.result_for(stop)
-        if result.status != "interrupted" and (warning := no_work_warning(self.board.intents, stop.reason)):
+        if stop.reason is not StopReason.INTERRUPTED and (warning := no_work_warning(self.board.intents, stop.reason)):
             self.events.warn(warning)
         await self.workspace.end(result.answer, self.board)
         self._store_ending(result)
@@ -209,60 +207,47 @@ class TaskRun:
         return result
 
     def result_for(self, stop: Stop) -> Result:
-        board, ledger, schema = self.board, self.ledger, self.compiled.output_schema
-        answer = self.planner.answer if self.planner else None
-        output = output_error = None
-        if answer is None:
-            text = board_answer(board.intents, board.notes)
-            if schema:
-                invalid = self.planner and self.planner.invalid_output
-                output_error = f"No valid answer could be had{f' ({invalid})' if invalid else ''}; this is the board."
-        elif schema:
-            text = answer.text
-            try:
-                output = schema.value_of(json.loads(text))
-            except Exception as invalid_now:  # the validators of a pydantic class are the user's code
-                output_error = f"The answer does not fit the schema: {self.describe(invalid_now)}"
-            if answer.shortened or answer.omitted:
-                self.events.warn(with_caveats(replace(answer, text=""), (), ()))
-        else:
-            assert self.planner is not None
-            text = self.planner.final_text(answer)
-        status = self._status(stop.reason, answered=answer is not None)
-        error = stop.error
-        if status == "failed" and not error:
-            error = "The planner gave no usable answer." if self.planner else "Every intent failed."
+        board, ledger, planner = self.board, self.ledger, self.planner
+        answered = planner.answer is not None if planner else any(intent.has_result for intent in board.intents)
+        status, error = status_after(stop.reason, answered), stop.error
+        if status is TaskStatus.FAILED and not error:
+            error = "The planner gave no usable answer." if planner else "Every intent failed."
         priced = self._stored.priced and all(m.price for plan in self.compiled.plans.values() for m in plan.model.chain)
-        spent = Spent.of(ledger.spent, ledger.seconds, priced)
+        text, output, output_error = self._answer()
         result = Result(
-            self.task_id,
-            status,
-            stop.reason.value,
-            text,
-            spent,
-            self.compiled.budgets.task,
-            error,
-            output,
-            output_error,
+            task_id=self.task_id,
+            status=cast(Status, status.value),
+            stop_reason=stop.reason.value,
+            answer=text,
+            spent=Spent.of(ledger.spent, ledger.seconds, priced),
+            budget=self.compiled.budgets.task,
+            error=error,
+            output=output,
+            output_error=output_error,
         )
         return with_board(result, board.intents, board.notes, board.goals)
 
-    def _status(self, reason: StopReason, answered: bool) -> Status:
-        if reason is StopReason.INTERRUPTED:
-            return "interrupted"
-        if reason in WRAP_UP_REASONS:
-            return "wrapped_up"
-        if reason in ABORT_REASONS:
-            return "failed"
-        if self.planner is None:
-            answered = any(intent.has_result for intent in self.board.intents)
-        return "completed" if answered else "failed"
+    def _answer(self) -> tuple[str, object, str | None]:
+        """The answer's text and, under an output schema, its value or why there is none."""
+        planner, schema = self.planner, self.compiled.output_schema
+        if planner is None or (answer := planner.answer) is None:
+            why = f" ({planner.invalid_output})" if planner and planner.invalid_output else ""
+            output_error = f"No valid answer could be had{why}; this is the board." if schema else None
+            return board_answer(self.board.intents, self.board.notes), None, output_error
+        if not schema:
+            return planner.final_text(answer), None, None
+        if answer.shortened or answer.omitted:
+            self.events.warn(with_caveats(replace(answer, text=""), (), ()))
+        try:
+            return answer.text, schema.value_of(json.loads(answer.text)), None
+        except Exception as error:  # the validators of a pydantic class are the user's code
+            return answer.text, None, f"The answer does not fit the schema: {self.describe(error)}"
 
     def _store_ending(self, result: Result) -> None:
         self._store_time()
         ending = {"status": result.status, "stop_reason": result.stop_reason}
         # A resume will build the result again from the planner's own answer, so that must stay as it was given.
-        given = self.planner.answer if self.planner and result.status in ("interrupted", "failed") else None
+        given = self.planner.answer if self.planner and result.status not in ENDED else None
         answer = given.text if given else result.answer
         self._journal.update("tasks", {}, ending | {"answer": answer, "ended_at": self._journal.now()})
         problems = {"error": result.error, "output_error": result.output_error, "warnings": self.events.warnings}
@@ -298,20 +283,6 @@ class TaskRun:
             await keeper.keep_up()
         except StorageError as error:
             self.scheduler.abort(StopReason.STORAGE_ERROR, str(error))
-
-    async def _run_check(self, goal: Goal) -> tuple[bool, str]:
-        assert goal.check is not None
-        timeout = self.compiled.task.file.goals[goal.number - 1].timeout
-        try:
-            with self._checks.until_halted() as scope:
-                ran = await run_command(goal.check, self.compiled.toolbox.scope, timeout)
-        except (ToolError, OSError) as error:
-            return False, f"`{goal.check}` could not be run: {error}"
-        if scope.cancelled_caught:
-            raise CheckInterrupted("The task was interrupted.")
-        ending = f"timed out after {timeout:g} s" if ran.exit_code is None else f"exited with status {ran.exit_code}"
-        output = shorten(self.context.redact(ran.output.strip()), EVIDENCE_BYTES)
-        return ran.exit_code == 0, f"`{goal.check}` {ending}.\n{output}".strip()
 
 
 def _resuming(history: History) -> Callable[[Assignment], Assignment]:

@@ -29,7 +29,7 @@ from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
 from orchestrator.task.seeds import Seed, expand_intents
 from planner.board import Goal, Intent
-from planner.ending import Phase
+from planner.ending import Phase, TaskStatus
 from workers.tools.scope import ToolScope
 
 
@@ -78,7 +78,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
             row = {
                 "id": owner.task_id,
                 "goal": task.file.goal,
-                "status": "running",
+                "status": TaskStatus.RUNNING.value,
                 "phase": Phase.WORKING.value,
                 "owner": owner.token,
                 "spec": json.dumps(await options.threads.run(spec_of, compiled, options, stored.items)),
