@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from budgets.amounts import Amount
+from orchestrator.lifecycle.prepare import PreparedTask
+from planner.board import Board
+from planner.dispatch import Dispatcher
+from planner.rounds import Planner
+from planner.scheduler import Scheduler
 from workers.records import Note
-
-if TYPE_CHECKING:
-    from orchestrator.lifecycle.run import TaskRun
+from workers.task_context import TaskContext
 
 # No view has room for more, and a snapshot must cost no more with a thousand workers.
 MOST_WORKERS, MOST_NOTES = 40, 4
@@ -52,25 +55,32 @@ class Snapshot:
     system_prompts: Mapping[str, str]  # by role
 
 
-def take_snapshot(task_run: TaskRun) -> Snapshot:
-    ledger, board, planner, plans = task_run.ledger, task_run.board, task_run.planner, task_run.compiled.plans
-    running, deadline = task_run.dispatcher.running, ledger.task.seconds
+def take_snapshot(
+    prepared: PreparedTask,
+    context: TaskContext,
+    board: Board,
+    planner: Planner | None,
+    dispatcher: Dispatcher,
+    scheduler: Scheduler,
+) -> Snapshot:
+    (compiled, sizing), ledger, plans = prepared, context.ledger, prepared.compiled.plans
+    running, deadline = dispatcher.running, ledger.task.seconds
     has_price = any(plan.model.price and plan.model.price.ceiling(1, 1) for plan in plans.values())
     return Snapshot(
-        task_id=task_run.task_id,
-        pool=task_run.compiled.task.file.budget.pool,
-        phase=task_run.scheduler.phase,
+        task_id=context.journal.task_id,
+        pool=compiled.task.file.budget.pool,
+        phase=scheduler.phase,
         priced=has_price or ledger.spent.nanousd > 0,
         spent=ledger.spent,
         held=ledger.held,
         reserve=ledger.reserve,
         limit=ledger.limit,
-        shortfall=task_run.sizing.shortfall(ledger, ledger.estimate()),
+        shortfall=sizing.shortfall(ledger, ledger.estimate()),
         seconds=ledger.seconds,
-        reserve_seconds=plan.reserve if (plan := task_run.scheduler.time_plan()) else 0,
+        reserve_seconds=plan.reserve if (plan := scheduler.time_plan()) else 0,
         deadline=deadline,
         intent_counts=dict(board.counts),
-        waiting_for_funds=task_run.context.queue.waiting,
+        waiting_for_funds=context.queue.waiting,
         planner_spent=planner.meter.spent if planner else Amount(),
         planning=bool(planner and planner.meter.held.turns),
         running=len(running),
