@@ -1,0 +1,123 @@
+"""`orchestrate exec`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from budgets.errors import ConfigError
+from orchestrator.cli.output import DatabaseOption, JsonOption
+from orchestrator.cli.run import (
+    EventsOption,
+    GraceOption,
+    LabelOption,
+    PartialOption,
+    PoolOption,
+    QuietOption,
+    Seconds,
+    Tokens,
+    Turns,
+    Usd,
+    labels_of,
+)
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from orchestrator.lifecycle.run import Observer
+    from orchestrator.options import Options
+    from orchestrator.result import Result
+    from workers.gateway.program import Console
+
+STDOUT, STDERR = 1, 2
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="-- COMMAND...", help="The agent's command or, with --agent, its prompt.", show_default=False
+    ),
+]
+TaskOption = Annotated[
+    Path | None, typer.Option("--task", metavar="FILE", help="A task file for the model, the caps and the workspace.")
+]
+ModelOption = Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="The model. Default: by your API key.")]
+AgentOption = Annotated[
+    str | None, typer.Option(metavar="RECIPE", help="Run codex, opencode or mini-swe-agent, in the sandbox.")
+]
+SandboxOption = Annotated[
+    bool | None,
+    typer.Option("--sandbox/--no-sandbox", help="Allow it no network but the gateway, and no files but the workspace."),
+]
+
+
+def exec_command(
+    words: Words = None,
+    task_file: TaskOption = None,
+    model: ModelOption = None,
+    agent: AgentOption = None,
+    sandbox: SandboxOption = None,
+    tokens: Tokens = None,
+    turns: Turns = None,
+    usd: Usd = None,
+    seconds: Seconds = None,
+    pool: PoolOption = None,
+    label: LabelOption = None,
+    as_json: JsonOption = False,
+    events: EventsOption = False,
+    quiet: QuietOption = False,
+    fail_on_partial: PartialOption = False,
+    grace: GraceOption = None,
+    database: DatabaseOption = None,
+) -> None:
+    """Run any agent under a cap. Its model calls go through a gateway, and its output is passed on."""
+    from orchestrator.cli.foreground import OutputFlags, run_in_terminal
+    from orchestrator.lifecycle.start import start_task
+    from orchestrator.options import Options
+    from orchestrator.task.command import command_task
+    from orchestrator.views.watch.stderr import open_missing_streams
+
+    if not words:
+        raise ConfigError("Give the agent's command, such as `orchestrate exec --usd 5 -- python my_agent.py`.")
+    open_missing_streams()
+    task, has_prompt = command_task(words, task_file, model, agent, sandbox)
+    console = _console(as_json, events, quiet, gives_stdin=not has_prompt)
+    given = {"tokens": tokens, "turns": turns, "usd": usd, "seconds": seconds}
+    caps = {f"task.{name}": value for name, value in given.items() if value is not None}
+    options = Options(database=database, caps=caps, labels=labels_of(label), pool=pool, console=console)
+    results: list[Result] = []
+
+    async def job(options: Options, observers: Sequence[Observer]) -> Result:
+        results.append(result := await start_task(task, options, observers))
+        return result if as_json else replace(result, answer=_not_yet_printed(result, console))
+
+    try:
+        run_in_terminal(job, options, OutputFlags(as_json, events, quiet, None, fail_on_partial, grace=grace))
+    except typer.Exit as ended:
+        its_own = results and results[0].status in ("completed", "failed") and console.exit_code
+        raise typer.Exit(its_own or ended.exit_code) from None
+
+
+def _console(as_json: bool, events: bool, quiet: bool, gives_stdin: bool) -> Console:
+    """While a task runs, what is written to descriptor 2 is shown above the live view, or becomes an event."""
+    from workers.gateway.program import Console
+
+    has_live_view = os.isatty(STDERR) and not quiet
+    stderr = STDERR if has_live_view or events else os.dup(STDERR)
+    shares_the_view = has_live_view and os.path.sameopenfile(STDOUT, STDERR)
+    return Console(stderr if as_json or shares_the_view else os.dup(STDOUT), stderr, gives_stdin)
+
+
+def _not_yet_printed(result: Result, console: Console) -> str:
+    """The command's own output has been passed on. What the budget's last turns said may be missing from it."""
+    if result.status != "wrapped_up":
+        return "" if console.printed or result.status != "completed" else result.answer
+    return "\n\n".join(part for part in result.answer.split("\n\n") if part.strip() not in console.printed)
+
+
+def register(app: typer.Typer) -> None:
+    # What follows the command's first word is the command's, even without the --.
+    app.command("exec", context_settings={"allow_interspersed_args": False})(exec_command)

@@ -1,0 +1,189 @@
+"""Compiles the roles that an outside agent plays: finds each program, and says what it is started with."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from budgets.errors import ConfigError
+from budgets.ledger import DEFAULT_ROLE
+from orchestrator.options import Notify
+from orchestrator.resources import resource_folder
+from orchestrator.task.load import Task
+from orchestrator.task.problems import suggest
+from orchestrator.task.schema import RoleSection, TaskFile
+from workers.gateway.installation import installed_paths
+from workers.gateway.program import LOOPBACK, PLACEHOLDERS, PYTHON, SANDBOX_HOME, Program
+from workers.gateway.routes import PROTOCOL_NAMES, speaks
+from workers.gateway.settings import BUILT_IN, AgentSettings
+from workers.models.base import Model, Wire
+from workers.models.presets import load_presets
+from workers.models.resolve import resolve_model
+from workers.models.settings import ModelSettings
+from workers.tools.base import Effect
+from workers.tools.processes import minimal_environment
+from workers.tools.sandbox import SYSTEM_PATH, mounts
+from workers.tools.scope import ToolScope
+from workers.tools.settings import ShellSettings
+from workers.tools.shell import check_sandbox
+
+AGENT_EFFECTS = frozenset({Effect.READ, Effect.WRITE, Effect.SHELL})
+_GATEWAY_VARIABLES = {
+    "OPENAI_BASE_URL": "${gateway}/v1",
+    "OPENAI_API_BASE": "${gateway}/v1",  # the older name, which LiteLLM and LangChain read first
+    "OPENAI_API_KEY": "${token}",
+    "ANTHROPIC_BASE_URL": "${gateway}",
+    "ANTHROPIC_API_KEY": "${token}",
+}
+# Beside the providers' usual keys, these could let an agent spend behind the gateway's back, or rewrite the bill.
+_WITHHELD = (
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_API_BASE",
+    "CODEX_API_KEY",
+    "GOOGLE_API_KEY",
+    "ORCHESTRATE_DATABASE_URL",
+)
+
+
+@dataclass(frozen=True)
+class AgentRole:
+    """A role whose worker is an outside program."""
+
+    name: str  # of the program
+    program: Program | None  # None where the intents run on other machines
+    max_turns: int | None  # only if the task file sets them
+    max_output_tokens: int | None
+    model_settings: ModelSettings | None  # None if the task names no model
+    task: Task = field(repr=False)
+
+    def other_model(self, own: Model, wire: Wire, name: str) -> Model:
+        """A model that the agent has named, at the role's provider. With no model in the task, any key may serve."""
+        config, settings = resource_folder("config"), self.model_settings
+        if speaks(own, wire):
+            kept = settings.model_dump(exclude_unset=True) if settings else {}
+            multiplier = kept.get("price", {}).get("multiplier")
+            kept = {
+                key: kept[key] for key in ("base_url", "api_key_env", "headers", "timeout", "patience") if key in kept
+            }
+            chosen = kept | {"provider": own.provider} | ({"price": {"multiplier": multiplier}} if multiplier else {})
+        elif settings is None:
+            chosen = {"provider": "anthropic" if wire == "anthropic" else "openai"}
+        else:
+            raise ConfigError(
+                f"the agent speaks {PROTOCOL_NAMES[wire]}, and the provider {own.provider} does not. The gateway "
+                "translates nothing, so name a model of a provider that does."
+            )
+        try:
+            named = ModelSettings.model_validate(chosen | {"name": name, "tools": False})
+        except ValueError:
+            raise ConfigError("the request names no usable model.") from None
+        return resolve_model(named, env=self.task.env, config=config, folder=self.task.folder)
+
+
+def agent_settings(file: TaskFile) -> dict[str, tuple[AgentSettings, tuple[str, ...]]]:
+    """Each role that has an agent, with the keys that give it. A role that lists tools is a built-in worker."""
+    inherited = file.workers.agent, ("workers", "agent")
+    chosen: dict[str, tuple[AgentSettings | None, tuple[str, ...]]] = {DEFAULT_ROLE: inherited}
+    for name, role in file.roles.items():
+        if role.agent or role.tools is None:
+            chosen[name] = (role.agent, ("roles", name, "agent")) if role.agent else inherited
+    return {name: (agent, keys) for name, (agent, keys) in chosen.items() if agent and agent.recipe != BUILT_IN}
+
+
+def compile_agents(
+    task: Task, models: Mapping[str, Model], scope: ToolScope, runs_here: bool, notify: Notify
+) -> dict[str, AgentRole]:
+    """Blocks. Raises ConfigError for an agent that could not be started."""
+    file, roles = task.file, {}
+    for name, (settings, keys) in agent_settings(file).items():
+        section = file.roles.get(name, RoleSection())
+        try:
+            _check_effects(file, scope)
+            recipe = _recipe(settings, models[name])
+            program = _program(settings, recipe, models[name], scope) if runs_here else None
+        except ConfigError as error:
+            raise ConfigError(f"{task.where(*keys)}: {str(error).replace('shell.', '')}") from None
+        if settings.recipe and scope.sandbox == "none":
+            notify(f"With no sandbox, {settings.recipe} runs any command with all of your access, and asks nobody.")
+        model = section.model or file.workers.model or file.model
+        workers_turns = file.workers.max_turns if "max_turns" in file.workers.model_fields_set else None
+        roles[name] = AgentRole(
+            name=settings.recipe or os.path.basename(settings.command[0]),
+            program=program,
+            max_turns=section.max_turns or workers_turns,
+            max_output_tokens=models[name].max_output_tokens if model and model.max_output_tokens else None,
+            model_settings=model,
+            task=task,
+        )
+    return roles
+
+
+def _check_effects(file: TaskFile, scope: ToolScope) -> None:
+    needed = AGENT_EFFECTS | ({Effect.NETWORK} if scope.sandbox == "none" else set())
+    if file.effects is not None and (lacking := needed - set(file.effects)):
+        raise ConfigError(f"an outside agent needs the effects {', '.join(sorted(lacking))}. Grant them in `effects`.")
+
+
+def _recipe(settings: AgentSettings, model: Model) -> dict[str, Any]:
+    """The recipe, with its parts for the model's protocol put in. A plain command is a recipe too."""
+    if settings.recipe is None:
+        return {"command": [*settings.command, *settings.args], "env": {}}
+    recipes = tomllib.loads((resource_folder("config") / "agents.toml").read_text(encoding="utf-8"))
+    if (recipe := recipes.get(settings.recipe)) is None:
+        hint = suggest(settings.recipe, list(recipes), "recipes")
+        raise ConfigError(f"there is no recipe {settings.recipe!r}. {hint} For another program, give its `command`.")
+    protocols = recipe["protocols"]
+    wire = model.wire if model.wire in protocols else next((wire for wire in protocols if speaks(model, wire)), None)
+    if wire is None:
+        raise ConfigError(
+            f"{settings.recipe} speaks only {' and '.join(PROTOCOL_NAMES[wire] for wire in protocols)}, and the provider "
+            f"{model.provider} does not. The gateway translates nothing, so name a model of a provider that does."
+        )
+    command = [*recipe["command"], *protocols[wire].get("args", ()), *settings.args]
+    return {**recipe, "command": command, "env": recipe.get("env", {}) | protocols[wire].get("env", {})}
+
+
+def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, scope: ToolScope) -> Program:
+    scope = replace(scope, shell=ShellSettings(mounts=settings.mounts))
+    first, *arguments = recipe["command"]
+    folders = [str(path if path.name == "bin" else path / "bin") for path in mounts(scope)]
+    search_path = os.pathsep.join([*filter(os.path.isdir, folders), scope.env.get("PATH", os.defpath)])
+    found = shutil.which(scope.workspace / os.path.expanduser(first) if os.sep in first else first, path=search_path)
+    if found is None:
+        advice = f"Install it with `{recipe['install']}`." if "install" in recipe else "Check its name and PATH."
+        raise ConfigError(f"the program {first} was not found, or is not executable. {advice}")
+    executable = Path(os.path.abspath(found))
+    env = _inherited(scope) if settings.inherit_env else minimal_environment(scope.env)
+    env["PATH"] = search_path
+    if scope.sandbox == "bubblewrap":
+        check_sandbox(scope)
+        needed = [*installed_paths(executable, search_path), *installed_paths(PYTHON, search_path)]
+        outside = [str(path) for path in dict.fromkeys(needed) if not path.is_relative_to(scope.workspace)]
+        scope = replace(scope, shell=ShellSettings(mounts=[*settings.mounts, *outside]))
+        env |= {"HOME": SANDBOX_HOME, "TMPDIR": "/tmp", "PATH": os.pathsep.join([search_path, SYSTEM_PATH])}
+    kept = replace(scope, env={**scope.env, **{name: f"${{{name}}}" for name in PLACEHOLDERS}})
+    own = {name: kept.expand(value, f"env.{name}") for name, value in settings.env.items()}
+    env |= _without_proxy(env) | recipe["env"] | _GATEWAY_VARIABLES | own
+    if any(scope.redact(text) != text for text in (*arguments, *own.values())):
+        raise ConfigError(
+            "this would hand the agent a model's real key. It gets the gateway's token in OPENAI_API_KEY."
+        )
+    name = settings.recipe or executable.name
+    return Program(name, [str(executable), *arguments], env, scope, model.name, recipe.get("result", "stdout"))
+
+
+def _inherited(scope: ToolScope) -> dict[str, str]:
+    keys = {preset.key_env for preset in load_presets(resource_folder("config")).providers.values()}
+    withheld = keys.union(_WITHHELD)
+    return {name: value for name, value in os.environ.items() if name not in withheld and scope.redact(value) == value}
+
+
+def _without_proxy(env: Mapping[str, str]) -> dict[str, str]:
+    """Requests to the gateway must not be sent to the user's proxy."""
+    exempt = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), LOOPBACK]))
+    return {"no_proxy": exempt, "NO_PROXY": exempt} if any(name.lower().endswith("_proxy") for name in env) else {}

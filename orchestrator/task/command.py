@@ -1,0 +1,51 @@
+"""The task that `orchestrate exec` runs: one intent, which one outside agent works on."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from budgets.errors import ConfigError
+from orchestrator.task.credentials import WITHHELD, secret_arguments
+from orchestrator.task.load import Task, load_task
+
+_UNUSED_KEYS = ("roles", "intents", "output_schema")
+_AGENT_KEYS = ("env", "mounts", "inherit_env")
+
+
+def command_task(
+    words: Sequence[str], file: Path | None, model: str | None, recipe: str | None, sandbox: bool | None
+) -> tuple[Task, bool]:
+    """Returns the task, and whether it has a prompt for the agent. `words` are the command, or a recipe's prompt."""
+    has_prompt = recipe is not None
+
+    def amend(data: dict[str, Any]) -> dict[str, Any]:
+        nonlocal has_prompt
+        has_prompt = has_prompt or "goal" in data
+        workers = data.get("workers", {})
+        if not isinstance(workers, dict):
+            return data
+        kept = workers["agent"] if isinstance(workers.get("agent"), dict) else {}
+        agent = {"recipe": recipe} if recipe else {"command": list(words), "inherit_env": True}
+        workers = workers | {"agent": agent | {key: kept[key] for key in _AGENT_KEYS if key in kept}}
+        goal = " ".join(words) if recipe else data.get("goal", _described(words))
+        data = {key: value for key, value in data.items() if key not in _UNUSED_KEYS}
+        data |= {"goal": goal, "planner": "none", "intents": [{"description": goal}], "workers": workers}
+        if model:
+            workers.pop("model", None)
+            data["model"] = model
+        if sandbox is not None or "sandbox" not in data:
+            data["sandbox"] = "bubblewrap" if sandbox or (sandbox is None and recipe) else "none"
+        return data
+
+    if not words[0].strip():
+        raise ConfigError("The command is empty.")
+    task = load_task(file or {}, amend)
+    return task, has_prompt
+
+
+def _described(words: Sequence[str]) -> str:
+    secret = set(secret_arguments(words))
+    return shlex.join(WITHHELD if index in secret else word for index, word in enumerate(words))

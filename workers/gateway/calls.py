@@ -1,0 +1,297 @@
+"""Meters the requests of one run of an agent, and ends them in good order when the budget or the time is gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from budgets.amounts import Usage
+from budgets.ledger import Meter
+from workers.assignment import Assignment
+from workers.gateway.conversations import AgentConversation, Conversations
+from workers.gateway.downstream import Downstream, UsageFilter
+from workers.gateway.holds import LONGEST_WAIT, AgentHolds, Turn
+from workers.gateway.input_bounds import Exchange, InputBounds
+from workers.gateway.refusal import Refusal
+from workers.gateway.request import AgentRequest
+from workers.gateway.routes import Routes, forwarder
+from workers.gateway.unbounded import hidden_tokens
+from workers.messages import Reply
+from workers.metering.attempts import Attempts, PlaceHold
+from workers.metering.call import CallHold, CallOrigin, MeteredCall
+from workers.metering.model_session import ModelSession
+from workers.models.base import ModelError
+from workers.records import Phase, StorageError
+from workers.stopping import IntentStop, StopSignal
+from workers.task_context import TaskContext
+
+
+@dataclass(frozen=True)
+class GatewayRole:
+    """What the runs of one role's agent share."""
+
+    name: str
+    routes: Routes
+    max_turns: int | None = None
+    max_output_tokens: int | None = None  # only if the task file sets it
+    bounds: InputBounds = field(default_factory=InputBounds)
+
+
+class Answer(NamedTuple):
+    """What is left to send to the agent once its request has settled."""
+
+    body: bytes
+    request_id: str | None
+
+
+class AgentCalls:
+    """The gateway without its socket: it takes an agent's requests, and gives each an Answer or a Refusal."""
+
+    def __init__(
+        self, context: TaskContext, role: GatewayRole, assignment: Assignment, meter: Meter, stop_signal: StopSignal
+    ) -> None:
+        self._context, self._role, self._intent_id, self._meter = context, role, assignment.intent_id, meter
+        self._stop_signal, self._notice = stop_signal, context.texts["agent-last-turn"]
+        self.conversations = Conversations(context.journal, assignment, context.redact)
+        self.holds = AgentHolds(
+            meter, context.queue, role.bounds, self.conversations, self._notice, role.max_output_tokens
+        )
+        self.requests = self.replies = 0
+        self.reason: str | None = None  # why the agent is being ended
+        self.failure: str | None = None  # why the latest request of its own work got no reply
+        self.was_cut = False  # or got one that the output cap cut
+        self.fatal: ModelError | StorageError | None = None
+        self._turns = self._active = 0
+        self._changed = trio.Event()
+        self._ending, self._refusing_new = trio.Event(), trio.Event()
+        self._waiting_for_refusal = 0
+        self._closed = False
+        self._warnings: set[str] = set()
+
+    async def serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
+        """Hold, forward and settle one request. Raises Refusal."""
+        self.requests += 1
+        try:
+            with downstream.waiting:
+                return await self._serve(request, downstream)
+            raise Refusal("the request could not be sent in time. Try again.", "not_sent", 429)
+        except (ModelError, StorageError, Refusal) as error:
+            raise self._failed(request, error) from None
+
+    async def count(self, request: AgentRequest) -> int:
+        """The provider's count of a request, which is free, or else an estimate."""
+        session = (await self._role.routes.find(request, self._meter))[0]
+        counted = await forwarder(session).count_forwarded({**request.body, "model": session.model.name}, request.wire)
+        return counted or self._role.bounds.size(request, session.model.name, None, 0).likely
+
+    def end_for(self, reason: str) -> None:
+        """Start no new conversation. Those under way go on while they can be paid for, and then have a last turn."""
+        self.reason = self.reason or reason
+        self._ending.set()
+
+    async def until_over(self, grace: float) -> None:
+        """Return once the agent is being ended, and has made no request that could be served for `grace` seconds."""
+        await self._ending.wait()
+        if not self.fatal:
+            await self._until_quiet(grace)
+            self._refusing_new.set()
+            if self._waiting_for_refusal:
+                await self._until_quiet(grace)
+
+    async def close(self) -> None:
+        """Refuse all that follows, let what is in flight settle, and take the last turns that the agent did not."""
+        self._closed = True
+        self._refusing_new.set()
+        await self._until_quiet(0)
+        if self.reason and not (self.fatal or self._stop_signal.halted):
+            async with trio.open_nursery() as nursery:
+                for conversation in self.conversations.all:
+                    if conversation.is_open and conversation.has_history and conversation.results:
+                        nursery.start_soon(self._take_last_turn_alone, conversation)
+
+    async def _serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
+        if self._closed or self.fatal or self._stop_signal.halted:
+            raise self._refusal()
+        hidden = hidden_tokens(request, self.conversations.reasoning_ids)
+        sessions = await self._role.routes.find(request, self._meter)
+        conversation = self.conversations.enter(request)
+        if conversation.had_last_turn:
+            raise self._refusal()
+        goes_on, turn = conversation.has_history, Turn(conversation, request, hidden)
+        if goes_on or not self.reason:
+            with self._working_on(conversation):
+                if answer := await self._take_turn(turn, sessions, downstream):
+                    return answer
+                if not (self._is_afterthought(request) or self._closed or self._stop_signal.halted):
+                    self.end_for(self._why_no_turn())
+                    if goes_on and (answer := await self._take_last_turn(turn, sessions, downstream)):
+                        return answer
+        await self._wait_for_others(conversation)
+        raise self._refusal()
+
+    async def _take_turn(self, turn: Turn, sessions: list[ModelSession], downstream: Downstream) -> Answer | None:
+        def may_go() -> bool:
+            return not self._closed and (turn.conversation.has_history or not self.reason)
+
+        async def place_hold(session: ModelSession) -> CallHold | None:
+            with self._stop_signal.until_stopped():
+                return await self.holds.hold_turn(turn, session, may_go)
+            return None
+
+        # Under max_turns the last one is kept back, unless it is the only one.
+        kept_back = int(self._role.max_turns != 1)
+        if self._stop_signal.reason or self._turns_left <= kept_back:
+            return None
+        return await self._forward(turn, sessions, downstream, place_hold)
+
+    async def _take_last_turn(self, turn: Turn, sessions: list[ModelSession], downstream: Downstream) -> Answer | None:
+        if self._turns_left <= 0:
+            return None
+        turn.notice = self._notice
+        self.conversations.add_notice(turn.conversation, self._notice, str(self.reason))
+        place_hold = partial(self.holds.hold_last_turn, turn, may_wait=not self._stop_signal.reason)
+        if (answer := await self._forward(turn, sessions, downstream, place_hold)) is None:
+            turn.conversation.had_last_turn = True
+            self.holds.release(turn.conversation)
+        return answer
+
+    async def _take_last_turn_alone(self, conversation: AgentConversation) -> None:
+        """The agent is gone, so its latest request stands in for the one that it would have made."""
+        request = conversation.request
+        with suppress(ModelError, Refusal):
+            turn = Turn(conversation, request, hidden_tokens(request, self.conversations.reasoning_ids))
+            await self._take_last_turn(turn, await self._role.routes.find(request, self._meter), Downstream())
+
+    async def _forward(
+        self, turn: Turn, sessions: list[ModelSession], downstream: Downstream, place_hold: PlaceHold
+    ) -> Answer | None:
+        """Get one reply, through the throttle. It counts toward max_turns from its start, unless none comes."""
+        phase: Phase = "normal" if turn.notice is None else "write_back"
+        attempts = Attempts(self._context, sessions, self._stop_signal, self._role.name, phase, turn.conversation.id)
+        answers: list[Answer] = []
+        self._turns += 1
+        try:
+            attempt = partial(self._attempt, turn, downstream, phase, answers)
+            await attempts.run(place_hold, attempt, may_retry=lambda: not downstream.has_begun)
+        finally:
+            self._turns -= not answers
+        return answers[0] if answers else None
+
+    async def _attempt(
+        self, turn: Turn, downstream: Downstream, phase: Phase, answers: list[Answer], held: CallHold
+    ) -> Reply:
+        if downstream.waiting.cancel_called:  # the client went just as the hold was placed
+            held.meter.settle(held.hold)
+            await trio.lowlevel.checkpoint()
+        request, conversation, session = turn.request, turn.conversation, held.session
+        body = request.for_provider(session.model, held.output_cap, turn.notice)
+        usage_filter = UsageFilter() if request.streams and not request.asks_usage else None
+        rest = b""
+
+        def relay(piece: bytes) -> None:
+            downstream.relay(usage_filter.pass_on(piece) if usage_filter else piece)
+
+        async def send() -> Reply:
+            nonlocal rest
+            reply, rest = await forwarder(session).forward(
+                body, request.headers, wire=request.wire, relay=relay if request.streams else None
+            )
+            return reply
+
+        origin = CallOrigin(self._role.name, phase, self._intent_id, conversation.id, conversation.position)
+        with downstream.sending():
+            reply = await MeteredCall(self._context, held, origin).run(send, partial(self._store, turn, session))
+            answers.append(Answer(usage_filter.pass_on(rest, is_last=True) if usage_filter else rest, reply.request_id))
+        return reply
+
+    def _store(self, turn: Turn, session: ModelSession, reply: Reply, usage: Usage) -> None:
+        conversation = turn.conversation
+        conversation.had_last_turn = turn.notice is not None
+        self.conversations.add_reply(
+            conversation, Exchange(turn.request, reply, session.model.name, usage.output_tokens)
+        )
+        input_tokens = usage.input_tokens if reply.usage and reply.input_is_sound else None
+        self.holds.settled(turn, session, input_tokens, usage.output_tokens)
+        self.replies += 1
+        if self._is_own_work(turn.request):
+            self.failure, self.was_cut = None, reply.stop == "cut"
+
+    async def _wait_for_others(self, refused: AgentConversation) -> None:
+        """A refusal makes many agents exit, so it is kept until their other conversations have ended."""
+        if self.reason and any(c.busy or c.is_open for c in self.conversations.all if c is not refused):
+            self._waiting_for_refusal += 1
+            try:
+                with trio.move_on_after(LONGEST_WAIT):
+                    await self._refusing_new.wait()
+            finally:
+                self._waiting_for_refusal -= 1
+
+    async def _until_quiet(self, seconds: float) -> None:
+        while True:
+            self._changed = trio.Event()
+            with trio.move_on_after(seconds if not self._active else float("inf")) as quiet:
+                await self._changed.wait()
+            if quiet.cancelled_caught and not self._active:
+                return
+
+    @contextmanager
+    def _working_on(self, conversation: AgentConversation) -> Iterator[None]:
+        self.holds.begin(conversation)
+        self._active += 1
+        try:
+            yield
+        finally:
+            self.holds.end(conversation)
+            self._active -= 1
+            self._changed.set()
+
+    @property
+    def _turns_left(self) -> float:
+        return (self._role.max_turns or float("inf")) - self._turns
+
+    def _why_no_turn(self) -> str:
+        if self._stop_signal.reason:
+            return self._stop_signal.reason
+        return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget()
+
+    def _is_own_work(self, request: AgentRequest) -> bool:
+        """False for a side call, such as for a title: one with no tools from an agent that has them."""
+        return bool(request.tools) or self.conversations.main is None
+
+    def _is_afterthought(self, request: AgentRequest) -> bool:
+        """Whether this is a side call after the answer, so that refusing it leaves no work undone."""
+        main = self.conversations.main
+        return not request.tools and bool(main and main.closing_text and not main.busy)
+
+    def _refusal(self) -> Refusal:
+        why = f" ({self.reason})" if self.reason else ""
+        return Refusal(f"[Budget reached] This run may make no more requests{why}.", "budget_reached")
+
+    def _failed(self, request: AgentRequest, error: ModelError | StorageError | Refusal) -> Refusal:
+        message = self._context.redact(str(error))
+        if isinstance(error, Refusal):
+            refusal = error
+            if error.code == "budget_reached":
+                return error
+            if error.status == 400 and message not in self._warnings and len(self._warnings) < 10:
+                self._warnings.add(message)
+                self._context.emit("warning", message=f"A request of the agent was refused: {message}")
+        elif isinstance(error, StorageError) or self._stops_the_task(request, error):
+            self.fatal = self.fatal or error
+            self._ending.set()
+            refusal = Refusal(message, "stopped")
+        else:
+            status = error.status if error.status and error.status >= 400 else 502
+            refusal = Refusal(message, "provider_error", status, error.body)
+        if self._is_own_work(request):
+            self.failure = message
+        return refusal
+
+    def _stops_the_task(self, request: AgentRequest, error: ModelError) -> bool:
+        """That the provider lacks some other model, which only the agent named, is no reason to stop."""
+        return error.kind == "fatal" and (error.cause == "credit" or self._role.routes.is_own(request))

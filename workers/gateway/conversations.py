@@ -1,0 +1,228 @@
+"""Tells an agent's conversations apart, and stores each of their messages once."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from budgets.amounts import NOTHING, Amount
+from workers.assignment import Assignment
+from workers.gateway.input_bounds import Exchange
+from workers.gateway.items import is_from_model, kind_of, messages_of, text_of
+from workers.gateway.request import AgentRequest
+from workers.messages import Message
+from workers.models.wire.jsontext import as_objects, as_text, encode, fix_surrogates
+from workers.records import Journal, MessageAdded
+
+LAST_RESULTS = 25
+MOST_IDLE = 256  # conversations that have had their answer, and are remembered in case the agent goes on with one
+_HANDED_IN = "handed_in"  # marks a transcript whose results up to there are on the board
+
+
+@dataclass(eq=False, slots=True)
+class AgentConversation:
+    """One line of requests, each of which extends the one before."""
+
+    id: str
+    request: AgentRequest  # the latest
+    position: int = 0  # of the next stored message
+    busy: bool = False  # a request is waiting or in flight
+    previous: Exchange | None = None
+    last_turn_cost: Amount = NOTHING  # its part of what the meter has prepaid
+    had_last_turn: bool = False
+    closing_text: str = ""  # of its latest reply, if that was prose
+    latest_text: str = ""  # the last that the model wrote, even beside tool calls
+    last_active: int = 0  # as a count of the agent's requests
+    results: deque[str] = field(default_factory=lambda: deque(maxlen=LAST_RESULTS))  # since its last prose
+
+    @property
+    def has_history(self) -> bool:
+        """Whether the model has had a turn in it, so that a last turn would have something to report."""
+        return any(map(is_from_model, self.request.items))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the agent owes the model the results of its tool calls."""
+        return bool(self.previous) and not (self.closing_text or self.had_last_turn)
+
+
+class Conversations:
+    """The conversations of one run of an agent. Its sub-agents, side calls and compaction each have their own."""
+
+    def __init__(self, journal: Journal, assignment: Assignment, redact: Callable[[str], str]) -> None:
+        self._journal, self._assignment, self._redact = journal, assignment, redact
+        self._by_last_prefix: dict[int, AgentConversation] = {}
+        self._by_call_id: dict[str, AgentConversation] = {}
+        self._stored_prefixes: set[int] = set()
+        self._stored_items: set[int] = set()
+        self._stored_system: set[int] = set()
+        self._all: dict[AgentConversation, None] = {}
+        self._first_position = len(assignment.history)
+        self.main: AgentConversation | None = None  # the first that offers tools
+        self.reasoning_ids: set[str] = set()
+        self.reasoning_tokens = 0
+
+    @property
+    def all(self) -> Iterable[AgentConversation]:
+        return self._all
+
+    @property
+    def leading(self) -> AgentConversation | None:
+        """The main conversation or, for an agent with no tools, the longest."""
+        return self.main or max(reversed(self._all), key=lambda c: len(c.request.items), default=None)
+
+    def closing_texts(self, but: AgentConversation | None = None) -> list[str]:
+        """The prose that ended each conversation, less side calls' and what was passed to `but` and summed up there."""
+        passed_on = b"".join(but.request.encoded) if but and but.closing_text else b""
+        own_work = (c for c in self._all if c is not but and (c.request.tools or self.main is None))
+        texts = dict.fromkeys(c.closing_text for c in own_work)
+        return [text for text in texts if text and encode(text)[1:-1] not in passed_on]
+
+    def enter(self, request: AgentRequest) -> AgentConversation:
+        """Find the conversation that a request belongs to, or start one, and store what is new in it."""
+        conversation = self._extended_by(request)
+        was_edited = conversation is None and (conversation := self._answered_by(request)) is not None
+        if conversation is None:
+            conversation = self._start(request)
+        self._by_last_prefix.pop(conversation.request.prefixes[-1], None)
+        self._by_last_prefix[request.prefixes[-1]] = conversation
+        conversation.request = request
+        self._store_new_items(conversation, was_edited)
+        return conversation
+
+    def add_notice(self, conversation: AgentConversation, text: str, reason: str) -> None:
+        self._store(conversation, Message("user", text), notice="budget_reached", reason=reason)
+
+    def add_reply(self, conversation: AgentConversation, exchange: Exchange) -> None:
+        reply, message = exchange.reply, exchange.reply.message
+        for call in conversation.previous.reply.message.calls if conversation.previous else ():
+            self._by_call_id.pop(call.id, None)
+        self._by_call_id |= dict.fromkeys((call.id for call in message.calls), conversation)
+        conversation.previous = exchange
+        text = self._redact(message.text.strip())
+        conversation.closing_text, conversation.latest_text = (
+            "" if message.calls else text,
+            text or conversation.latest_text,
+        )
+        if conversation.closing_text and reply.stop == "done":
+            conversation.results.clear()
+        if message.native or reply.replay_margin:
+            self.reasoning_tokens += exchange.output_tokens + reply.replay_margin
+            kept = as_objects((message.native or {}).get("openai-responses"))
+            self.reasoning_ids.update(as_text(item.get("id")) for item in kept if kind_of(item) == "reasoning")
+        self._store(conversation, message, output=exchange.output_tokens, stop=reply.stop)
+
+    def take_results(self) -> list[str]:
+        """The tool results that no reply has summed up. They are given once, even across a resume."""
+        results = [text for conversation in self._all for text in conversation.results]
+        for conversation in self._all:
+            conversation.results.clear()
+        if results and self.main:
+            self._store(self.main, Message("user", "[The agent was stopped.]"), notice=_HANDED_IN)
+        return results
+
+    def take_earlier_results(self) -> list[str]:
+        """The same for a run that a crash ended, from the stored messages of its main conversation."""
+        results = _last_results(self._assignment.history)
+        if results:
+            stopped = Message("user", "[The agent was stopped.]")
+            self._write(self._assignment.conversation, self._first_position, "user", stopped, {"notice": _HANDED_IN})
+            self._first_position += 1
+        return results
+
+    def _extended_by(self, request: AgentRequest) -> AgentConversation | None:
+        for prefix in reversed(request.prefixes):
+            if (conversation := self._by_last_prefix.get(prefix)) and not conversation.busy:
+                return conversation
+        return None
+
+    def _answered_by(self, request: AgentRequest) -> AgentConversation | None:
+        """An agent may edit its history, but its newest results still name the calls that they answer."""
+        for item in reversed(request.items if self._by_call_id else ()):
+            if is_from_model(item):
+                break
+            for message in messages_of(item):
+                if (conversation := self._by_call_id.get(message.call_id or "")) and not conversation.busy:
+                    return conversation
+        return None
+
+    def _start(self, request: AgentRequest) -> AgentConversation:
+        if self.main is None and request.tools:
+            conversation = self.main = AgentConversation(self._assignment.conversation, request, self._first_position)
+        else:
+            conversation = AgentConversation(self._journal.new_id(), request)
+        if len(self._all) >= 2 * MOST_IDLE and len(self._all) % MOST_IDLE == 0:
+            self._forget_idle()
+        self._all[conversation] = None
+        return conversation
+
+    def _forget_idle(self) -> None:
+        idle = [
+            c for c in self._all if not (c.busy or c.had_last_turn or c is self.main) and c.last_turn_cost == NOTHING
+        ]
+        for conversation in idle[:-MOST_IDLE]:
+            del self._all[conversation]
+            self._by_last_prefix.pop(conversation.request.prefixes[-1], None)
+            for call in conversation.previous.reply.message.calls if conversation.previous else ():
+                self._by_call_id.pop(call.id, None)
+
+    def _store_new_items(self, conversation: AgentConversation, was_edited: bool) -> None:
+        request = conversation.request
+        system = text_of(request.body.get("system") or request.body.get("instructions"))
+        if system and hash(system) not in self._stored_system:
+            self._stored_system.add(hash(system))
+            self._store(conversation, Message("user", system), role="system")
+        start = len(request.items)
+        while start and request.prefixes[start - 1] not in self._stored_prefixes:
+            start -= 1
+        # Where the agent has rewritten its history, the old items come again under new prefixes.
+        is_rewritten = was_edited or (conversation.previous is None and conversation.has_history)
+        newest = max((n for n in range(start, len(request.items)) if is_from_model(request.items[n])), default=start)
+        for index in range(start, len(request.items)):
+            item, item_hash = request.items[index], request.item_hashes[index]
+            is_repeat = is_rewritten and index <= newest and item_hash in self._stored_items
+            is_echo = is_from_model(item) and (conversation.previous is not None or (is_rewritten and bool(start)))
+            self._stored_items.add(item_hash)
+            for message in () if is_repeat or is_echo else messages_of(item):
+                is_system = item.get("role") in ("system", "developer")
+                self._store(conversation, message, role="system" if is_system else None)
+                if message.role == "tool" and message.text and not message.is_error:
+                    conversation.results.append(self._redact(message.text))
+        self._stored_prefixes.update(request.prefixes[start:])
+
+    def _store(self, conversation: AgentConversation, message: Message, role: str | None = None, **marks: Any) -> None:
+        self._write(conversation.id, conversation.position, role or message.role, message, marks)
+        conversation.position += 1
+
+    def _write(self, conversation: str, position: int, role: str, message: Message, marks: dict[str, Any]) -> None:
+        marks = {**marks, "call_id": message.call_id, "error": message.is_error}
+        extra = {name: value for name, value in marks.items() if value}
+        calls = [(call.id, call.name, self._redact(call.arguments)) for call in message.calls]
+        self._journal.write(
+            MessageAdded(
+                conversation=conversation,
+                position=position,
+                intent_id=self._assignment.intent_id,
+                role=role,
+                text=self._redact(fix_surrogates(message.text)),
+                calls=encode(calls).decode() if calls else None,
+                extra=encode(extra).decode() if extra else None,
+                at=self._journal.now(),
+            )
+        )
+
+
+def _last_results(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    results: list[str] = []
+    for row in rows:
+        marks = json.loads(row["extra"] or "{}")
+        if marks.get("notice") == _HANDED_IN:
+            results = []
+        elif row["role"] == "assistant" and row["text"].strip() and not row["calls"]:
+            results = [row["text"]]
+        elif row["role"] == "tool" and row["text"] and not marks.get("error"):
+            results.append(row["text"])
+    return results[-LAST_RESULTS:]

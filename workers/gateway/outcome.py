@@ -1,0 +1,65 @@
+"""Says how an outside agent's run ended. Its exit code is not enough: many exit with 0 after a refusal."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from budgets.amounts import format_usd
+from workers.assignment import Outcome
+from workers.gateway.calls import AgentCalls
+from workers.gateway.program import Program
+from workers.messages import Json
+from workers.schemas import Invalid, Schema
+from workers.stopping import TASK_REASONS, IntentStop
+
+
+class Exit(NamedTuple):
+    code: int | None  # None if it was killed
+    stdout: str
+    stderr: str
+
+
+def conclude(calls: AgentCalls, program: Program, ended: Exit, schema: Json | None) -> tuple[Outcome, list[str]]:
+    """The outcome, and the closing texts of the agent's other conversations that its result does not cover."""
+    conversations = calls.conversations
+    leading = conversations.leading
+    said = leading.latest_text if leading else ""
+    output = said if program.result == "reply" else ended.stdout
+    if calls.reason is None and ended.code == 0 and not (calls.failure or calls.was_cut):
+        return _finished(output or said, schema), []
+    others = conversations.closing_texts(but=leading)
+    closing = leading.closing_text if leading else ""
+    if calls.reason and not calls.replies:
+        return _never_started(calls), []
+    if calls.reason:
+        return Outcome("partial", calls.reason, closing or output), others
+    if calls.was_cut:
+        return Outcome("partial", IntentStop.OUTPUT_CAP, closing or output), others
+    if calls.failure:
+        return Outcome("failed", IntentStop.PROVIDER, f"{calls.failure}\n{closing}"), others
+    text = "\n".join(filter(None, [f"{program.name} exited with status {ended.code}.", ended.stderr]))
+    return Outcome("failed", IntentStop.ERROR, text), [*others, *filter(None, [closing])]
+
+
+def _finished(result: str, schema: Json | None) -> Outcome:
+    if schema is None:
+        return Outcome("done", text=result)
+    try:
+        return Outcome("done", text=json.dumps(Schema(schema).read(result), ensure_ascii=False))
+    except Invalid as error:
+        return Outcome("failed", IntentStop.OUTPUT_SCHEMA, f"The agent's output does not fit the schema: {error}")
+
+
+def _never_started(calls: AgentCalls) -> Outcome:
+    if calls.reason in TASK_REASONS:
+        return Outcome("unstarted", calls.reason)
+    if calls.reason == IntentStop.INTENT_BUDGET:
+        return Outcome("failed", calls.reason, f"The intent's budget is too small. {first_request_needs(calls)}")
+    return Outcome("failed", calls.reason, "It was stopped before its first reply.")
+
+
+def first_request_needs(calls: AgentCalls) -> str:
+    wanted = calls.holds.wanted
+    cost = f" and {format_usd(wanted.nanousd)}" if wanted.nanousd else ""
+    return f"The agent's first request and its last turn need {wanted.tokens:,} tokens{cost} to be free."

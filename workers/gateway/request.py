@@ -1,0 +1,142 @@
+"""One request of an outside agent, in whichever of the three protocols it was written."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+
+from workers.gateway.refusal import malformed
+from workers.messages import Json
+from workers.models.base import Model, Wire
+from workers.models.wire.jsontext import as_object, as_objects, decode, encode
+
+CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+LEAST_OUTPUT = 16  # Responses refuses a smaller cap
+ANSWER_AFTER_THINKING = 1024
+
+# Fields that add nothing to the model's input, so that a change in them does not make a new prefix.
+_NOT_INPUT = frozenset(
+    {*CAP_FIELDS, "model", "stream", "stream_options", "temperature", "top_p", "seed", "user", "metadata"}
+    | {"client_metadata", "prompt_cache_key", "store", "service_tier"}
+)
+_PINNED = ("service_tier", "inference_geo", "provider")  # the model's price assumes our values of these
+_CACHE_MARKER = re.compile(rb',?"cache_control":\{[^{}]*\},?')
+
+
+@dataclass(frozen=True, eq=False)
+class AgentRequest:
+    """A request's body, with its history as a list of items: messages, or the input items of Responses."""
+
+    wire: Wire
+    body: Json
+    items: list[Json]
+    headers: Mapping[str, str] = field(default_factory=dict)  # those that are forwarded
+
+    @classmethod
+    def parse(cls, wire: Wire, payload: bytes, headers: Mapping[str, str]) -> AgentRequest:
+        try:
+            body = decode(payload)
+        except ValueError:
+            raise malformed("its body is not JSON") from None
+        key = _history_key(wire)
+        items = as_object(body).get(key)
+        if wire == "openai-responses" and isinstance(items, str):
+            items = [{"role": "user", "content": items}]
+        if not (isinstance(items, list) and items and all(isinstance(item, dict) for item in items)):
+            raise malformed(f"`{key}` must be a list of objects")
+        if not isinstance(body.get("model", ""), str):
+            raise malformed("`model` must be a name")
+        for name in CAP_FIELDS:
+            if (cap := body.get(name)) is not None and (type(cap) is not int or cap < 1):
+                raise malformed(f"`{name}` must be a whole number above 0")
+        return cls(wire, body, items, headers)
+
+    @property
+    def model(self) -> str:
+        return str(self.body.get("model", ""))
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.body.get("stream"))
+
+    @property
+    def asks_usage(self) -> bool:
+        """Whether the agent expects the usage in its stream. Only Chat leaves it out unless asked."""
+        return self.wire != "openai-chat" or bool(as_object(self.body.get("stream_options")).get("include_usage"))
+
+    @property
+    def output_cap(self) -> int | None:
+        """The agent's own cap on the reply."""
+        return min((self.body[name] for name in CAP_FIELDS if self.body.get(name)), default=None)
+
+    @property
+    def least_output(self) -> int:
+        """The smallest cap that the provider accepts, which must be above a thinking budget."""
+        budget = as_object(self.body.get("thinking")).get("budget_tokens")
+        return budget + ANSWER_AFTER_THINKING if type(budget) is int else LEAST_OUTPUT
+
+    @cached_property
+    def tools(self) -> list[Json]:
+        """The tools on offer. Codex puts its own among the items."""
+        tools = as_objects(self.body.get("tools")) + as_objects(self.body.get("functions"))
+        if self.wire == "openai-responses":
+            tools += [tool for item in self.items if "tools" in item for tool in as_objects(item["tools"])]
+        return tools
+
+    @cached_property
+    def head(self) -> bytes:
+        """All that the model is shown beside the items: the tools, the system prompt and the settings."""
+        key = _history_key(self.wire)
+        return encode({name: value for name, value in self.body.items() if name != key and name not in _NOT_INPUT})
+
+    @cached_property
+    def encoded(self) -> list[bytes]:
+        return [encode(item) for item in self.items]
+
+    @cached_property
+    def item_hashes(self) -> list[int]:
+        """Agents move their cache markers from turn to turn, so an item is the same with or without one."""
+        return [hash(_CACHE_MARKER.sub(b"", item) if b'"cache_control"' in item else item) for item in self.encoded]
+
+    @cached_property
+    def prefixes(self) -> list[int]:
+        """For each item, a hash of the history up to and including it."""
+        return list(accumulate(self.item_hashes, lambda before, item: hash((before, item))))
+
+    def with_items(self, items: list[Json]) -> AgentRequest:
+        return replace(self, items=items)
+
+    def for_provider(self, model: Model, output_cap: int, notice: str | None = None) -> Json:
+        """The body to send: the agent's own, under our cap and tier. A `notice` makes it a last turn."""
+        body = {name: value for name, value in self.body.items() if name not in CAP_FIELDS}
+        body |= {name: value for name in _PINNED if (value := model.dialect.fields.get(name))}
+        body["model"] = model.name
+        body[self._cap_field(model)] = output_cap
+        if self.streams and not self.asks_usage and model.dialect.asks_usage:
+            body["stream_options"] = {**as_object(body.get("stream_options")), "include_usage": True}
+        body[_history_key(self.wire)] = self.items if notice is None else self._with_notice(notice, model)
+        if notice is not None and self.tools:
+            choice = "function_call" if body.get("functions") else "tool_choice"
+            body[choice] = {"type": "none"} if self.wire == "anthropic" else "none"
+        return body
+
+    def _cap_field(self, model: Model) -> str:
+        if self.wire != "openai-chat":
+            return "max_tokens" if self.wire == "anthropic" else "max_output_tokens"
+        # Some servers ignore the newer name without a word, so the agent's choice between the two is not kept.
+        return model.dialect.cap_field if model.wire == "openai-chat" else "max_completion_tokens"
+
+    def _with_notice(self, notice: str, model: Model) -> list[Json]:
+        """Append the notice. It joins the last message where a chat template would refuse one more from the user."""
+        *earlier, last = self.items
+        must_join = last.get("role") == "user" or (last.get("role") == "tool" and model.dialect.strict_roles)
+        if self.wire == "openai-chat" and must_join and isinstance(last.get("content"), str):
+            return [*earlier, {**last, "content": f"{last['content']}\n\n{notice}"}]
+        return [*self.items, {"role": "user", "content": notice}]
+
+
+def _history_key(wire: Wire) -> str:
+    return "input" if wire == "openai-responses" else "messages"

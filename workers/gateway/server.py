@@ -1,0 +1,199 @@
+"""The gateway's HTTP side: Chat Completions, Responses and Messages for one intent, behind that intent's token."""
+
+from __future__ import annotations
+
+import hmac
+import math
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import trio
+from hypercorn.config import Config
+from hypercorn.trio import serve
+from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, HTTPScope, Scope
+
+from workers.gateway.calls import AgentCalls, Answer
+from workers.gateway.downstream import Downstream
+from workers.gateway.refusal import Refusal
+from workers.gateway.request import AgentRequest
+from workers.models.base import Wire
+from workers.models.wire.jsontext import encode
+
+LONGEST_BODY = 32 << 20
+BACKLOG = 1024
+PATIENCE_SHARE = 0.8  # of the client's own timeout, for which its request may wait to be sent
+
+# Clients differ on whether the base address has the /v1, so paths are looked up without it.
+_CALLS: Mapping[str, Wire] = {
+    "/chat/completions": "openai-chat",
+    "/responses": "openai-responses",
+    "/messages": "anthropic",
+}
+_COUNTS: Mapping[str, Wire] = {"/messages/count_tokens": "anthropic", "/responses/input_tokens": "openai-responses"}
+_FORWARDED_HEADERS = (b"anthropic-beta", b"anthropic-version", b"openai-beta")
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
+_TIMEOUT_HEADERS = (b"x-stainless-read-timeout", b"x-stainless-timeout")
+_JSON, _EVENTS = b"application/json", b"text/event-stream"
+
+Headers = dict[bytes, bytes]
+
+
+class Gateway:
+    """An ASGI application that hands each request to an intent's AgentCalls."""
+
+    def __init__(self, calls: AgentCalls, token: str, models: list[str]) -> None:
+        self._calls, self._token, self._models = calls, token.encode(), models
+        self.error: Exception | None = None  # a fault of our own, which Hypercorn would only log
+
+    async def run(self, listener: socket.socket) -> None:
+        """Serve on a listening socket, which this takes over, until cancelled."""
+        config = Config()
+        config.bind = [f"fd://{listener.detach()}"]
+        config.backlog, config.errorlog = BACKLOG, None
+        config.include_server_header = config.include_date_header = False
+        config.keep_alive_timeout = config.keep_alive_max_requests = 1 << 30  # a close could cross the next request
+        await serve(self, config, mode="asgi")
+
+    async def __call__(self, scope: Scope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+        if scope["type"] == "lifespan":
+            await receive()
+            await send({"type": "lifespan.startup.complete"})
+            await trio.sleep_forever()
+        elif scope["type"] == "websocket":  # a client that tries one falls back to HTTP
+            await send({"type": "websocket.close", "code": 1003, "reason": None})
+        else:
+            path = scope["path"].rstrip("/").removeprefix("/v1").removeprefix("/v1")
+            wire = _CALLS.get(path) or _COUNTS.get(path)
+            try:
+                await self._answer(scope, path, wire, receive, send)
+            except Refusal as refusal:
+                retry = [(b"retry-after", b"1")] if refusal.status == 429 else []
+                await _respond(send, refusal.status, refusal.body(wire), _JSON, retry)
+            except Exception as error:
+                self.error = self.error or error
+                raise
+
+    async def _answer(
+        self, scope: HTTPScope, path: str, wire: Wire | None, receive: ASGIReceiveCallable, send: ASGISendCallable
+    ) -> None:
+        headers = dict(scope["headers"])
+        keys = (headers.get(name, b"").removeprefix(b"Bearer ") for name in _KEY_HEADERS)
+        if not any(hmac.compare_digest(key, self._token) for key in keys):
+            raise Refusal("the API key must be the one in OPENAI_API_KEY or ANTHROPIC_API_KEY.", "invalid_api_key", 401)
+        if scope["method"] == "GET" and path == "/models":
+            models = [{"id": name, "object": "model", "type": "model"} for name in self._models]
+            return await _respond(send, 200, encode({"object": "list", "data": models, "has_more": False}), _JSON)
+        if wire is None or scope["method"] != "POST":
+            served = "the gateway meters POST /v1/chat/completions, /v1/responses and /v1/messages, and no other call."
+            raise Refusal(served, "not_served", 404)
+        if (payload := await _read_body(headers, receive)) is None:
+            return None
+        forwarded = {name.decode(): headers[name].decode("latin-1") for name in _FORWARDED_HEADERS if name in headers}
+        request = AgentRequest.parse(wire, payload, forwarded)
+        if path in _COUNTS:
+            return await _respond(send, 200, encode({"input_tokens": await self._calls.count(request)}), _JSON)
+        return await _Relay(send, request, _patience(headers)).run(self._calls, receive)
+
+
+class _Relay:
+    """Passes one reply on as it comes. A client that reads slowly never holds up the provider's stream."""
+
+    def __init__(self, send: ASGISendCallable, request: AgentRequest, patience: float) -> None:
+        self._send, self._request = send, request
+        self._pieces: list[bytes] = []
+        self._writing: trio.Event | None = None  # set once all the pieces so far have been written
+        self._has_started = False
+        self._downstream = Downstream(self._take, patience)
+        self._nursery: trio.Nursery
+
+    async def run(self, calls: AgentCalls, receive: ASGIReceiveCallable) -> None:
+        outcome: Answer | Refusal
+        async with trio.open_nursery() as self._nursery:
+            self._nursery.start_soon(self._notice_hang_up, receive)
+            try:
+                outcome = await calls.serve(self._request, self._downstream)
+            except Refusal as refusal:
+                outcome = refusal
+            if self._writing:
+                await self._writing.wait()
+            if self._has_started:
+                await self._send(_body(outcome.body if isinstance(outcome, Answer) else self._error_event(outcome)))
+            elif isinstance(outcome, Answer):
+                id = [
+                    (name, outcome.request_id.encode())
+                    for name in (b"x-request-id", b"request-id")
+                    if outcome.request_id
+                ]
+                is_events = self._request.streams and not outcome.body.startswith(b"{")
+                await _respond(self._send, 200, outcome.body, _EVENTS if is_events else _JSON, id)
+            self._nursery.cancel_scope.cancel()
+        if isinstance(outcome, Refusal) and not self._has_started:
+            raise outcome
+
+    def _take(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        if self._writing is None:
+            self._writing = trio.Event()
+            self._nursery.start_soon(self._write, self._writing)
+
+    async def _write(self, written: trio.Event) -> None:
+        if not self._has_started:
+            self._has_started = True
+            await self._send(_start(200, [(b"content-type", _EVENTS), (b"cache-control", b"no-cache")]))
+        while self._pieces:
+            pieces, self._pieces = self._pieces, []
+            await self._send(_body(b"".join(pieces), more=True))
+        self._writing = None
+        written.set()
+
+    async def _notice_hang_up(self, receive: ASGIReceiveCallable) -> None:
+        await receive()
+        self._downstream.hang_up()
+
+    def _error_event(self, refusal: Refusal) -> bytes:
+        """End a stream that has begun with an error, in the form that the protocol's SDK raises."""
+        wire = self._request.wire
+        body = Refusal(str(refusal), refusal.code, 502).body(wire)
+        return b"\n\n" + (b"" if wire == "openai-chat" else b"event: error\n") + b"data: " + body + b"\n\n"
+
+
+async def _read_body(headers: Headers, receive: ASGIReceiveCallable) -> bytes | None:
+    """The body, or None if the client went before its end."""
+    too_large = Refusal(f"a request may have at most {LONGEST_BODY >> 20} MiB.", "request_too_large", 413)
+    if int(headers.get(b"content-length", 0)) > LONGEST_BODY:
+        raise too_large
+    if headers.get(b"content-encoding", b"identity") != b"identity":
+        raise Refusal("the gateway does not read compressed requests. Turn compression off.", "invalid_request")
+    pieces, size = [], 0
+    while (message := await receive())["type"] == "http.request":
+        pieces.append(message["body"])
+        if (size := size + len(message["body"])) > LONGEST_BODY:
+            raise too_large
+        if not message["more_body"]:
+            return b"".join(pieces)
+    return None
+
+
+def _patience(headers: Headers) -> float:
+    for name in _TIMEOUT_HEADERS:
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name])) > 0:
+                return seconds * PATIENCE_SHARE
+    return math.inf
+
+
+async def _respond(
+    send: ASGISendCallable, status: int, body: bytes, content_type: bytes, more: list[tuple[bytes, bytes]] | None = None
+) -> None:
+    await send(_start(status, [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *(more or ())]))
+    await send(_body(body))
+
+
+def _start(status: int, headers: list[tuple[bytes, bytes]]) -> Any:
+    return {"type": "http.response.start", "status": status, "headers": headers}
+
+
+def _body(body: bytes, more: bool = False) -> Any:
+    return {"type": "http.response.body", "body": body, "more_body": more}

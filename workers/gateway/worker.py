@@ -1,0 +1,192 @@
+"""One worker run in which an outside program does the work."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+
+from budgets.ledger import Meter
+from budgets.prompt import PromptTooLarge
+from budgets.rules import wind_down_after
+from workers.agent.agent import Agent, StageFailed
+from workers.agent.notes import Notebook
+from workers.agent.write_back import UNSAVED_CHARS
+from workers.assignment import Assignment, Outcome
+from workers.gateway.calls import AgentCalls, GatewayRole
+from workers.gateway.outcome import Exit, conclude, first_request_needs
+from workers.gateway.program import Console, Program, started
+from workers.gateway.prompt import agent_prompt
+from workers.gateway.server import Gateway
+from workers.nurseries import background
+from workers.records import Note
+from workers.stopping import TASK_REASONS, IntentStop, StopSignal
+from workers.tools.processes import HeadAndTail
+
+GRACE_SECONDS = 3.0  # of silence, after which an agent that is being ended is killed
+GRACE_SHARE = 0.025  # of a deadline, if that is less: a quarter of the least time that is kept back
+STDOUT_BYTES = 200_000  # of each end
+STDERR_BYTES = 1000
+
+
+class AgentWorker:
+    """Runs one intent by starting an outside program behind a gateway of its own."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        program: Program,
+        role: GatewayRole,
+        assignment: Assignment,
+        meter: Meter,
+        stop_signal: StopSignal,
+        on_note: Callable[[Note], None],
+        console: Console | None = None,
+    ) -> None:
+        self._agent, self._program, self._assignment, self._console = agent, program, assignment, console
+        self._context, self._stop_signal = agent.context, stop_signal
+        self._calls = AgentCalls(agent.context, role, assignment, meter, stop_signal)
+        self._notebook = Notebook(agent.context.journal, assignment.intent_id, on_note)
+        self._token = f"orchestrate-{secrets.token_hex(24)}"
+        self._stdout, self._stderr = HeadAndTail(STDOUT_BYTES), HeadAndTail(STDERR_BYTES)
+        self._exit_code: int | None = None
+
+    async def run(self) -> Outcome:
+        """Raises only what must stop the whole task: a fatal ModelError, or a StorageError."""
+        calls, seconds = self._calls, self._assignment.seconds
+        earlier = self._hand_in(calls.conversations.take_earlier_results())
+        try:
+            with trio.move_on_after(float("inf") if seconds is None else seconds) as limit:
+                await self._run_program(await agent_prompt(self._agent, self._assignment, earlier))
+            if limit.cancelled_caught:
+                calls.end_for(IntentStop.INTENT_DEADLINE)
+        except (PromptTooLarge, StageFailed) as error:
+            return Outcome("failed", IntentStop.PROMPT, str(error))
+        except OSError as error:
+            return Outcome("failed", IntentStop.ERROR, f"{self._program.name} could not be started: {error.strerror}.")
+        except trio.Cancelled:
+            self._hand_in_everything()
+            raise
+        if calls.fatal or (self._stop_signal.halted and self._exit_code is None):
+            self._hand_in_everything()
+            if calls.fatal:
+                raise calls.fatal
+            return Outcome("halted")
+        return self._conclude()
+
+    async def _run_program(self, prompt: str) -> None:
+        calls = self._calls
+        gateway = Gateway(calls, self._token, [session.model.name for session in self._agent.session.chain])
+        async with background() as beside:
+            beside.start_soon(self._pass_on_wind_down)
+            if self._assignment.seconds is not None:
+                beside.start_soon(self._watch_clock, self._assignment.seconds)
+            async with started(self._program, prompt, self._token, self._console) as (process, listener):
+                if listener:
+                    beside.start_soon(gateway.run, listener.dup())
+                with self._stop_signal.until_halted():
+                    await self._until_it_exits(process, prompt)
+            await calls.close()
+        if gateway.error:
+            raise gateway.error
+
+    async def _until_it_exits(self, process: trio.Process, prompt: str) -> None:
+        """Return when the program has exited, or has had its last chance to."""
+
+        async def cut_off(scope: trio.CancelScope) -> None:
+            await self._calls.until_over(self._grace())
+            scope.cancel()
+
+        async with background() as beside:
+            beside.start_soon(cut_off, beside.cancel_scope)
+            if process.stdin:
+                beside.start_soon(_feed, process.stdin, prompt)
+            async with trio.open_nursery() as readers:
+                readers.start_soon(self._read_stdout, process)
+                if process.stderr:
+                    readers.start_soon(self._stderr.drain, process.stderr)
+            self._exit_code = await process.wait()
+
+    async def _read_stdout(self, process: trio.Process) -> None:
+        assert process.stdout
+        async for chunk in process.stdout:
+            self._stdout.add(chunk)
+            if self._console:
+                await trio.to_thread.run_sync(_write_all, self._console.stdout, chunk, abandon_on_cancel=True)
+
+    def _grace(self) -> float:
+        deadlines = filter(None, (self._assignment.seconds, self._context.ledger.task.seconds))
+        return min([GRACE_SECONDS, *(seconds * GRACE_SHARE for seconds in deadlines)])
+
+    async def _pass_on_wind_down(self) -> None:
+        with self._stop_signal.until_stopped():
+            await trio.sleep_forever()
+        if not self._stop_signal.halted and self._exit_code is None:
+            self._calls.end_for(str(self._stop_signal.reason))
+
+    async def _watch_clock(self, seconds: float) -> None:
+        start = trio.current_time()
+        while (wait := start + wind_down_after(seconds, self._context.latency.typical) - trio.current_time()) > 1e-3:
+            await trio.sleep(min(wait, seconds / 20))
+        self._stop_signal.wind_down(IntentStop.INTENT_DEADLINE)
+
+    def _conclude(self) -> Outcome:
+        ended = Exit(self._exit_code, self._clean(self._stdout.text), self._clean(self._stderr.text))
+        outcome, other_texts = conclude(self._calls, self._program, ended, self._assignment.output_schema)
+        for text in other_texts:
+            self._notebook.write("fact", text)
+        if outcome.status != "done":
+            self._hand_in(self._calls.conversations.take_results())
+        if not self._calls.requests and outcome.status == "done":
+            self._warn_of_no_request()
+        if outcome.status == "unstarted" and outcome.reason == IntentStop.TASK_BUDGET and self._is_beyond_the_cap():
+            self._context.emit("warning", message=f"The cap is too small. {first_request_needs(self._calls)}")
+        if self._console:
+            self._console.exit_code, self._console.printed = self._exit_code, ended.stdout
+            if outcome.reason in TASK_REASONS:  # or what is left might start the user's command a second time
+                self._context.ledger.begin_wrapup()
+        return outcome
+
+    def _is_beyond_the_cap(self) -> bool:
+        ledger = self._context.ledger
+        return not (ledger.limit - ledger.reserve).covers(self._calls.holds.wanted)
+
+    def _warn_of_no_request(self) -> None:
+        unmetered = (
+            ""
+            if self._program.is_sandboxed
+            else " If it called a model, it did so with a login of its own, OUTSIDE THE CAP. It must take its address "
+            "from OPENAI_BASE_URL or ANTHROPIC_BASE_URL. In the sandbox it could reach nothing else."
+        )
+        self._context.emit("warning", message=f"NO REQUEST from {self._program.name} came to the gateway.{unmetered}")
+
+    def _hand_in_everything(self) -> None:
+        """With no time or leave for a last turn, what the agent was paid to read goes on the board as it is."""
+        if self._stop_signal.reason != IntentStop.FINISHED:
+            for text in self._calls.conversations.closing_texts():
+                self._notebook.write("fact", text)
+            self._hand_in(self._calls.conversations.take_results())
+
+    def _hand_in(self, results: list[str]) -> list[str]:
+        texts = [text[:UNSAVED_CHARS] for text in dict.fromkeys(results)]
+        for text in texts:
+            self._notebook.write("fact", f"{self._context.texts['unprocessed']} {text}")
+        return texts
+
+    def _clean(self, output: str) -> str:
+        return self._context.redact(output).replace(self._token, "[token]").replace("\0", "").strip()
+
+
+async def _feed(stdin: trio.abc.SendStream, prompt: str) -> None:
+    with suppress(trio.BrokenResourceError):  # it need not read it
+        await stdin.send_all(prompt.encode(errors="replace"))
+    await stdin.aclose()
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    with suppress(OSError):  # a reader may leave when it has seen enough
+        while data:
+            data = data[os.write(descriptor, data) :]
