@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from orchestrator.lifecycle.run import Observer
     from orchestrator.options import Options
     from orchestrator.result import Result
-    from workers.gateway.program import Console
+    from workers.gateway.console import Console
 
 STDOUT, STDERR = 1, 2
 
@@ -103,7 +103,7 @@ def exec_command(
 
 def _console(as_json: bool, events: bool, quiet: bool, gives_stdin: bool) -> Console:
     """While a task runs, what is written to descriptor 2 is shown above the live view, or becomes an event."""
-    from workers.gateway.program import Console
+    from workers.gateway.console import Console
 
     has_live_view = os.isatty(STDERR) and not quiet
     stderr = STDERR if has_live_view or events else os.dup(STDERR)

@@ -42,7 +42,7 @@ def command_task(
 
     if not words[0].strip():
         raise ConfigError("The command is empty.")
-    task = load_task(file or {}, amend)
+    task = load_task(file or {}, amend=amend)
     return task, has_prompt
 
 

@@ -15,6 +15,7 @@ from typing import Literal
 
 import trio
 
+from workers.gateway.console import Console
 from workers.tools.processes import process_tree
 from workers.tools.sandbox import sandboxed
 from workers.tools.scope import ToolScope
@@ -42,17 +43,6 @@ class Program:
     @property
     def is_sandboxed(self) -> bool:
         return self.scope.sandbox == "bubblewrap"
-
-
-@dataclass
-class Console:
-    """Where `orchestrate exec` shows its command's output, and learns how the command ended."""
-
-    stdout: int
-    stderr: int
-    gives_stdin: bool  # the command reads our stdin, in place of a prompt
-    exit_code: int | None = None
-    printed: str = ""
 
 
 @asynccontextmanager

@@ -17,8 +17,9 @@ from workers.agent.notes import Notebook
 from workers.agent.write_back import UNSAVED_CHARS
 from workers.assignment import Assignment, Outcome
 from workers.gateway.calls import AgentCalls, GatewayRole
+from workers.gateway.console import Console
 from workers.gateway.outcome import Exit, conclude, first_request_needs
-from workers.gateway.program import Console, Program, started
+from workers.gateway.program import Program, started
 from workers.gateway.prompt import agent_prompt
 from workers.gateway.server import Gateway
 from workers.nurseries import background
@@ -186,7 +187,7 @@ async def _feed(stdin: trio.abc.SendStream, prompt: str) -> None:
     await stdin.aclose()
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
+def _write_all(descriptor: int, data: bytes | bytearray) -> None:
     with suppress(OSError):  # a reader may leave when it has seen enough
         while data:
             data = data[os.write(descriptor, data) :]
