@@ -16,8 +16,8 @@ def installed_paths(program: Path, search_path: str) -> list[Path]:
     """The program, its npm packages or virtual environment, and its interpreter. Never `/` or the home folder."""
     home, paths = Path.home(), dict.fromkeys(_paths(program, search_path, set()))
     wanted = [path for path in paths if path.exists() and not home.is_relative_to(path)]
-    shown = [*map(Path, PROGRAM_FOLDERS), *wanted]
-    return [path for path in wanted if not any(folder in path.parents or path in PROGRAM_FOLDERS for folder in shown)]
+    outside = [path for path in wanted if not any(path.is_relative_to(folder) for folder in PROGRAM_FOLDERS)]
+    return [path for path in outside if not any(other in path.parents for other in outside)]
 
 
 def _paths(program: Path, search_path: str, seen: set[Path]) -> Iterator[Path]:

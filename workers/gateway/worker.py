@@ -52,6 +52,7 @@ class AgentWorker:
         self._calls = AgentCalls(agent.context, role, assignment, meter, stop_signal)
         self._notebook = Notebook(agent.context.journal, assignment.intent_id, on_note)
         self._token = f"orchestrate-{secrets.token_hex(24)}"
+        self._gateway = Gateway(self._calls, self._token, [session.model.name for session in agent.session.chain])
         self._stdout, self._stderr = HeadAndTail(STDOUT_BYTES), HeadAndTail(STDERR_BYTES)
         self._exit_code: int | None = None
 
@@ -61,7 +62,7 @@ class AgentWorker:
         earlier = self._hand_in(calls.conversations.take_earlier_results())
         try:
             with trio.move_on_after(float("inf") if seconds is None else seconds) as limit:
-                await self._run_program(await agent_prompt(self._agent, self._assignment, earlier))
+                await self._supervise(await agent_prompt(self._agent, self._assignment, earlier))
             if limit.cancelled_caught:
                 calls.end_for(IntentStop.INTENT_DEADLINE)
         except (PromptTooLarge, StageFailed) as error:
@@ -78,38 +79,35 @@ class AgentWorker:
             return Outcome("halted")
         return self._conclude()
 
-    async def _run_program(self, prompt: str) -> None:
-        calls = self._calls
-        gateway = Gateway(calls, self._token, [session.model.name for session in self._agent.session.chain])
+    async def _supervise(self, prompt: str) -> None:
+        """Run the program until it exits or has had its last chance to, and then close its calls."""
         async with background() as beside:
             beside.start_soon(self._pass_on_wind_down)
             if self._assignment.seconds is not None:
                 beside.start_soon(self._watch_clock, self._assignment.seconds)
-            async with started(self._program, prompt, self._token, self._console) as (process, listener):
-                if listener:
-                    beside.start_soon(gateway.run, listener.dup())
-                with self._stop_signal.until_halted():
-                    await self._until_it_exits(process, prompt)
-            await calls.close()
-        if gateway.error:
-            raise gateway.error
+            with self._stop_signal.until_halted() as running:
+                beside.start_soon(self._cut_off, running)
+                self._exit_code = await self._run_program(prompt, beside)
+            await self._calls.close()
+        if self._gateway.error:
+            raise self._gateway.error
 
-    async def _until_it_exits(self, process: trio.Process, prompt: str) -> None:
-        """Return when the program has exited, or has had its last chance to."""
-
-        async def cut_off(scope: trio.CancelScope) -> None:
-            await self._calls.until_over(self._grace())
-            scope.cancel()
-
-        async with background() as beside:
-            beside.start_soon(cut_off, beside.cancel_scope)
-            if process.stdin:
-                beside.start_soon(_feed, process.stdin, prompt)
-            async with trio.open_nursery() as readers:
-                readers.start_soon(self._read_stdout, process)
+    async def _run_program(self, prompt: str, beside: trio.Nursery) -> int:
+        """Returns its exit code. The gateway runs in `beside`, so that calls in flight outlive the program."""
+        async with started(self._program, prompt, self._token, self._console) as (process, listener):
+            if listener:
+                beside.start_soon(self._gateway.run, listener.dup())
+            async with trio.open_nursery() as streams:
+                streams.start_soon(self._read_stdout, process)
+                if process.stdin:
+                    streams.start_soon(_feed, process.stdin, prompt)
                 if process.stderr:
-                    readers.start_soon(self._stderr.drain, process.stderr)
-            self._exit_code = await process.wait()
+                    streams.start_soon(self._stderr.drain, process.stderr)
+            return await process.wait()
+
+    async def _cut_off(self, running: trio.CancelScope) -> None:
+        await self._calls.until_over(self._grace())
+        running.cancel()
 
     async def _read_stdout(self, process: trio.Process) -> None:
         assert process.stdout
