@@ -149,7 +149,7 @@ def _recipe(settings: AgentSettings, model: Model) -> dict[str, Any]:
 
 
 def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, scope: ToolScope) -> Program:
-    scope = replace(scope, shell=ShellSettings(mounts=settings.mounts))
+    scope = _with_mounts(scope, settings.mounts)
     first, *arguments = recipe["command"]
     folders = [str(path if path.name == "bin" else path / "bin") for path in mounts(scope)]
     search_path = os.pathsep.join([*filter(os.path.isdir, folders), scope.env.get("PATH", os.defpath)])
@@ -164,7 +164,7 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
         check_sandbox(scope)
         needed = [*installed_paths(executable, search_path), *installed_paths(PYTHON, search_path)]
         outside = [str(path) for path in dict.fromkeys(needed) if not path.is_relative_to(scope.workspace)]
-        scope = replace(scope, shell=ShellSettings(mounts=[*settings.mounts, *outside]))
+        scope = _with_mounts(scope, [*settings.mounts, *outside])
         env |= {"HOME": SANDBOX_HOME, "TMPDIR": "/tmp", "PATH": os.pathsep.join([search_path, SYSTEM_PATH])}
     kept = replace(scope, env={**scope.env, **{name: f"${{{name}}}" for name in PLACEHOLDERS}})
     own = {name: kept.expand(value, f"env.{name}") for name, value in settings.env.items()}
@@ -175,6 +175,11 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
         )
     name = settings.recipe or executable.name
     return Program(name, [str(executable), *arguments], env, scope, model.name, recipe.get("result", "stdout"))
+
+
+def _with_mounts(scope: ToolScope, paths: list[str]) -> ToolScope:
+    """The shell's network, variables and mounts are not the agent's."""
+    return replace(scope, shell=ShellSettings(mounts=paths, tmp_size=scope.shell.tmp_size))
 
 
 def _inherited(scope: ToolScope) -> dict[str, str]:

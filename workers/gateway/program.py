@@ -23,9 +23,10 @@ from workers.tools.scope import ToolScope
 PLACEHOLDERS = ("prompt", "model", "gateway", "token")
 LOOPBACK = "127.0.0.1"
 SANDBOX_PORT = 47_100  # each sandbox has a network of its own, so it is always free
-SANDBOX_HOME = "/run/agent/home"
+SANDBOX_HOME = "/tmp/.agent-home"
 PYTHON = Path(os.path.realpath(sys.executable))  # runs the launcher
 _LAUNCHER_INSIDE = "/run/agent/launcher.py"
+_OWN_MOUNTS = ("--ro-bind", str(Path(__file__).with_name("launcher.py")), _LAUNCHER_INSIDE, "--dir", SANDBOX_HOME)
 _PLACEHOLDER = re.compile(r"\$\{(" + "|".join(PLACEHOLDERS) + r")\}")
 
 
@@ -55,9 +56,9 @@ async def started(
         if program.is_sandboxed:
             await trio.to_thread.run_sync(lambda: program.scope.files.all_hidden, abandon_on_cancel=True)
             ours, theirs = (stack.enter_context(end) for end in socket.socketpair())
-            prefix, descriptors = stack.enter_context(sandboxed(program.scope))
+            prefix, descriptors = stack.enter_context(sandboxed(program.scope, _OWN_MOUNTS))
             port, descriptors = SANDBOX_PORT, [*descriptors, theirs.fileno()]
-            prefix = _with_launcher(prefix, theirs.fileno())
+            prefix += [str(PYTHON), "-I", "-S", _LAUNCHER_INSIDE, str(theirs.fileno()), str(port)]
         else:
             listener = stack.enter_context(socket.create_server((LOOPBACK, 0), backlog=1024))
             port, prefix, descriptors = listener.getsockname()[1], [], []
@@ -80,12 +81,6 @@ async def started(
 
 def _filled(text: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values[found[1]].replace("\0", ""), text)
-
-
-def _with_launcher(bubblewrap: list[str], channel: int) -> list[str]:
-    own = ["--ro-bind", str(Path(__file__).with_name("launcher.py")), _LAUNCHER_INSIDE, "--dir", SANDBOX_HOME]
-    launcher = [str(PYTHON), "-I", "-S", _LAUNCHER_INSIDE, str(channel), str(SANDBOX_PORT)]
-    return [*bubblewrap[:-1], *own, "--", *launcher]
 
 
 async def _receive_listener(channel: socket.socket) -> socket.socket | None:

@@ -68,7 +68,7 @@ def is_edited_by_server(request: AgentRequest) -> bool:
 
 def _check_fields(body: Json) -> None:
     for name in body.keys() - _KNOWN_FIELDS:
-        if not (value := body[name]) or value in _HARMLESS_VALUES.get(name, ()):
+        if (value := body[name]) in (None, False, []) or value in _HARMLESS_VALUES.get(name, ()):
             continue
         if name in ("service_tier", "speed"):
             raise _refusal(f"`{name}: {value}`", _DEARER)

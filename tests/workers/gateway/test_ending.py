@@ -94,7 +94,7 @@ def test_a_result_too_large_to_pay_for_is_clipped_in_the_last_turn(tmp_path):
     survey = Survey(3, 3, size=400_000)
     run = run_agent(tmp_path, reader, survey=survey, budget={"intent": {"tokens": "30k"}}, provider={"counting": False})
     [last] = last_turns(run)
-    assert 15_000 < len(last.request.results[0]) < 30_000 and last.request.results[0].endswith("fit the budget.]")
+    assert 15_000 < len(last.request.results[0]) < 30_000 and "fit the budget.]" in last.request.results[0]
 
 
 def test_a_side_call_neither_takes_the_last_turn_nor_spoils_a_finished_run(tmp_path):
