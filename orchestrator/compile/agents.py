@@ -74,10 +74,7 @@ class AgentRole:
         elif settings is None:
             chosen = {"provider": "anthropic" if wire == "anthropic" else "openai"}
         else:
-            raise ConfigError(
-                f"the agent speaks {PROTOCOL_NAMES[wire]}, and the provider {own.provider} does not. The gateway "
-                "translates nothing, so name a model of a provider that does."
-            )
+            raise _not_spoken(self.name, wire, own)
         try:
             named = ModelSettings.model_validate(chosen | {"name": name, "tools": False})
         except ValueError:
@@ -140,12 +137,16 @@ def _recipe(settings: AgentSettings, model: Model) -> dict[str, Any]:
     protocols = recipe["protocols"]
     wire = model.wire if model.wire in protocols else next((wire for wire in protocols if speaks(model, wire)), None)
     if wire is None:
-        raise ConfigError(
-            f"{settings.recipe} speaks only {' and '.join(PROTOCOL_NAMES[wire] for wire in protocols)}, and the provider "
-            f"{model.provider} does not. The gateway translates nothing, so name a model of a provider that does."
-        )
+        raise _not_spoken(settings.recipe, next(iter(protocols)), model)
     command = [*recipe["command"], *protocols[wire].get("args", ()), *settings.args]
     return {**recipe, "command": command, "env": recipe.get("env", {}) | protocols[wire].get("env", {})}
+
+
+def _not_spoken(agent: str, wire: Wire, model: Model) -> ConfigError:
+    return ConfigError(
+        f"{agent} speaks {PROTOCOL_NAMES[wire]}, and the provider {model.provider} does not. "
+        "The gateway translates nothing, so name a model of a provider that does."
+    )
 
 
 def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, scope: ToolScope) -> Program:
