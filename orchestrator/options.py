@@ -15,6 +15,7 @@ from budgets.errors import ConfigError
 from orchestrator.store.database import utc_now
 from orchestrator.threads import Threads
 from workers.agent.capabilities import Capability
+from workers.gateway.console import Console
 from workers.messages import Json
 from workers.models.base import Client, Model
 from workers.models.connect import connect
@@ -43,6 +44,7 @@ class Options:
     on_event: Callable[[Json], object] | None = None
     temporal: str | None = None  # the address of the server that intents are dispatched to
     patch: bool = False  # take what the task changed in a git workspace, for --output-dir
+    console: Console | None = None  # of `orchestrate exec`, whose agent prints to the terminal
     # The outside world, which a simulation replaces.
     connect: Connect = connect
     now: Callable[[], datetime] = utc_now

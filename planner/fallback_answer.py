@@ -47,6 +47,12 @@ def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
     return "\n\n".join(filter(None, [*(blocks or ["No worker wrote anything back."]), undone_line(intents)]))
 
 
+def sole_answer(intent: Intent) -> str:
+    """The answer of a task that is one run of an outside agent: what it said, with no headings around it."""
+    texts = [intent.learned, *(note.text for note in intent.notes if intent.status != "done")]
+    return "\n\n".join(filter(None, texts)) or ("" if intent.status == "done" else "The agent wrote nothing back.")
+
+
 def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note]) -> str:
     blocks = [answer.text.strip()]
     if answer.shortened or answer.omitted:

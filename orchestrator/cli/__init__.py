@@ -19,6 +19,7 @@ COMMAND_MODULES = {
     "check": ("check",),
     "models": ("models",),
     "run": ("run", "resume", "ask", "stop"),
+    "exec": ("exec",),
     "tasks": ("list",),
     "show": ("show",),
     "audit": ("audit", "sql"),
@@ -30,8 +31,8 @@ COMMAND_MODULES = {
 EXIT_REFUSED = 2
 # Python's default of 700 has it search the libraries for garbage again and again while they load.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_LOAD_USER_CODE = ("check", "run", "resume", "ask", "worker")
 _HELP_FLAGS = ["-h", "--help"]
+_LOAD_USER_CODE = ("check", "run", "resume", "ask", "exec", "worker")
 
 
 def build_app(command: str = "") -> typer.Typer:

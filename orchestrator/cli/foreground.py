@@ -164,7 +164,7 @@ def _deliver(result: Result, patch: bytes | None, flags: OutputFlags, progress: 
     try:
         if flags.as_json:
             print_json(result.to_dict())
-        else:
+        elif result.answer:
             print_lines(result.answer)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), STDOUT)  # or Python would try again at exit, and complain

@@ -13,6 +13,7 @@ from budgets.counting import TokenCounter
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust, compile_options, compile_prompt
+from orchestrator.compile.agents import AGENT_EFFECTS, AgentRole, compile_agents
 from orchestrator.compile.prompts import load_texts
 from orchestrator.compile.toolbox import Toolbox, open_toolbox
 from orchestrator.options import Notify, Options
@@ -54,6 +55,7 @@ class CompiledTask:
     toolbox: Toolbox
     output_schema: Schema | None
     workspace_files: WorkspaceFiles
+    agents: Mapping[str, AgentRole]  # the roles that an outside program plays
 
     @property
     def digest(self) -> str:
@@ -86,6 +88,7 @@ async def compile_task(
                 await threads.run(check_sandbox, toolbox.scope)
         warnings: list[str] = []  # `notify` must be called on the event loop
         estimators = {name: await threads.run(load_estimator, model, warnings.append) for name, model in models.items()}
+        agents = await threads.run(compile_agents, task, models, toolbox.scope, not options.temporal, warnings.append)
         warnings += (warning for model in models.values() for link in model.chain for warning in link.warnings)
         for warning in dict.fromkeys(warnings):
             notify(warning)
@@ -93,10 +96,14 @@ async def compile_task(
         roles, plans = {}, {}
         for name, section in {DEFAULT_ROLE: RoleSection(), **file.roles}.items():
             tools, budget = toolbox.by_role[name], _role_budget(section.budget, budgets.intent)
-            names = tuple(tool.name for tool in tools)
+            names = (f"those of {agents[name].name}",) if name in agents else tuple(tool.name for tool in tools)
             roles[name] = Role(name, section.description, models[name].name, names, budget, _takes_files(file, tools))
             planned = [PlannedTool.of(tool, tool.name in toolbox.needs_approval) for tool in tools]
-            plans[name] = compiler.worker_plan(name, section, planned, reads(tools))
+            plans[name] = (
+                compiler.agent_plan(name, section)
+                if name in agents
+                else compiler.worker_plan(name, section, planned, reads(tools))
+            )
         if file.planner != "none":
             budgeted = not (budgets.task.unlimited and all(role.budget.unlimited for role in roles.values()))
             adding = add_intents_spec(roles, budgeted or file.budget.pool is not None)
@@ -107,8 +114,9 @@ async def compile_task(
                 with _at(task, "intents", index, "output_schema"):
                     check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
         effects = {effect for tools in toolbox.by_role.values() for tool in tools for effect in tool.effects}
+        effects |= AGENT_EFFECTS if agents else set()
         files = WorkspaceFiles(toolbox.scope.files, not effects.isdisjoint((Effect.WRITE, Effect.SHELL)), threads.run)
-        yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema, files)
+        yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema, files, agents)
 
 
 def _takes_files(file: TaskFile, tools: Sequence[Tool]) -> bool:
@@ -190,6 +198,15 @@ class _Compiler:
             tools = [*tools, *map(PlannedTool, (*NOTE_SPECS, RECALL) if can_read else NOTE_SPECS)]
         return self._plan(role, parts, tools, section.max_turns or workers.max_turns, None)
 
+    def agent_plan(self, role: str, section: RoleSection) -> Plan:
+        """An outside agent has a system prompt and tools of its own. This text follows its intent."""
+        file = self.task.file
+        instructions = file.workers.instructions if section.instructions is None else section.instructions
+        parts = self._parts(None, instructions, {"workers", role})
+        if [intent.description for intent in file.intents] != [file.goal]:
+            parts.append(Contribution("goal", f"The larger task: {file.goal}", layer=Layer.CONTEXT, pinned=True))
+        return self._plan(role, parts, [], section.max_turns or file.workers.max_turns, None)
+
     def planner_plans(self, add_intents: ToolSpec, schema: Json | None) -> dict[str, Plan]:
         file = self.task.file
         assert file.planner != "none"
@@ -216,8 +233,12 @@ class _Compiler:
             plans[name] = self._plan(PLANNER, parts, [PlannedTool(spec) for spec in specs], calls, response_format)
         return plans
 
-    def _parts(self, prompt: str, instructions: str, audiences: set[str]) -> list[Contribution]:
-        parts = [Contribution("system", load_texts()[prompt], layer=Layer.SYSTEM, trust=Trust.SYSTEM, pinned=True)]
+    def _parts(self, prompt: str | None, instructions: str, audiences: set[str]) -> list[Contribution]:
+        parts = []
+        if prompt:
+            parts.append(
+                Contribution("system", load_texts()[prompt], layer=Layer.SYSTEM, trust=Trust.SYSTEM, pinned=True)
+            )
         parts += [Contribution("instructions", instructions, pinned=True)] if instructions.strip() else []
         for entry in self.task.context:
             if entry.to is None or not audiences.isdisjoint(entry.to):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
+from orchestrator.compile.agents import agent_settings
 from orchestrator.options import Notify, Options
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
@@ -57,6 +58,7 @@ async def open_toolbox(
         encoding=file.encoding,
     )
     names = _names_by_role(task, models, scope)
+    names.update((role, []) for role in agent_settings(file))  # an outside agent brings its own
     wanted = list(dict.fromkeys(name for listed in names.values() for name in listed))
     async with open_tools(wanted, scope, _places(task)) as opened:
         by_role = {

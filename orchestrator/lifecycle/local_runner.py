@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import trio
 
@@ -13,6 +14,7 @@ from budgets.ledger import Ledger, Meter
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.events import Events
+from orchestrator.lifecycle.agent_runs import AgentRuns
 from orchestrator.options import Options
 from workers.agent.agent import Agent
 from workers.agent.trimming import Masking
@@ -81,6 +83,7 @@ class LocalRunner:
             _approver(options),
             toolbox.scope.secrets,
         )
+        self._agent_runs = AgentRuns(compiled.agents, options, events.warn)
         self.agents = {
             name: Agent(
                 plan,
@@ -99,6 +102,8 @@ class LocalRunner:
         self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
     ) -> Callable[[], Awaitable[Outcome]]:
         agent = self.agents[assignment.role]
+        if assignment.role in self._agent_runs.roles:
+            return partial(self._agent_runs.run, agent, assignment, meter, stop_signal, on_note)
         worker = Worker(agent, assignment, meter, stop_signal, on_note, self._masking(agent))
         worker.restore_prepaid()
         return worker.run

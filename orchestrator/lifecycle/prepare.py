@@ -31,9 +31,9 @@ class PreparedTask(NamedTuple):
     sizing: BudgetSizing
 
 
-def read_task(source: TaskSource, options: Options) -> tuple[Task, Budgets]:
+def read_task(source: TaskSource | Task, options: Options) -> tuple[Task, Budgets]:
     """Read a new task and its caps, which blocks. `spec.read_spec` does the same for a stored task."""
-    task = with_options(load_task(source, options.inputs), options)
+    task = with_options(source if isinstance(source, Task) else load_task(source, options.inputs), options)
     task = replace(task, limit=options.limit, reuse=options.reuse, keep_finished=options.keep_finished)
     return task, resolve_budgets(task, options.caps)
 

@@ -32,7 +32,7 @@ from orchestrator.store.tasks import stop_is_requested
 from planner.board import Board
 from planner.dispatch import Dispatcher, Runner
 from planner.ending import ENDED, Stop, StopReason, TaskStatus, status_after
-from planner.fallback_answer import Answer, board_answer, with_caveats
+from planner.fallback_answer import Answer, board_answer, sole_answer, with_caveats
 from planner.goals import GoalJudge
 from planner.rounds import Planner
 from planner.scheduler import Scheduler
@@ -210,6 +210,8 @@ class TaskRun:
         board, ledger, planner = self.board, self.ledger, self.planner
         answered = planner.answer is not None if planner else any(intent.has_result for intent in board.intents)
         status, error = status_after(stop.reason, answered), stop.error
+        if status is TaskStatus.FAILED and self._is_one_agent:
+            error = error or board.intents[0].result.partition("\n")[0]
         if status is TaskStatus.FAILED and not error:
             error = "The planner gave no usable answer." if planner else "Every intent failed."
         priced = self._stored.priced and all(m.price for plan in self.compiled.plans.values() for m in plan.model.chain)
@@ -227,8 +229,16 @@ class TaskRun:
         )
         return with_board(result, board.intents, board.notes, board.goals)
 
+    @property
+    def _is_one_agent(self) -> bool:
+        """Whether the task is one run of an outside agent, as under `orchestrate exec`."""
+        intents = self.board.intents
+        return self.planner is None and len(intents) == 1 and intents[0].role in self.compiled.agents
+
     def _answer(self) -> tuple[str, object, str | None]:
         """The answer's text and, under an output schema, its value or why there is none."""
+        if self._is_one_agent:
+            return sole_answer(self.board.intents[0]), None, None
         planner, schema = self.planner, self.compiled.output_schema
         if planner is None or (answer := planner.answer) is None:
             why = f" ({planner.invalid_output})" if planner and planner.invalid_output else ""

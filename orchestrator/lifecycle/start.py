@@ -48,7 +48,7 @@ def new_task_id() -> str:
     return f"t{os.urandom(5).hex()}"
 
 
-async def start_task(source: TaskSource, options: Options, observers: Sequence[Observer] = ()) -> Result:
+async def start_task(source: TaskSource | Task, options: Options, observers: Sequence[Observer] = ()) -> Result:
     threads, task_id = options.threads, new_task_id()
     task, budgets = await threads.run(read_task, source, options)
     new = NewTask(task_id, task, budgets, await threads.run(first_state, task, task_id))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from orchestrator.task.problems import Keys
@@ -51,17 +51,31 @@ def _secret_places(file: dict[str, Any]) -> Iterator[Keys]:
             yield from (("mcpServers", name, group, key) for key in literal)
         if _holds_credential(server.get("url") or ""):
             yield "mcpServers", name, "url"
-        arguments = server.get("args") or []
-        for index, argument in enumerate(arguments):
-            after_flag = index > 0 and _SECRET_FLAG.fullmatch(arguments[index - 1])
-            if _holds_credential(argument) or (after_flag and not _REFERENCE.search(argument)):
-                yield "mcpServers", name, "args", index
+        yield from (("mcpServers", name, "args", index) for index in secret_arguments(server.get("args") or []))
+    for keys in _sections(file):
+        agent = value_at(file, keys).get("agent") or {}
+        yield from ((*keys, "agent", "env", name) for name, value in agent.get("env", {}).items() if _is_literal(value))
+        for group in ("command", "args"):
+            yield from ((*keys, "agent", group, index) for index in secret_arguments(agent.get(group, [])))
+
+
+def secret_arguments(arguments: Sequence[str]) -> Iterator[int]:
+    """The places of the words in a command line that may be secrets."""
+    for index, argument in enumerate(arguments):
+        after_flag = index > 0 and _SECRET_FLAG.fullmatch(arguments[index - 1])
+        if _holds_credential(argument) or (after_flag and not _REFERENCE.search(argument)):
+            yield index
+
+
+def _sections(file: dict[str, Any]) -> list[Keys]:
+    """The places in a dumped task file that may name a model or an agent."""
+    sections: list[Keys] = [(), *((name,) for name in ("planner", "workers") if isinstance(file.get(name), dict))]
+    return [*sections, *(("roles", name) for name in file.get("roles", {}))]
 
 
 def _models(file: dict[str, Any]) -> Iterator[tuple[Keys, dict[str, Any]]]:
     """Each model in a dumped task file, fallbacks included, with its place."""
-    sections: list[Keys] = [(), *((name,) for name in ("planner", "workers") if isinstance(file.get(name), dict))]
-    for keys in (*sections, *(("roles", name) for name in file.get("roles", {}))):
+    for keys in _sections(file):
         if model := value_at(file, keys).get("model"):
             yield (*keys, "model"), model
             yield from (((*keys, "model", "fallback", n), other) for n, other in enumerate(model.get("fallback", ())))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -75,7 +75,11 @@ class Task:
         return cls(file, path, folder, workspace, read_env(folder), context, source, **stored.get("flags", {}))
 
 
-def load_task(source: str | Path | Mapping[str, Any], inputs: Mapping[str, object] | None = None) -> Task:
+def load_task(
+    source: str | Path | Mapping[str, Any],
+    inputs: Mapping[str, object] | None = None,
+    amend: Callable[[dict[str, Any]], dict[str, Any]] = lambda data: data,
+) -> Task:
     """Reads a task file, or takes a mapping as if it were one in the current folder. Reports all mistakes at once."""
     guessed = GuessedEncodings()
     if isinstance(source, Mapping):
@@ -85,7 +89,7 @@ def load_task(source: str | Path | Mapping[str, Any], inputs: Mapping[str, objec
         path = Path(os.path.abspath(os.path.expanduser(source)))
         folder = Path(os.path.realpath(path.parent))
         origin, data, problems = _read(path, str(source), guessed)
-    data = fill_inputs(data, inputs or {}, problems)
+    data = amend(fill_inputs(data, inputs or {}, problems))
     file, invalid_keys = _validate(data, problems)
     check_references(file, invalid_keys, problems)
     workspace = Path(os.path.realpath(folder / os.path.expanduser(file.workspace or ".")))

@@ -34,6 +34,7 @@ from orchestrator.task.fields import (
     text_means,
 )
 from workers.decoding import EncodingName
+from workers.gateway.settings import AgentSettings
 from workers.models.settings import ModelSettings
 from workers.tools.base import Effect
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
@@ -90,6 +91,7 @@ class RoleSection(Section):
     model: ModelSettings | None = Field(default=None, description="This role's model.")
     instructions: str | None = Field(default=None, description="Added to this role's prompt.")
     tools: ToolNames | None = Field(default=None, description="This role's tools, or `none`.")
+    agent: AgentSettings | None = Field(default=None, description="An outside program to play this role, or `none`.")
     max_turns: MaxTurns | None = Field(default=None, description="The most turns of one run.")
     budget: Limits = Field(default=Limits(), description="The cap on each run of this role.")
 
@@ -101,6 +103,9 @@ class WorkersSection(Section):
     max_turns: MaxTurns = Field(default=40, description="The most turns of one run; the last is a write-back.")
     tools: ToolNames | None = Field(
         default=None, description="The workers' tools, or `none`. Default: read_file, list_files and search_files."
+    )
+    agent: AgentSettings | None = Field(
+        default=None, description="An outside program to be the worker: a recipe such as codex, or a command."
     )
     context: Literal["auto", "keep", "mask"] = Field(
         default="auto", description="Whether old tool results are masked to save money."
@@ -216,7 +221,9 @@ class TaskFile(Section):
     )
     tools: dict[Name, ToolSettings] = Field(default={}, description="Python tools, and settings for any tool.")
     approve: list[Name] = Field(default=[], description="Tools that need a yes before each call.")
-    sandbox: Literal["bubblewrap", "none"] = Field(default="bubblewrap", description="What shell commands run in.")
+    sandbox: Literal["bubblewrap", "none"] = Field(
+        default="bubblewrap", description="What shell commands and outside agents run in."
+    )
     shell: ShellSettings = Field(default=ShellSettings.model_validate({}), description="Settings of the shell tool.")
     http: HttpSettings = Field(default=HttpSettings.model_validate({}), description="Settings of the http_get tool.")
     mcp_servers: dict[Name, McpServerSettings] = Field(

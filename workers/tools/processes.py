@@ -75,10 +75,13 @@ class HeadAndTail:
 
     async def drain(self, stream: trio.abc.ReceiveStream) -> None:
         async for chunk in stream:
-            self._kept += chunk
-            if (excess := len(self._kept) - 2 * self._each_end) > 0:
-                del self._kept[self._each_end : self._each_end + excess]
-                self._dropped += excess
+            self.add(chunk)
+
+    def add(self, chunk: bytes | bytearray) -> None:
+        self._kept += chunk
+        if (excess := len(self._kept) - 2 * self._each_end) > 0:
+            del self._kept[self._each_end : self._each_end + excess]
+            self._dropped += excess
 
     @property
     def text(self) -> str:

@@ -23,7 +23,7 @@ _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop
 _SHARED_MEMORY_BYTES = 64 * 1024**2
 # These are memory too, with no limit. They are locked last, once everything is mounted in them.
 _LOCKED = ("--remount-ro", "/dev", "--remount-ro", "/")
-_PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+PROGRAM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # /etc holds secrets too, so it is shown by the piece.
 _ETC = (
     *("alternatives", "group", "hosts", "java*", "ld.so.*", "localtime", "mime.types", "nsswitch.conf"),
@@ -75,7 +75,7 @@ def can_limit_size(program: str) -> bool:
 
 
 @contextmanager
-def sandboxed(scope: ToolScope) -> Iterator[tuple[list[str], list[int]]]:
+def sandboxed(scope: ToolScope, more_mounts: Sequence[str] = ()) -> Iterator[tuple[list[str], list[int]]]:
     """Yield the arguments that go before a command, and the descriptors that they name."""
     with ExitStack() as stack:
         for path in scope.files.hidden:
@@ -87,13 +87,13 @@ def sandboxed(scope: ToolScope) -> Iterator[tuple[list[str], list[int]]]:
             stack.callback(os.close, descriptor)
             os.pwrite(descriptor, os.fsencode(text), 0)
             argv += ["--ro-bind-data", str(descriptor), name]
-        yield [*argv, *_user_mounts(scope), *_LOCKED, "--chdir", str(scope.files.root), "--"], descriptors
+        yield [*argv, *_user_mounts(scope), *more_mounts, *_LOCKED, "--chdir", str(scope.files.root), "--"], descriptors
 
 
 @cache
 def _system(network: bool) -> tuple[str, ...]:
     argv = ["--share-net"] if network else []
-    for path in filter(os.path.exists, _PROGRAMS):
+    for path in filter(os.path.exists, PROGRAM_FOLDERS):
         argv += ["--symlink", os.readlink(path), path] if os.path.islink(path) else ["--ro-bind", path, path]
     for pattern in _ETC + _ETC_NETWORK if network else _ETC:
         for path in glob(f"/etc/{pattern}"):
@@ -105,7 +105,7 @@ def _user_mounts(scope: ToolScope) -> list[str]:
     files, root = scope.files, scope.files.root
     spelled = {path: path.resolve() for path in mounts(scope)}
     read_only = [*spelled.values(), *(path for path in files.read_only if path.is_relative_to(root) and path.exists())]
-    shown = [root, *read_only, *map(Path, _PROGRAMS)]
+    shown = [root, *read_only, *map(Path, PROGRAM_FOLDERS)]
     hidden = [path for path in files.all_hidden if _within(path, shown) and os.path.exists(path)]
 
     steps = {root: _bind("--bind", root)}

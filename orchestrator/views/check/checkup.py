@@ -25,6 +25,7 @@ from orchestrator.store.urls import parse_url
 from orchestrator.task.seeds import expand_intents
 from orchestrator.views.check.forecast import Forecast, forecast
 from orchestrator.views.check.history import earlier_runs
+from orchestrator.views.check.outside_agents import agent_advice
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
             if unavailable := [message for message in warnings if message.startswith("MCP server ")]:
                 raise ConfigError(f"{task.where('mcpServers')}: " + "\n".join(unavailable))
             require_workable(compiled, sizing)
+            warnings += agent_advice(compiled)
             await _try_clients(compiled, options, warnings)
         left = _pool_left(db, pool, sizing, options) if db and pool else NO_CAP
         history = earlier_runs(db, compiled.digest) if db else []
