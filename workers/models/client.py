@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 from workers.messages import Json, Reply, Request
 from workers.models.adaptation import adapt_dialect
+from workers.models.addresses import proxy_for
 from workers.models.base import Dialect, Model, ModelError, Wire
-from workers.models.connect import proxy_for
 from workers.models.counting import RemoteCounter, TiktokenCounter
 from workers.models.exchange import Exchanger, Received, Refused
 from workers.models.extras import expand_headers, header_values
@@ -58,7 +58,9 @@ class HttpClient:
         request = self._schemas.adapt(request, self._model.dialect)
         counter = self._remote_counter(self._model.wire)
         tokens = await counter.count(self._protocol.body(self._model, request)) if counter.may_work else None
-        return await self._local_counter.count(request) if tokens is None and self._local_counter else tokens
+        if tokens is None and self._local_counter:
+            tokens = await self._local_counter.count(request)
+        return tokens and tokens + self._schemas.margin(request.output_schema, self._model.dialect)
 
     async def send(self, request: Request) -> Reply:
         model, started_at = self._model, datetime.now(UTC)

@@ -6,8 +6,6 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from ipaddress import ip_address, ip_network
-from urllib.parse import urlsplit
 
 from budgets.errors import ConfigError
 from workers.models.base import ForwardingClient, Model
@@ -52,31 +50,3 @@ def read_key(variable: str, env: Mapping[str, str]) -> str:
     if not re.fullmatch(r"[ -~]+", key):
         raise ConfigError(f"model: {variable} holds a line break or another character that no key has. Set it again.")
     return key
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
-def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
-    def setting(name: str) -> str:
-        return (env.get(name) or env.get(name.upper()) or "").strip()
-
-    parts = urlsplit(url)
-    proxy = setting(f"{parts.scheme}_proxy") or setting("all_proxy")
-    exempt = setting("no_proxy").lower().replace(",", " ").split()
-    if not proxy or is_loopback(url) or any(_covers(rule, parts.hostname or "", parts.netloc) for rule in exempt):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _covers(rule: str, host: str, host_and_port: str) -> bool:
-    try:
-        return ip_address(host) in ip_network(rule, strict=False)
-    except ValueError:
-        domain = rule.lstrip("*.")
-        return rule == "*" or any(f".{name}".endswith(f".{domain}") for name in (host, host_and_port.lower()))

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from budgets.amounts import Usage
 from workers.messages import Message, Reply, Request
 from workers.models.base import Model
 
@@ -70,31 +71,37 @@ class OverflowWatch:
 
     def was_truncated(self, request: Request, reply: Reply) -> bool:
         """Whether the reported input is too small to cover the request. Every word is at least one token."""
-        if reply.usage is None or not reply.input_is_sound:
+        if (usage := reply.usage) is None or not reply.input_is_sound:
             return False
-        messages, reported = request.messages, reply.usage.input_tokens
+        messages = request.messages
         last = next((n for n in reversed(range(len(messages))) if messages[n].role == "assistant"), -1)
-        added = messages[last + 1 :]
-        before = self._turns.pop(messages[last].calls[0].id, None) if last >= 0 and messages[last].calls else None
+        last_id = messages[last].calls[0].id if last >= 0 and messages[last].calls else ""
+        before = self._turns.get(last_id)
+        is_unedited = before is not None and before.characters == _characters(messages[:last])
+        if _falls_short(usage, messages[last + 1 :], before if is_unedited else None):
+            return True
+        self._turns.pop(last_id, None)
         if reply.message.calls:
-            hidden = reply.usage.output_tokens if reply.message.native else 0
-            turn = _Turn(_characters(messages), reported, hidden + (before.reasoning_tokens if before else 0))
-            self._turns[reply.message.calls[0].id] = turn
+            hidden = (usage.output_tokens if reply.message.native else 0) + (before.reasoning_tokens if before else 0)
+            self._turns[reply.message.calls[0].id] = _Turn(_characters(messages), usage.input_tokens, hidden)
             if len(self._turns) > _CONVERSATIONS_REMEMBERED:
                 self._turns.popitem(last=False)
-        if reported < _SMALLEST_WINDOW:
-            return False
-        # Each test compares characters first, since counting words is slow.
-        size = _characters(added)
-        if reported < size // 5 and reported < _words(added) * 0.9:
-            return True
-        if before is None:
-            return False
-        # Some gateways leave what was cached out of the input, so it is given the benefit of the doubt.
-        cached = reply.usage.cache_read_tokens + reply.usage.cache_write_tokens
-        growth = reported + cached + before.reasoning_tokens - before.input_tokens
-        is_suspect = growth < size // 6 and _characters(messages[:last]) == before.characters
-        return is_suspect and (words := _words(added)) >= 50 and growth < words * 0.8
+        return False
+
+
+def _falls_short(usage: Usage, added: Sequence[Message], before: _Turn | None) -> bool:
+    """Whether the input has too few tokens for the messages that were added, alone or on top of the turn before."""
+    reported, size = usage.input_tokens, _characters(added)
+    if reported < _SMALLEST_WINDOW:
+        return False
+    # Each test compares characters first, since counting words is slow.
+    if reported < size // 5 and reported < _words(added) * 0.9:
+        return True
+    # A history that was read from the cache is whole, though some gateways leave it out of their count.
+    if before is None or usage.cache_read_tokens > before.input_tokens // 2:
+        return False
+    growth = reported + before.reasoning_tokens - before.input_tokens
+    return growth < size // 6 and (words := _words(added)) >= 50 and growth < words * 0.8
 
 
 def _characters(messages: Sequence[Message]) -> int:

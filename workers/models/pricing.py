@@ -14,12 +14,13 @@ from budgets.amounts import Usage
 from budgets.errors import ConfigError
 from budgets.price_list import Listing, look_up
 from budgets.prices import Price, Rates, ScaledPrice
+from workers.models.addresses import is_loopback
 from workers.models.base import Model
-from workers.models.connect import is_loopback
 from workers.models.presets import Preset, Profile
 from workers.models.settings import PriceSettings, SingleModelSettings
 
 _REGIONAL = Fraction(11, 10)  # what OpenAI and Anthropic charge for inference that stays in one region
+_CACHE_WRITE = Fraction(5, 4)
 _BEFORE_REGIONAL_PRICES = r"gpt-[34]|gpt-5(\.[123])?(-|$)|o\d|claude-3|claude-\w+-4[-.][015]"
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
 
@@ -57,12 +58,16 @@ def find_pricing(
     if settings.tier == "flex" and "flex" not in listing.tier_prices:
         warnings.append(f"{name} has no listed flex price. It may refuse `tier: flex`, and is booked at full price.")
 
-    factor, margin = Fraction(str(given.multiplier) if given else 1), Fraction(1)
-    if not re.match(_BEFORE_REGIONAL_PRICES, name.lower()):
-        if (urlsplit(base_url).hostname or "").endswith(".api.openai.com"):
-            factor *= _REGIONAL
-        elif preset.wire == "anthropic" and "claude" in name and settings.parameters.get("inference_geo") != "global":
-            margin = _REGIONAL  # the region can be a workspace's default, which only a reply reveals
+    factor = Fraction(str(given.multiplier) if given else 1)
+    has_regional_price = not re.match(_BEFORE_REGIONAL_PRICES, name.lower())
+    if has_regional_price and (urlsplit(base_url).hostname or "").endswith(".api.openai.com"):
+        factor *= _REGIONAL
+    margin = Fraction(1)
+    if "claude" in name.lower():
+        if has_regional_price and preset.wire == "anthropic" and settings.parameters.get("inference_geo") != "global":
+            margin *= _REGIONAL  # the region can be a workspace's default, which only a reply reveals
+        if preset.routes and listing.price.ceiling(1000, 0) == listing.price.uncached(1000):
+            margin *= _CACHE_WRITE  # the list lacks the rate, and the router's own bill will not
 
     def scaled(price: Price) -> Price:
         return price if factor == margin == 1 else ScaledPrice(price, factor, margin)

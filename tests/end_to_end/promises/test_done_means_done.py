@@ -110,3 +110,14 @@ def test_the_same_call_in_a_later_reply_runs_again_and_a_repeated_note_is_saved_
     job.run_here()
     assert job.value("SELECT count(*) FROM facts") == 1
     assert job.value("SELECT count(*) FROM tool_calls WHERE name = 'write_file' AND status = 'ok'") == 2
+
+
+def test_a_planner_that_says_nothing_while_workers_run_is_not_asked_again(scripted):
+    def planner(request):
+        return call("finish", answer="Seven.") if "Seven." in request.opening else say("")
+
+    worker = steps(call("report_finding", title="Early", evidence="Six so far."), say("Seven."))
+    slow_worker = {"latency": lambda request: 0.5 * (request.step == 1)}
+    job = scripted(team(planner, worker), intents=["Count."], provider=slow_worker)
+    assert job.run_here().answer == "Seven."
+    assert not any(request.is_planner and request.step for request in job.provider.requests)

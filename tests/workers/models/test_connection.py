@@ -20,8 +20,9 @@ from tests.workers.models.canned import (
     sse,
     talking,
 )
+from workers.models.addresses import proxy_for
 from workers.models.base import Dialect
-from workers.models.connect import connect, proxy_for
+from workers.models.connect import connect
 from workers.models.wire.chat import CHAT
 from workers.models.wire.stream import BodyParser
 

@@ -86,3 +86,8 @@ def test_a_regional_openai_host_costs_a_tenth_more():
         3_000_000,
         3_300_000,
     )
+
+
+def test_claude_on_openrouter_is_held_for_a_cache_write_that_the_list_does_not_price():
+    price = resolve("openrouter:anthropic/claude-3.5-haiku", OPENROUTER_API_KEY=KEY).price
+    assert price.ceiling(1000, 0) == 1.25 * price.uncached(1000)

@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from budgets.bounds import utf8_size
 from workers.messages import Instruction, Json, Request
 from workers.models.base import Dialect
 
@@ -29,11 +30,14 @@ class SchemaSupport:
         """The request as it is to be sent. A schema that was refused reaches the model in the prompt alone."""
         if not any(schema == request.output_schema for schema, _ in self._refused):
             return request
-        system = request.system
-        if dialect.shows_schema:  # so the prompt was written without it
-            schema = json.dumps(request.output_schema, ensure_ascii=False)
-            system = (*system, Instruction(f"Reply only with JSON that is valid under this schema:\n{schema}"))
+        system = (*request.system, *_in_words(request.output_schema, dialect))
         return replace(request, system=system, output_schema=None)
+
+    def margin(self, schema: Json | None, dialect: Dialect) -> int:
+        """The tokens by which a counted request could grow, should the server yet refuse its schema."""
+        if schema is None or schema in self._accepted:
+            return 0
+        return sum(utf8_size(part.text) for part in _in_words(schema, dialect))
 
     def accepted(self, schema: Json | None) -> None:
         if schema and schema not in self._accepted:
@@ -51,6 +55,12 @@ class SchemaSupport:
         elif (schema, complaint) not in self._refused:
             self._refused.append((schema, complaint))
         return schema is not None
+
+
+def _in_words(schema: Json | None, dialect: Dialect) -> tuple[Instruction, ...]:
+    """What a prompt needs in place of a refused schema. It has that already unless the server was to show it."""
+    text = f"Reply only with JSON that is valid under this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+    return (Instruction(text),) if dialect.shows_schema else ()
 
 
 def openai_format(schema: Json, dialect: Dialect) -> Json:
