@@ -201,7 +201,9 @@ class Planner:
         for _ in range(1 + REPAIRS if last else CALLS_A_ROUND):
             if (reply := await ask()) is None:
                 return
-            if again := ask_again_if_unusable(placer.conversation, self._context.texts):
+            # While workers are busy, saying nothing is a way to wait, and another round will follow anyway.
+            may_wait = not last and reply.stop == "done" and self._board.counts["running"]
+            if not may_wait and (again := ask_again_if_unusable(placer.conversation, self._context.texts)):
                 placer.conversation.add_notice(again.kind, again.notice)
                 continue
             statuses = await tool_runner.answer(write_back_only=last)

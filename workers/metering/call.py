@@ -107,8 +107,8 @@ class MeteredCall:
         elif error.billed:
             self._settle("unknown", self._worst, error.request_id, message, error.raw_usage)
         else:
-            # No intent is to blame for its endpoint, so such a refusal is a turn of the task alone.
-            blameless = error.cause != "item"
+            # No intent is to blame for its endpoint or its dialect, so such a refusal is a turn of the task alone.
+            blameless = error.cause != "item" or error.kind == "transient"
             self._settle("error", self._no_usage, error.request_id, message, error.raw_usage, of_task=blameless)
 
     @property
