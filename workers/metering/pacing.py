@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import deque
 from dataclasses import dataclass
-from itertools import islice
 
 from workers.messages import Quota, RateLimits
 
@@ -16,9 +15,10 @@ RECENT = 20
 REFUSALS_THAT_MATTER = 2  # among the recent requests; fewer are taken for chance
 LEAST_FIRST_GUESS = 5.0  # requests a second; light use says little of the limit, and a high guess is soon corrected
 SLOW_DOWN = 0.9
+STEEPEST_FALL = 3  # from the best rate that was measured, before it is measured afresh
 SPEED_UP = 0.01  # for each reply, and more the longer there has been no refusal
 FAST_SPEED_UP = 0.3  # while the rate is a first guess, or has just fallen steeply
-REPLIES_TO_FORGET = 50  # in a row, after which a learned rate is dropped
+REQUESTS_TO_FORGET = 50  # a learned rate is dropped once it has delayed none of so many
 
 
 @dataclass(eq=False, slots=True)
@@ -30,7 +30,7 @@ class Permit:
     tokens: float  # that it is expected to use
     number: int
     tokens_so_far: float  # of all requests, up to and including this one
-    refused: bool = False
+    failed: bool = False
 
 
 @dataclass(slots=True)
@@ -67,7 +67,9 @@ class Pace:
         self._last = Permit(-math.inf, 0, 0, 0, 0)
         self._stated_by = 0  # the number of the request whose headers were read last
         self._slowed_at = -math.inf
-        self._replies_in_a_row = 0
+        self._recent: deque[bool] = deque(maxlen=RECENT)  # whether each outcome was a refusal
+        self._replies_in_a_row = self._last_delayed = 0
+        self._first_guess = self._measured = self._proven = 0.0  # rates: the first, the last, and the best for sure
         self._confirmed = False  # whether two estimates of the rate in a row have about agreed
         self._tokens_a_bound = 1.0  # what requests have lately used in all, over their input bounds
 
@@ -96,6 +98,8 @@ class Pace:
         self._tokens.take(tokens / self.share, now)
         self._stated_requests.take(1, now)
         self._stated_tokens.take(tokens, now)
+        if now <= self._learned.full_at + min(self._learned.seconds_each, CATCH_UP_SECONDS):
+            self._last_delayed = last.number
         self._learned.take(1, now)
         self._last = Permit(now, input_bound, tokens, last.number + 1, last.tokens_so_far + tokens)
         self._sent.append(self._last)
@@ -111,33 +115,59 @@ class Pace:
         if tokens is not None:
             self._correct(permit, tokens)
             self._tokens_a_bound += (tokens / max(permit.input_bound, 1) - self._tokens_a_bound) / 4
-        if self._learned.seconds_each and permit.sent_at > self._slowed_at:
+        self._recent.append(False)
+        if (gap := self._learned.seconds_each) and permit.sent_at > self._slowed_at:
             self._replies_in_a_row += 1
             gently = SPEED_UP * (1 + (self._replies_in_a_row / 8) ** 2)
-            self._learned.seconds_each /= 1 + (min(gently, FAST_SPEED_UP) if self._confirmed else FAST_SPEED_UP)
-            if self._replies_in_a_row >= REPLIES_TO_FORGET:
+            most = min(FAST_SPEED_UP, gap)  # a request a second for each reply, or refusals would come too late
+            self._learned.seconds_each /= 1 + (min(gently, most) if self._confirmed else most)
+            if self._last.number - self._last_delayed >= REQUESTS_TO_FORGET:
                 self._learned = _Bucket()
+
+    def failed(self, permit: Permit) -> list[Permit]:
+        """Returns the unbroken run of failed requests that this one is in, by the order in which they were sent."""
+        permit.failed = True
+        sent = list(self._sent)
+        start = end = permit.number - sent[0].number
+        if start < 0:
+            return [permit]
+        while start > 0 and sent[start - 1].failed:
+            start -= 1
+        while end + 1 < len(sent) and sent[end + 1].failed:
+            end += 1
+        return sent[start : end + 1]
 
     def refused(self, permit: Permit, now: float) -> None:
         """Slow down to just under the rate that was accepted, once for all the requests that were then in flight."""
-        permit.refused = True
         self._correct(permit, 0)
-        recent = sum(other.refused for other in islice(reversed(self._sent), RECENT))
-        if permit.sent_at <= self._slowed_at or recent < REFUSALS_THAT_MATTER:
+        self._recent.append(True)
+        if permit.sent_at <= self._slowed_at or sum(self._recent) < REFUSALS_THAT_MATTER:
             return
         if (before := self.learned_rate) is None:
-            rate = max(LEAST_FIRST_GUESS, *(self._accepted_rate(now - seconds, now) for seconds in (1, 10, MINUTE)))
-        elif between := self._accepted_rate(self._slowed_at, permit.sent_at):
-            # The allowance was empty at both refusals, so what got through between them is its rate.
-            rate = min(before, max(between, self._accepted_rate(now - MINUTE, now) / 2))
+            used = (self._accepted(now - seconds, now) / seconds for seconds in (1, 10, MINUTE))
+            rate = self._first_guess = max(LEAST_FIRST_GUESS, *used)
+            self._confirmed, self._measured, self._proven = False, 0.0, 0.0
+        elif accepted := self._accepted(self._slowed_at, permit.sent_at):
+            rate = self._measure(accepted, permit.sent_at - self._slowed_at, before)
         else:
-            return  # nothing is getting through, which a pause answers better than a rate
-        self._learned = _Bucket(1 / (rate * SLOW_DOWN), full_at=now + min(1 / rate, 1))
-        self._slowed_at, self._replies_in_a_row = now, 0
-        self._confirmed = before is not None and rate > before / 4
+            # Nothing is getting through even at this rate. A pause answers that, and the rate is then measured again.
+            self._learned = _Bucket(1 / max(before, LEAST_FIRST_GUESS))
+            return
+        self._learned = _Bucket(1 / (rate * SLOW_DOWN), full_at=now + 1 / rate)
+        self._slowed_at, self._replies_in_a_row, self._last_delayed = now, 0, self._last.number
+
+    def _measure(self, accepted: int, seconds: float, most: float) -> float:
+        """The allowance was empty at two refusals, so what got through between them is its rate, give or take one."""
+        rate = max(min(accepted / seconds, most), 1 / MINUTE)
+        self._confirmed, self._measured = rate / 2 < self._measured < rate * 2, rate
+        self._proven = max(self._proven, rate * accepted / (accepted + 1))
+        if rate < self._proven / STEEPEST_FALL:  # so slowing down has not helped, or the limit has changed
+            self._proven = 0.0
+            return self._first_guess
+        return rate
 
     def _correct(self, permit: Permit, tokens: int) -> None:
         self._tokens.full_at += (tokens - permit.tokens) * self._tokens.seconds_each / self.share
 
-    def _accepted_rate(self, start: float, end: float) -> float:
-        return sum(start <= permit.sent_at <= end and not permit.refused for permit in self._sent) / (end - start)
+    def _accepted(self, start: float, end: float) -> int:
+        return sum(start <= permit.sent_at <= end and not permit.failed for permit in self._sent)

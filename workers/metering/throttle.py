@@ -11,7 +11,7 @@ from workers.messages import Reply
 from workers.metering.pacing import MINUTE, Pace, Permit
 from workers.models.base import Model, ModelError
 
-FAILURES_THAT_MEAN_AN_OUTAGE = 3  # in a row, whoever's they are
+FAILURES_THAT_MEAN_AN_OUTAGE = 3  # sent one after another, whoever's they are
 SLOW_FAILURE_SECONDS = 10.0  # one failure that took this long is enough
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 60.0
@@ -67,9 +67,8 @@ class Throttle:
         self.stated_until = -math.inf  # the server asked for no request before this
         self.announced = "over"  # the state that the last `waiting` event gave
         self.announced_try = 0.0  # and the time of the try that it named
-        self._failures = 0
-        self._recovered_at = self._paused_at = self._paused_until = self._out_until = -math.inf
-        self._ramp_gap = 0.0
+        self._recovered_at = self._paused_until = self._out_until = -math.inf
+        self._pause, self._ramp_gap, self._ramp_until = 0.0, 0.0, -math.inf
         self._line = trio.Lock()
 
     @property
@@ -107,31 +106,30 @@ class Throttle:
             outage.next_probe_at = min(outage.next_probe_at, deadline)
 
     def schedule_probe(self, sparingly: bool = False) -> None:
-        """Each wait is in proportion to how long the trouble has lasted, so a long outage takes few probes."""
         if outage := self.outage:
             outage.last_probe_at = now = trio.current_time()
-            outage.next_probe_at = now + self._backoff(now) * (3 if sparingly else 1)
+            outage.next_probe_at = now + self._until_next_probe(now) * (3 if sparingly else 1)
 
     def replied(self, permit: Permit, reply: Reply) -> None:
         self.has_answered, self.replied_at = True, trio.current_time()
         self.pace.read_headers(permit, reply.rate_limits)
         self.pace.replied(permit, reply.usage.input_tokens + reply.usage.output_tokens if reply.usage else None)
-        if self.failing_since is not None and permit.sent_at >= self._paused_at:  # else it was under way before
-            self.forget_failures()
+        if self.failing_since is not None and permit.sent_at >= self.failing_since:  # else it was under way before
+            self.failing_since = None
             self.recovered()
         if self._line.locked():
             self.throttles.wake()
 
     def failed(self, permit: Permit, error: ModelError) -> None:
         """Take in a failure that is the endpoint's or the account's."""
-        now = trio.current_time()
+        now, run = trio.current_time(), self.pace.failed(permit)
         self.pace.read_headers(permit, error.rate_limits)
         if error.cause == "throttled" or error.status in OVERLOADED:
             self.pace.refused(permit, now)
         if wait := _stated_wait(error):
             self.stated_until = max(self.stated_until, now + wait)
         if permit.sent_at >= self._recovered_at:  # else it belongs to an outage that is over
-            self._note_failure(permit, error, now)
+            self._note_failure(permit, error, run)
         if self.stated_until > now + LONG_PAUSE:
             self.error, self._out_until = error, max(self._out_until, self.stated_until)
         self.throttles.wake()
@@ -140,47 +138,50 @@ class Throttle:
         """Stop all requests until a probe has been answered."""
         if self.outage is None:
             now = trio.current_time()
-            self.outage = Outage(now + self._backoff(now))
+            self.outage = Outage(now + self._until_next_probe(now))
             self.throttles.wake()
 
     def recovered(self) -> None:
         """Let requests go again, the first few slowly, in case the endpoint is not as well as it seems."""
         if self.outage:
-            self.outage, self._failures = None, 0
+            self.outage = None
             self._recovered_at, self._ramp_gap = trio.current_time(), FIRST_WAIT / 2
             self.throttles.wake()
 
     def forget_failures(self) -> None:
-        self.failing_since, self._failures = None, 0
+        self.failing_since = None
 
-    def _note_failure(self, permit: Permit, error: ModelError, now: float) -> None:
-        first = self.failing_since is None
+    def _note_failure(self, permit: Permit, error: ModelError, run: list[Permit]) -> None:
+        """`run` is of the requests that failed one after another, this one among them."""
+        now, self.error = trio.current_time(), error
         if self.failing_since is None:
-            self.failing_since = self._paused_at = now
-        self.error = error
+            self.failing_since = now
         if error.cause != "throttled":
-            self._failures += 1
             slow = now - permit.sent_at > SLOW_FAILURE_SECONDS and self.replied_at < permit.sent_at
-            if error.cause != "down" or slow or self._failures >= FAILURES_THAT_MEAN_AN_OUTAGE:
+            failures = sum(other.sent_at >= self._recovered_at for other in run)
+            if error.cause != "down" or slow or failures >= FAILURES_THAT_MEAN_AN_OUTAGE:
                 self.suspect()
-        elif not first and permit.sent_at > self._paused_at and self.replied_at < self.failing_since:
-            self._paused_at, self._paused_until = now, now + self._backoff(now) / 2
-            if now - self.failing_since > LONG_PAUSE:
+        elif len(run) > 1 and permit.sent_at >= self._paused_until:
+            again = run[0].sent_at < self._paused_until
+            self._pause = min(2 * self._pause, LONGEST_WAIT / 2) if again else FIRST_WAIT / 2
+            self._paused_until, self._ramp_gap = now + self._pause, FIRST_WAIT / 2
+            if self._pause > LONG_PAUSE / 2:
                 self._out_until = max(self._paused_until, self.stated_until)
 
-    def _backoff(self, now: float) -> float:
+    def _until_next_probe(self, now: float) -> float:
+        """The wait is in proportion to how long the trouble has lasted, so a long outage takes few probes."""
         lasted = 0 if self.failing_since is None else now - self.failing_since
         return min(max(lasted / 2, FIRST_WAIT), LONGEST_WAIT)
 
     def _ready_at(self, input_bound: int) -> float:
-        return max(self.pace.ready_at(input_bound), self._paused_until, self.stated_until)
+        return max(self.pace.ready_at(input_bound), self._ramp_until, self._paused_until, self.stated_until)
 
     def _admit_if_ready(self, input_bound: int) -> Permit | None:
         now = trio.current_time()
         if self.outage or now < self._ready_at(input_bound):
             return None
         if self._ramp_gap:
-            self._paused_until = now + self._ramp_gap
+            self._ramp_until = now + self._ramp_gap
             self._ramp_gap = self._ramp_gap * RAMP if self._ramp_gap > FIRST_WAIT / 100 else 0
         return self.pace.take(input_bound, now)
 
