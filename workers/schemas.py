@@ -94,4 +94,4 @@ def object_schema(required: Json, optional: Json | None = None) -> Json:
         name: {"type": schema} if isinstance(schema, str) else schema
         for name, schema in (required | (optional or {})).items()
     }
-    return {"type": "object", "properties": properties, "required": list(required)}
+    return {"type": "object", "properties": properties} | ({"required": list(required)} if required else {})

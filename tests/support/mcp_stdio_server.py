@@ -7,7 +7,9 @@ import sys
 import time
 
 
-def run(tool):
+def run(tool, arguments):
+    if tool == "echo":
+        return arguments.get("result") or {"content": [{"type": "text", "text": json.dumps(arguments)}]}
     if tool == "die":
         sys.exit("out of cheese")
     if tool == "hang":
@@ -20,11 +22,14 @@ def answer(request):
     if request["method"] == "initialize":
         info = {"name": "test", "version": "1"}
         return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
+    if request["method"] == "tools/list" and os.path.exists("echo.json"):
+        with open("echo.json") as schema:
+            return {"result": {"tools": [{"name": "echo", "inputSchema": json.load(schema)}]}}
     if request["method"] == "tools/list":
         names = ["about", "die", "hang", "flood", "fail", "dotted.name"]
         return {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}}
     if request["method"] == "tools/call":
-        return {"result": run(request["params"]["name"])}
+        return {"result": run(request["params"]["name"], request["params"].get("arguments"))}
     return {"error": {"code": -32601, "message": "no such method"}}
 
 

@@ -56,5 +56,5 @@ class Tool:
 
 
 def tool_spec(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:
-    """Define a built-in tool that refuses unknown arguments."""
-    return ToolSpec(name, description, object_schema(required, optional) | {"additionalProperties": False})
+    """Define a built-in tool. Its schema is paid for on every call, so the catalog refuses unknown arguments."""
+    return ToolSpec(name, description, object_schema(required, optional))

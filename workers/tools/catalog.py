@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Literal, cast
+from typing import Literal
 
 from budgets.amounts import to_nanousd
 from budgets.errors import ConfigError
@@ -164,9 +164,20 @@ def _suggestion(name: str, known: list[_Source], scope: ToolScope) -> str:
 def _build(source: _Source, scope: ToolScope) -> Tool:
     if source.kind == "built-in":
         module = importlib.import_module(f"workers.tools.{_BUILT_IN[source.name]}")
-        return cast(Tool, getattr(module, source.name)(scope))
+        return _refusing_unknown_arguments(getattr(module, source.name)(scope))
     function = load_function(source.function, scope.folder) if isinstance(source.function, str) else source.function
     return function_tool(source.name, function)
+
+
+def _refusing_unknown_arguments(tool: Tool) -> Tool:
+    known = tool.spec.parameters["properties"]
+
+    async def run(arguments: Json) -> str:
+        if unknown := [name[:80] for name in arguments if name not in known]:
+            raise ToolError(f"Not run: there is no argument {unknown[0]!r}. Use {', '.join(known)}.")
+        return await tool.run(arguments)
+
+    return replace(tool, run=run)
 
 
 def _with_settings(tool: Tool, source: _Source, scope: ToolScope) -> Tool:

@@ -23,7 +23,7 @@ def list_files(scope: ToolScope) -> Tool:
         return await trio.to_thread.run_sync(_list, scope.files, arguments, abandon_on_cancel=True)
 
     optional = {"path": "string", "glob": "string", "offset": "integer"}
-    spec = tool_spec("list_files", "List the workspace's files and their sizes, recursively.", {}, optional)
+    spec = tool_spec("list_files", "List files recursively.", {}, optional)
     return Tool(spec, run, frozenset({Effect.READ}), repeatable=True)
 
 

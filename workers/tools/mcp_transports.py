@@ -75,7 +75,7 @@ async def _stdio(argv: list[str], cwd: Path, env: dict[str, str]) -> AsyncIterat
                     # Servers print banners and logs here too, and the client may have stopped listening.
                     with suppress(ValueError, anyio.BrokenResourceError):
                         message = jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)
-                        await received.send(SessionMessage(message))
+                        await received.send(_with_usable_schemas(SessionMessage(message)))
         status = await process.wait()
         raise ConnectionError(f"it exited with status {status}. {' '.join(stderr.text.split())}".rstrip(". "))
 
@@ -102,12 +102,36 @@ async def _stdio(argv: list[str], cwd: Path, env: dict[str, str]) -> AsyncIterat
 
 @asynccontextmanager
 async def _http(url: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Streams]:
+    received, incoming = anyio.create_memory_object_stream[Any]()
+
+    async def read(source: Any) -> None:
+        with received, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for each in source:
+                await received.send(_with_usable_schemas(each) if isinstance(each, SessionMessage) else each)
+
     async with http_client(url, headers | {"Accept-Encoding": "identity"}) as client:
         client.event_hooks["response"] += [_check_access, _limit_size]
-        async with streamable_http_client(
-            str(url), http_client=client, max_sse_event_size=_LARGEST_MESSAGE_BYTES, keep_open_on_network_error=True
-        ) as streams:
-            yield streams
+        async with (
+            streamable_http_client(
+                str(url), http_client=client, max_sse_event_size=_LARGEST_MESSAGE_BYTES, keep_open_on_network_error=True
+            ) as (source, outgoing),
+            background() as nursery,
+        ):
+            nursery.start_soon(read, source)
+            with incoming:
+                yield incoming, outgoing
+
+
+def _with_usable_schemas(received: SessionMessage) -> SessionMessage:
+    """Mend a list of tools. The SDK refuses all of it if one schema, such as a union, does not say it is an object."""
+    result = getattr(received.message, "result", None)
+    tools = result.get("tools") if isinstance(result, dict) else None
+    for tool in tools if isinstance(tools, list) else ():
+        if isinstance(tool, dict):
+            schema = tool.get("inputSchema")
+            tool["inputSchema"] = (schema if isinstance(schema, dict) else {}) | {"type": "object"}
+            tool.pop("outputSchema", None)  # results are not checked against it
+    return received
 
 
 async def _check_access(response: httpx2.Response) -> None:

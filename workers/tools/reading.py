@@ -22,14 +22,15 @@ from workers.tools.versions import note_read
 from workers.tools.workspace import Parts, as_tool_errors
 
 PAGE_CHARS = 40_000
-NUMBERED_EVERY = 5  # no line is more than two from a number, for a fifth of the cost of numbering all
 LINE_NUMBER = re.compile(r"^(\d+)\|", re.MULTILINE)
+_NUMBERED_EVERY = 5  # no line is more than two from a number, for a fifth of the cost of numbering all
+_ALL_NUMBERED_SIZE = 2000  # characters; here numbers cost little, and small models answer better with them
 _QUICK_BYTES = 128 * 1024  # reading this much text is cheaper than a trip to a thread
 _SMALL_SIZE = 4000  # characters; another turn would cost about as much as reading them
 _TINY_LIMIT = 10
 _EMPTY = "[The file is empty.]"
 _NOTES = re.compile(r"(?:\n\[(?:Lines \d+-\d+\. There is more|Its path in the workspace)[^\n]*\])+\Z")
-_DESCRIPTION = "Read a text, PDF, Word or Excel file, 40,000 characters a call. N| marks line N; offset is a line."
+_DESCRIPTION = "Read text, PDF or Office files, 40000 characters a call. N| marks line N."
 
 
 def read_file(scope: ToolScope) -> Tool:
@@ -98,6 +99,7 @@ def _page(source: FileLines, offset: int, limit: int) -> str:
     """Return one page. A document is cited by its marks, so only a text file's lines are numbered throughout."""
     if source.size <= _SMALL_SIZE and offset == 1 and limit <= _TINY_LIMIT:
         limit = 0  # small models fill in every argument, and then never ask for the rest
+    every = 1 if source.size <= _ALL_NUMBERED_SIZE else _NUMBERED_EVERY
     page: list[str] = []
     size = number = 0
     mark = ""
@@ -108,7 +110,7 @@ def _page(source: FileLines, offset: int, limit: int) -> str:
             continue
         if number == offset > 1:
             line = f"{number}|{'' if MARK.match(line) else mark}{line}"
-        elif not number % NUMBERED_EVERY and not source.is_document and page[-1].endswith("\n"):
+        elif not number % every and not source.is_document and (not page or page[-1].endswith("\n")):
             line = f"{number}|{line}"
         size += len(line)
         if size > PAGE_CHARS or 0 < limit <= len(page):

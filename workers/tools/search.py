@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from regex import Pattern
 
 _MOST_MATCHES = 100
-_FEW_MATCHES = 10  # up to so many are shown with context unless the call says otherwise, which saves a read of each
-_USUAL_CONTEXT, _MOST_CONTEXT = 1, 10
+# Lines of context on each side, for up to so many matches. Around a few they save reads; around many they are noise.
+_CONTEXT = {5: 2, 20: 1}
+_WIDEST_CONTEXT = max(_CONTEXT.values())
 _MOST_NAMED = 5  # of the files of each kind that could not be searched
 _EXCERPT_CHARS = 240
 _LINE_SECONDS = 0.5
@@ -39,9 +40,8 @@ def search_files(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
         return await trio.to_thread.run_sync(lambda: _Search(scope, arguments).run(), abandon_on_cancel=True)
 
-    description = "Find lines matching a regex; (?i) ignores case. context adds lines around each."
-    optional = {"path": "string", "glob": "string", "context": "integer"}
-    spec = tool_spec("search_files", description, {"pattern": "string"}, optional)
+    description = "Find lines by regex; (?i) ignores case."
+    spec = tool_spec("search_files", description, {"pattern": "string"}, {"path": "string", "glob": "string"})
     return Tool(spec, run, frozenset({Effect.READ}), repeatable=True)
 
 
@@ -51,9 +51,8 @@ class _Search:
     def __init__(self, scope: ToolScope, arguments: Json) -> None:
         self._scope, self._arguments = scope, arguments
         self._pattern = _compile(arguments["pattern"])
-        self._context = min(max(int(arguments.get("context", _USUAL_CONTEXT)), 0), _MOST_CONTEXT)
         self._deadline = time.monotonic() + _SEARCH_SECONDS
-        self._found: list[tuple[bool, str]] = []  # each line, and whether it is a match
+        self._found: list[tuple[int, str]] = []  # each line, after its distance from the nearest match
         self._matches = 0
         self._unread: list[str] = []  # in words, with the reason
         self._binary: list[str] = []
@@ -90,26 +89,32 @@ class _Search:
             self._unread.append(f"{path}: {error.strerror}" if isinstance(error, OSError) else str(error).rstrip("."))
 
     def _scan(self, path: str, source: FileLines) -> None:
-        before: deque[tuple[int, str]] = deque(maxlen=self._context)
-        after = scanned_pages = 0
-        mark = ""
-        for number, text, start in self._tried(source):
-            if source.is_document:
-                mark = f"{text} " if MARK.match(text) else mark
-                scanned_pages += text == SCANNED_PAGE
-            if start is not None:
-                self._matches += 1
-                if self._matches > _MOST_MATCHES:
-                    break
-                self._found += ((False, f"{path}-{at}-{_excerpt(line, 0)}") for at, line in before)
-                self._found.append((True, f"{path}:{number}:{'' if MARK.match(text) else mark}{_excerpt(text, start)}"))
-                before.clear()
-                after = self._context
-            elif after:
-                self._found.append((False, f"{path}-{number}-{_excerpt(text, 0)}"))
-                after -= 1
-            else:
-                before.append((number, text))
+        recent: deque[tuple[int, str]] = deque(maxlen=_WIDEST_CONTEXT)
+        near: dict[int, str] = {}  # the lines around matches, by number
+        matches: dict[int, str] = {}
+        mark, scanned_pages, shown_until = "", 0, 0
+        try:
+            for number, text, start in self._tried(source):
+                if source.is_document:
+                    mark = f"{text} " if MARK.match(text) else mark
+                    scanned_pages += text == SCANNED_PAGE
+                if start is not None:
+                    self._matches += 1
+                    if self._matches > _MOST_MATCHES:
+                        break
+                    matches[number] = ("" if MARK.match(text) else mark) + _excerpt(text, start)
+                    near.update(recent)
+                    shown_until = number + _WIDEST_CONTEXT
+                elif number <= shown_until:
+                    near[number] = text
+                recent.append((number, text))
+        finally:  # a search that runs out of time still shows what it has found
+            for number in sorted(near | matches):
+                if number in matches:
+                    self._found.append((0, f"{path}:{number}:{matches[number]}"))
+                elif near[number].strip():
+                    distance = min(abs(number - match) for match in matches)
+                    self._found.append((distance, f"{path}-{number}-{_excerpt(near[number], 0)}"))
         if scanned_pages:
             self._unread.append(f"{path} has no text on {scanned_pages} of its pages, which may be scans")
 
@@ -126,8 +131,8 @@ class _Search:
             yield number, text, match.start() if match else None
 
     def _text(self, ending: str) -> str:
-        with_context = "context" in self._arguments or self._matches <= _FEW_MATCHES
-        lines = [line for is_match, line in self._found if is_match or with_context]
+        context = next((lines for most, lines in _CONTEXT.items() if self._matches <= most), 0)
+        lines = [line for distance, line in self._found if distance <= context]
         left_out = [_some(self._unread, "; ")] if self._unread else []
         if self._binary:
             left_out.append(f"binary files {_some(self._binary, ', ')}")

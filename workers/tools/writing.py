@@ -19,7 +19,7 @@ from workers.documents.extraction import is_document
 from workers.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.lines import file_lines, until_cancelled
-from workers.tools.reading import LINE_NUMBER, NUMBERED_EVERY
+from workers.tools.reading import LINE_NUMBER
 from workers.tools.scope import ToolScope
 from workers.tools.versions import is_stale, note_written
 from workers.tools.workspace import Parts, Workspace, as_tool_errors
@@ -99,9 +99,7 @@ def _has_line_numbers(scope: ToolScope, parts: Parts, content: str) -> bool:
     with suppress(OSError, Unreadable), scope.files.open(parts) as file:
         lines = until_cancelled(file_lines(scope, file, "/".join(parts)).lines)
         new = set(content.splitlines())
-        copied = [number for number, line in enumerate(lines, 1) if f"{number}|{line}".rstrip("\n") in new]
-        # A worker that numbers every line means to.
-        return bool(copied) and not any(number % NUMBERED_EVERY for number in copied[1:])
+        return any(f"{number}|{line}".rstrip("\n") in new for number, line in enumerate(lines, 1))
     return False
 
 

@@ -86,7 +86,7 @@ async def test_links_and_absolute_paths_that_stay_inside_work(root):
     (root.parent / "alias").symlink_to(root)
     scope = ToolScope(root.parent / "alias")
     await call(scope, "write_file", path="link", content="two")
-    assert await call(scope, "read_file", path=str(root.parent / "alias/a.txt")) == "two"
+    assert await call(scope, "read_file", path=str(root.parent / "alias/a.txt")) == "1|two"
     assert (root / "link").is_symlink()
 
 
@@ -96,7 +96,7 @@ async def test_the_task_file_and_files_without_write_permission_are_read_only(sc
     for path in ("task.yaml", "frozen"):
         with pytest.raises(ToolRefused, match="read-only"):
             await call(scope, "write_file", path=path, content="")
-        assert await call(scope, "read_file", path=path) == "goal: x"
+        assert await call(scope, "read_file", path=path) == "1|goal: x"
 
 
 async def test_pipes_and_binaries_are_refused(scope, root):
@@ -137,8 +137,8 @@ async def test_following_the_pages_gives_the_whole_file(scope, root, text, encod
 
 async def test_offset_and_limit_count_lines(scope, root):
     put(root / "f", "a\nb\nc\nd\n")
-    assert await call(scope, "read_file", path="f") == "a\nb\nc\nd\n"
-    assert (await call(scope, "read_file", path="f", offset=2, limit=2)).startswith("2|b\nc\n[Lines 2-3.")
+    assert await call(scope, "read_file", path="f") == "1|a\n2|b\n3|c\n4|d\n"
+    assert (await call(scope, "read_file", path="f", offset=2, limit=2)).startswith("2|b\n3|c\n[Lines 2-3.")
     with pytest.raises(ToolError, match="has 4 lines"):
         await call(scope, "read_file", path="f", offset=5)
 
@@ -166,9 +166,9 @@ async def test_listing_takes_globs_and_pages(scope, root):
 async def test_search_gives_line_numbers_that_read_file_takes(scope, root):
     put(root / "dos.txt", "one\r\nNeedle\r\n")
     put(root / "min.js", "x" * 19_997 + "needle" + "y" * 50_000)
-    assert await call(scope, "search_files", pattern="(?i)needle$", glob="*.txt", context=0) == "dos.txt:2:Needle"
-    found = await call(scope, "search_files", pattern="needle", path="min.js", context=0)
-    assert re.fullmatch(r"min.js:3:…x+needley+…", found)
+    assert await call(scope, "search_files", pattern="(?i)needle$", glob="*.txt") == "dos.txt-1-one\ndos.txt:2:Needle"
+    found = await call(scope, "search_files", pattern="needle", path="min.js")
+    assert re.search(r"\nmin.js:3:…x+needley+…\n", found)
     assert (await call(scope, "read_file", path="min.js", offset=3)).startswith("3|dley")
 
 

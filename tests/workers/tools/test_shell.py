@@ -187,3 +187,12 @@ async def test_without_a_working_bubblewrap_the_task_must_say_sandbox_none(root)
     with pytest.raises(ConfigError, match=r"no namespaces.*sandbox: none"):
         await only_tool(scope, "shell")
     assert await call(replace(scope, sandbox="none"), "shell", command="echo hi") == "hi\n[exit 0]"
+
+
+async def test_what_a_command_can_write_to_memory_is_bounded(scope):
+    small = replace(scope, shell=ShellSettings(tmp_size="2MB"))
+    assert await sh(small, "head -c 1500000 /dev/zero > /tmp/a && echo fits") == "fits\n"
+    assert "No space left" in await sh(small, "head -c 3000000 /dev/zero > /tmp/a")
+    assert "No space left" in await sh(scope, "fallocate -l 600M /tmp/a")
+    assert "No space left" in await sh(scope, "fallocate -l 100M /dev/shm/a")
+    assert (await sh(scope, "touch /a /etc/a /dev/a")).count("Read-only") == 3

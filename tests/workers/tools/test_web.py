@@ -8,6 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support.tools import call
+from tests.workers.tools.samples import pdf
 from workers.tools.base import ToolError, ToolRefused
 from workers.tools.scope import ToolScope
 from workers.tools.settings import HttpSettings
@@ -72,6 +73,12 @@ async def test_other_bodies_come_as_they_are(site, get):
     assert await get("/json") == '"<b>"'
     assert "is broken" in await get("/pdf")
     assert await get("/deep") == "bottom"
+
+
+async def test_a_pdf_is_read_whole_though_a_page_of_its_size_would_be_cut(site, get):
+    large = pdf("Renews in May.").replace(b"\n", b"\n%" + b"x" * 3_000_000 + b"\n", 1)
+    site.pages["/a"] = (200, {"Content-Type": "application/octet-stream; charset=utf-8"}, large)
+    assert await get("/a") == "[Page 1]\nRenews in May.\n"
 
 
 async def test_an_unlisted_host_is_never_reached(site, unlisted, get):
