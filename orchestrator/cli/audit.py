@@ -11,7 +11,7 @@ from orchestrator.cli import output
 from orchestrator.cli.completion import task_ids
 from orchestrator.cli.output import CsvOption, DatabaseOption, JsonOption, LabelFilter, PoolFilter
 from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import reuse_saving
+from orchestrator.views.wording import WASTE, reuse_saving
 
 if TYPE_CHECKING:
     from orchestrator.views.audit.scope import Scope
@@ -23,7 +23,6 @@ _OUTCOME_LABELS = {
     "unknown": "outcome lost, charged at its hold",
     "pending": "in flight, charged at its hold",
 }
-_WASTE_LABELS = {"lost_calls": "lost calls", "failed_intents": "failed intents", "write_backs": "write-backs"}
 
 
 def register(app: typer.Typer) -> None:
@@ -146,7 +145,7 @@ def _print_audit(found: Audit) -> None:
 def _print_breakdown(total: Figures) -> None:
     outcomes = {_OUTCOME_LABELS[name]: part for name, part in total.outcomes.items()}
     _print_parts("of which", outcomes | {"priced tools": Amount(nanousd=total.tool_nanousd)}, total.priced)
-    _print_parts("waste", {_WASTE_LABELS[name]: part for name, part in total.waste.items()}, total.priced)
+    _print_parts("waste", {WASTE[name]: part for name, part in total.waste.items()}, total.priced)
     notes = []
     spent, wasted = total.spent, total.wasted
     if wasted.nanousd or wasted.tokens:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from budgets.amounts import Amount, format_usd
+from orchestrator.views.terminal import one_line
 
 PHASES = {
     "working": "working",
@@ -11,6 +12,7 @@ PHASES = {
     "closing": "writing the answer",
     "answered": "answered",
 }
+WASTE = {"lost_calls": "lost calls", "failed_intents": "failed intents", "write_backs": "write-backs"}
 _TASK_REASONS = {
     "finished": "the planner gave its answer",
     "all_done": "no work was left",
@@ -69,6 +71,12 @@ def intent_error(status: str, reason: str | None, result: str) -> str | None:
 
 def label_of(intent_id: str | None) -> str:
     return f"i{intent_id.rpartition('-')[2]}" if intent_id else "planner"
+
+
+def gist(item: object, description: str, width: int) -> str:
+    """An intent in one line. The descriptions of a table's rows all start alike, so a row is given by its cells."""
+    cells = [str(cell) for cell in item.values() if cell not in ("", None)] if isinstance(item, dict) else []
+    return one_line(" · ".join(cells) or description, width)
 
 
 def counted(number: int, noun: str) -> str:

@@ -91,15 +91,18 @@ def parse_groupings(flags: Sequence[str]) -> list[str]:
 
 
 def audit(db: Database, by: Sequence[str], scope: Scope) -> Audit:
+    with db.read() as connection:
+        return read_audit(connection, by, scope)
+
+
+def read_audit(connection: Connection, by: Sequence[str], scope: Scope) -> Audit:
     groups: dict[Key, Figures] = defaultdict(Figures)
     total = Figures()
-    sources = (_requests, _add_requests), (_priced_tools, _add_tools), (_reused_results, _add_reused)
-    with db.read() as connection:
-        for read, add in sources:
-            for row in read(connection, by, scope):
-                add(groups[tuple(row[: len(by)])], row)
-                add(total, row)
-        descriptions = _descriptions(connection, by, list(groups), scope)
+    for read, add in (_requests, _add_requests), (_priced_tools, _add_tools), (_reused_results, _add_reused):
+        for row in read(connection, by, scope):
+            add(groups[tuple(row[: len(by)])], row)
+            add(total, row)
+    descriptions = _descriptions(connection, by, list(groups), scope)
     return Audit(by, {key: groups[key] for key in _in_order(groups, by)}, total, descriptions)
 
 

@@ -64,7 +64,7 @@ def _spent(figures: Figures) -> Json:
 
 def _intent(record: Record, intent: Intent) -> Json:
     about = _fields(intent, "id", "number", "name", "description", "item", "role", "status", "stop_reason")
-    links = _fields(intent, "depends_on", "continues")
+    links = _fields(intent, "depends_on", "continues", "files", "reused_from")
     return about | links | {"result": intent.result or None, "spent": _spent(record.figures_of(intent))}
 
 

@@ -9,6 +9,7 @@ from orchestrator.store.records import NOTE_COLUMNS
 from orchestrator.views import wording
 from orchestrator.views.report import captions
 from orchestrator.views.report.charges import Charge, unconfirmed
+from orchestrator.views.report.reasons import Reason, reasons_of
 from orchestrator.views.report.record import Receipt, Record, Relative
 from orchestrator.views.report.transcripts import Transcript, Turn
 from orchestrator.views.terminal import one_line
@@ -19,9 +20,10 @@ from workers.records import Note
 
 def board_lines(record: Record) -> Iterator[str]:
     task = record.task
-    yield f"Task {task.id}: {record.status.replace('_', ' ')}. {captions.why_it_stopped(record)}"
+    yield f"Task {task.id}: {captions.verdict(record)}. {captions.why_it_stopped(record)}"
     yield _spend_against_caps(record)
-    yield from filter(None, [captions.reuse_note(record), captions.pruning_note(record)])
+    notes = captions.shortfalls, captions.skips, captions.top_ups, captions.reuse_note, captions.pruning_note
+    yield from filter(None, (note(record) for note in notes))
     yield from _section("Labels", _block(", ".join(f"{name}={value}" for name, value in record.labels.items())))
     yield from _section("A follow-up to", [_relative_line(record.parent)] if record.parent else [])
     yield from _listing("Follow-ups", [[_relative_line(follow_up)] for follow_up in record.follow_ups])
@@ -33,6 +35,7 @@ def board_lines(record: Record) -> Iterator[str]:
     yield from _section("Answer", _block(task.answer))
     goals = (_item(f"{g.number}. [{g.status}] {g.text}", g.evidence) for g in record.goals)
     yield from _listing("Goals", list(goals))
+    yield from _listing("Reasons for what is undone", [_reason_item(reason) for reason in reasons_of(record)])
     yield from _listing("Intents", [_intent_item(record, intent) for intent in record.intents])
     for kind, (table, _, _) in NOTE_COLUMNS.items():
         yield from _listing(table.capitalize(), [_note_item(note) for note in record.notes_of(kind)])
@@ -66,7 +69,7 @@ def transcript_lines(record: Record, intent: Intent | None, transcripts: list[Tr
         if transcript.unanswered:
             yield from ("", "Requests with no stored reply", *_request_lines(transcript.unanswered))
     if not transcripts:
-        why = "its result was reused" if intent and intent.id in record.reuse_savings else "it has not run"
+        why = "its result was reused" if intent and intent.reused_from else "it has not run"
         yield from ("", captions.pruning_note(record) or f"There is no transcript: {why}.")
 
 
@@ -100,9 +103,14 @@ def _headline(record: Record, intent: Intent) -> str:
     return f"{intent.label}{name} [{intent.status}{': ' if why else ''}{why}]{spend}"
 
 
+def _reason_item(reason: Reason) -> list[str]:
+    example = reason.error and f"{reason.intents[0].label}: {one_line(reason.error, 300)}"
+    return _item(f"{len(reason.intents):,} {reason.status}: {reason.why}", example)
+
+
 def _intent_item(record: Record, intent: Intent) -> list[str]:
     result = f"=> {intent.result}" if intent.result else None
-    return _item(_headline(record, intent), one_line(intent.description, 160), result)
+    return _item(_headline(record, intent), captions.gist(record, intent, 160), result)
 
 
 def _note_item(note: Note) -> list[str]:

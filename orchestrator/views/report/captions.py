@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from budgets.amounts import NOTHING, format_usd
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from budgets.amounts import format_usd
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge
 from orchestrator.views.report.record import Receipt, Record
 from orchestrator.views.report.transcripts import Transcript, Turn
-from orchestrator.views.wording import intent_reason, label_of, reuse_saving, task_reason
+from orchestrator.views.terminal import one_line
+from orchestrator.views.wording import counted, duration, intent_reason, label_of, reuse_saving, task_reason
 from planner.board import Intent
+from planner.board_text import files_of
+from planner.fallback_answer import undone
 
 _REQUEST_NOTES = {
     "error": "failed",
@@ -20,6 +27,45 @@ _STOP_NOTES = {"cut": "cut off at its output cap", "refused": "the model refused
 
 def cost(figures: Figures) -> str:
     return format_usd(figures.spent.nanousd) if figures.priced else "unpriced"
+
+
+def verdict(record: Record) -> str:
+    """The status, which must not hide failures behind "completed"."""
+    status = record.status.replace("_", " ")
+    failed = sum(intent.status == "failed" for intent in undone(record.intents))
+    return f"{status}, with {counted(failed, 'failure')}" if failed and record.status != "failed" else status
+
+
+def shortfalls(record: Record) -> str:
+    """A sentence on the work that is not done, or nothing if all of it is."""
+    left = Counter[str](intent.status for intent in undone(record.intents))
+    if not record.live:
+        left["stopped"] = left.pop("running", 0)
+    counts = ", ".join(f"{count:,} {status}" for status, count in left.most_common() if count)
+    done = sum(intent.status == "done" for intent in record.intents)
+    return f"{done:,} of {counted(len(record.intents), 'intent')} done; {counts}." if counts else ""
+
+
+def skips(record: Record) -> str:
+    reasons = "; ".join(f"{count:,} {one_line(reason, 80)}" for reason, count in list(record.skipped.items())[:3])
+    more = "; and others" if len(record.skipped) > 3 else ""
+    return f"Skipped {counted(sum(record.skipped.values()), 'item')} ({reasons}{more})." if record.skipped else ""
+
+
+def top_ups(record: Record) -> str:
+    """A sentence on how far the budget was raised, or nothing if it never was."""
+    forms: dict[str, Callable[[Any], str]] = {
+        "nanousd": format_usd,
+        "tokens": lambda number: counted(number, "token"),
+        "turns": lambda number: counted(number, "turn"),
+        "seconds": duration,
+    }
+    raises = []
+    for name, show in forms.items():
+        if added := sum(getattr(row, name) or 0 for row in record.top_ups):
+            cap = getattr(record.task, f"cap_{name}")
+            raises.append(f"from {show(cap - added)} to {show(cap)}")
+    return f"Its budget was topped up {' and '.join(raises)}." if raises else ""
 
 
 def why_it_stopped(record: Record) -> str:
@@ -38,7 +84,7 @@ def pruning_note(record: Record) -> str:
 
 
 def reuse_note(record: Record) -> str:
-    return reuse_saving(len(record.reuse_savings), sum(record.reuse_savings.values(), NOTHING))
+    return reuse_saving(record.total.reused_intents, record.total.reuse_saved)
 
 
 def why_undone(record: Record, intent: Intent) -> str:
@@ -55,6 +101,10 @@ def why_undone(record: Record, intent: Intent) -> str:
 def intent_name(intent: Intent) -> str:
     """The intent's file, or else its name. The intents of one for_each often differ only in their file."""
     return intent.item if isinstance(intent.item, str) else intent.name or ""
+
+
+def gist(record: Record, intent: Intent, width: int) -> str:
+    return one_line(record.own_text(intent), width) + files_of(intent)
 
 
 def prompt_name(receipt: Receipt) -> str:

@@ -66,7 +66,7 @@ def grouped(charges: Iterable[Charge], key: Callable[[Charge], K]) -> dict[K, li
 
 
 def tally(charges: Iterable[Charge]) -> Figures:
-    """The audit's figures. They are summed here so that, on a running task, every part of a page is of one moment."""
+    """The audit's figures for a part of the task, without waste and reuse."""
     figures = Figures()
     for charge in charges:
         amount = charge.amount

@@ -20,15 +20,17 @@ from orchestrator.store.database import Database
 from orchestrator.views import wording
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report import captions, prose, spend
+from orchestrator.views.report.answer import AnswerParts
 from orchestrator.views.report.charges import Charge, grouped, tally, unconfirmed
 from orchestrator.views.report.clock import Clock
-from orchestrator.views.report.record import Record, reading, without_item_text
+from orchestrator.views.report.reasons import reasons_of
+from orchestrator.views.report.record import Record, reading
 from orchestrator.views.report.timeline import timeline
 from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, read_transcripts
+from orchestrator.views.report.without_items import answer_without_items, without_items
 from orchestrator.views.terminal import one_line, printable
 from orchestrator.views.wording import label_of
 from planner.board import Intent
-from planner.fallback_answer import undone
 
 # What keeps the file small enough to send. Lengths are in characters.
 MOST_LISTED = 5000  # intents, findings or artifacts
@@ -43,6 +45,8 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 @dataclass(frozen=True)
 class Spender:
+    """A row of the list of intents."""
+
     intent: Intent | None  # None is the planner
     figures: Figures
 
@@ -53,7 +57,7 @@ class Spender:
 
 def write_report(db: Database, prefix: str, file: Path | None, *, transcripts: bool) -> Path:
     with reading(db, prefix) as (record, connection):
-        page = render(record if transcripts else without_item_text(record), connection, transcripts=transcripts)
+        page = render(record if transcripts else without_items(record), connection, transcripts=transcripts)
     file = file or Path(f"report-{record.task.id}.html")
     try:
         if file.is_file() and (file.resolve() in map(Path.resolve, db.files) or not _replaceable(file)):
@@ -83,7 +87,7 @@ def render(record: Record, connection: Connection, *, transcripts: bool) -> str:
             connection, record.task.id, listed, TRANSCRIPTS_ROOM, SHORTEST_TEXT, LONGEST_TEXT
         )
         conversations = read_transcripts(connection, record, ids, longest)
-    clock = Clock(record)
+    clock, reasons = Clock(record), reasons_of(record)
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     return (
         _environment(record, spenders, {label_of(id) for id in listed})
@@ -92,9 +96,11 @@ def render(record: Record, connection: Connection, *, transcripts: bool) -> str:
             style=Markup(style),
             script=Markup(script),
             policy=Markup(_policy(style, script)),
-            answer=Excerpt.of(record.task.answer or "", LONGEST_ANSWER),
+            answer=AnswerParts.of(record) if transcripts else answer_without_items(record),
+            reasons=reasons,
+            reason_numbers={intent.id: n for n, reason in enumerate(reasons, 1) for intent in reason.intents},
             statuses=Counter(intent.status for intent in record.intents),
-            undone=undone(record.intents),
+            undone=[intent for reason in reasons for intent in reason.intents],
             gauges=spend.gauges(record),
             clock=clock,
             charts=spend.charts(record, clock),
@@ -126,6 +132,7 @@ def _by_name(record: Record, tools: bool) -> list[tuple[str, list[Charge], Figur
 
 def _longest_board_text(record: Record) -> int:
     lengths = [len(intent.result) for intent in record.intents] + [len(note.text) for note in record.notes]
+    lengths += [len(record.own_text(intent)) for intent in record.intents if intent.item is not None]
     fitting = largest_fit(SHORTEST_TEXT, LONGEST_TEXT, lambda cut: sum(min(n, cut) for n in lengths) <= BOARD_ROOM)
     return fitting or SHORTEST_TEXT
 
@@ -168,6 +175,7 @@ def _environment(record: Record, spenders: list[Spender], listed: set[str]) -> j
         written=spend.written,
         unconfirmed=unconfirmed,
         MOST_LISTED=MOST_LISTED,
+        LONGEST_ANSWER=LONGEST_ANSWER,
         DESCRIPTION_CHARS=DESCRIPTION_CHARS,
     )
     environment.filters.update(

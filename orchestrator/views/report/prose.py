@@ -33,6 +33,8 @@ def markdown(text: str) -> Markup | None:
     parser = _Parser("commonmark", {"html": False, "breaks": True}).enable("table")
     parser.disable(["image", "reference", "entity", "html_block", "html_inline"])
     tokens = parser.parse(printable(text))
+    for token in tokens:
+        _keep_asterisks_in_words(token.children or [])
     for token in _walk(tokens):
         if token.type in ("heading_open", "heading_close"):  # below the page's own
             token.tag = "h3" if token.tag in ("h1", "h2") else "h4"
@@ -46,6 +48,23 @@ def markdown(text: str) -> Markup | None:
         elif style := token.attrs.pop("style", None):  # the policy allows no inline style
             token.attrSet("class", str(style).removeprefix("text-align:"))
     return Markup(parser.renderer.render(tokens, parser.options, {}))
+
+
+def _keep_asterisks_in_words(inline: Sequence[Token]) -> None:
+    """CommonMark reads `2*3*4` as emphasis. Straight after a letter or digit, an asterisk is taken as typed."""
+    opened: list[bool] = []
+    before = ""
+    for token in inline:
+        is_literal = False
+        if token.type in ("em_open", "strong_open"):
+            is_literal = before.isascii() and (before.isalnum() or before == ")")
+            opened.append(is_literal)
+        elif token.type in ("em_close", "strong_close"):
+            is_literal = opened.pop()
+        if is_literal:
+            token.type, token.content = "text", token.markup
+        if token.type != "text" or token.content:
+            before = token.content[-1:] if token.type == "text" else ""
 
 
 def indented_json(text: str) -> str | None:

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 
-from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from orchestrator.store import schema
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.locks import is_locked
 from orchestrator.store.restore import read_notes
 from orchestrator.store.tasks import TaskRow, find_task
-from orchestrator.views.audit.usage import Figures
+from orchestrator.views.audit.scope import Scope
+from orchestrator.views.audit.usage import Figures, read_audit
 from orchestrator.views.report.charges import Charge, grouped, read_charges, tally
 from planner.board import Goal, Intent
 from workers.messages import Json
 from workers.records import Note, NoteKind
 
 PLANNER = "planner"
+SHARED_CHARS = 40  # how much is shown of what the descriptions of one for_each all start with
 
 
 class Event(NamedTuple):
@@ -84,7 +87,8 @@ class Record:
     labels: dict[str, str]
     parent: Relative | None  # the task that this one asks about
     follow_ups: list[Relative]
-    reuse_savings: dict[str, Amount]  # by intent id
+    total: Figures
+    skipped: dict[str, int]  # how many rows or files got no intent, by reason
 
     @property
     def status(self) -> str:
@@ -97,12 +101,22 @@ class Record:
         return endings[-1] if endings and self.task.status != "running" else {}
 
     @cached_property
-    def total(self) -> Figures:
-        return tally(self.charges)
-
-    @cached_property
     def charges_by_intent(self) -> dict[str | None, list[Charge]]:
         return grouped(self.charges, lambda charge: charge.intent_id)
+
+    @cached_property
+    def _shared_lengths(self) -> dict[int | None, int]:
+        """For each for_each, how many characters to leave off the start of its descriptions."""
+        descriptions: dict[int | None, set[str]] = defaultdict(set)
+        for intent in self.intents:
+            if intent.seed is not None:
+                descriptions[intent.seed].add(intent.description)
+        return {seed: _length_to_drop(list(texts)) for seed, texts in descriptions.items() if len(texts) > 1}
+
+    def own_text(self, intent: Intent) -> str:
+        """An intent's description, less a long start that it shares with the other items of its for_each."""
+        shared = self._shared_lengths.get(intent.seed)
+        return f"… {intent.description[shared:]}" if shared else intent.description
 
     def figures_of(self, intent: Intent | None) -> Figures:
         """What an intent spent, or the planner if it is None."""
@@ -135,18 +149,13 @@ class Record:
         return found[0]
 
 
-def without_item_text(record: Record) -> Record:
-    """A for_each intent's description holds a file or a table's row. This gives it as the task file wrote it."""
-    seeds = json.loads(record.task.spec).get("task", {}).get("file", {}).get("intents", [])
-
-    def as_written(intent: Intent) -> Intent:
-        if intent.item is None or intent.seed is None:
-            return intent
-        seed = seeds[intent.seed]
-        is_path = not seed["for_each"].lower().endswith(".jsonl")  # a line of JSON can be a string too
-        return replace(intent, description=seed["description"], item=intent.item if is_path else None)
-
-    return replace(record, intents=[as_written(intent) for intent in record.intents])
+def _length_to_drop(texts: list[str]) -> int:
+    shared = os.path.commonprefix(texts)
+    if len(shared) <= SHARED_CHARS:
+        return 0
+    # What is kept begins at a line or else at a word, if it can.
+    start = len(shared) - SHARED_CHARS
+    return shared.rfind("\n", start) + 1 or shared.find(" ", start) + 1 or start
 
 
 @contextmanager
@@ -169,8 +178,9 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
         query = select(tasks.c.id, tasks.c.goal, tasks.c.status).where(where).order_by(tasks.c.created_at)
         return [Relative(*row) for row in connection.execute(query)]
 
-    tasks, intent_rows = schema.tasks, rows(schema.intents, "number")
-    intents = {row.id: _intent(row) for row in intent_rows}
+    tasks, skipped = schema.tasks, schema.skipped_items.c
+    intents = {row.id: _intent(row) for row in rows(schema.intents, "number")}
+    skips = select(skipped.reason, func.count()).where(skipped.task_id == task.id).group_by(skipped.reason)
     notes = read_notes(connection, task.id)
     for note in notes:
         if note.intent_id in intents:
@@ -191,19 +201,17 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
         labels={row.name: row.value for row in rows(schema.labels, "name")},
         parent=next(iter(relatives(tasks.c.id == task.parent_id)), None),
         follow_ups=relatives(tasks.c.parent_id == task.id),
-        reuse_savings={
-            row.id: Amount(row.saved_tokens, 0, row.saved_nanousd or 0)
-            for row in intent_rows
-            if row.saved_tokens is not None
-        },
+        total=read_audit(connection, [], Scope(task.id)).total,
+        skipped={row[0]: row[1] for row in connection.execute(skips.order_by(func.count().desc()))},
     )
 
 
 def _intent(row: Any) -> Intent:
-    plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "stop_reason")
+    plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "stop_reason", "reused_from")
     return Intent(
         depends_on=tuple(json.loads(row.depends_on or "[]")),
         item=json.loads(row.item or "null"),
+        files=tuple(json.loads(row.files or "[]")),
         result=row.result or "",
         **{name: getattr(row, name) for name in plain},
     )

@@ -8,6 +8,9 @@ from orchestrator.cli import main
 from orchestrator.store.database import open_database
 from tests.support.programs import require
 
+# Playwright turns background networking off, and with this no name resolves either.
+OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
 
 @pytest.fixture
 def lite(sqlite_url):
@@ -37,7 +40,7 @@ def browser():
 
     chromium = require("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
 
 
 @pytest.fixture

@@ -50,6 +50,7 @@ def resumed_task(db):
     later = 3 * 86_400 + 20
     caps = {"cap_tokens": 10_000, "cap_nanousd": 100 * CENT, "cap_turns": 20, "cap_seconds": 50}
     ending = {"status": "wrapped_up", "stop_reason": "usd_budget", "answer": "**Two** ships.", "seconds_used": 40}
+    ending["phase"] = "answered"
     add_task(db, reserve_nanousd=10 * CENT, reserve_tokens=2000, ended_at=at(later + 20), **caps, **ending)
     add(db, "top_ups", row(later - 0.01, nanousd=50 * CENT))
     add(db, "goals", {"number": 1, "text": "All counted", "status": "proven", "evidence": "By the log."})
@@ -115,6 +116,8 @@ def resumed_task(db):
 def hostile_task(db):
     """The same text in every column that a user, a model or a tool can fill."""
     add_task(db, goal=HOSTILE, answer=f"x {HOSTILE}", status="failed", stop_reason=HOSTILE, pool=HOSTILE)
+    add(db, "labels", {"name": HOSTILE, "value": HOSTILE})
+    add(db, "skipped_items", {"seed": 0, "position": 1, "reason": HOSTILE})
     add(db, "goals", {"number": 1, "text": HOSTILE, "status": "failed", "evidence": HOSTILE, "check_command": HOSTILE})
     texts = dict.fromkeys(("name", "description", "result", "role", "stop_reason"), HOSTILE)
     add(db, "intents", intent(1, status="failed", **texts))
@@ -149,4 +152,25 @@ def crowded_task(db, count, workers=50, read=3000):
         tables["events"] += [event(start, "intent_started", id), event(end, "intent_ended", id, status=status)]
     with db.write() as connection:
         for name, rows in tables.items():
+            connection.execute(insert(metadata.tables[name]), [{"task_id": "t1"} | values for values in rows])
+
+
+TYPED = "I owe 2*3*4 and __more__, see [this](https://a.example) or <https://b.example>"
+
+
+def table_task(db, count):
+    """A table's rows under a long prompt, topped up once. A tenth of them failed, in two ways."""
+    errors = {3: ("provider", "host answered 400: too long, req_{n}x"), 7: ("output_schema", "Invalid: 'kind {n}'")}
+    intents, requests = [], []
+    for n in range(1, count + 1):
+        reason, result = errors.get(n % 20, (None, "billing"))
+        about = {"description": f"{'Sort this into billing or other. ' * 12}\nticket {n}: {TYPED}", "seed": 0}
+        ending = {"status": "failed" if reason else "done", "stop_reason": reason, "result": result.format(n=n)}
+        intents.append(intent(n, item=json.dumps({"id": n, "email": "UNSENT"}), **about, **ending))
+        requests.append(request(n, n + 1, 400 + n * 37 % 1601, 1, intent_id=f"t1-{n}"))
+    answer = "Results:\n" + "\n".join(f"- i{n} (ticket {n}: {TYPED}): billing" for n in range(1, count + 1))
+    add_task(db, status="completed", stop_reason="all_done", answer=answer, cap_nanousd=3000 * CENT)
+    add(db, "top_ups", row(9, nanousd=2000 * CENT))
+    with db.write() as connection:
+        for name, rows in (("intents", intents), ("llm_usage", requests)):
             connection.execute(insert(metadata.tables[name]), [{"task_id": "t1"} | values for values in rows])

@@ -4,11 +4,13 @@ import re
 
 import pytest
 
-from orchestrator.views.report import page
+from orchestrator.views.report import page, prose
+from planner.board import Intent
+from planner.fallback_answer import Answer, with_caveats
 from tests.orchestrator.views.report.made_up import crowded_task, resumed_task
 from tests.support.job import Job
-from tests.support.provider import Provider, say
-from tests.support.rows import query
+from tests.support.provider import Provider, call, say, steps, team
+from tests.support.rows import add_task, query
 
 
 def test_transcripts_can_be_left_out(db, database_url, cli, tmp_path):
@@ -37,6 +39,37 @@ def test_without_transcripts_no_item_text_is_left_in_descriptions(cli, tmp_path)
     assert "PRIVATE letter" in whole and "PRIVATE line" in whole
     assert "PRIVATE" not in bare
     assert "letter.txt" in bare
+
+
+def test_without_transcripts_no_row_is_left_in_a_code_built_answer_or_a_follow_up(cli, tmp_path):
+    seeds = [{"for_each": name, "description": "Sort ${item}"} for name in ("a.csv", "b.ndjson")]
+    with Provider(team(steps(call("finish", answer="One.")), steps(say("Sorted.")))) as provider:
+        job = Job(tmp_path, provider, intents=seeds, planner="none")
+        (job.workspace / "a.csv").write_text("id,text\n1,PRIVATE row\n2,PRIVATE too\n")
+        (job.workspace / "b.ndjson").write_text('"PRIVATE line"\n')
+        first = job.run_here()
+        second = job.run("ask", first.task_id, "How many?", "--json").json["task_id"]
+    assert "PRIVATE row" in first.answer
+    for task_id, other in ((first.task_id, second), (second, first.task_id)):
+        cli(job.database, "report", task_id, "-o", "bare.html", "--no-transcripts")
+        bare = (tmp_path / "bare.html").read_text()
+        assert "PRIVATE" not in bare and "Sorted." in bare
+        assert f"orchestrate report {other}" in bare and other in cli(job.database, "show", task_id).out
+
+
+def test_the_board_after_an_answer_that_was_cut_off_is_not_markdown(lite, sqlite_url, cli, tmp_path):
+    answer = with_caveats(
+        Answer("**Two**", cut_off=True), [Intent(1, "t1-1", "__a__", "w", result="<https://b.c>")], []
+    )
+    add_task(lite, phase="answered", answer=answer)
+    cli(sqlite_url, "report", "t1")
+    html = (tmp_path / "report-t1.html").read_text()
+    assert "<strong>Two</strong>" in html and "(__a__): &lt;https://b.c&gt;" in html
+
+
+def test_asterisks_inside_a_word_or_a_sum_are_kept_in_a_models_answer():
+    html = prose.markdown("2*3*4, (a+b)*c*d and 2**3**4, but *this* and 这是**重点**内容")
+    assert html == "<p>2*3*4, (a+b)*c*d and 2**3**4, but <em>this</em> and 这是<strong>重点</strong>内容</p>\n"
 
 
 @pytest.mark.parametrize("name", ["state.db", "task.yaml", "folder", "task.yaml/report.html"])

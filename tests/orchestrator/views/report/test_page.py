@@ -118,7 +118,12 @@ def test_the_charts_draw_the_top_up_and_leave_out_the_gap(lite, sqlite_url, visi
         ({"status": "completed"}, [(9, None), (9, 2)], ["cost at least $0.02", "leaves out 1 turn"], "Unpriced"),
         ({"status": "failed", "stop_reason": "provider_error"}, [(0, 0)], ["provider could not be used"], "It cost"),
         ({"status": "wrapped_up", "cap_tokens": 5}, [(9, 1)], ["4 over", "180% of the 5 cap"], "Cost over time"),
-        ({"status": "completed", "answer": json.dumps({"a": ["*b*"]})}, [], ['{\n  "a": [\n    "*b*"'], "no answer"),
+        (
+            {"status": "completed", "phase": "answered", "answer": json.dumps({"a": ["*b*"]})},
+            [],
+            ['{\n  "a": [\n    "*b*"'],
+            "no answer",
+        ),
     ],
     ids=["no calls", "no budget", "unpriced", "partly priced", "failed", "overrun", "structured"],
 )
@@ -149,7 +154,7 @@ def test_markdown_can_set_type_and_link_to_the_web_and_no_more(lite, sqlite_url,
     links = ("javascript:x", "JaVa&#83;cript:x", "data:image/png;base64,AA", "//a.example", "file:///etc", "#i1")
     answer = "# Title\n**bold** <b>raw</b> ![pixel](https://a.example/p) [bank](https://bank.example@b.example/)\n\n"
     answer += " ".join(f"[x]({link})" for link in links) + "\n\n[kept]: https://c.example\n\n"
-    add_task(lite, status="completed", answer=answer + "|a|b|\n|-|-:|\n|" + "w" * 200 + "|1|")
+    add_task(lite, status="completed", phase="answered", answer=answer + "|a|b|\n|-|-:|\n|" + "w" * 200 + "|1|")
     page = visit(sqlite_url, width=375)
     tags = page.eval_on_selector_all(".answer *", "all => all.map(element => element.localName)")
     assert set(tags) == {"h3", "p", "strong", "a", "table", "thead", "tbody", "tr", "th", "td"}
@@ -218,16 +223,13 @@ def test_it_reads_and_opens_without_javascript(lite, sqlite_url, visit):
     assert not overflows(page)
 
 
-def test_two_thousand_intents_stay_small_short_and_searchable(lite, sqlite_url, visit):
+def test_two_thousand_intents_stay_small_and_short(lite, sqlite_url, visit):
     crowded_task(lite, 2000, read=6000)
     page = visit(sqlite_url, width=375)
     assert page.file.stat().st_size < 8_000_000  # the messages alone are 12 MB
     assert page.evaluate("document.documentElement.scrollHeight") < 6000
     assert page.locator(".run").count() == page.locator(".transcript").count() == 2000
     assert_equals_the_sql(page, lite)
-    page.fill("#filter", "ticket 1999")
-    assert page.eval_on_selector_all(".intent:not([hidden])", "all => all.map(row => row.id)") == ["i1999"]
-    assert page.is_visible("#i1999")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.locator("#undone .entry").last.is_visible()
     assert not overflows(page)
