@@ -10,6 +10,7 @@ from orchestrator.task.tables.formats import is_table
 from orchestrator.views.report.answer import AnswerParts
 from orchestrator.views.report.record import Event, Record
 from planner.board import Intent
+from planner.ending import StopReason
 from planner.fallback_answer import board_answer
 
 LEFT_OUT = "(left out of this report)"
@@ -20,7 +21,7 @@ def without_items(record: Record) -> Record:
     spec = json.loads(record.task.spec)
     intents = [_as_written(intent, spec, record.task.parent_id) for intent in record.intents]
     # This error shows one of the items that failed.
-    quotes_item = record.task.stop_reason == "repeated_failure"
+    quotes_item = record.task.stop_reason == StopReason.REPEATED_FAILURE
     events = [_without_error(event) for event in record.events] if quotes_item else record.events
     return replace(record, intents=intents, events=events)
 

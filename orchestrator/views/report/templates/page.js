@@ -103,11 +103,16 @@ function restorePlace() {
   folds.forEach((fold, index) => (fold.open = open.has(index)));
   const row = place.anchor && document.getElementById(place.anchor[0]);
   if (row) {
-    row.scrollIntoView({ block: "center" });
+    scrollToElement(row);
     scrollBy(0, row.getBoundingClientRect().top - place.anchor[1]);
   } else {
     scrollTo(0, place.top);
   }
+}
+
+function scrollToElement(element) {
+  element.closest(".batch")?.classList.remove("batch"); // Firefox cannot scroll into one that is not laid out
+  element.scrollIntoView();
 }
 
 function reveal(hash) {
@@ -121,7 +126,7 @@ function reveal(hash) {
   } else {
     target.tabIndex = -1;
   }
-  target.scrollIntoView();
+  scrollToElement(target);
   (isIntent ? target.firstElementChild : target).focus({ preventScroll: true });
 }
 
