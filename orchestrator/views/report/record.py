@@ -150,7 +150,7 @@ class Record:
 
 
 def _length_to_drop(texts: list[str]) -> int:
-    shared = os.path.commonprefix(texts)
+    shared = os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
     if len(shared) <= SHARED_CHARS:
         return 0
     # What is kept begins at a line or else at a word, if it can.
