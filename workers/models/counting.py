@@ -50,7 +50,10 @@ class TiktokenCounter:
         definitions: list[object] = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
         if request.output_schema:
             definitions.append(request.output_schema)
-        texts += [json.dumps(definition, indent=1) for definition in definitions]
+        laid_out = [json.dumps(definition, indent=1) for definition in definitions]
+        if any('"$ref"' in text for text in laid_out):
+            return None  # the server may write a definition out at each of its uses
+        texts += laid_out
         framing = _FRAMING_WITH_DEFINITIONS if definitions else _FRAMING
         return sum(map(self._counts, texts)) + PER_MESSAGE * len(texts) + framing
 

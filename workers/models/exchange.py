@@ -29,9 +29,10 @@ _LONGEST_DETAIL = 500
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-generation-id", "apim-request-id")
 _KEY_LIKE = re.compile(r"\b(?:sk-|gsk_|AIza)[\w*.-]{8,}")  # providers quote a bad key in part
 
-# Limits on a reply: a fixed part, and a part for each token of its output cap. A stream wraps each token in an event.
-_BODY_BYTES = (8 << 20, 1024)
+# Limits on a reply: a fixed part, and a part for each token of its output cap.
+_BODY_BYTES = (8 << 20, 64)
 _CONTENT_CHARACTERS = (1 << 20, 64)
+_EVENT_BYTES = 1024  # a stream may also wrap each token in an event
 
 
 class Received(NamedTuple):
@@ -124,7 +125,7 @@ class Exchanger:
         parser, room, end = BodyParser(reader), _limit(_BODY_BYTES, cap), scope.deadline
         while chunk := await response.read():
             room -= len(chunk)
-            if room < 0:
+            if room + _EVENT_BYTES * min(parser.events, cap) < 0:
                 raise _TooLarge
             parser.add(chunk)
             if on_chunk:

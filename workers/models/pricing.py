@@ -22,6 +22,7 @@ from workers.models.settings import PriceSettings, SingleModelSettings
 _REGIONAL = Fraction(11, 10)  # what OpenAI and Anthropic charge for inference that stays in one region
 _CACHE_WRITE = Fraction(5, 4)
 _BEFORE_REGIONAL_PRICES = r"gpt-[34]|gpt-5(\.[123])?(-|$)|o\d|claude-3|claude-\w+-4[-.][015]"
+_SEARCHES_BY_ITSELF = r"-search-(api|preview)|^(openai/)?o\d.*-deep-research|:online$|(^|/)sonar(-|$)|groq/compound"
 _DEARER_TIERS = ("priority", "fast", "ultrafast")
 
 
@@ -42,6 +43,8 @@ def find_pricing(
     is_private = rates and window and not profile.match and is_loopback(base_url)
     listing = Listing() if is_private else _listing(name, preset, base_url)
     warnings = []
+    if re.search(_SEARCHES_BY_ITSELF, name.lower()):
+        warnings.append(f"{name} searches the web by itself. No hold bounds what that adds, so the cap can be passed.")
     if rates:
         threshold = listing.dearer_above
         if threshold and threshold < (window or listing.context_window or threshold + 1):
@@ -54,7 +57,7 @@ def find_pricing(
     if listing.price is None:
         if given:
             raise ConfigError(f"model.price: {name} has no listed price to multiply. Give `input` and `output`.")
-        return Pricing(None, listing.context_window, None, ())
+        return Pricing(None, listing.context_window, None, tuple(warnings))
     if settings.tier == "flex" and "flex" not in listing.tier_prices:
         warnings.append(f"{name} has no listed flex price. It may refuse `tier: flex`, and is booked at full price.")
 

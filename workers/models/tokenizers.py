@@ -53,7 +53,8 @@ def load_estimator(model: Model, notify: Callable[[str], None]) -> NamedEstimato
 
 def uses_o200k(name: str) -> bool:
     """Whether OpenAI has published o200k as this model's tokenizer. It has not said so of gpt-6."""
-    return bool(re.match(r"gpt-5|gpt-4o|gpt-4\.[15]|o[134](-|$)", name.lower()))
+    # Only the plain models: gpt-5-search-api, for one, adds over 1,500 tokens of its own.
+    return bool(re.fullmatch(r"(gpt-5(\.\d)?|gpt-4o|gpt-4\.1|o[134])(-(mini|nano|sol|terra|luna))?(-[\d-]+)?", name))
 
 
 def exact_counter() -> Estimator | None:

@@ -106,6 +106,8 @@ def test_with_no_tools_a_call_is_a_result_only_if_one_was_asked_for(task, stop):
         ("[THINK]a[/THINK]{}", "{}"),
         ("So it is.\n</think>\n\n{}", "{}"),
         ("<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>{}", "{}"),
+        ("So it is.</think>{}<|im_end|>\n", "{}"),
+        ('{"tag": "</think><b>"}', '{"tag": "</think><b>"}'),
         ("<think>It never ends", ""),
     ],
 )
@@ -125,8 +127,9 @@ def test_a_name_is_mended_only_by_taking_off_what_a_template_adds(written, meant
     assert read("", calls=[ToolCall("a", written, "{}")]).message.calls[0].name == meant
 
 
-def test_arguments_that_were_encoded_twice_are_read():
-    reply = read("", calls=[ToolCall("a", "read_file", json.dumps(ARGUMENTS))])
+@pytest.mark.parametrize("arguments", [json.dumps(ARGUMENTS), f"{ARGUMENTS}<|call|>", f"{ARGUMENTS}\n</tool_call>"])
+def test_arguments_that_were_encoded_twice_or_end_in_a_token_are_read(arguments):
+    reply = read("", calls=[ToolCall("a", "read_file", arguments)])
     assert calls_of(reply) == [("read_file", {"path": "a.txt"})]
 
 

@@ -91,3 +91,9 @@ def test_a_regional_openai_host_costs_a_tenth_more():
 def test_claude_on_openrouter_is_held_for_a_cache_write_that_the_list_does_not_price():
     price = resolve("openrouter:anthropic/claude-3.5-haiku", OPENROUTER_API_KEY=KEY).price
     assert price.ceiling(1000, 0) == 1.25 * price.uncached(1000)
+
+
+@pytest.mark.parametrize("name", ["openai/gpt-5-search-api", "anthropic/claude-sonnet-5.5:online", "perplexity/sonar"])
+def test_a_model_that_searches_by_itself_is_warned_of(name):
+    [warning] = resolve(f"openrouter:{name}", OPENROUTER_API_KEY=KEY).warnings
+    assert "the cap can be passed" in warning

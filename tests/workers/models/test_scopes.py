@@ -1,5 +1,7 @@
 """Whose fault a failure is, what it cost, and how long the server asks us to wait."""
 
+from dataclasses import replace
+
 import pytest
 import trio
 
@@ -114,6 +116,12 @@ async def test_a_reply_far_beyond_its_cap_is_dropped_unread():
     flood = [OPEN_STREAM, b'{"choices": [{"message": {"content": "', *[b"x" * (1 << 20)] * 16, trio.sleep_forever]
     found = await failure(flood)
     assert (found.kind, found.billed) == ("rejected", True) and "far more than the 500 tokens" in str(found)
+
+
+async def test_a_long_stream_of_wordy_events_is_within_its_cap():
+    stream = [chunk({"content": "a"}, padding="x" * 900) for _ in range(12_000)] + chat()
+    async with talking("openai", sse(stream)) as (client, _):
+        assert len((await client.send(replace(ask(), max_output_tokens=12_000))).message.text) == 12_000
 
 
 async def test_a_whole_reply_that_is_too_long_is_charged_as_reported():

@@ -91,6 +91,7 @@ def test_a_local_model_counts_any_text_with_its_own_tokenizer(tmp_path):
         ({"provider": "openai", "name": "gpt-5.4-mini", "base_url": "http://127.0.0.1:1/v1"}, False),
         ({"provider": "openai-responses", "name": "gpt-6.2-sol"}, False),
         ({"provider": "openrouter", "name": "openai/gpt-5.4-mini"}, False),
+        ({"provider": "openai", "name": "gpt-5-search-api"}, False),
         ({"provider": "anthropic"}, False),
     ],
 )
@@ -105,3 +106,4 @@ async def test_a_request_is_counted_here_only_with_the_encoding_and_with_nothing
     short, long = [await counter.count(ask(Message("user", "x" * size))) for size in (1, 1001)]
     assert long - short == 1000 and short < HIDDEN_PROMPT
     assert await counter.count(ask(Message("assistant", "a", native={"openai-chat": {}}))) is None
+    assert await counter.count(ask(output_schema={"$ref": "#/$defs/row"})) is None

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from workers.messages import Json, Request, ToolCall
-from workers.models.wire.jsontext import as_arguments
+from workers.models.wire.jsontext import as_arguments, parse_object
 
 _REASONING_TAGS = {
     **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "seed:think")},
@@ -29,6 +29,7 @@ _CALL_OPENING = re.compile(
     r"|(?:<\|start\|>assistant)?(?:<\|channel\|>\w+ )?to=functions\.",
     re.IGNORECASE,
 )
+_END_TOKEN = re.compile(rf"(?<=[}}\]])(?:\s*(?:<{_BAR}[^<>]+>|</s>|<end_of_turn>|</tool_call>))+\s*$")
 _MARKUP = re.compile(r"<[^<>\n]{1,60}>|\[/?[A-Z_]{4,20}\]|```\w*|to=functions\.")
 _XML_CALL = re.compile(r"<(?:function=|(?:function|invoke) name=\"?)([\w.-]+)\"?>(.*?)</(?:function|invoke)>", re.S)
 _XML_PARAMETER = re.compile(r"<parameter(?:=| name=\"?)([\w.-]+)\"?>\n?(.*?)\n?</parameter>", re.S)
@@ -47,11 +48,17 @@ def without_reasoning(text: str) -> str:
     if not rest.startswith(tuple(_REASONING_TAGS)):
         # Some templates write the opening tag into the prompt, so that the reply has only the closing one.
         before, closing, after = text.partition("</think>")
-        stands_alone = closing and (not after or after[0] == "\n") and not re.search(r"<think>|```", before)
-        return after.lstrip() if stands_alone else text
+        ends_reasoning = closing and after[:1] in "\n{[<" and not re.search(r"<think>|```", before)
+        return after.lstrip() if ends_reasoning and parse_object(text) is None else text
     while opening := next((tag for tag in _REASONING_TAGS if rest.startswith(tag)), None):
         rest = rest.partition(_REASONING_TAGS[opening])[2].lstrip()
     return _FINAL_CHANNEL.sub("", rest, count=1)
+
+
+def without_end_token(text: str) -> str:
+    """JSON without the template's token that a server failed to take off its end."""
+    token = _END_TOKEN.search(text, max(len(text) - 80, 0))
+    return text[: token.start()] if token and text.lstrip().startswith(("{", "[")) else text
 
 
 def offered_name(name: str, offered: Collection[str]) -> str:

@@ -16,7 +16,13 @@ from workers.messages import Json, Message, Reply, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.wire.history import author
 from workers.models.wire.jsontext import decode, encode, fix_surrogates, parse_object
-from workers.models.wire.near_misses import calls_in_text, offered_name, unparsed_call_at, without_reasoning
+from workers.models.wire.near_misses import (
+    calls_in_text,
+    offered_name,
+    unparsed_call_at,
+    without_end_token,
+    without_reasoning,
+)
 from workers.models.wire.usage import overstates_cache
 
 Post = Callable[[str, Json], Awaitable[Json]]  # a path and a body, to the JSON of a 200
@@ -122,6 +128,7 @@ def to_reply(raw: RawReply, model: Model, request: Request, request_id: str | No
             text, calls = recovered
         elif unparsed_call_at(text, request) is not None:
             stop = "failed"
+    text = without_end_token(text)
     if stop == "refused":
         message = Message("assistant", text or "The provider refused to answer.")
     elif stop == "failed":
@@ -158,12 +165,13 @@ def _usable(written: Sequence[ToolCall], stop: Stop, request: Request) -> tuple[
         taken.add(call_id)
         has_none = not call.arguments.strip() and stop == "done"
         name = offered_name(fix_surrogates(call.name), offered)
-        calls.append(ToolCall(call_id, name, "{}" if has_none else _unquoted(fix_surrogates(call.arguments))))
+        calls.append(ToolCall(call_id, name, "{}" if has_none else _mended(call.arguments)))
     return tuple(calls)
 
 
-def _unquoted(arguments: str) -> str:
-    """The arguments of a call, which some servers encode twice."""
+def _mended(arguments: str) -> str:
+    """The arguments of a call, which some servers encode twice or end with a template's token."""
+    arguments = without_end_token(fix_surrogates(arguments))
     with suppress(ValueError):
         if arguments.startswith('"') and parse_object(inner := decode(arguments.encode())) is not None:
             return fix_surrogates(inner)

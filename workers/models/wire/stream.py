@@ -15,6 +15,7 @@ class BodyParser:
 
     def __init__(self, reader: ReplyReader) -> None:
         self._reader = reader
+        self.events = 0
         self._is_events: bool | None = None
         self._unread: list[bytes] = []
         self._name = b""
@@ -76,6 +77,7 @@ class BodyParser:
                 raise MalformedReply from None
             return
         name, self._name, self._data = self._name, b"", b""
+        self.events += 1
         if name == b"error":
             raise ReportedError(as_object(event) or {"error": str(event)})
         if isinstance(event, dict):
