@@ -71,6 +71,7 @@ def _plan(compiled: CompiledTask, name: str) -> Json:
     return {
         "name": name,
         "model": {key: getattr(plan.model, key) for key in about_model} | {"priced": plan.model.price is not None},
+        "fallbacks": [f"{model.provider}:{model.name}" for model in plan.model.fallbacks],
         "tools": tools,
         "response_format": plan.response_format,
         "max_turns": plan.max_turns,

@@ -38,6 +38,8 @@ def _plan(plan: Json) -> Iterator[tuple[str, str]]:
     window = f"window {model['context_window']:,}" if model["context_window"] else "window unknown"
     yield "model", f"{model['provider']}:{model['name']}, over {model['wire']}"
     yield "model", f"{window}, output cap {model['max_output_tokens']:,}{'' if model['priced'] else ', price unknown'}"
+    if plan["fallbacks"]:
+        yield "model", f"falls back to {', then '.join(plan['fallbacks'])}"
     for tool in plan["tools"]:
         effects = f"; effects: {', '.join(tool['effects'])}" if tool["effects"] else ""
         needs = f"; needs: {', '.join(tool['preconditions'])}" if tool["preconditions"] else ""
