@@ -8,11 +8,15 @@ goal: Summarise the files in this folder, and list anything that needs attention
 #   - Every file was read
 #   - {text: The tests pass, check: pytest -q}
 
+# Values that `--set NAME=VALUE` gives, for ${input.NAME} anywhere in this file. null has no default.
+# inputs: {audience: engineers}
+
 # The folder that tools work in. Default: this file's folder.
 # workspace: .
 
 # With no model, the provider whose usual API key is set is used, else a small local one.
 # Keys come from the environment, or from a .env file beside this one.
+# This one needs no key, runs on this machine and can call tools: local:ibm-granite/granite-4.0-350m
 # model: anthropic:claude-sonnet-5-5
 
 # Flags and ORCHESTRATE_*_BUDGET_* variables beat these caps. Each level takes tokens, turns, usd and seconds.
@@ -23,9 +27,9 @@ budget:
 # workers:
 #   concurrency: 8
 #   instructions: Quote the passage that supports each fact.
-#   tools: [read_file, list_files, search_files]
+#   tools: [read_file, list_files, search_files] # or `tools: none`, far cheaper where each item comes with its text
 
-# Work that is queued before the planner is asked. `for_each` takes a glob, or a .csv or .jsonl file.
+# Work that is queued before the planner is asked. `for_each` takes a glob, or a table such as rows.csv or rows.xlsx.
 # intents:
 #   - List the files and say what each is for.
 #   - for_each: "*.txt"

@@ -131,7 +131,10 @@ class ItemReader:
                 skipped[item.skipped].append(table.numbers[index])
             yield item
         if skipped:
-            counts = (f"{why} ({places(table.unit, numbers)})" for why, numbers in skipped.items())
+            counts = (
+                f"{len(numbers):,} {why}" if why == PAST_LIMIT else f"{why} ({places(table.unit, numbers)})"
+                for why, numbers in skipped.items()
+            )
             total = f"{sum(map(len, skipped.values())):,} of {len(table.rows):,} rows"
             self._warn(f"{table.name}: skipped {total}: {'; '.join(counts)}.")
 

@@ -213,6 +213,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ParseError:
         reason += ". Replace the file's no-break spaces with plain ones"
     elif re.search(r"^\s*//", text, re.MULTILINE):
         reason += ". Start a comment with #, not //"
+    elif re.search(r"[{\[].*\$\{", line):
+        reason += '. Quote a value that holds ${ inside {...} or [...], as in {usd: "${input.cap}"}'
     elif "alias" in (error.context or ""):
         reason += '. Quote text that starts with *, as in "*.txt"'
     elif "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,16 +16,20 @@ from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import NO_CAP, least_cap, pool_refusal, require_workable
 from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task
+from orchestrator.lifecycle.start import complete_first_state, first_state
 from orchestrator.options import Options
 from orchestrator.pools.balances import chain_balances
 from orchestrator.pools.definitions import left_of, pool_chain
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.faults import explain
 from orchestrator.store.urls import parse_url
-from orchestrator.task.seeds import expand_intents
+from orchestrator.views.check.advice import lean_suggestions, size_warnings
 from orchestrator.views.check.forecast import Forecast, forecast
 from orchestrator.views.check.history import earlier_runs
 from orchestrator.views.check.outside_agents import agent_advice
+from orchestrator.views.check.openings import Openings, Sample
+from orchestrator.views.check.programs import try_commands
+from planner.board import Intent
 
 
 @dataclass(frozen=True)
@@ -33,14 +37,17 @@ class Checkup:
     compiled: CompiledTask  # its tools are closed
     sizing: BudgetSizing
     pool_left: Amount
-    seeded: int
+    intents: Sequence[Intent]  # those that the file seeds, the reused ones too
+    skipped: int
+    sample: Sample | None
     forecast: Forecast
     warnings: list[str]
+    suggestions: list[str]
 
 
 async def check_task(source: TaskSource, options: Options) -> Checkup:
     task, budgets = read_task(source, options)
-    seeds = expand_intents(task).seeds
+    state = first_state(task, "check")
     url, pool = database_url(options.database, task.env), task.file.budget.pool
     warnings: list[str] = []
     with _existing_database(url) as db:
@@ -56,9 +63,22 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
             require_workable(compiled, sizing)
             warnings += agent_advice(compiled)
             await _try_clients(compiled, options, warnings)
+            await try_commands(compiled, warnings.append)
+            await complete_first_state(state, compiled, options, db, warnings.append)
+            to_buy = sorted((intent for intent in state.intents if not intent.reused_from), key=lambda i: -i.priority)
+            openings = Openings(compiled, options.now())
+            sizes = [await openings.measure(intent) for intent in to_buy]
+            shown = next((intent for intent in to_buy if intent.item is not None), to_buy[0] if to_buy else None)
+            sample = await openings.sample(shown) if shown else None
         left = _pool_left(db, pool, sizing, options) if db and pool else NO_CAP
         history = earlier_runs(db, compiled.digest) if db else []
-    return Checkup(compiled, sizing, left, len(seeds), forecast(compiled, sizing, left, seeds, history), warnings)
+    budget = budgets.task.ceiling().at_most(left)
+    costs = forecast(compiled, sizing, budget, sizes, history)
+    warnings += size_warnings(openings, costs, budget)
+    suggestions = list(lean_suggestions(compiled, set(state.items.columns)))
+    return Checkup(
+        compiled, sizing, left, state.intents, len(state.items.skipped), sample, costs, warnings, suggestions
+    )
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from functools import reduce
 from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount
 from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
-from orchestrator.task.seeds import Seed
 from orchestrator.views.check.history import EarlierRun
+from orchestrator.views.check.openings import Opening
 from workers.agent.capabilities import instructions_of
 from workers.agent.conversation import Preamble
 
@@ -29,38 +29,68 @@ class Forecast:
 def forecast(
     compiled: CompiledTask,
     sizing: BudgetSizing,
-    pool_left: Amount,
-    seeds: Sequence[Seed],
+    budget: Amount,
+    openings: Sequence[Opening],
     history: Sequence[EarlierRun],
 ) -> Forecast:
-    budget = compiled.budgets.task.ceiling().at_most(pool_left)
-    with_intents = [run for run in history if run.finished]
-    bought = [count for run in with_intents if (count := _intents_bought(run, budget, sizing)) is not None]
+    """`openings` are those of the intents that are still to be paid for, in the order in which they would start."""
+    totals, means, bought = [], [], []
+    for run in history:
+        if run.finished:
+            costs = _costs(compiled, run, openings) + [run.mean] * run.added
+            work = sum(costs, NOTHING)
+            totals.append(run.planning + work)
+            means.append(_divided(work, len(costs)) if costs else run.mean)
+            for_work = budget - sizing.reserve.at_least(sizing.wrap_up).at_least(run.planning)
+            if (count := _intents_bought(costs, means[-1], for_work)) is not None:
+                bought.append(count)
+        elif not openings:
+            totals.append(run.planning)
     return Forecast(
-        _ceiling(compiled, budget, seeds),
-        _minimum(compiled, seeds),
+        _ceiling(compiled, budget, openings),
+        sum((opening.least for opening in openings), _first_round(compiled)),
         len(history),
-        _span([run.planning + run.cost_of(len(seeds) + run.added) for run in history if run.finished or not seeds]),
-        _span([run.cost_of(1) for run in with_intents]),
+        _span(totals),
+        _span(means),
         (min(bought), max(bought)) if bought else None,
     )
+
+
+def _costs(compiled: CompiledTask, run: EarlierRun, openings: Sequence[Opening]) -> list[Amount]:
+    """Each intent costs that run's mean, corrected for the length of its own text, which every turn sends again."""
+    tokens_a_char = sum(each.own_tokens for each in openings) / max(sum(each.own_chars for each in openings), 1)
+    usual_tokens, turns = run.own_chars * tokens_a_char / run.finished, run.on_finished.turns / run.finished
+    costs, mean = [], run.mean
+    for opening in openings:
+        more, price = (opening.own_tokens - usual_tokens) * turns, compiled.plans[opening.role].model.price
+        a_token = price.uncached(10**6) / 10**6 if price else 0
+        costs.append((mean + Amount(round(more), 0, round(more * a_token))).at_least(opening.least))
+    return costs
 
 
 def _span(amounts: Sequence[Amount]) -> tuple[Amount, Amount] | None:
     return (reduce(Amount.at_most, amounts), reduce(Amount.at_least, amounts)) if amounts else None
 
 
-def _intents_bought(run: EarlierRun, budget: Amount, sizing: BudgetSizing) -> int | None:
-    for_work = budget - sizing.reserve.at_least(sizing.wrap_up).at_least(run.planning)
-    pairs = zip(for_work, run.on_finished, strict=True)
-    return min(
-        (max(left, 0) * run.finished // cost for left, cost in pairs if cost and left < UNLIMITED_FROM), default=None
-    )
+def _divided(amount: Amount, count: int) -> Amount:
+    return Amount(*(part // count for part in amount))
 
 
-def _ceiling(compiled: CompiledTask, budget: Amount, seeds: Sequence[Seed]) -> Amount:
+def _intents_bought(costs: Sequence[Amount], mean: Amount, left: Amount) -> int | None:
+    """As in a run, an intent that does not fit is passed over. What all of them leave is counted at their mean."""
+    count = 0
+    for cost in costs:
+        if left.covers(cost):
+            count, left = count + 1, left - cost
+    if count < len(costs):
+        return count
+    more = [max(rest, 0) // each for rest, each in zip(left, mean, strict=True) if each and rest < UNLIMITED_FROM]
+    return count + min(more) if more else None
+
+
+def _ceiling(compiled: CompiledTask, budget: Amount, openings: Sequence[Opening]) -> Amount:
     if PLANNER not in compiled.plans:  # then no intent is added, and their own caps bound the whole
-        budget = budget.at_most(sum((compiled.roles[seed.role].budget.ceiling() for seed in seeds), NOTHING))
+        budget = budget.at_most(sum((compiled.roles[each.role].budget.ceiling() for each in openings), NOTHING))
     return budget._replace(nanousd=min(budget.nanousd, _dearest(compiled, budget.tokens)))
 
 
@@ -78,17 +108,10 @@ def _dearest(compiled: CompiledTask, tokens: int) -> int:
     return worst
 
 
-def _minimum(compiled: CompiledTask, seeds: Sequence[Seed]) -> Amount:
-    """The input of one call for each seeded intent, and of one for the planner."""
-    preambles = {
-        name: compiled.estimators[name](Preamble(instructions_of(plan.prompt), tuple(t.spec for t in plan.tools)).text)
-        for name, plan in compiled.plans.items()
-    }
-    openings = [(seed.role, seed.description) for seed in seeds]
-    if PLANNER in compiled.plans:
-        openings.append((PLANNER, compiled.task.file.goal))
-    total = NOTHING
-    for role, text in openings:
-        tokens, price = preambles[role] + compiled.estimators[role](text), compiled.plans[role].model.price
-        total += Amount(tokens, 1, price.uncached(tokens) if price else 0)
-    return total
+def _first_round(compiled: CompiledTask) -> Amount:
+    """The input of one call for the planner, if there is one."""
+    if not (plan := compiled.plans.get(PLANNER)):
+        return NOTHING
+    preamble = Preamble(instructions_of(plan.prompt), tuple(tool.spec for tool in plan.tools))
+    tokens, price = compiled.estimators[PLANNER](preamble.text + compiled.task.file.goal), plan.model.price
+    return Amount(tokens, 1, price.uncached(tokens) if price else 0)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 
-from budgets.amounts import DIMENSIONS, NANO, UNLIMITED_FROM, Amount, Budget
+from budgets.amounts import DIMENSIONS, NANO, NOTHING, UNLIMITED_FROM, Amount, Budget
 from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import CompiledPrompt
 from budgets.rules import time_reserve, where_capped
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.views.check.checkup import Checkup
+from orchestrator.views.check.openings import Sample
 from workers.messages import Json
 
 
@@ -29,6 +30,7 @@ def record_of(checkup: Checkup) -> Json:
     def level(name: str, budget: Budget) -> Json:
         return asdict(budget) | {"from": {each: budgets.origins.get(f"{name}.{each}") for each in DIMENSIONS}}
 
+    saved = [intent.saved for intent in checkup.intents if intent.saved]
     deadline, bought = budgets.task.seconds, forecast.intents_bought
     reserve = where_capped(sizing.reserve.at_least(sizing.wrap_up), budgets.task.ceiling().at_most(checkup.pool_left))
     return {
@@ -43,7 +45,11 @@ def record_of(checkup: Checkup) -> Json:
         "reserve": amount(reserve)
         | {"seconds": (sizing.reserve_seconds or time_reserve(deadline, 0)) if deadline else 0},
         "smallest_budget": amount(sizing.minimum),
-        "seeded_intents": checkup.seeded,
+        "seeded_intents": len(checkup.intents),
+        "skipped_items": checkup.skipped,
+        "reused_intents": len(saved),
+        "saved": amount(sum(saved, NOTHING)),
+        "sample": _sample(checkup.sample) if checkup.sample else None,
         "forecast": {
             "ceiling": amount(forecast.ceiling) | {"seconds": deadline},
             "minimum": amount(forecast.minimum),
@@ -53,7 +59,13 @@ def record_of(checkup: Checkup) -> Json:
             "intents_bought": {"low": bought[0], "high": bought[1]} if bought else None,
         },
         "warnings": checkup.warnings,
+        "suggestions": checkup.suggestions,
     }
+
+
+def _sample(sample: Sample) -> Json:
+    about = {"intent": sample.intent.label, "role": sample.intent.role, "tokens": sample.tokens}
+    return about | {"system": sample.system, "user": sample.user, "output_schema": sample.schema}
 
 
 def _plan(compiled: CompiledTask, name: str) -> Json:

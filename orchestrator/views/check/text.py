@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections.abc import Iterable, Iterator
 
 from budgets.amounts import DIMENSIONS, format_usd, to_nanousd
 from orchestrator.views.terminal import one_line
+from orchestrator.views.wording import counted
 from workers.messages import Json
 
 WIDTH = 100
 DIGEST_CHARS = 12
+SAMPLE_CHARS = 2000  # of each message
 
 
 def check_lines(record: Json) -> list[str]:
     lines = []
     for plan in record["plans"]:
         lines += _section(f"Plan: {plan['name']}", _plan(plan))
+    if record["sample"]:
+        lines += _sample(record["sample"])
     lines += _section("Budget", _budget(record)) + _section("Forecast", _forecast(record))
     lines += [f"warning: {message}" for message in record["warnings"]]
+    lines += [f"suggestion: {message}" for message in record["suggestions"]]
     return [*lines, f"The task can run. No model was called. Plan digest: {record['plan_digest'][:DIGEST_CHARS]}"]
 
 
@@ -61,6 +67,18 @@ def _plan(plan: Json) -> Iterator[tuple[str, str]]:
     yield "digest", plan["digest"][:DIGEST_CHARS]
 
 
+def _sample(sample: Json) -> list[str]:
+    """Lines are kept as they are, behind a bar, so that an item's text cannot pass for a part of the report."""
+    schema = json.dumps(sample["output_schema"], ensure_ascii=False) if sample["output_schema"] else ""
+    lines = [f"Sample: {sample['intent']} as the model will see it (about {sample['tokens']:,} tokens)"]
+    for label, text in (("system", sample["system"]), ("schema", schema), ("user", sample["user"])):
+        if (left_out := len(text) - SAMPLE_CHARS) > 0:
+            half = SAMPLE_CHARS // 2
+            text = f"{text[:half]}\n[{left_out:,} characters, which --json has]\n{text[-half:]}"
+        lines += [f"  {'' if index else label:<11}| {line}".rstrip() for index, line in enumerate(text.splitlines())]
+    return [*lines, ""]
+
+
 def _budget(record: Json) -> Iterator[tuple[str, str]]:
     budget = record["budget"]
     for name in ("task", "intent"):
@@ -82,6 +100,11 @@ def _budget(record: Json) -> Iterator[tuple[str, str]]:
 def _forecast(record: Json) -> Iterator[tuple[str, str]]:
     forecast, seeded = record["forecast"], record["seeded_intents"]
     yield "intents", f"{seeded:,} seeded" if seeded else "none seeded: the planner makes them"
+    if skipped := record["skipped_items"]:
+        yield "intents", f"{counted(skipped, 'item')} skipped"
+    if reused := record["reused_intents"]:
+        saved = {name: value for name, value in record["saved"].items() if value and name != "turns"}
+        yield "intents", f"{reused:,} reused, which saves {_amounts(saved) or 'nothing'}; {seeded - reused:,} to buy"
     ceiling = {name: most for name, most in forecast["ceiling"].items() if most}
     yield "ceiling", _amounts(ceiling) or "none: nothing limits what this task can spend"
     yield "minimum", f"about {_amounts(forecast['minimum'])} to finish, if no intent took a second call"
@@ -93,16 +116,16 @@ def _forecast(record: Json) -> Iterator[tuple[str, str]]:
         yield "cost", f"{_range(cost)} for all the work"
     if each := forecast["per_intent"]:
         yield "cost", f"{_range(each)} for one intent"
-        yield "buys", _bought(forecast["intents_bought"], seeded)
+        yield "buys", _bought(forecast["intents_bought"], seeded - reused, "left to buy" if reused else "seeded")
 
 
-def _bought(bought: Json | None, seeded: int) -> str:
+def _bought(bought: Json | None, seeded: int, which: str) -> str:
     if bought is None:
         return "every intent, as far as caps on tokens, turns and dollars go"
     low, high = bought["low"], bought["high"]
     count = f"about {low:,}" if low == high else f"{low:,} to {high:,}"
     verdict = "enough for" if low >= seeded else "too few for" if high < seeded else "perhaps too few for"
-    return f"{count} intents: {verdict} the {seeded:,} seeded" if seeded else f"{count} intents"
+    return f"{count} intents: {verdict} the {seeded:,} {which}" if seeded else f"{count} intents"
 
 
 def _figure(name: str, value: float) -> str:

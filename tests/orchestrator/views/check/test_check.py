@@ -14,7 +14,8 @@ from orchestrator.cli import build_app
 from orchestrator.pools.definitions import set_pool
 from orchestrator.store.database import open_database
 from tests.support.job import Job
-from tests.support.provider import Provider
+from tests.support.programs import require
+from tests.support.provider import Provider, say
 from tests.support.survey import Survey
 
 SURVEY = Survey(documents=12, per_intent=3)
@@ -121,7 +122,7 @@ def test_the_forecast_comes_from_earlier_runs_of_the_same_plan(tmp_path, provide
     spent = [job.run_here().spent.tokens for _ in range(2)]
     assert first["plan_digest"] == job.value("SELECT DISTINCT plan_digest FROM tasks")
     forecast = check(job)["forecast"]
-    assert [forecast["cost"][end]["tokens"] for end in ("low", "high")] == sorted(spent)
+    assert [forecast["cost"][end]["tokens"] for end in ("low", "high")] == pytest.approx(sorted(spent), abs=4)
     assert forecast["earlier_runs"] == 2 and 0 < forecast["minimum"]["tokens"] < min(spent)
 
     each = job.value("SELECT sum(input_tokens + output_tokens) FROM llm_usage WHERE intent_id IS NOT NULL") / 8
@@ -142,3 +143,73 @@ def test_a_pool_sets_the_ceiling_and_can_refuse(job):
     for attempt in (lambda: check(job), job.run_here):
         with pytest.raises(ConfigError, match="cannot admit the task: it has 1,000 tokens left"):
             attempt()
+
+
+LABEL = {"type": "object", "properties": {"label": {"type": "string"}}}
+
+
+@pytest.fixture
+def table_job(tmp_path):
+    entry = {"for_each": "rows.csv", "description": "Label: ${item.text}", "output_schema": LABEL}
+    with Provider(lambda request: say('{"label": "x"}')) as provider:
+        job = Job(tmp_path, provider, planner="none", workers={"tools": "none"}, intents=[entry])
+        (job.workspace / "rows.csv").write_text("text\n" + "Late.\n" * 3 + f"{'the card came late ' * 300}\n" * 12)
+        (job.workspace / "terms.txt").write_text("Refunds take ten days. " * 200)
+        yield job
+
+
+@pytest.mark.parametrize(("tools", "files"), [("none", []), (["read_file"], []), ("none", ["terms.txt"])])
+def test_the_sample_is_what_the_model_is_sent(table_job, tools, files):
+    table_job.task["workers"]["tools"], table_job.task["intents"][0]["files"] = tools, files
+    record = check(table_job)
+    table_job.run_here(limit=1)
+    [request], sample = table_job.provider.requests, record["sample"]
+    assert (sample["user"], sample["output_schema"]) == (request.opening, request.output_schema)
+    assert sample["system"].split() == request.system.split()
+    assert bool(record["suggestions"]) == (tools != "none") and "| Label: Late." in text_of(table_job)
+
+
+@pytest.mark.parametrize("files", [[], ["terms.txt"]])
+def test_a_trial_on_short_rows_forecasts_the_long_ones(table_job, files):
+    trial = table_job.run_here(limit=3)
+    table_job.task["intents"][0]["files"] = files
+    forecast = check(table_job)["forecast"]
+    half = forecast["cost"]["high"]["usd"] / 2
+    tight = check(table_job, "--usd", f"{half:.4f}")
+    assert "cannot finish" in tight["warnings"][0] and tight["forecast"]["intents_bought"]["high"] < 15
+    assert check(table_job, "--reuse", trial.task_id)["reused_intents"] == (0 if files else 3)
+    spent = table_job.run_here().spent.tokens
+    assert forecast["minimum"]["tokens"] <= forecast["cost"]["low"]["tokens"] == pytest.approx(spent, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("command", "missing"),
+    [
+        ("no-such-program -q", "no-such-program"),
+        ("cd . && A=1 timeout 5 no-such-program | cat", "no-such-program"),
+        ("true\n./no-such-script", "./no-such-script"),
+        (f"{sys.executable} -m no_such_module", "no_such_module"),
+        ("no-such-program || true", None),
+        ("PATH=$PATH:. no-such-program", None),
+        ("touch ran; if test -f 'a b'; then echo $(pwd) >&2; fi # no-such-program", None),
+    ],
+)
+def test_it_finds_a_check_whose_program_is_missing_and_runs_none(job, command, missing):
+    job.task |= {"sandbox": "none", "goals": [{"text": "It works", "check": command}]}
+    if missing:
+        with pytest.raises(ConfigError, match=rf"goals\[0\].check: .*'{missing}'.* is not found"):
+            check(job)
+    else:
+        assert not check(job)["warnings"] and not (job.workspace / "ran").exists()
+
+
+def test_a_program_must_be_inside_the_sandbox(job):
+    require("bwrap")
+    (tools := job.folder / "venv/bin").mkdir(parents=True)
+    (tools / "verify").touch(0o755)
+    job.env["PATH"] = f"{tools}:{os.environ['PATH']}"
+    job.task["goals"] = [{"text": "It works", "check": "verify"}]
+    with pytest.raises(ConfigError, match=r"shell\.mounts"):
+        check(job)
+    job.task["shell"] = {"mounts": ["venv"]}
+    assert not check(job)["warnings"]

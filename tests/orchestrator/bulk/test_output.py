@@ -1,0 +1,137 @@
+"""The table comes back row for row, and its text stays text."""
+
+import csv
+import json
+
+import openpyxl
+import pytest
+
+from budgets import Budget
+from budgets.errors import ConfigError
+from tests.support.provider import say
+
+
+def read(path):
+    if path.suffix == ".csv":
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.reader(file))
+    return [["" if cell is None else cell for cell in row] for row in openpyxl.load_workbook(path).active.values]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_every_row_comes_back_in_order_even_when_the_input_is_gone(table_job, database_url, suffix):
+    job = table_job(database=database_url)
+    table = job.workspace / "rows.csv"
+    table.write_text(
+        ",text,Status,label,label\n007,ticket 1,a,b,c\n008,,a,b,c\n,,,,\n009,hard,a,b,c\n010,ticket 4,a,b,c\n"
+    )
+    result = job.run_here(limit=2, output=job.folder / f"new/first{suffix}")
+    header, *rows = first = read(job.folder / f"new/first{suffix}")
+    assert header == [
+        "",
+        "text",
+        "Status",
+        "label",
+        "label",
+        "result_label",
+        "intent_status",
+        "error",
+        "tokens",
+        "cost_usd",
+    ]
+    assert [(row[0], row[5], row[6], row[7][:14]) for row in rows] == [
+        ("007", "1", "done", ""),
+        ("008", "", "skipped", "nothing in tex"),
+        ("", "", "skipped", "empty"),
+        ("009", "", "failed", "Invalid output"),
+        ("010", "", "skipped", "past --limit"),
+    ]
+    assert sum(float(row[-1]) for row in rows) == pytest.approx(result.spent.usd)
+    table.unlink()
+    job.resume_here(output=job.folder / f"second{suffix}")
+    assert read(job.folder / f"second{suffix}") == first
+
+
+TEXTS = ["=1+1", "@SUM(A1)", " +x", "-5", "-2+3", "0012", "https://example.com", "<r>a</r>", 'a,"b"\nc', "Zoë 😀"]
+
+
+def test_text_stays_text_and_numbers_stay_numbers(table_job):
+    job = table_job(lambda request: say(json.dumps({"label": TEXTS[int(request.opening.split()[1])], "n": [1]})))
+    job.entry.update(for_each="rows.jsonl", description="Row ${item.id}")
+    rows = [{"id": n, "=cell": text, "big": 12345678901234567890} for n, text in enumerate(TEXTS)]
+    (job.workspace / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    job.run_here(output=job.folder / "out.xlsx")
+    job.resume_here(output=job.folder / "out.csv")
+    cells = list(openpyxl.load_workbook(job.folder / "out.xlsx").active.rows)
+    assert [[cell.value for cell in row[:5]] for row in cells[1:]] == [
+        [n, text, "12345678901234567890", text, "[1]"] for n, text in enumerate(TEXTS)
+    ]
+    assert not any(cell.data_type == "f" or cell.hyperlink for row in cells for cell in row)
+    guarded = ["'=1+1", "'@SUM(A1)", "' +x", "-5", "'-2+3", *TEXTS[5:]]
+    header, *lines = read(job.folder / "out.csv")
+    assert header[1] == "'=cell" and [line[1] for line in lines] == [line[3] for line in lines] == guarded
+
+
+def test_rows_that_the_budget_did_not_reach_are_there_and_a_top_up_fills_them(table_job):
+    job = table_job(budget={"task": {"turns": 2}}).tickets(3)
+    out = job.folder / "out.csv"
+    job.run_here(output=out)
+    assert [row[2:5] for row in read(out)[2:]] == [
+        ["1", "done", ""],
+        ["", "queued", "the task stopped before it started"],
+    ]
+    job.resume_here(add=Budget(turns=5), output=out)
+    assert [row[2] for row in read(out)] == ["label", "0", "1", "2"]
+
+
+def test_files_groups_and_plain_intents_make_tables_too(table_job):
+    each = {"name": "each", "for_each": "*.txt", "description": "${item.text}"}
+    job = table_job(lambda request: say("Fine."), intents=[each, {"description": "Go.", "files": "*.txt", "split": 2}])
+    (job.workspace / "a.txt").write_text("")
+    (job.workspace / "b.txt").write_text("Text.")
+    job.run_here(output=job.folder / "out.csv")
+    assert [row[:6] for row in read(job.folder / "out.csv")] == [
+        ["file", "files", "result", "intent", "status", "error"],
+        ["a.txt", "", "", "each", "skipped", "a.txt is empty"],
+        ["b.txt", "", "Fine.", "each", "done", ""],
+        ["", "a.txt\nb.txt", "Fine.", "intents[1]", "done", ""],
+    ]
+    job.task["intents"] = ["Go."]
+    job.run_here(output=job.folder / "out.csv")
+    assert [row[:3] for row in read(job.folder / "out.csv")] == [
+        ["description", "result", "status"],
+        ["Go.", "Fine.", "done"],
+    ]
+
+
+def test_a_cell_that_excel_cannot_hold_is_warned_of(table_job):
+    job = table_job()
+    (job.workspace / "rows.csv").write_text(f"text,long\nticket 1,{'x' * 40_000}\n")
+    assert "cut to Excel's limit" in job.run_here(output=job.folder / "out.xlsx").warnings[0]
+
+
+@pytest.mark.parametrize("name", ["out.txt", "workspace/rows.csv", "link.csv", "folder.csv", "task.yaml/out.csv"])
+def test_a_bad_path_is_refused_before_any_spend(table_job, name):
+    job = table_job().tickets(1)
+    (job.folder / "folder.csv").mkdir()
+    (job.folder / "link.csv").symlink_to("workspace/rows.csv")
+    with pytest.raises(ConfigError, match=r"^--output: "):
+        job.run_here(output=job.folder / name)
+    assert not job.provider.bill
+
+
+def test_a_table_that_cannot_be_written_fails_the_run_and_loses_nothing(table_job, tmp_path):
+    def model(request):
+        (tmp_path / "out.csv").mkdir()
+        return say('{"label": "x"}')
+
+    job = table_job(model).tickets(1)
+    result = job.run_here(output=tmp_path / "out.csv")
+    assert result.status == "failed" and "Cannot write" in result.error and not list(tmp_path.glob(".orchestrate-*"))
+    assert job.resume_here(output=tmp_path / "again.csv").status == "completed" and len(job.provider.bill) == 1
+
+
+def test_an_intents_fields_keep_their_types_when_it_fails(table_job):
+    done, failed = table_job().tickets(2, hard=[1]).run_here().intents
+    assert (done["output"], done["text"], done["error"]) == ({"label": "0"}, None, None)
+    assert (failed["output"], failed["text"]) == (None, None) and failed["error"].startswith("Invalid output")
