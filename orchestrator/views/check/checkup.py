@@ -26,8 +26,8 @@ from orchestrator.store.urls import parse_url
 from orchestrator.views.check.advice import lean_suggestions, size_warnings
 from orchestrator.views.check.forecast import Forecast, forecast
 from orchestrator.views.check.history import earlier_runs
-from orchestrator.views.check.outside_agents import agent_advice
 from orchestrator.views.check.openings import Openings, Sample
+from orchestrator.views.check.outside_agents import agent_advice
 from orchestrator.views.check.programs import try_commands
 from planner.board import Intent
 
