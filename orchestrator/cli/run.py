@@ -92,7 +92,7 @@ def new_task_options(context: typer.Context) -> Options:
         caps=caps_of(context),
         labels=labels_of(given["label"]),
         pool=given["pool"],
-        temporal=given["temporal"],
+        temporal=given.get("temporal"),
         inputs=parse_settings(given.get("inputs")),
         limit=given.get("limit"),
         reuse=given.get("reuse"),

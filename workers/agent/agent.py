@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from budgets.bounds import PER_MESSAGE, utf8_size
@@ -48,6 +48,21 @@ class Measure:
         return round((self.tokens - limit) * self.bytes_a_token * 1.05) + 32
 
 
+def schema_rule(texts: Mapping[str, str], schema: Json) -> str:
+    return f"{texts['output-schema']}\n{json.dumps(schema, ensure_ascii=False)}"
+
+
+def build_preamble(
+    plan: Plan, texts: Mapping[str, str], system: tuple[Instruction, ...], output_schema: Json | None
+) -> Preamble:
+    # A server that holds every reply to a schema would leave no way to call a tool.
+    schema = None if plan.tools else output_schema
+    if schema and not plan.model.shows_schema:  # here it is cached, since it comes before each item
+        last = system[-1] if system else Instruction("", None)
+        system = (*system[:-1], replace(last, text=f"{last.text}\n\n{schema_rule(texts, schema)}".lstrip()))
+    return Preamble(system, tuple(tool.spec for tool in plan.tools), schema)
+
+
 class Agent:
     """One role, ready to run: its plan, its model and its tools. All of the role's conversations share it."""
 
@@ -75,18 +90,10 @@ class Agent:
 
     def preamble(self, system: tuple[Instruction, ...], output_schema: Json | None) -> Preamble:
         """Return the preamble for this opening. Conversations share it, so that its size is learned only once."""
-        # A server that holds every reply to a schema would leave no way to call a tool.
-        schema = None if self.specs else output_schema
-        key = system, json.dumps(schema)
+        key = system, json.dumps(None if self.specs else output_schema)
         if key not in self._preambles:
-            if schema and not self.plan.model.shows_schema:  # here it is cached, since it comes before each item
-                last = system[-1] if system else Instruction("", None)
-                system = (*system[:-1], replace(last, text=f"{last.text}\n\n{self.schema_rule(schema)}".lstrip()))
-            self._preambles[key] = Preamble(system, self.specs, schema)
+            self._preambles[key] = build_preamble(self.plan, self.context.texts, system, output_schema)
         return self._preambles[key]
-
-    def schema_rule(self, schema: Json) -> str:
-        return f"{self.context.texts['output-schema']}\n{json.dumps(schema, ensure_ascii=False)}"
 
     async def measure(self, preamble: Preamble, text: str, count_above: int) -> Measure:
         """Bound the request that opens with this text. If that is above `count_above`, have the provider count it."""

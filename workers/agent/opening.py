@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from budgets.amounts import Amount
 from budgets.bounds import largest_fit
 from budgets.ledger import Meter
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
-from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed
+from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed, schema_rule
 from workers.agent.attachments import Attachment, characters_within, read_attachments, size_at
 from workers.agent.capabilities import Turn
 from workers.agent.conversation import Conversation, Marks
+from workers.agent.plan import Plan
 from workers.agent.trimming import RECALL
 from workers.assignment import Assignment, Outcome
-from workers.messages import Message
+from workers.messages import Json, Message
 from workers.stopping import IntentStop
 
 FALLBACK_CHARS = 600
 REPEATED_CHARS = 300  # an intent this short is said again after long files, since models follow best what came last
 UNKNOWN_WINDOW = 128_000
 FITTING_TRIES = 6
+
+
+def intent_parts(plan: Plan, texts: Mapping[str, str], intent: str, schema: Json | None) -> list[Contribution]:
+    parts = [Contribution("intent", intent, layer=Layer.TASK, pinned=True)]
+    if schema and plan.tools:  # with no tools, the preamble has it
+        parts.append(Contribution("output_schema", schema_rule(texts, schema), layer=Layer.TASK, pinned=True))
+    return parts
+
+
+def file_parts(intent: str, files: Sequence[Attachment], characters: int, can_recall: bool) -> list[Contribution]:
+    parts = [file.shown(characters, can_recall) for file in files]
+    if len(intent) <= min(REPEATED_CHARS, sum(len(part.text) for part in parts) // 4):
+        parts.append(Contribution("intent again", intent, layer=Layer.DATA, pinned=True))
+    return parts
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +70,7 @@ class Opening:
 
     def _parts(self, budget_line: str | None) -> list[Contribution]:
         agent, assignment = self.agent, self.assignment
-        parts = [Contribution("intent", assignment.description, layer=Layer.TASK, pinned=True)]
-        if assignment.output_schema and agent.specs:  # with no tools, the preamble has it
-            rule = agent.schema_rule(assignment.output_schema)
-            parts.append(Contribution("output_schema", rule, layer=Layer.TASK, pinned=True))
+        parts = intent_parts(agent.plan, agent.context.texts, assignment.description, assignment.output_schema)
         for id, text in assignment.background:
             short = text[:FALLBACK_CHARS] + " […]" if len(text) > 2 * FALLBACK_CHARS else None
             parts.append(Contribution(id, text, layer=Layer.DATA, trust=Trust.MODEL, fallback=short))
@@ -84,7 +96,7 @@ class Opening:
         size = limit * MOST_BYTES_A_TOKEN
         for _ in range(FITTING_TRIES):
             characters = characters_within(files, size)
-            shown = self._shown(files, characters)
+            shown = file_parts(self.assignment.description, files, characters, self._can_recall)
             prompt = compile([*parts, *shown], self._limit(parts, shown))
             measured = await self.agent.measure(self.conversation.preamble, prompt.text, count_above=limit)
             if measured.tokens <= limit or not characters:
@@ -98,12 +110,6 @@ class Opening:
         if not self._can_recall:
             marks.reason = reason if clipped else IntentStop.PROMPT if any(file.error for file in files) else None
         return prompt, marks
-
-    def _shown(self, files: Sequence[Attachment], characters: int) -> list[Contribution]:
-        parts, intent = [file.shown(characters, self._can_recall) for file in files], self.assignment.description
-        if len(intent) <= min(REPEATED_CHARS, sum(len(part.text) for part in parts) // 4):
-            parts.append(Contribution("intent again", intent, layer=Layer.DATA, pinned=True))
-        return parts
 
     def _input_limit(self) -> tuple[int, IntentStop]:
         """The most tokens that the first request may have, and what sets that limit."""
