@@ -108,11 +108,6 @@ class Board:
         """How many different facts, findings and results there are."""
         return len(self._knowledge)
 
-    @property
-    def is_blank(self) -> bool:
-        """Whether no worker has written anything."""
-        return not self._knowledge
-
     def watch(self, watcher: Callable[[Intent | Note], None]) -> None:
         """Have this called with each new note, and with each intent that is new or has changed its status."""
         self._watchers.append(watcher)

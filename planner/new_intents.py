@@ -129,7 +129,7 @@ def _expand(request: Json, roles: Mapping[str, Role], earlier: _Earlier) -> list
     if not request["description"].strip():
         raise _refusal("an intent has an empty description")
     intent = Intent(0, "", request["description"], DEFAULT_ROLE, request.get("name") or None)
-    if request.get("continues") and earlier.exist:  # a small model fills it in even when there is nothing to continue
+    if request.get("continues") and earlier.exist:  # some models fill it in even when there is nothing to continue
         *others, before = earlier.find(str(request["continues"]).strip())
         if others or before.status in ("queued", "running"):
             raise _refusal("`continues` must name one intent that has ended")

@@ -50,8 +50,7 @@ class Briefing:
 class RoundPrompt:
     """Compiles each round's opening message: the board, in a frame of the goal, the roles and the task's state."""
 
-    board_text_class = BoardText
-    shows_workspace = True
+    board_text_class: type[BoardText] = BoardText
 
     def __init__(
         self,
@@ -91,7 +90,7 @@ class RoundPrompt:
 
     async def _listing(self, agent: Agent, kind: Kind, most_bytes: int) -> list[Contribution]:
         """What the workspace holds. Every round pays for it, so it is shorter when tokens are short."""
-        if kind != "normal" or not self.shows_workspace or not any(r.takes_files for r in self._roles.values()):
+        if kind != "normal" or not agent.specs or not any(r.takes_files for r in self._roles.values()):
             return []
         affordable = max(agent.context.ledger.spendable.tokens // 50, LEAST_LISTING_BYTES)
         overview = await self._files.overview(min(LISTING_BYTES, most_bytes, affordable))

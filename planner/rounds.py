@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount
@@ -42,7 +42,7 @@ RECOMPILES = 6  # after an overflow or a lost call, the round is compiled again 
 LOST_LAST_ROUNDS = 2
 LARGEST_PROMPT = 2_000_000  # tokens, where neither a window nor a budget says
 CUT_ANSWER = "The answer was cut off at its output cap. A larger max_output_tokens or budget would leave it more room."
-NO_WORK = "No worker reported anything, so the answer rests on the planner's word alone."
+NO_WORK = "The planner answered without any work being done, so the answer rests on its word alone."
 
 
 def shortest_answer(model: Model) -> int:
@@ -53,7 +53,7 @@ def shortest_answer(model: Model) -> int:
 class Planner:
     """Runs the planner's rounds, and keeps the answer that one of them gives."""
 
-    prompt_class = RoundPrompt
+    prompt_class: type[RoundPrompt] = RoundPrompt
 
     def __init__(
         self,
@@ -238,13 +238,7 @@ class Planner:
 
     def _tools(self, agent: Agent, kind: Kind, view: View) -> dict[str, Tool]:
         async def add_intents(arguments: Json) -> str:
-            requests = [
-                request | {"files": await self._files.match(request.get("files") or ())}
-                for request in arguments["intents"]
-            ]
-            additions = new_intents(self._board, self._roles, requests)
-            self._board.add(additions.new)
-            return additions.summary()
+            return await self._add_intents(arguments["intents"])
 
         async def prove_goal(arguments: Json) -> str:
             return await self._judge.prove(arguments["goal"], arguments["evidence"])
@@ -264,6 +258,15 @@ class Planner:
 
         handlers = {"add_intents": add_intents, "prove_goal": prove_goal, "finish": finish}
         return {s.name: InternalTool(s, handlers[s.name], write_back=s.name == "finish") for s in agent.specs}
+
+    async def _add_intents(self, requests: Sequence[Json]) -> str:
+        return self._add([each | {"files": await self._files.match(each.get("files") or ())} for each in requests])
+
+    def _add(self, requests: Sequence[Json]) -> str:
+        """Queue intents whose `files` are paths by now. Returns what the model is told."""
+        additions = new_intents(self._board, self._roles, requests)
+        self._board.add(additions.new)
+        return additions.summary()
 
     def _answer_text(self, answer: Any) -> str:
         if self._schema is None:
@@ -287,7 +290,7 @@ class Planner:
         self.answer = Answer(text, cut_off, view.shortened, view.omitted)
         if cut_off:
             self._context.emit("warning", message=CUT_ANSWER)
-        if self._board.is_blank:
+        if kind == "normal" and not self._board.intents:
             self._context.emit("warning", message=NO_WORK)
         journal = self._context.journal
         journal.write(TaskAnswered(text))

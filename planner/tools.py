@@ -47,7 +47,8 @@ PROVE_GOAL = ToolSpec(
 )
 
 
-def add_intents_spec(roles: Mapping[str, Role], budgeted: bool) -> ToolSpec:
+def add_intents_spec(roles: Mapping[str, Role], budgeted: bool, small_model: bool) -> ToolSpec:
+    """Offers only the options that apply. A small model fills in all that it is offered, so it gets the fewest."""
     options = _INTENT_OPTIONS | {"role": {"type": "string", "enum": list(roles)}}
     if len(roles) < 2:
         del options["role"]
@@ -55,6 +56,8 @@ def add_intents_spec(roles: Mapping[str, Role], budgeted: bool) -> ToolSpec:
         del options["files"], options["split"]
     if not budgeted:
         del options["budget"]
+    if small_model:
+        options = {name: option for name, option in options.items() if name in ("files", "role")}
     return ToolSpec("add_intents", "Queue work. Each intent is one worker run.", _add_intents(options))
 
 

@@ -113,20 +113,21 @@ def _by_folder(sizes: Sizes, depth: int | None) -> dict[str, dict[str, int]]:
 
 def _lines(folders: Mapping[str, Sizes], size: int) -> list[str] | None:
     """The lines with as many names as fit, or None if they are too long even with one each."""
-    for names in (MOST_NAMES, 20, 10, 5, 3, 1):
-        lines = [_line(folder, files, names) for folder, files in folders.items()]
+    for names, whole_paths in ((MOST_NAMES, True), *((names, False) for names in (MOST_NAMES, 20, 10, 5, 3, 1))):
+        lines = [_line(folder, files, names, whole_paths) for folder, files in folders.items()]
         if utf8_size("\n".join(lines)) <= size:
             return lines
     return None
 
 
-def _line(folder: str, files: Sizes, most_names: int) -> str:
+def _line(folder: str, files: Sizes, most_names: int, whole_paths: bool = False) -> str:
     is_series = len(files) > MOST_ALIKE and len({re.sub(r"\d+", "", name) for name in files}) == 1
     names = list(files)[: min(most_names, SAMPLE) if is_series or len(files) > MOST_NAMES else most_names]
     if is_series and len(names) > 1:
         names[-1] = max(files, key=lambda name: (len(name), name))
-    listed = ", ".join(f"{_printable(name)} ({_bytes(files[name])})" for name in names)
-    head = f"{_printable(folder)}: " if folder else ""
+    prefix = folder if whole_paths else ""
+    listed = ", ".join(f"{_printable(prefix + name)} ({_bytes(files[name])})" for name in names)
+    head = f"{_printable(folder)}: " if folder and not whole_paths else ""
     if len(names) == len(files):
         return head + listed
     # It opens with a glob that matches them all, since a small model copies what it sees.

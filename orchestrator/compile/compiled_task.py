@@ -24,6 +24,7 @@ from orchestrator.task.schema import Limits, RoleSection, TaskFile
 from planner.no_tools import NoToolsPlanner
 from planner.roles import Role
 from planner.rounds import CALLS_A_ROUND, Planner
+from planner.small_model import SmallModelPlanner
 from planner.tools import PROVE_GOAL, add_intents_spec, finish_spec
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.notes import NOTE_SPECS
@@ -63,7 +64,8 @@ class CompiledTask:
 
     @property
     def planner_class(self) -> type[Planner]:
-        return Planner if self.plans[PLANNER].tools else NoToolsPlanner
+        model = self.plans[PLANNER].model
+        return NoToolsPlanner if not model.tools else SmallModelPlanner if model.small else Planner
 
     def counter(self, name: str) -> TokenCounter:
         model = self.plans[name].model
@@ -106,7 +108,7 @@ async def compile_task(
             )
         if file.planner != "none":
             budgeted = not (budgets.task.unlimited and all(role.budget.unlimited for role in roles.values()))
-            adding = add_intents_spec(roles, budgeted or file.budget.pool is not None)
+            adding = add_intents_spec(roles, budgeted or file.budget.pool is not None, models[PLANNER].small)
             plans |= compiler.planner_plans(adding, output_schema.definition if output_schema else None)
             estimators[LAST_ROUND] = estimators[PLANNER]
         for index, intent in enumerate(file.intents):
@@ -212,7 +214,12 @@ class _Compiler:
         assert file.planner != "none"
         finish = finish_spec(schema, bool(file.goals))
         rounds: dict[str, tuple[str, list[ToolSpec], int, Json | None]]
-        if self.models[PLANNER].tools:
+        if self.models[PLANNER].tools and self.models[PLANNER].small:
+            rounds = {
+                PLANNER: ("planner-small", [add_intents], 1, None),
+                LAST_ROUND: ("planner-plain-finish", [], 1 + REPAIRS, schema),
+            }
+        elif self.models[PLANNER].tools:
             rounds = {
                 PLANNER: (
                     "planner",

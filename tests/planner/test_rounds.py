@@ -45,7 +45,7 @@ def test_a_server_that_refuses_the_larger_cap_gets_the_usual_one(tmp_path):
 
 def test_an_answer_with_no_work_behind_it_is_warned_of_and_prove_goal_needs_goals(tmp_path):
     run = answering(tmp_path, "All is well.", intents=[])
-    assert "No worker reported anything" in run.start().warnings[0]
+    assert "without any work being done" in run.start().warnings[0]
     assert list(planner_requests(run)[0].tools) == ["add_intents", "finish"]
     run = answering(tmp_path / "goals", "All is well.", goals=["It is well"])
     assert run.start().warnings == []
@@ -123,3 +123,29 @@ def test_a_check_is_shown_by_its_command_and_its_failure_only_until_more_work_is
     first, refused, last = [request for request in provider.requests if request.is_planner]
     assert check in first.opening and "still broken" in refused.results[0]
     assert "still broken" not in last.text and "[failed]" not in last.text and "ok (0 B)" in last.text
+
+
+def small_planner(tmp_path, plan):
+    def model(request):
+        if "add_intents" in request.tools:
+            return plan
+        return say("Read." if request.tools else "The answer.")
+
+    run = VirtualRun(tmp_path, Provider(model), settings={"name": "granite-4.0-350m"})
+    for name in ("a.txt", "b.txt"):
+        (run.workspace / name).write_text("text")
+    assert run.start().answer == "The answer."
+    return run
+
+
+def test_a_small_model_plans_once_with_a_worker_for_each_file_and_its_faulty_intents_are_left_out(tmp_path):
+    intents = [{"description": "Look.", "files": ["*.txt"]}, {"description": "Workers:", "files": ["worker"]}]
+    run = small_planner(tmp_path, call("add_intents", intents=intents))
+    assert run.sql("SELECT files FROM intents") == [('["a.txt"]',), ('["b.txt"]',)]
+    [plan] = [entry.request for entry in run.provider.bill if "add_intents" in entry.request.tools]
+    assert list(plan.tools) == ["add_intents"] and "priority" not in plan.tools["add_intents"]
+
+
+def test_if_a_small_model_gives_no_plan_the_goal_is_the_intent(tmp_path):
+    run = small_planner(tmp_path, say("I cannot."))
+    assert run.sql("SELECT description, status FROM intents") == [("Follow the script.", "done")]

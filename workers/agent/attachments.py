@@ -36,7 +36,7 @@ class Attachment:
         elif left > 0:
             how = f": recall(id={OPENING_ID}, offset={self.start + characters})" if can_recall else " are not shown"
             text += f"\n[{left} more characters{how}]"
-        text = f"File {self.path}:\n{text.rstrip() or '[The file is empty.]'}"
+        text = f"{self.path}:\n{text.rstrip() or '[The file is empty.]'}"
         return Contribution(f"file: {self.path}", text, layer=Layer.DATA, trust=Trust.TOOL, pinned=True)
 
 
