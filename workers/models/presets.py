@@ -50,6 +50,7 @@ class Profile:
 
     match: str = ""
     tools: bool = True
+    small: bool = False
     reasons: bool = False
     off: str | None = None
     can_reason: bool = True

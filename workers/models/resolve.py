@@ -79,7 +79,7 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         if settings.tier == "flex" or (settings.price and settings.price.multiplier):
             raise ConfigError("model: a local model has no listed price, so it takes no tier or multiplier. Remove it.")
         chosen: dict[str, Any] = {**dict(settings), "name": name, "tools": tools}
-        return describe(ModelSettings.model_construct(**chosen), folder)
+        return replace(describe(ModelSettings.model_construct(**chosen), folder), small=profile.small)
 
     base_url = _base_url(settings, preset)
     reasoning = _reasoning(settings, name, preset, profile, base_url, tools)
@@ -106,6 +106,7 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         price=pricing.price,
         long_output_tokens=None if settings.max_output_tokens else long_cap,
         tools=tools,
+        small=profile.small,
         json_schema=preset.json_schema,
         reasoning=reasons,
         timeout=settings.timeout or (900.0 if settings.tier == "flex" else 600.0),
