@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from budgets.errors import ConfigError
+from orchestrator.cli.find_database import find_database
 from orchestrator.views.terminal import one_line
 
 MOST_OFFERED = 50
@@ -34,10 +35,11 @@ def pool_names(context: typer.Context) -> list[str]:
 
 
 def _read(context: typer.Context, query: Any) -> list[Any]:
-    from orchestrator.cli.output import opened
+    from orchestrator.store.database import open_database
 
     try:
-        with opened(context.params.get("database")) as db, db.read() as connection:
+        url = find_database(context.params.get("database"))
+        with open_database(url, create=False) as db, db.read() as connection:
             return list(connection.execute(query))
     except ConfigError:
         return []

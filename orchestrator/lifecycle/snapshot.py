@@ -24,6 +24,7 @@ class WorkerSnapshot(NamedTuple):
     """An intent that is running, and what it has spent."""
 
     intent_id: str
+    item: object  # of a for_each
     description: str
     spent: Amount
 
@@ -85,7 +86,7 @@ def take_snapshot(
         planning=bool(planner and planner.meter.held.turns),
         running=len(running),
         workers=[
-            WorkerSnapshot(run.intent.id, run.intent.description, run.meter.spent)
+            WorkerSnapshot(run.intent.id, run.intent.item, run.intent.description, run.meter.spent)
             for run in islice(running.values(), MOST_WORKERS)
         ],
         note_count=len(board.notes),

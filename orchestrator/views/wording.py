@@ -46,6 +46,7 @@ _INTENT_REASONS = {
     "prompt": "its prompt could not be compiled",
     "dependency": "an intent that it needs did not finish",
     "finished": "the planner finished without it",
+    "earlier_task": "the task that this one follows up left it unfinished",
     "error": "an error stopped it",
 }
 
@@ -87,6 +88,11 @@ def reuse_saving(results: int, saved: Amount) -> str:
     """A sentence on what `--reuse` saved, or nothing if it took no result."""
     dollars = f" and {format_usd(saved.nanousd)}" if saved.nanousd else ""
     return f"Reusing {counted(results, 'result')} saved {counted(saved.tokens, 'token')}{dollars}." if results else ""
+
+
+def clock_time(seconds: int) -> str:
+    minutes, seconds = divmod(seconds, 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
 def duration(seconds: float) -> str:

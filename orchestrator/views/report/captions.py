@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from budgets.amounts import format_usd
@@ -75,6 +76,22 @@ def why_it_stopped(record: Record) -> str:
         return f"These figures are from {record.read_at:%H:%M:%S} UTC, and will change."
     reason = task_reason(record.task.stop_reason)
     return f"{reason[:1].upper()}{reason[1:]}."
+
+
+def provider_trouble(record: Record) -> list[tuple[str, str]]:
+    """A label and a sentence for each outage that was waited out, and each change to or from a fallback."""
+    entries, down_since = [], dict[str, datetime]()
+    for kind, _, at, data in record.events:
+        if kind == "fallback":
+            entries.append(("Fallback", f"At {at:%H:%M:%S} UTC, for the role {data['role']}, {data['message']}"))
+        elif kind == "waiting" and data["state"] == "down":
+            down_since.setdefault(data["model"], at)
+        elif kind in ("waiting", "task_ended"):
+            for model in [model for model in down_since if model == data.get("model", model)]:
+                since = down_since.pop(model)
+                lasted = duration((at - since).total_seconds())
+                entries.append(("Outage", f"From {since:%H:%M:%S} UTC, the task waited {lasted} for {model}."))
+    return entries
 
 
 def pruning_note(record: Record) -> str:

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
 from budgets.errors import ConfigError
-from orchestrator.views.tracing.traced import exporter_names, setting
+from orchestrator.views.tracing.settings import exporter_names, setting
 from workers.extras import needs_extra
 
 FLUSH_SECONDS = 3.0

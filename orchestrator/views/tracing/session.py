@@ -12,8 +12,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from orchestrator.lifecycle.run import TaskRun
 from orchestrator.views.tracing.content import read_content
+from orchestrator.views.tracing.settings import program_traces, setting
 from orchestrator.views.tracing.spans import Spans
-from orchestrator.views.tracing.traced import program_traces, setting
 from workers.messages import Json
 from workers.records import StorageError
 

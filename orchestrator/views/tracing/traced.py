@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
+from orchestrator.views.tracing.settings import exporter_names, program_traces, setting
 from workers.extras import needs_extra
 
 if TYPE_CHECKING:
@@ -49,21 +48,3 @@ def _open_session(task_run: TaskRun) -> Session | None:
         why = needs_extra("tracing", "otel") if isinstance(error, ImportError) else str(error)
         task_run.events.warn(f"OTEL_* asks for traces, but none are sent: {why}")
         return None
-
-
-def setting(name: str) -> str:
-    return os.environ.get(name, "").strip().lower()
-
-
-def exporter_names() -> list[str]:
-    has_endpoint = setting("OTEL_EXPORTER_OTLP_ENDPOINT") or setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    names = setting("OTEL_TRACES_EXPORTER") or ("otlp" if has_endpoint else "")
-    return [name for name in names.replace(",", " ").split() if name != "none"]
-
-
-def program_traces() -> bool:
-    """Whether the calling program has set a tracer provider."""
-    trace = sys.modules.get("opentelemetry.trace")
-    if trace is None:
-        return False
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)

@@ -11,7 +11,8 @@ from rich.text import Text
 from budgets.amounts import UNLIMITED_FROM, Amount, format_usd
 from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import PHASES, counted, label_of
+from orchestrator.views.watch.trouble import Trouble
+from orchestrator.views.wording import PHASES, clock_time, counted, gist, label_of
 
 TALLEST = 40
 WIDEST = 140
@@ -44,13 +45,18 @@ class Gauge(NamedTuple):
 
 
 def draw_frame(
-    task: Snapshot, last_tools: Mapping[str, str], trouble: str | None, tick: int, columns: int, rows: int
+    task: Snapshot, last_tools: Mapping[str, str], trouble: Trouble, now: float, tick: int, columns: int, rows: int
 ) -> list[Text]:
-    """At most `rows` lines of at most `columns` cells. `trouble` is why the latest call failed."""
+    """At most `rows` lines of at most `columns` cells."""
     width, height = min(columns, WIDEST), min(rows, TALLEST)
-    lines = [Text(), _heading(task, tick), *_budget(_gauges(task), width), Text(), _tally(task)]
-    if trouble:
-        lines.append(Text(trouble, "yellow"))
+    lines = [
+        Text(),
+        _heading(task, trouble.waiting_for(now), tick),
+        *_budget(_gauges(task), width),
+        Text(),
+        _tally(task),
+    ]
+    lines += [Text(line, "yellow") for line in trouble.lines(now)]
     notes = _notes(task, (height - len(lines)) // 2 - 2, width)
     lines += _workers(task, last_tools, height - len(lines) - len(notes), width) + notes
     for line in lines:
@@ -59,10 +65,12 @@ def draw_frame(
     return lines[:height]
 
 
-def _heading(task: Snapshot, tick: int) -> Text:
+def _heading(task: Snapshot, waiting_for: str | None, tick: int) -> Text:
     phase, pool = task.phase, task.pool
     doing = "planning" if phase == "working" and task.planning and not task.running else PHASES[phase]
-    style = "bold green" if phase == "working" else "bold yellow"
+    if waiting_for:
+        doing = f"waiting for {waiting_for}"
+    style = "bold green" if phase == "working" and not waiting_for else "bold yellow"
     about = f"  {task.task_id}" + (f"  pool {one_line(pool, 40)}" if pool else "")
     return Text.assemble((f"{_SPINNER[tick % len(_SPINNER)]} {doing}", style), (about, "dim"))
 
@@ -82,12 +90,7 @@ def _gauges(task: Snapshot) -> list[Gauge]:
         gauges.pop()
     used, deadline = int(task.seconds), task.deadline
     kept = min(task.reserve_seconds, max(deadline - used, 0)) if deadline else 0
-    return [*gauges, Gauge("time", used, None, round(kept), round(deadline) if deadline else None, _clock)]
-
-
-def _clock(seconds: int) -> str:
-    minutes, seconds = divmod(seconds, 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+    return [*gauges, Gauge("time", used, None, round(kept), round(deadline) if deadline else None, clock_time)]
 
 
 def _budget(gauges: Sequence[Gauge], width: int) -> list[Text]:
@@ -134,8 +137,8 @@ def _workers(task: Snapshot, last_tools: Mapping[str, str], room: int, width: in
         rows.append(row("planner", task.planner_spent, last_tools.get("", ""), "planning" if task.planning else ""))
     free = room - len(rows)
     shown = task.workers if task.running <= free else task.workers[: max(free - 1, 0)]
-    for intent_id, description, spent in shown:
-        rows.append(row(label_of(intent_id), spent, last_tools.get(intent_id, ""), description))
+    for intent_id, item, description, spent in shown:
+        rows.append(row(label_of(intent_id), spent, last_tools.get(intent_id, ""), gist(item, description, width)))
     if len(rows) == 1:
         return []
     widths = [

@@ -50,5 +50,7 @@ _WORDINGS: dict[str, Callable[[Json], str | None]] = {
     "finding": lambda event: f"{label_of(event['intent_id'])} found: {one_line(event['text'])}",
     "round": lambda event: "planner round" if event["round"] == "normal" else f"planner round ({event['round']})",
     "phase": lambda event: f"{PHASES[event['phase']]}: {task_reason(event['reason'])}",
+    "waiting": lambda event: one_line(event["message"], 400),
+    "fallback": lambda event: f"{one_line(event['role'])}: {one_line(event['message'], 400)}",
     "warning": lambda event: f"warning: {one_line(event['message'], LONGEST_WARNING)}",
 }

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -15,14 +16,14 @@ from rich.text import Text
 
 from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.views.watch.frame import draw_frame
-from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.progress import PlainLines
 from orchestrator.views.watch.stderr import STDERR, STDOUT, Stderr, capture, diverted
 from orchestrator.views.watch.summary import ResumeInfo
+from orchestrator.views.watch.trouble import Trouble
 from workers.messages import Json
 
 REFRESH_SECONDS = 0.25
-LASTING_KINDS = ("task_started", "phase", "warning")
+LASTING_KINDS = ("task_started", "phase", "fallback", "warning")
 # Each picture hides the cursor and stops wrapping, and undoes both in the same write. So however the process
 # ends or is suspended, even by SIGKILL, it leaves the terminal as it found it.
 BEGIN, END = "\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h"
@@ -39,15 +40,14 @@ class LiveView(PlainLines):
         self._on_screen: list[int] = []  # the width of each line of the picture
         self._screen = threading.RLock()  # captured output comes from another thread
         self._last_tools: dict[str, str] = {}  # by intent id, and "" for the planner
-        self._trouble: str | None = None
+        self._trouble = Trouble()
         signal.signal(signal.SIGCONT, lambda *_: self._on_screen.clear())  # the shell has written below it
 
     def on_event(self, event: Json) -> None:
         kind = event["kind"]
+        self._trouble.on_event(event, time.monotonic())
         if kind == "tool":
             self._last_tools[event["intent_id"] or ""] = event["name"]
-        elif kind == "call":
-            self._trouble = line_of(event)
         elif kind == "intent_ended":
             self._last_tools.pop(event["intent_id"], None)
         if kind in LASTING_KINDS or (kind == "intent_ended" and event["status"] == "failed"):
@@ -68,7 +68,9 @@ class LiveView(PlainLines):
                         columns, rows = self.stderr.size()
                         # A full line would wrap on some terminals, and the cursor needs a row below the picture.
                         size = max(columns - 1, 1), rows - 1
-                        self._show(draw_frame(snapshot(), self._last_tools, self._trouble, tick, *size))
+                        self._show(
+                            draw_frame(snapshot(), self._last_tools, self._trouble, time.monotonic(), tick, *size)
+                        )
                         tick += 1
                     await trio.sleep(REFRESH_SECONDS if tick else REFRESH_SECONDS / 5)
         finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -108,16 +107,3 @@ class JsonLines(Progress):
 
     def error(self, message: str) -> None:
         self.say(json.dumps(new_event("error", self._task_id, utc_now(), {"message": message})))
-
-
-def choose_progress(stderr: Stderr, *, events: bool, quiet: bool) -> Progress:
-    if events:
-        return JsonLines(stderr)
-    if quiet:
-        return Progress(stderr)
-    can_draw = os.environ.get("TERM", "").lower() not in ("dumb", "unknown") and "utf" in stderr.encoding.lower()
-    if stderr.is_terminal and can_draw and not stderr.in_background:
-        from orchestrator.views.watch.live import LiveView
-
-        return LiveView(stderr)
-    return PlainLines(stderr)

@@ -22,7 +22,7 @@ from orchestrator.store import urls
 from orchestrator.store.database import Database, utc_now
 from orchestrator.task.variables import read_env
 from orchestrator.views.terminal import one_line, printable
-from orchestrator.views.wording import counted, label_of, task_reason
+from orchestrator.views.wording import counted, gist, intent_reason, label_of, task_reason
 
 LISTED = 5  # of the goals, and of the intents left undone
 NEARLY_OUT_OF_TIME = 0.8
@@ -66,6 +66,7 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
         "Spent": _spend(result),
         "Goals": _goals(result),
         "Intents": _intents(result),
+        "Failed": _failures(result),
         "Output": filter(None, [result.output_error]),
         "Pool": _refills(resume_info) if result.stop_reason == "pool" else (),
         "Go on": _ways_on(result, resume_info),
@@ -103,7 +104,12 @@ def _intents(result: Result) -> Iterator[str]:
     left = [intent | {"status": intent["status"].replace("running", "stopped")} for intent in result.undone]
     counts = ", ".join(f"{count:,} {status}" for status, count in Counter(i["status"] for i in left).items())
     yield f"{done}; left undone: {counts}" if left else done
-    yield from _some([one_line(f"{label_of(i['id'])} {i['status']}: {i['description']}", 68) for i in left])
+    yield from _some([f"{label_of(i['id'])} {i['status']}: {gist(i['item'], i['description'], 56)}" for i in left])
+
+
+def _failures(result: Result) -> list[str]:
+    reasons = Counter(intent["stop_reason"] for intent in result.undone if intent["status"] == "failed")
+    return [f"{count:,}: {intent_reason(reason)}" for reason, count in reasons.most_common()]
 
 
 def _some(entries: list[str]) -> list[str]:

@@ -22,6 +22,7 @@ from tests.support.provider import Provider, call, say, steps, team
 from tests.support.survey import Survey
 
 FINISH = steps(call("finish", answer="Done."))
+RARE_KINDS = {"warning", "note", "error", "threshold", "waiting", "fallback"}
 NOISY_TOOL = '''
 import os
 
@@ -66,7 +67,7 @@ def test_events_are_all_that_stderr_has_and_match_the_rows_and_the_manual(tmp_pa
     documented = documented_fields()
     for event in events:
         assert event.keys() - {"kind", "task_id", "at"} == documented[event["kind"]], event["kind"]
-    assert documented.keys() - {event["kind"] for event in events} == {"warning", "note", "error"}
+    assert documented.keys() - {event["kind"] for event in events} == RARE_KINDS
 
     heard = []
     job.run_here(on_event=heard.append)
