@@ -25,7 +25,8 @@ from orchestrator.result import Result
 from orchestrator.views.output_dir import prepare_folder, write_outputs
 from orchestrator.views.tracing.traced import Job, traced
 from orchestrator.views.watch.approval import terminal_approver
-from orchestrator.views.watch.progress import Progress, choose_progress
+from orchestrator.views.watch.choose import choose_progress
+from orchestrator.views.watch.progress import Progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
 from orchestrator.views.wording import duration
