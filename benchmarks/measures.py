@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks.gateway import overhead
 from benchmarks.trial import PRODUCT_COMMAND, Contender, timed
 from benchmarks.workload import Case
 
@@ -20,6 +21,18 @@ SMALLER, LARGER = Case(documents=1000, workers=256), Case(documents=10_000, work
 CROWDED = Case(documents=10_000, workers=1000, latency=1)
 CAPPED = Case(documents=400, workers=64, jitter=0.5, cap=CAP)
 SLOW = replace(CAPPED, latency=2)
+SURVEY = Case(documents=400, workers=8)
+# Each row's name and workload, and for each of its figures the cap in dollars, the workers and the target.
+YIELDS = (
+    ("Yield of $0.25 and $0.60, 1 worker", SURVEY, [(0.25, 1, 0.6), (0.6, 1, 0.85)]),
+    ("Yield of $0.25 and $0.60, 8 workers", SURVEY, [(0.25, 8, 0.6), (0.6, 8, 0.85)]),
+    ("The same, with no counting endpoint", replace(SURVEY, counting=False), [(0.25, 8, 0.6), (0.6, 8, 0.8)]),
+    (
+        "Yield with a reasoning model: $1 and 8 workers, $2 and 32",
+        replace(SURVEY, reasoning_tokens=800),
+        [(1, 8, 0.75), (2, 32, 0.82)],
+    ),
+)
 SIDE_BY_SIDE = 4  # capped trials that run at once, as they mostly wait and no CPU figure is taken from them
 
 
@@ -192,10 +205,84 @@ def documents(bench):
         )
 
 
+def files(bench):
+    for tools in (True, False):
+        cases = [replace(CAPPED, workers=workers, attached=True, tools=tools) for workers in (1, 8, 64)]
+        bought = [trial.codes * (trial.tokens <= CAP) for trial in bench.once_each([(PRODUCT, case) for case in cases])]
+        measure = f"Documents bought by 200,000 tokens, with `files`{'' if tools else ' and `tools: none`'}"
+        yield Row(measure, f"{', '.join(map(str, bought))} at 1, 8, 64 workers", "", "at least 200", min(bought) >= 200)
+
+
+def yields(bench):
+    for measure, base, targets in YIELDS:
+        cases = [replace(base, usd=usd, workers=workers, jitter=0.5) for usd, workers, _ in targets]
+        ours = [_yield(bench, PRODUCT, case)[0] for case in cases]
+        others = [_peers_yield(bench, case) for case in cases if bench.plain and base.counting]
+        least = [target for _, _, target in targets]
+        yield Row(
+            measure,
+            ", ".join(f"{share:.0%}" for share in ours),
+            "; ".join(others),
+            f"at least {', '.join(f'{target:.0%}' for target in least)}",
+            all(share >= target for share, target in zip(ours, least, strict=True)),
+        )
+
+
+def _yield(bench, contender, case):
+    """What the cap bought over what as much money buys this contender with no cap; and its bill over the cap."""
+    uncapped = replace(case, usd=None, workers=64, jitter=0, counting=True)
+    [free] = bench.once_each([(contender, uncapped)])
+    if contender.script:  # the peers count tokens, so they get as many as the money bought them with no cap
+        case = replace(case, cap=round(case.usd * free.tokens / free.usd), must_answer=True)
+    [capped] = bench.once_each([(contender, case)])
+    within = capped.usd <= case.usd
+    return within * capped.codes / (case.usd * free.codes / free.usd), capped.usd / case.usd
+
+
+def _peers_yield(bench, case):
+    with ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
+        figures = list(pool.map(lambda peer: _yield(bench, peer, case), bench.plain))
+    if within := [share for share, bill in figures if bill <= 1]:
+        return f"{span(within, '.0%')} ({len(within)} of {len(figures)} within the cap)"
+    return f"billed {span((bill for _, bill in figures), '.2f')} of the cap"
+
+
+def wrapped(bench):
+    if not bench.plain:
+        return
+    case = replace(CAPPED, latency=3)
+    trials = bench.once_each([(replace(peer, under_exec=on), case) for on in (True, False) for peer in bench.plain])
+    under_exec, alone = trials[: len(bench.plain)], trials[len(bench.plain) :]
+
+    def bills(trials):
+        answers, codes = sum(trial.codes > 0 for trial in trials), span((trial.codes for trial in trials), "d")
+        bill = span((trial.tokens / CAP for trial in trials), ".2f")
+        return f"{bill} ({answers} of {len(trials)} answered{f', with {codes} documents' if answers else ''})"
+
+    yield Row(
+        "Bill over cap of the peers' own scripts under `exec`, 64 workers",
+        bills(under_exec),
+        f"with their own caps, {bills(alone)}",
+        "at most 1.0, with an answer",
+        all(trial.tokens <= CAP and trial.codes for trial in under_exec),
+    )
+
+
+def gateway(bench):
+    runs = [overhead(bench.arena.folder) for _ in range(min(bench.runs, 3))]
+    for measure, figures, target in (
+        ("Time that the gateway adds to the first byte", [run.first_byte for run in runs], 5),
+        ("CPU of the gateway for a 50 kB call", [run.cpu for run in runs], 3),
+    ):
+        ours = f"{median(figures):.1f} ms ({span(figures, '.1f')})"
+        yield Row(measure, ours, "", f"under {target} ms", median(figures) < target)
+
+
 def wall(bench):
     [trial] = bench.once_each([(PRODUCT, SLOW)])
     figures = f"{trial.wall:.0f} s for {trial.codes} documents, with up to {trial.in_flight} calls at once"
     yield Row("Wall time of 200,000 tokens, 64 workers, 2 s calls", figures)
 
 
-MEASURES = {measure.__name__: measure for measure in (call, start, memory, scale, crowd, cap, documents, wall)}
+_IN_ORDER = (yields, documents, files, cap, wrapped, wall, call, start, memory, scale, crowd, gateway)
+MEASURES = {measure.__name__: measure for measure in _IN_ORDER}

@@ -41,8 +41,11 @@ class Contender:
     script: str | None = None  # in peers/; None is the product
     durable: bool = False
     python: str = sys.executable
+    under_exec: bool = False  # the script has no cap of its own, and `orchestrate exec` runs it
 
     def __str__(self):
+        if self.under_exec:
+            return f"{self.name}, under exec"
         return f"{self.name}, durable" if self.script and self.durable else self.name
 
 
@@ -58,6 +61,7 @@ class Trial(Used):
     database_mebibytes: float
     calls: int
     tokens: int
+    usd: float
     answered: bool
     codes: int
     in_flight: int  # the most requests at once
@@ -76,6 +80,10 @@ def timed(command, folder, env=None):
     return Used(*map(float, figures.read_text().split())), done.stdout
 
 
+def timed_product(job, *arguments):
+    return timed([*PRODUCT_COMMAND, *arguments], job.folder, job.env | {"ORCHESTRATE_DATABASE_URL": job.database})
+
+
 class Arena:
     """Holds the documents, which all trials share."""
 
@@ -85,34 +93,39 @@ class Arena:
 
     def run(self, contender, case):
         workspace, survey = self._workspace(case), case.survey
-        timing = {"latency": case.latency, "jitter": case.jitter}
+        traits = {"latency": case.latency, "jitter": case.jitter, "counting": case.counting}
         with (
             tempfile.TemporaryDirectory(dir=self.folder) as name,
-            Provider(case.model(), window=case.window, keep_requests=False, **timing) as provider,
+            Provider(case.model(), window=case.window, keep_requests=False, **traits) as provider,
         ):
             folder, cpu = Path(name), time.process_time()
-            if contender.script:
+            job = None
+            if contender.under_exec:
+                job = Job(folder, provider, budget={"task": {"tokens": case.cap}})
+                script = _peer_command(contender, case, provider, workspace, folder)
+                used, output = timed_product(job, "exec", "--task", job.write(), "--json", "--", *script)
+            elif contender.script:
                 used, output = timed(_peer_command(contender, case, provider, workspace, folder), folder)
             else:
                 job = _product_job(case, provider, workspace, folder)
-                env = job.env | {"ORCHESTRATE_DATABASE_URL": job.database}
-                used, output = timed([*PRODUCT_COMMAND, "run", job.write(), "--json"], folder, env)
+                used, output = timed_product(job, "run", job.write(), "--json")
             cpu = time.process_time() - cpu
             size = sum(file.stat().st_size for file in folder.glob("runs.db*"))
-            if not contender.script:
+            if job:
                 job.reconcile()
 
         answer, bill = json.loads(output)["answer"], provider.bill
         codes = len(codes_in(answer) & survey.codes)
         if refusal := next((entry.rejected or entry.fault for entry in bill if entry.rejected or entry.fault), None):
             raise TrialFailed(f"The provider refused a request of {contender}: {refusal}")
-        if case.cap is None and codes < case.documents:
+        if not case.is_capped and codes < case.documents:
             raise TrialFailed(f"{contender} answered with {codes} of {case.documents} codes, though it had no cap.")
         return Trial(
             **vars(used),
             database_mebibytes=size / 2**20,
             calls=len(bill),
             tokens=provider.tokens,
+            usd=provider.usd,
             answered=bool(answer),
             codes=codes,
             in_flight=provider.peak_concurrency,
@@ -129,15 +142,16 @@ class Arena:
 
 
 def _product_job(case, provider, workspace, folder):
+    reasons = {"reasoning": True} if case.reasoning_tokens else {}
     return Job(
         folder,
         provider,
         goal=case.survey.goal,
         workspace=str(workspace),
-        model=provider.settings(max_output_tokens=WORKER_OUTPUT),
-        planner={"model": provider.settings(max_output_tokens=case.planner_output)},
-        workers={"concurrency": case.workers, "tools": ["read_file"]},
-        budget={"task": {"tokens": case.cap or OUT_OF_REACH}},
+        model=provider.settings(max_output_tokens=WORKER_OUTPUT, **reasons),
+        planner={"model": provider.settings(max_output_tokens=case.planner_output, **reasons)},
+        workers={"concurrency": case.workers, "tools": ["read_file"] if case.tools else "none"},
+        budget={"task": {"usd": case.usd} if case.usd else {"tokens": case.cap or OUT_OF_REACH}},
     )
 
 
@@ -157,4 +171,6 @@ def _peer_command(contender, case, provider, workspace, folder):
         "must_answer": case.must_answer,
         "database": str(folder / "runs.db") if contender.durable else None,
     }
+    if contender.under_exec:  # its SDK then reads the address and the key from the environment
+        job |= {"base_url": None, "key": None, "cap": None}
     return [contender.python, HERE / "peers" / contender.script, json.dumps(job)]

@@ -1,12 +1,14 @@
 """The one workload that every contender runs, and the scripted model that plays both planner and workers."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.support.script import Reply, call, say
 from tests.support.survey import Survey, codes_in
 
 WORKER_OUTPUT = 4096
+SPLIT = 10  # attached documents to an intent
+_ATTACHED = "List the codes in these documents."
 # The provider's tokenizer makes 4.8 characters a token of these lines, as real ones do of plain English.
 _WORDS = "which party shall renew every lease under these terms when its rent falls due and who must sign a deed"
 
@@ -29,6 +31,15 @@ class Case:
     cap: int | None = None  # tokens; with none, the product's budget is on but out of reach
     must_answer: bool = False  # whether a peer's script is to handle the cap by hand
     takes_notes: bool = False
+    usd: float | None = None  # a cap in dollars, for the product. A peer is given `cap` in its place
+    counting: bool = True  # whether the provider can count a request's tokens beforehand
+    reasoning_tokens: int = 0  # billed with each reply
+    attached: bool = False  # the planner hands out the documents as `files`, so that no turn is spent fetching one
+    tools: bool = True  # whether the product's workers have any
+
+    @property
+    def is_capped(self):
+        return self.cap is not None or self.usd is not None
 
     @property
     def survey(self):
@@ -37,11 +48,11 @@ class Case:
     # With no cap, the planner must have room to hand out thousands of intents, and to list all their codes.
     @property
     def planner_output(self):
-        return WORKER_OUTPUT if self.cap else 200_000
+        return WORKER_OUTPUT if self.is_capped else 200_000
 
     @property
     def window(self):
-        return 128_000 if self.cap else 1_000_000
+        return 128_000 if self.is_capped else 1_000_000
 
     def model(self):
         survey = self.survey
@@ -56,7 +67,16 @@ class Case:
             # A peer's worker has no tool for notes, so it reports in words.
             return wanted if all(made.name in request.tools for made in wanted.calls) else _codes_seen(request)
 
-        return reply
+        def with_files(request):
+            if not request.is_planner:
+                return _codes_seen(request)
+            if "add_intents" in request.tools and _ATTACHED not in request.text and not codes_in(request.text):
+                return call("add_intents", intents=[{"description": _ATTACHED, "files": ["*.txt"], "split": SPLIT}])
+            wanted = survey.planner(request)
+            return say("The workers are not done.") if wanted.calls and wanted.calls[0].name != "finish" else wanted
+
+        script = with_files if self.attached else reply
+        return lambda request: replace(script(request), reasoning_tokens=self.reasoning_tokens)
 
 
 def _codes_seen(request):

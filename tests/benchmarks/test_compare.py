@@ -35,4 +35,4 @@ def test_a_run_that_skips_work_gives_no_figures(tmp_path, monkeypatch):
 def test_an_unknown_measure_is_refused_with_the_choices():
     command = [sys.executable, "-m", "benchmarks.compare", "speed"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 2 and "choose from call, start" in done.stderr
+    assert done.returncode == 2 and "choose from yields, documents" in done.stderr

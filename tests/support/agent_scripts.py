@@ -4,7 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-from tests.support.script import call, say
+from tests.support.dialects import Responses
+from tests.support.script import Call, Reply, call, say
 from tests.support.survey import codes_in, file_name
 
 SCRIPTS = Path(__file__).parents[1] / "workers" / "gateway" / "agents"
@@ -39,6 +40,28 @@ def with_planner(survey):
 def _read(tools, path):
     if "read_file" in tools:
         return call("read_file", path=path)
+    if "exec" in tools:
+        return Reply(calls=(Call("exec", f'text((await tools.exec_command({{cmd: "cat {path}"}})).output)'),))
     if "exec_command" in tools:
         return call("exec_command", cmd=f"cat {path}")
     return call("bash", command=f"cat {path}", **({"description": "Read it"} if "glob" in tools else {}))
+
+
+class CodexResponses(Responses):
+    """Responses as Codex speaks it to a model that it knows: its tools are an item, and `exec` takes free text."""
+
+    def read(self, body):
+        tools, items = [], []
+        for item in body["input"]:
+            if (kind := item.get("type", "message")) == "additional_tools":
+                tools += [tool for namespace in item["tools"] for tool in namespace["tools"]]
+            else:
+                items.append(item | {"type": kind.replace("custom_tool", "function"), "arguments": item.get("input")})
+        return super().read(body | {"input": items, "tools": tools})
+
+    def whole(self, id, body, reply, charge):
+        response = super().whole(id, body, reply, charge)
+        for item in response["output"]:
+            if item.get("name") == "exec":
+                item |= {"type": "custom_tool_call", "input": item.pop("arguments")}
+        return response

@@ -24,7 +24,7 @@ def _paths(program: Path, search_path: str, seen: set[Path]) -> Iterator[Path]:
     if program in seen:
         return
     seen.add(program)
-    yield _package_of(program)
+    yield from (program, _package_of(program))
     if program.is_symlink():
         yield from _paths(Path(os.path.abspath(program.parent / os.readlink(program))), search_path, seen)
     elif interpreter := _interpreter(program, search_path):

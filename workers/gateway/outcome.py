@@ -13,6 +13,8 @@ from workers.messages import Json
 from workers.schemas import Invalid, Schema
 from workers.stopping import TASK_REASONS, IntentStop
 
+SANDBOX_HINT = " It made no request. If it lacks a file in the sandbox, list that under the agent's `mounts`."
+
 
 class Exit(NamedTuple):
     code: int | None  # None if it was killed
@@ -38,7 +40,8 @@ def conclude(calls: AgentCalls, program: Program, ended: Exit, schema: Json | No
         return Outcome("partial", IntentStop.OUTPUT_CAP, closing or output), others
     if calls.failure:
         return Outcome("failed", IntentStop.PROVIDER, f"{calls.failure}\n{closing}"), others
-    text = "\n".join(filter(None, [f"{program.name} exited with status {ended.code}.", ended.stderr]))
+    hint = SANDBOX_HINT if program.is_sandboxed and not calls.requests else ""
+    text = f"{program.name} exited with status {ended.code}.{hint}\n{ended.stderr}".strip()
     return Outcome("failed", IntentStop.ERROR, text), [*others, *filter(None, [closing])]
 
 

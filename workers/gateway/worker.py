@@ -137,7 +137,7 @@ class AgentWorker:
         outcome, other_texts = conclude(self._calls, self._program, ended, self._assignment.output_schema)
         for text in other_texts:
             self._notebook.write("fact", text)
-        if outcome.status != "done":
+        if outcome.status != "done" or not outcome.text:
             self._hand_in(self._calls.conversations.take_results())
         if not self._calls.requests and outcome.status == "done":
             self._warn_of_no_request()

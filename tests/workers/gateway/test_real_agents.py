@@ -1,7 +1,7 @@
 """Real agents and SDKs, in the sandbox, where the gateway is all of their network: to completion, and into a cap.
 
 The SDKs are among the project's test dependencies. The other programs are looked for only in the folders that
-AGENTS_UNDER_TEST lists, so that nobody's own installation is run. docs/development.md says how to install them.
+AGENTS_UNDER_TEST lists, so that nobody's own installation is run. docs/agents.md says how to install them.
 """
 
 import os
@@ -10,8 +10,10 @@ import sys
 
 import pytest
 
-from tests.support.agent_scripts import install, surveyor
+from tests.support import provider as scripted
+from tests.support.agent_scripts import CodexResponses, install, surveyor
 from tests.support.job import Job
+from tests.support.programs import missing
 from tests.support.provider import Provider
 from tests.support.survey import Survey, codes_in
 
@@ -21,16 +23,21 @@ FOLDERS = os.environ.get("AGENTS_UNDER_TEST", "")
 def recipe(name, program):
     def agent(job):
         if (found := shutil.which(program, path=FOLDERS)) is None:
-            missing = pytest.fail if name == "codex" and os.environ.get("CI") else pytest.skip
-            missing(f"{program} is not in AGENTS_UNDER_TEST")
+            (missing if name == "codex" else pytest.skip)(f"{program} is not in AGENTS_UNDER_TEST")
         job.env["PATH"] = os.pathsep.join([os.path.dirname(found), os.defpath])
         return name
 
     return agent
 
 
+def codex_on_a_model_that_it_knows(job):
+    job.task["model"]["name"] = "gpt-6.2-sol"
+    return recipe("codex", "codex")(job)
+
+
 def script(name, *arguments, python=sys.executable):
-    return lambda job: {"command": [python, install(name, job.workspace), *arguments]}
+    packages = os.path.dirname(os.path.dirname(pytest.__file__))  # which a .pth file may put outside the environment
+    return lambda job: {"command": [python, install(name, job.workspace), *arguments], "mounts": [packages]}
 
 
 def on_framework(name):
@@ -44,7 +51,7 @@ def on_framework(name):
 
 
 AGENTS = {
-    "codex": ("openai-responses", recipe("codex", "codex")),
+    "codex": ("openai-responses", codex_on_a_model_that_it_knows),
     "opencode-chat": ("openai", recipe("opencode", "opencode")),
     "opencode-responses": ("openai-responses", recipe("opencode", "opencode")),
     "opencode-messages": ("anthropic", recipe("opencode", "opencode")),
@@ -55,6 +62,7 @@ AGENTS = {
 }
 # Each SDK and protocol is run once whole and once streamed, across the two tests.
 COMPLETING = AGENTS | {
+    "codex-unknown-model": ("openai", recipe("codex", "codex")),
     "openai-chat": ("openai", script("on_openai.py", "chat", "stream")),
     "openai-responses": ("openai-responses", script("on_openai.py", "responses", "whole")),
     "anthropic": ("anthropic", script("on_anthropic.py", "whole")),
@@ -64,6 +72,12 @@ CAPPED = AGENTS | {
     "openai-responses": ("openai", script("on_openai.py", "responses", "stream")),
     "anthropic": ("anthropic", script("on_anthropic.py", "stream")),
 }
+
+
+@pytest.fixture(autouse=True)
+def _codex_dialect(request, monkeypatch):
+    if request.getfixturevalue("name") == "codex":
+        monkeypatch.setitem(scripted._ROUTES, CodexResponses.path, CodexResponses())
 
 
 def run(tmp_path, case, documents, **keys):

@@ -1,0 +1,80 @@
+"""`orchestrate exec`, as a real command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.agent_scripts import install, surveyor
+from tests.support.job import Job
+from tests.support.provider import API_KEY, Provider
+from tests.support.survey import Survey, codes_in, codes_paid_for
+
+SURVEY = Survey(100, 100)
+WITH_A_DAEMON = 'setsid sleep 600 & echo $! > daemon; exec "$@"'
+
+
+@pytest.fixture
+def job(tmp_path):
+    with Provider(surveyor) as provider:
+        job = Job(tmp_path, provider, SURVEY)
+        (tmp_path / "model.yaml").write_text(json.dumps({key: job.task[key] for key in ("model", "workspace")}))
+        job.agent = [sys.executable, install("plain.py", job.workspace)]
+        yield job
+
+
+def start(job, *flags, command):
+    return job.start("exec", "--task", "model.yaml", *flags, "--", *command)
+
+
+def daemon_is_dead(job):
+    return not os.path.exists(f"/proc/{(job.workspace / 'daemon').read_text().strip()}")
+
+
+def test_it_passes_on_the_output_and_the_exit_code_and_says_what_was_spent(job):
+    script = f'"$@"; echo "$MINE $OTHER_API_KEY"; env | grep -c {API_KEY[3:]} >&2; exit 7'
+    job.env |= {"MINE": "mine", "OTHER_API_KEY": "other"}
+    command = ["sh", "-c", script, "sh", *job.agent, "Survey documents 0 through 1."]
+    ran = start(job, "--usd", "5", "--label", "team=a", command=command).wait()
+    assert (ran.code, ran.stdout) == (7, f"Codes: {SURVEY.code(0)} {SURVEY.code(1)}\nmine other\n")
+    assert "\n0\n" in ran.stderr and f"{job.provider.tokens:,} tokens, 3 turns" in ran.stderr
+    assert job.rows("SELECT name, value FROM labels") == [("team", "a")]
+    job.reconcile()
+
+
+def test_a_cap_ends_it_once_as_a_wrapped_up_task(job):
+    command = ["sh", "-c", f"echo started >> starts; {WITH_A_DAEMON}", "sh", *job.agent, *SURVEY.descriptions]
+    ran = start(job, "--tokens", "60k", "--json", command=command).wait()
+    assert (ran.result["status"], ran.result["stop_reason"]) == ("wrapped_up", "token_budget")
+    assert ran.codes == codes_in(ran.stderr) == codes_paid_for(job.provider)
+    assert 45_000 < job.provider.tokens <= 60_000
+    assert (job.workspace / "starts").read_text() == "started\n" and daemon_is_dead(job)
+    job.reconcile()
+
+
+def test_with_no_file_it_reads_stdin_and_warns_that_no_request_came(tmp_path):
+    command = [sys.executable, "-m", "orchestrator", "exec", "--usd", "1", "cat", "-n"]
+    env = os.environ | {"OPENAI_API_KEY": "sk-not-a-real-key"}
+    ran = subprocess.run(command, cwd=tmp_path, env=env, input="typed\n", capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout.split()) == (0, ["1", "typed"])
+    assert "NO REQUEST from cat" in ran.stderr and "OUTSIDE THE CAP" in ran.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_ends_the_process_tree_and_a_resume_starts_it_again_from_its_notes(job, number):
+    job.provider.faults = lambda request: "stall" if request.number == 4 and number == signal.SIGKILL else None
+    job.provider.latency = lambda request: 0.5 * (request.number >= 4)
+    (job.folder / "model.yaml").write_text(json.dumps(job.task | {"goal": "Survey documents 0 through 9."}))
+    running = start(job, "--tokens", "200k", command=["sh", "-c", WITH_A_DAEMON, "sh", *job.agent])
+    ran = running.signal_when(lambda: len(job.provider.bill) >= 4, number)
+    assert ran.code == (128 + number if number == signal.SIGINT else -number)
+    before, job.provider.latency = len(job.provider.bill), 0
+    daemon = (job.workspace / "daemon").read_text().strip()
+
+    assert codes_in(job.resume_here().answer) == {SURVEY.code(n) for n in range(10)}
+    assert SURVEY.code(2) in job.provider.bill[before].request.opening and len(job.provider.bill) <= 12
+    assert not os.path.exists(f"/proc/{daemon}")
+    job.reconcile(exact=number == signal.SIGINT)
