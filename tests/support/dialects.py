@@ -140,7 +140,7 @@ class Responses(ChatCompletions):
             output.append(message | {"status": "completed"})
         for made in reply.calls:
             item = {"id": f"fc_{made.id}", "type": "function_call", "call_id": made.id}
-            output.append(item | {"name": made.name, "arguments": made.arguments})
+            output.append(item | {"name": made.name, "arguments": made.arguments, "status": "completed"})
         return {
             "id": id,
             "object": "response",
