@@ -69,12 +69,12 @@ def announce_fallback(context: TaskContext, session: ModelSession, role: str) ->
         _emit_waiting(context, previous, "over", f"{previous.model.name} is no longer waited for.")
 
 
-def why_given_up(session: ModelSession, since: float, was_patient: bool) -> str:
+def why_given_up(session: ModelSession, was_patient: bool) -> str:
     throttle, now = session.throttle, trio.current_time()
     if throttle.stated_until > now:
         why = f"It asks for a wait of {_duration(throttle.stated_until - now)}, which is past the model's `patience`."
     elif was_patient:
-        why = f"It was waited for for {_duration(now - since)}."
+        why = f"It has been failing for {_duration(now - (throttle.failing_since or now))}."
     else:
         why = "It has not answered once, so it was not waited for."
     return f"{_sentence(throttle.error)} {why}"

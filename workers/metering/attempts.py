@@ -32,7 +32,8 @@ LONGEST_BACKOFF = 8.0
 BRIEF_PATIENCE = 15.0  # for an endpoint that has never answered, and for the last round
 LONGEST_LAST_WAIT = 60.0  # that the last round accepts, if the server names it
 FEW_TURNS = 200  # with fewer left, probes are spaced more widely
-ITEMS_THAT_MEAN_A_FAULT = 16
+MOST_LOST_ITEMS = 16  # in a row, since each is charged its holds
+MOST_REJECTED_ITEMS = 100  # before any reply
 
 
 @dataclass(slots=True)
@@ -105,7 +106,7 @@ class Attempts:
         leaves_probing_to_others = self.phase != "normal" or self.last_round
         if leaves_probing_to_others and (session := self._first_available()):
             return session
-        with self.stop_signal.until_stopped():
+        with self.stop_signal.until_stopped(), self.stop_signal.waits.running(outage=True):
             while not self.stop_signal.reason:
                 due = next((s for s in self.sessions if s.throttle.available or s.throttle.probe_is_due), None)
                 if due is None:
@@ -137,21 +138,24 @@ class Attempts:
         await self.sessions[0].throttle.throttles.wait_for_change(next_try)
 
     def _deadline(self, sessions: Sequence[ModelSession]) -> float:
-        """When patience ends. It starts again whenever anyone gets a reply."""
+        """When patience with these models ends. It runs from when the last of all began to fail."""
         throttles, patience = [session.throttle for session in sessions], self.sessions[0].chain[0].model.patience
         self._waiting_since = min(self._waiting_since, trio.current_time())
-        start = max(self._waiting_since, *(throttle.replied_at for throttle in throttles))
+        start = max(session.throttle.failing_since or self._waiting_since for session in self.sessions)
+        start = max(start, *(throttle.replied_at for throttle in throttles))
+        if self.last_round or not any(map(_is_there, throttles)):
+            deadline = start + min(patience, BRIEF_PATIENCE)
+        else:
+            deadline = start + patience
         if not self.last_round:
-            return start + (patience if any(map(_is_there, throttles)) else min(patience, BRIEF_PATIENCE))
-        start = max(start if throttle.failing_since is None else throttle.failing_since for throttle in throttles)
-        deadline = max(start + min(patience, BRIEF_PATIENCE), self._waiting_since)
+            return deadline
         named = min(throttle.stated_until for throttle in throttles)
-        return max(deadline, named) if named <= start + min(patience, LONGEST_LAST_WAIT) else deadline
+        return max(deadline, self._waiting_since, named if named <= start + min(patience, LONGEST_LAST_WAIT) else 0)
 
     def _out_of_patience(self, session: ModelSession) -> ModelError:
         throttle = session.throttle
         assert throttle.error is not None
-        message = announcements.why_given_up(session, self._waiting_since, self.last_round or _is_there(throttle))
+        message = announcements.why_given_up(session, self.last_round or _is_there(throttle))
         kind = throttle.error.kind if self.last_round else "fatal"
         return ModelError(message, kind=kind, billed=False, cause=throttle.error.cause, status=throttle.error.status)
 
@@ -187,7 +191,7 @@ class Attempts:
                 return None
             permit = throttle.admit_probe(held.input_bound) if as_probe else throttle.admit_now(held.input_bound)
             if permit is None:
-                with self.stop_signal.until_stopped():
+                with self.stop_signal.until_stopped(), self.stop_signal.waits.running():
                     permit = await throttle.admit(held.input_bound)
             if permit is None and self.stop_signal.reason and self.phase == "write_back":
                 with self.stop_signal.until_halted(), trio.move_on_after(BRIEF_PATIENCE):
@@ -254,7 +258,8 @@ class Attempts:
             return
         step = min(0.5 * 2.0 ** max(self._failures[session].count - 1, 0), LONGEST_BACKOFF)
         until = now + step * random.uniform(0.5, 1)
-        with self.stop_signal.until_halted() if self.phase == "write_back" else self.stop_signal.until_stopped():
+        scope = self.stop_signal.until_halted() if self.phase == "write_back" else self.stop_signal.until_stopped()
+        with scope, self.stop_signal.waits.running():
             while throttle.available and trio.current_time() < until:
                 await throttle.throttles.wait_for_change(until)
 
@@ -266,7 +271,7 @@ class Attempts:
         never_valid = error.kind == "rejected" and not (error.billed or error.status == 403 or throttle.has_answered)
         if never_valid or (error.billed and error.cause == "down"):
             session.failures_in_a_row += 1
-            if session.failures_in_a_row >= ITEMS_THAT_MEAN_A_FAULT:
+            if session.failures_in_a_row >= (MOST_REJECTED_ITEMS if never_valid else MOST_LOST_ITEMS):
                 error.kind = "fatal"
         return error
 

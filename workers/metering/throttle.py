@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import trio
@@ -16,6 +18,7 @@ SLOW_FAILURE_SECONDS = 10.0  # one failure that took this long is enough
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 60.0
 LONG_PAUSE = 3.0  # seconds of refusals, past or announced, after which a fallback takes over
+STALE_SECONDS = 120.0  # with no request for this long, an earlier failure is not the same trouble
 OVERLOADED = (503, 529)
 RAMP = 0.8  # after an outage, each gap between requests is this much of the one before
 
@@ -35,6 +38,7 @@ class Throttles:
     def __init__(self) -> None:
         self._by_endpoint: dict[object, Throttle] = {}
         self._changed = trio.Event()
+        self._workers = 0
 
     def of(self, model: Model) -> Throttle:
         key = model.base_url, model.api_key_env, model.name, model.dialect.fields.get("service_tier")
@@ -43,6 +47,20 @@ class Throttles:
         throttle = self._by_endpoint[key]
         throttle.pace.limit_to(model.requests_per_minute, model.tokens_per_minute)
         return throttle
+
+    @contextmanager
+    def one_worker_of(self, concurrency: int) -> Iterator[None]:
+        """On a fleet, a process has the share of each `rate_limit` that it has of the task's workers."""
+        self._share(1, concurrency)
+        try:
+            yield
+        finally:
+            self._share(-1, concurrency)
+
+    def _share(self, change: int, concurrency: int) -> None:
+        self._workers += change
+        for throttle in self._by_endpoint.values():
+            throttle.pace.share = min(max(self._workers, 1) / concurrency, 1)
 
     def wake(self) -> None:
         self._changed.set()
@@ -67,7 +85,7 @@ class Throttle:
         self.stated_until = -math.inf  # the server asked for no request before this
         self.announced = "over"  # the state that the last `waiting` event gave
         self.announced_try = 0.0  # and the time of the try that it named
-        self._recovered_at = self._paused_until = self._out_until = -math.inf
+        self._failed_at = self._recovered_at = self._paused_until = self._out_until = -math.inf
         self._pause, self._ramp_gap, self._ramp_until = 0.0, 0.0, -math.inf
         self._line = trio.Lock()
 
@@ -154,8 +172,9 @@ class Throttle:
     def _note_failure(self, permit: Permit, error: ModelError, run: list[Permit]) -> None:
         """`run` is of the requests that failed one after another, this one among them."""
         now, self.error = trio.current_time(), error
-        if self.failing_since is None:
+        if self.failing_since is None or permit.sent_at > max(self._failed_at, self.next_try_at) + STALE_SECONDS:
             self.failing_since = now
+        self._failed_at = now
         if error.cause != "throttled":
             slow = now - permit.sent_at > SLOW_FAILURE_SECONDS and self.replied_at < permit.sent_at
             failures = sum(other.sent_at >= self._recovered_at for other in run)

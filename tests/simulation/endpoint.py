@@ -1,0 +1,149 @@
+"""A model's server on virtual time, with no HTTP: a scripted provider behind a rate limit, outages and a tokenizer."""
+
+import json
+import math
+import random
+from dataclasses import dataclass, field, replace
+
+import trio
+
+from budgets import Usage
+from tests.support.billing import message_tokens, prefixes
+from tests.support.provider import Provider, Request
+from workers.messages import Message, Quota, RateLimits, Reply, ToolCall
+from workers.models.base import Dialect, ModelError
+from workers.models.failures import classify
+
+
+@dataclass
+class Bucket:
+    """A rate limit that refills steadily."""
+
+    a_second: float
+    size: float
+    of_tokens: bool = False
+    headers: bool = False  # whether responses say what is left
+    retry_after: bool = False
+
+    def __post_init__(self):
+        self.left, self._at, self.wait = self.size, None, None
+
+    def take(self, tokens, now):
+        cost = min(tokens, self.size) if self.of_tokens else 1
+        self.left = min(self.left + (now - (self._at or now)) * self.a_second, self.size)
+        self._at, allowed = now, self.left >= cost
+        self.left -= cost if allowed else 0
+        self.wait = (cost - self.left) / self.a_second if self.retry_after and not allowed else None
+        return allowed
+
+    def stated(self):
+        quota = Quota(int(self.size), int(self.left), (self.size - self.left) / self.a_second) if self.headers else None
+        return RateLimits(tokens=quota) if self.of_tokens else RateLimits(requests=quota)
+
+
+def is_probe(request):
+    return not request.tools and not request.system
+
+
+@dataclass(eq=False)
+class Endpoint:
+    """A model client. Its times count from its first request, and its provider's `faults` apply while it is well."""
+
+    provider: Provider
+    name: str = "scripted"
+    latency: float = 1.0
+    outages: tuple = ()  # of (start, end, fault): a fault of the provider's, or "unreachable"
+    limit: Bucket | None = None
+    retry_after: float | None = None  # that the refusals of an outage ask for
+    denser: float = 0.0  # the share by which its tokenizer counts more
+    rng: random.Random = field(default_factory=lambda: random.Random(0))
+    epoch: float | None = None
+
+    def __post_init__(self):
+        self.probes_in_flight = self.most_probes_in_flight = 0
+        self._usual_faults, self.provider.faults = replace(self.provider), self._fault
+
+    def settings(self, **changes):
+        """A task file's `model`."""
+        model = {"provider": "openai", "name": self.name, "base_url": "http://127.0.0.1/v1"}
+        return model | {"context_window": self.provider.window, "price": self.provider.price} | changes
+
+    @property
+    def bill(self):
+        return self.provider.bill
+
+    def now(self):
+        self.epoch = trio.current_time() if self.epoch is None else self.epoch
+        return trio.current_time() - self.epoch
+
+    def outage(self):
+        return next((fault for start, end, fault in self.outages if start <= self.now() < end), None)
+
+    async def count(self, request):
+        await trio.sleep(self.latency / 10)
+        works = self.provider.counting and not self.outage()
+        return prefixes(Request.of(request))[-1][1] + self._extra_input(request) if works else None
+
+    async def send(self, request):
+        await trio.lowlevel.checkpoint()
+        outage, entry = self.outage(), self.provider.answer(Request.of(request))
+        entry.at, limits = self.now(), self.limit.stated() if self.limit else RateLimits()
+        wait = self.retry_after if outage else self.limit and self.limit.wait
+        if entry.charge.tokens:
+            entry.charge = entry.charge._replace(input=entry.charge.input + self._extra_input(request))
+        if any(message.native and message.native["by"] != self.name for message in request.messages):
+            entry.rejected = "another model's reasoning"
+        await self._take_time(entry)
+        if not entry.delivered:
+            raise self._error(entry, outage, wait, limits)
+        reply, charge = entry.reply, entry.charge
+        calls = tuple(ToolCall(made.id, made.name, made.arguments) for made in reply.calls)
+        reasoning = {"by": self.name, "tokens": charge.reasoning} if charge.reasoning else None
+        message = Message("assistant", reply.text, calls, native=reasoning)
+        usage = None if entry.fault == "no-usage" else Usage(*charge)
+        return Reply(message, "cut" if reply.cut else "done", usage, {}, entry.id, rate_limits=limits)
+
+    async def _take_time(self, entry):
+        probing = is_probe(entry.request)
+        self.probes_in_flight += probing
+        self.most_probes_in_flight = max(self.most_probes_in_flight, self.probes_in_flight)
+        seconds = self.latency * self.rng.uniform(0.1, 2) if entry.delivered else min(self.latency, 0.05)
+        try:
+            await trio.sleep(
+                math.inf if entry.fault == "stall" and probing else 60 if entry.fault == "stall" else seconds
+            )
+        finally:
+            self.probes_in_flight -= probing
+
+    def _fault(self, request):
+        if fault := self.outage():
+            return 503 if fault == "unreachable" else fault
+        if self.limit and not self.limit.take(prefixes(request)[-1][1], self.now()):
+            return 429
+        return self._usual_faults._draw_fault(request)
+
+    def _extra_input(self, request):
+        """Reasoning that is sent back is billed again. A reply costs what it did when it was written."""
+        replayed = sum(message.native["tokens"] for message in request.messages if message.native)
+        others = sum(message_tokens(turn) for turn in Request.of(request).turns if turn.role != "assistant")
+        return replayed + int(self.denser * others)
+
+    def _error(self, entry, outage, wait, limits):
+        fault = entry.fault
+        if entry.rejected or fault == "overflow":
+            return ModelError(str(entry.rejected or fault), kind="rejected" if entry.rejected else fault, billed=False)
+        if outage == "unreachable":
+            return ModelError("cannot connect", kind="unreachable", billed=False)
+        if fault in ("drop", "stall"):
+            return ModelError("the connection broke", kind="transient", billed=True)
+        status = 402 if fault == "quota" else fault
+        failure = classify(status, {}, json.dumps({"error": {"message": "Not now."}}).encode(), Dialect())
+        return ModelError(
+            f"{self.name} answered {status}. {failure.advice}",
+            kind=failure.kind,
+            billed=failure.billed,
+            cause=failure.cause,
+            status=status,
+            retry_after=wait,
+            rate_limits=limits,
+        )
