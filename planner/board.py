@@ -171,6 +171,15 @@ class Board:
         self.journal.write(IntentStarted(intent.id, intent.conversation, self.journal.now()))
         self._set(intent, "running", None)
 
+    def put_aside(self, intent: Intent) -> None:
+        """Queue an intent whose provider has stopped the task. It keeps its conversation, for a resume."""
+        self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))
+        self._set(intent, "queued", IntentStop.PROVIDER)
+
+    def take_up(self, intent: Intent) -> None:
+        """Go on with an intent that was put aside."""
+        self._set(intent, "running", None)
+
     def end(self, intent: Intent, status: Status, reason: str | None, result: str) -> None:
         intent.result = result or intent.result
         self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))

@@ -16,8 +16,10 @@ from planner.board import Board, CostClass, Intent, Status
 from planner.roles import Role
 from workers.assignment import Assignment, Outcome
 from workers.records import Note
-from workers.stopping import StopSignal
+from workers.stopping import IntentStop, StopSignal
 from workers.task_context import TaskContext
+
+PUT_ASIDE: tuple[Status, str] = "queued", IntentStop.PROVIDER
 
 
 class Runner(Protocol):
@@ -36,13 +38,14 @@ class Run:
     meter: Meter
     stop_signal: StopSignal
     work: Callable[[], Awaitable[Outcome]]
-    counted_until: float  # on trio's clock: the time up to which `intent.seconds_used` is right
+    counted_until: float  # on trio's clock, less its waits: the time up to which `intent.seconds_used` is right
     endings_before: int
     notes_before: int
     spent_before: Amount
+    seconds_before: float
 
     def count_time(self) -> None:
-        now = trio.current_time()
+        now = trio.current_time() - self.stop_signal.waits.seconds
         self.intent.seconds_used += now - self.counted_until
         self.counted_until = now
 
@@ -71,6 +74,9 @@ class Dispatcher:
         if self.has_free_workers and not (self._context.queue.waiting and self.running):
             self._requeue_paused()
             ready = self._board.ready()
+            if len(self._roles) > 1:  # the free workers are left to the roles whose models are up
+                stalled = {run.intent.role for run in self.running.values() if run.stop_signal.waits.in_outage}
+                ready = [intent for intent in ready if intent.role not in stalled]
             if self._put_back:
                 ready.sort(key=self._tried_lately)
             for intent in ready:
@@ -107,6 +113,8 @@ class Dispatcher:
 
     def take_on(self, intent: Intent, resumed: Callable[[Assignment], Assignment] = lambda fresh: fresh) -> Run:
         assert intent.conversation is not None
+        if intent.stop_reason:
+            self._board.take_up(intent)
         budget, stop_signal = self._budget(intent), StopSignal()
         meter = self._ledger.start_intent(budget, intent.role, intent.spent)
         seconds = None if budget.seconds is None else max(budget.seconds - intent.seconds_used, 0)
@@ -117,7 +125,15 @@ class Dispatcher:
         assignment = replace(assignment, files=intent.files, noted_files=self._board.noted_files(intent))
         work = self._runner.prepare(resumed(assignment), meter, stop_signal, self._take_note)
         run = self.running[meter] = Run(
-            intent, meter, stop_signal, work, trio.current_time(), self._endings, len(intent.notes), intent.spent
+            intent,
+            meter,
+            stop_signal,
+            work,
+            trio.current_time(),
+            self._endings,
+            len(intent.notes),
+            intent.spent,
+            intent.seconds_used,
         )
         self._context.queue.join()
         description = intent.description[:200]
@@ -155,6 +171,9 @@ class Dispatcher:
                 self._paused.setdefault(intent, True)
             if meter.spent.tokens:
                 meter.finish(cut_short=intent.paused)
+        elif if_halted == PUT_ASIDE:
+            intent.seconds_used = run.seconds_before  # a fleet's waits are not known here
+            self._board.put_aside(intent)
         elif if_halted:
             self._board.end(intent, *if_halted, "")
         meter.release_all()

@@ -12,7 +12,7 @@ import trio
 from budgets.admission import tightest_dimension
 from planner.board import Board, Intent, Status
 from planner.deadline import TimePlan, plan_time
-from planner.dispatch import Dispatcher, Run
+from planner.dispatch import PUT_ASIDE, Dispatcher, Run
 from planner.ending import ABORT_REASONS, CAP_REASONS, WRAP_UP_REASONS, CheckInterrupted, Phase, Stop, StopReason
 from planner.goals import GoalJudge
 from planner.records import PhaseEntered
@@ -229,6 +229,7 @@ class Scheduler:
                 StopReason.FINISHED: ("dropped", IntentStop.FINISHED),
                 StopReason.DEADLINE: ("partial", IntentStop.DEADLINE),
                 StopReason.STOPPED: ("partial", IntentStop.STOPPED),
+                StopReason.PROVIDER_ERROR: PUT_ASIDE,
             }
             self._dispatcher.settle(run, outcome, endings.get(reason))
             self._round_unpaid = False

@@ -8,6 +8,8 @@ from enum import StrEnum
 
 import trio
 
+from workers.metering.wait_clock import WaitClock
+
 
 class IntentStop(StrEnum):
     """Why an intent ended without finishing. The values are public."""
@@ -42,6 +44,7 @@ class StopSignal:
     def __init__(self) -> None:
         self.reason: str | None = None
         self.halted = False
+        self.waits = WaitClock()
         self._scopes: dict[trio.CancelScope, tuple[bool, float]] = {}
 
     def wind_down(self, reason: str) -> None:

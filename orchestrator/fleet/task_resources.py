@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -42,6 +42,11 @@ class TaskResources:
     task_row_lock: trio.Lock = field(default_factory=trio.Lock)
     preamble_bounds: dict[str, int] = field(default_factory=dict)  # by role: what earlier calls have shown
 
+    def sharing_rate_limits(self) -> AbstractContextManager[None]:
+        """Add one worker's part of each `rate_limit` to this process's, so that the fleet as a whole keeps to it."""
+        throttles = next(iter(self.sessions.values())).throttle.throttles
+        return throttles.one_worker_of(self.compiled.task.file.workers.concurrency)
+
 
 @dataclass
 class _CacheEntry:
@@ -73,7 +78,8 @@ class ResourceCache:
             assert entry.resources is not None
             if isinstance(entry.resources, Exception):
                 raise type(entry.resources)(*entry.resources.args)
-            yield entry.resources
+            with entry.resources.sharing_rate_limits():
+                yield entry.resources
         finally:
             entry.users, entry.used_at = entry.users - 1, trio.current_time()
 
@@ -109,4 +115,7 @@ class ResourceCache:
             prepare_task(task, budgets, options, self._db, events.warn) as (compiled, _),
             connect_models(compiled, options, events) as sessions,
         ):
+            answered = await options.threads.run(retry_db, rows.models_that_answered, self._db, row.id)
+            for session in (link for first in sessions.values() for link in first.chain):
+                session.throttle.has_answered |= session.model.name in answered
             yield TaskResources(compiled, sessions, options, row.pool)

@@ -16,6 +16,7 @@ from orchestrator.store.records import NOTE_COLUMNS, read_note
 from orchestrator.store.spend import spend_by
 from orchestrator.task.seeds import ItemReport
 from planner.board import Goal, Intent
+from planner.dispatch import PUT_ASIDE
 from planner.ending import Phase, StopReason
 from workers.records import Note
 
@@ -60,6 +61,9 @@ def restore_task(db: Database, task_id: str) -> Stored:
         rows = connection.execute(select(schema.intents).where(of_task).order_by(schema.intents.c.number)).mappings()
         intents = [_intent(row, spent.get((row["id"],), NOTHING)) for row in rows]
         goals = select(schema.goals).where(schema.goals.c.task_id == task_id).order_by(schema.goals.c.number)
+        for intent in intents:
+            if (intent.status, intent.stop_reason) == PUT_ASIDE:
+                intent.status = "running"
         running = [intent for intent in intents if intent.status == "running"]
         calls = select(usage.c.id).where(usage.c.task_id == task_id).limit(1)
         return Stored(

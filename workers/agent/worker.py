@@ -93,16 +93,21 @@ class Worker:
         if (seconds := self._assignment.seconds) is None:
             return await self._run()
         outcome = Outcome("partial", IntentStop.INTENT_DEADLINE)
-        with trio.move_on_after(seconds):
+        with trio.move_on_after(seconds) as limit:
             async with background() as nursery:
-                nursery.start_soon(self._watch_clock, seconds)
+                nursery.start_soon(self._watch_clock, seconds, limit)
                 outcome = await self._run()
         return outcome
 
-    async def _watch_clock(self, seconds: float) -> None:
-        start = trio.current_time()
-        while (wait := start + wind_down_after(seconds, self._context.latency.typical) - trio.current_time()) > 1e-3:
-            await trio.sleep(min(wait, seconds / 20))
+    async def _watch_clock(self, seconds: float, limit: trio.CancelScope) -> None:
+        """The intent's time stands still while it waits for its endpoint."""
+        first_deadline, waits = limit.deadline, self._stop_signal.waits
+        while True:
+            limit.deadline = first_deadline + waits.seconds
+            used = seconds - (limit.deadline - trio.current_time())
+            if (wait := wind_down_after(seconds, self._context.latency.typical) - used) <= 1e-3:
+                break
+            await trio.sleep(max(min(wait, seconds / 20), seconds / 100))
         self._stop_signal.wind_down(IntentStop.INTENT_DEADLINE)
 
     async def _run(self) -> Outcome:

@@ -90,6 +90,8 @@ class WorkerHolds:
             self._economy = Economy.NONE
             if self._meter.spent != self._spent:
                 self._last_turn, self._spent = self._meter.spent - self._spent, self._meter.spent
+            if (reply := self._conversation.last_reply) and reply.marks.model != self._conversation.model:
+                self._last_turn = NOTHING  # another model has other prices, and nothing in its cache
             if self._trimmer.has_read:
                 self._note_taking.observe(self._trimmer.all_noted)
             self._forecast_new_text()
