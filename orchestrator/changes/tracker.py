@@ -64,6 +64,7 @@ class ChangeTracker:
             if state := self._state:
                 state.end = self._snapshot(state)
                 self._save(state)
+                (PrivateGit(self._folder, state.root).directory / "index").unlink(missing_ok=True)  # it can be large
 
     def patch(self) -> Patch:
         """The changes up to `end`, for `git apply` at the top of the repository."""

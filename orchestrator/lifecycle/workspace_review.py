@@ -22,6 +22,8 @@ class WorkspaceReview:
         self._task, self._scope = compiled.task, compiled.toolbox.scope
         self._options, self._warn = options, warn
         self._effects = {effect for tools in compiled.toolbox.by_role.values() for t in tools for effect in t.effects}
+        if compiled.agents:
+            self._effects |= {Effect.READ, Effect.WRITE}
         self._can_change = not self._effects.isdisjoint((Effect.WRITE, Effect.SHELL))
         self._changes = ChangeTracker(self._scope.files, snapshot_folder(self._task.folder, task_id))
         self.patch: bytes | None = None  # once the run has ended, if it was asked for and the workspace is in git

@@ -6,9 +6,11 @@ import os
 import sys
 import time
 
+ECHO = sys.argv[1] if sys.argv[1:] else "echo"  # the only tool, if the file echo.json holds its schema
+
 
 def run(tool, arguments):
-    if tool == "echo":
+    if tool == ECHO:
         return arguments.get("result") or {"content": [{"type": "text", "text": json.dumps(arguments)}]}
     if tool == "die":
         sys.exit("out of cheese")
@@ -24,7 +26,7 @@ def answer(request):
         return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
     if request["method"] == "tools/list" and os.path.exists("echo.json"):
         with open("echo.json") as schema:
-            return {"result": {"tools": [{"name": "echo", "inputSchema": json.load(schema)}]}}
+            return {"result": {"tools": [{"name": ECHO, "inputSchema": json.load(schema)}]}}
     if request["method"] == "tools/list":
         names = ["about", "die", "hang", "flood", "fail", "dotted.name"]
         return {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}}

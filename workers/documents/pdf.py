@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -11,6 +12,8 @@ from pypdfium2 import raw
 from workers.decoding import Unreadable
 from workers.documents.marks import SCANNED_PAGE, page_mark
 
+_SPLIT_WORD = re.compile(r"(?<!\w)(\w*)\ufffe(?=(\w*))")  # PDFium's sign for a hyphen at the end of a line
+
 
 def read(data: bytes, name: str) -> Iterator[str]:
     try:
@@ -19,24 +22,25 @@ def read(data: bytes, name: str) -> Iterator[str]:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
             raise Unreadable(f"{name} is encrypted. Save a copy with no password") from None
         raise
-    has_text = False
     with closing(document):
         document.init_forms()
-        for number, page in enumerate(document, 1):
-            yield page_mark(number)
-            if text := _page_text(document, page, number - 1):
-                has_text = True
-                yield text
-            elif next(page.get_objects(), None):
-                yield SCANNED_PAGE
-            page.close()
-    if not has_text:
+        pages = [_page_text(document, index) for index in range(len(document))]
+    if all(text in ("", SCANNED_PAGE) for text in pages):
         raise Unreadable(f"{name} has no text. If it is a scan, run OCR on it first")
+    words = {word.casefold() for text in pages for word in re.findall(r"\w+", text)}
+
+    def rejoined(match: re.Match[str]) -> str:
+        """A word that is also written whole was only split to fit the line. Any other may own its hyphen."""
+        return match[1] if (match[1] + match[2]).casefold() in words else f"{match[1]}-"
+
+    for number, text in enumerate(pages, 1):
+        yield f"{page_mark(number)}\n{_SPLIT_WORD.sub(rejoined, text)}".rstrip()
 
 
-def _page_text(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage, index: int) -> str:
-    # What was typed into a form is not part of the page until it is flattened, and the page is loaded again.
-    if document.formenv and raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
-        page = document[index]
-    text: str = page.get_textpage().get_text_range()
-    return text.replace("\r\n", "\n").replace("\ufffe", "-").strip()  # U+FFFE is a hyphen at the end of a line
+def _page_text(document: pypdfium2.PdfDocument, index: int) -> str:
+    if document.formenv:  # what was typed into a form is not part of the page until that is flattened
+        with closing(document[index]) as page:
+            raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
+    with closing(document[index]) as page:
+        text = "\n".join(page.get_textpage().get_text_range().splitlines()).strip()
+        return text or (SCANNED_PAGE if next(page.get_objects(), None) else "")

@@ -1,5 +1,6 @@
 # Unattended repository work: at most $20 and 40 minutes, and it leaves a patch and a hand-off.
-#   orchestrate run task.yaml --output-dir out     # writes out/fix.patch and out/answer.md
+#   git init project                               # a patch is taken of a workspace that is in git
+#   orchestrate run task.yaml --output-dir out     # writes out/changes.patch and out/answer.md
 # Needs ANTHROPIC_API_KEY, git and bubblewrap. It edits project/, which is made up and model-written.
 goal: >-
   Customers' instalments do not add up to their invoices, and some monthly due dates crash. Find the causes and fix
@@ -10,7 +11,6 @@ workspace: project
 goals:
   # The command decides this, in the sandbox, whatever a model says. While it fails, the planner cannot finish.
   - {text: The tests pass., check: python3 -m unittest, timeout: 5m}
-  - The last change is saved in the patch.
 
 model: anthropic:claude-sonnet-5-5
 
@@ -24,17 +24,10 @@ planner:
 workers:
   concurrency: 1 # two would edit the same files
   max_turns: 60
-  tools: [read_file, list_files, search_files, edit_file, write_file, shell, save_patch]
+  tools: [read_file, list_files, search_files, edit_file, write_file, shell]
   instructions: |
     Read README.md, then run the tests with `python3 -m unittest`. Fix causes, not symptoms. tests/ is read-only.
-    Call save_patch after each change that you would keep, and in your last turn if you are stopped early.
     Record each cause as a fact, with its file and line.
-
-tools:
-  save_patch:
-    function: patching:save_patch # patching.py, beside this file
-    write_back: true # still works once the budget is reached
-    effects: [read, write]
 
 shell: # no network, a clean environment, and only the workspace is writable
   mounts: [project/tests] # read-only, so that the tests cannot be edited into passing. List toolchains here too

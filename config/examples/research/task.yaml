@@ -1,6 +1,7 @@
 # Fixed-price research: at most $5, and always a cited report.
 #   orchestrate run task.yaml --output-dir out
 # Needs ANTHROPIC_API_KEY. The team in situation.md is made up and model-written.
+# This reads two known sites. search.yaml, beside it, searches the whole web through an MCP server.
 goal: >-
   Should our job queue stay on SQLite or move to PostgreSQL? Write a report of at most 700 words that recommends one,
   from the two projects' own documentation.

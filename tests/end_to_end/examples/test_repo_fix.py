@@ -11,7 +11,7 @@ import yaml
 from tests.support.programs import require
 from tests.support.provider import Provider, Reply, call, say, steps, team
 
-TEST, SAVE = call("shell", command="python3 -m unittest"), call("save_patch")
+TEST = call("shell", command="python3 -m unittest")
 FIX_MONEY = call(
     "edit_file",
     path="invoicing/money.py",
@@ -31,8 +31,18 @@ def _programs():
     require("bwrap"), require("git")
 
 
+@pytest.fixture
+def example(example):
+    def in_git(*arguments):
+        job = example(*arguments)
+        subprocess.run(["git", "init", "-q", job.folder / "project"], check=True)
+        return job
+
+    return in_git
+
+
 def failures_after_patch(job, pristine):
-    subprocess.run(["git", "apply", job.folder / "out/fix.patch"], cwd=pristine, check=True)
+    subprocess.run(["git", "apply", job.folder / "out/changes.patch"], cwd=pristine, check=True)
     tests = subprocess.run([sys.executable, "-m", "unittest"], cwd=pristine, capture_output=True, text=True)
     assert "Ran 3 tests" in tests.stderr
     return tests.stderr.splitlines()[-1]
@@ -46,11 +56,11 @@ def test_a_half_fix_is_sent_back_and_the_patch_then_mends_a_fresh_copy(example, 
             return call("add_intents", intents=[{"description": "Fix the dates."}])
         if "running" in request.opening:
             return say("Waiting.")
-        return call("finish", answer="Both faults are fixed.", goals=[{"goal": n, "proven": True} for n in (1, 2)])
+        return call("finish", answer="Both faults are fixed.", goals=[{"goal": 1, "proven": True}])
 
     def worker(request):
         fix = FIX_MONEY if request.opening.startswith("Fix the sums") else FIX_DATES
-        return steps(TEST, fix + TEST + SAVE, say("Fixed."))(request)
+        return steps(TEST, fix + TEST, say("Fixed."))(request)
 
     with Provider(team(planner, worker)) as provider:
         job = example("repo-fix", provider)
@@ -71,28 +81,27 @@ def test_the_patch_and_the_hand_off_are_left_when_twenty_dollars_run_out(example
 
     def worker(request):
         if request.told("[Budget reached]"):
-            return FIX_DATES + SAVE + call("record_fact", text="The dates are still wrong.")
+            return FIX_DATES + call("record_fact", text="The dates are still wrong.")
         work = call("search_files", pattern=f"clue {request.step}") if request.step else FIX_MONEY
         return Reply(reasoning_tokens=request.max_output - 200) + work
 
     with Provider(team(planner, worker)) as provider:
         job = example("repo-fix", provider)
         pristine = shutil.copytree(job.folder / "project", tmp_path / "pristine")
-        result = job.run_here()
-    assert (result.status, result.stop_reason) == ("wrapped_up", "usd_budget") and 16 < job.billed_usd() <= 20
-    assert "The dates are still wrong." in result.answer and "FAILED (errors=1)" in result.answer
-    assert result.goals[0]["status"] == "failed"
+        result = job.command().result
+    assert (result["status"], result["stop_reason"]) == ("wrapped_up", "usd_budget") and 16 < job.billed_usd() <= 20
+    assert "The dates are still wrong." in result["answer"] and "FAILED (errors=1)" in result["answer"]
+    assert result["goals"][0]["status"] == "failed"
     assert failures_after_patch(job, pristine) == "FAILED (errors=1)"
 
 
-def test_the_tests_cannot_be_edited_and_saving_runs_nothing_that_a_command_planted(example, tmp_path):
+def test_the_tests_cannot_be_edited_and_taking_the_patch_runs_nothing_that_a_command_planted(example, tmp_path):
     marker = tmp_path / "ran-outside"
-    plant = f"git init -q && git config core.fsmonitor 'touch {marker}' && git config diff.external 'touch {marker}'"
+    plant = f"git config core.fsmonitor 'touch {marker}' && git config diff.external 'touch {marker}'"
     worker = steps(
         call("write_file", path="tests/test_instalments.py", content="")
         + call("shell", command="rm -r tests; mv tests gone")
-        + call("shell", command=f"{plant} && echo new > NOTES")
-        + SAVE,
+        + call("shell", command=f"{plant} && echo new > NOTES"),
         say("Done."),
     )
 
@@ -104,14 +113,14 @@ def test_the_tests_cannot_be_edited_and_saving_runs_nothing_that_a_command_plant
     with Provider(team(planner, worker)) as provider:
         job = example("repo-fix", provider)
         (job.folder / "project/.env").write_text("TOKEN=made-up\n")
-        result = job.run_here()
-    assert result.goals[0]["status"] == "failed" and "Ran 3 tests" in result.goals[0]["evidence"]
-    patch = (job.folder / "out/fix.patch").read_text()
+        result = job.command().result
+    assert result["goals"][0]["status"] == "failed" and "Ran 3 tests" in result["goals"][0]["evidence"]
+    patch = (job.folder / "out/changes.patch").read_text()
     assert [line for line in patch.splitlines() if line.startswith("diff")] == ["diff --git a/NOTES b/NOTES"]
     assert (job.folder / "project/.git/config").exists() and not marker.exists()
 
 
-def test_the_documented_workflow_leaves_a_patch_that_the_model_forgot_to_save(example, tmp_path):
+def test_the_documented_workflow_leaves_a_patch(example, tmp_path):
     page = (Path(__file__).parents[3] / "docs/ci.md").read_text()
     workflow = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     scripts = {step.get("name"): step.get("run") for step in workflow["jobs"]["fix"]["steps"]}

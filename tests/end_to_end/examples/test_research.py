@@ -1,10 +1,15 @@
+import json
 import re
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.loopback import Response, Server
 from tests.support.provider import Provider, Reply, call, say, team
 
+MCP_STAND_IN = str(Path(__file__).parents[2] / "support/mcp_stdio_server.py")
 FACT = re.compile(r"- (Page \d+ allows \d+ writers)\. \(i\d+, (\S+)\)")
 
 
@@ -79,6 +84,34 @@ def test_readers_who_never_stop_still_give_a_cited_report_for_five_dollars(examp
         result = job.run_here()
     assert (result.status, result.stop_reason) == ("wrapped_up", "usd_budget") and result.undone
     assert 4 < job.billed_usd() <= 5
-    fetched = job.value("SELECT count(*) FROM tool_calls WHERE name = 'http_get' AND status = 'ok'")
+    fetched = job.value("SELECT count(DISTINCT text) FROM messages WHERE role = 'tool' AND text LIKE '# Limits%'")
     assert result.answer.count(f"[{site}/") == fetched
     assert [goal["status"] for goal in result.goals] == ["proven", "proven", "unproven"]
+
+
+def test_a_reader_searches_through_an_mcp_server_at_its_price(example, site):
+    def reader(request):
+        found = {"content": [], "structuredContent": {"url": f"{site}/3"}}
+        if request.step == 0:
+            return call("brave_web_search", result=found)  # which the stand-in gives back
+        if request.step == 1:
+            return call("http_get", url=json.loads(request.results[0])["url"])
+        return note(request) if request.step == 2 else say("Read.")
+
+    def planner(request):
+        if "none yet" in request.opening:
+            return call("add_intents", intents=[{"description": "Find the limits."}])
+        return call("finish", answer=FACT.search(request.opening)[1]) if "1 done" in request.opening else say("Wait.")
+
+    with Provider(team(planner, reader)) as provider:
+        job = example("research", provider)
+        task = yaml.safe_load((job.folder / "search.yaml").read_text())
+        task["model"] = task["workers"]["model"] = provider.settings()
+        task["mcpServers"]["search"] |= {"command": sys.executable, "args": [MCP_STAND_IN, "brave_web_search"]}
+        task["http"]["hosts"].append(site.removeprefix("http://"))
+        job.write().write_text(json.dumps(task))
+        (job.folder / "echo.json").write_text('{"type": "object"}')
+        job.env["BRAVE_API_KEY"] = "made-up"
+        result = job.run_here()
+    assert result.answer == "Page 3 allows 21 writers"
+    assert result.spent.usd == pytest.approx(provider.usd + 0.005)

@@ -34,6 +34,11 @@ def test_a_pdf_has_a_mark_at_each_page_whatever_it_is_named():
     assert file_text(data, "a.PDF") == file_text(data, "download") == text
 
 
+def test_a_word_split_at_the_end_of_a_line_is_joined_unless_the_hyphen_may_be_its_own():
+    text = file_text(pdf("On termination. After termi-\nnation, in twenty-\nfour days"), "a.pdf")
+    assert text == "[Page 1]\nOn termination. After termination, in twenty-four days\n"
+
+
 def test_a_word_file_gives_its_tables_headers_and_accepted_changes():
     def build(document):
         document.sections[0].header.paragraphs[0].text = "Confidential"
@@ -49,6 +54,28 @@ def test_a_word_file_gives_its_tables_headers_and_accepted_changes():
 
     text = "[Page 1]\nThe fee is 7\nZoë\tsigns\n[Page 2]\nAcme |  | May June\n[Header]\nConfidential\n"
     assert file_text(word(build), "a.docx") == text
+
+
+def test_clauses_have_the_numbers_that_word_would_show():
+    def build(document):
+        forms = [("upperRoman", "%1."), ("decimal", "%1.%2"), ("lowerLetter", "(%3)")]
+        levels = "".join(
+            f'<w:lvl w:ilvl="{n}"><w:start w:val="1"/><w:numFmt w:val="{form}"/><w:lvlText w:val="{text}"/></w:lvl>'
+            for n, (form, text) in enumerate(forms)
+        )
+        restart = '<w:lvlOverride w:ilvl="0"><w:startOverride w:val="9"/></w:lvlOverride>'
+        lists = f"""<w:abstractNum w:abstractNumId="90">{levels}</w:abstractNum>
+        <w:num w:numId="91"><w:abstractNumId w:val="90"/></w:num>
+        <w:num w:numId="92"><w:abstractNumId w:val="90"/>{restart}</w:num>"""
+        document.part.numbering_part.element.extend(parse_xml(f"<w:numbering {nsdecls('w')}>{lists}</w:numbering>"))
+        for number, level in [(91, 0), (91, 1), (91, 2), (91, 2), (91, 1), (91, 0), (91, 1), (92, 0), (92, 0)]:
+            place = f'<w:numPr><w:ilvl w:val="{level}"/><w:numId w:val="{number}"/></w:numPr>'
+            add_xml(document, f"<w:p><w:pPr>{place}</w:pPr><w:r><w:t>x</w:t></w:r></w:p>")
+        for style in ("List Number", "List Number", "List Bullet"):
+            document.add_paragraph("x", style)
+
+    labels = [line.removesuffix(" x") for line in file_text(word(build), "a.docx").splitlines()[1:]]
+    assert labels == ["I.", "I.1", "(a)", "(b)", "I.2", "II.", "II.1", "IX.", "X.", "1.", "2.", "-"]
 
 
 def test_the_pages_that_word_laid_out_are_not_counted_twice():
@@ -125,6 +152,14 @@ async def test_a_match_and_a_later_page_of_text_say_which_page_they_are_on(scope
     assert "a.pdf:5:[Page 2] Renews in May." in found
     assert found[-1] == "[Not searched: a.pdf has no text on 1 of its pages, which may be scans.]"
     assert (await call(scope, "read_file", path="a.pdf", offset=5)).startswith("5|[Page 2] Renews in May.\n[Page 3]")
+
+
+async def test_a_filled_in_form_gives_what_was_typed(scope, root):
+    field = "<< /Type /Annot /Subtype /Widget /FT /Tx /T (who) /V (Acme) /F 4 /Rect [50 600 250 620] /DA (/F 11 Tf) >>"
+    form = pdf("Tenant:").replace(b"/Contents", b"/Annots [9 0 R] /Contents")
+    form = form.replace(b"/Type /Catalog", b"/Type /Catalog /AcroForm << /Fields [9 0 R] /NeedAppearances true >>")
+    (root / "form.pdf").write_bytes(form.replace(b"trailer", f"9 0 obj\n{field}\nendobj\ntrailer".encode()))
+    assert await workspace_text(scope, "form.pdf") == "[Page 1]\nTenant:\nAcme\n"
 
 
 async def test_a_document_is_not_written_over(scope, root):
