@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 
 from budgets.amounts import format_usd
 from orchestrator.cli import output
+from orchestrator.cli.find_database import find_database
 from orchestrator.cli.output import DatabaseOption, JsonOption, LabelFilter, PoolFilter
 from orchestrator.views.terminal import one_line
 
@@ -50,7 +52,10 @@ def list_tasks(
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
     output.print_table(columns, ([row[name] for name in columns] for row in rows), right=amounts)
     if resumable := next((task for task in tasks if task.resumable), None):
-        output.print_lines("", f"To go on: orchestrate resume {resumable.id}")
+        # `resume` does not look in the folders above.
+        is_elsewhere = database or find_database(None) != find_database(None, search_parents=False)
+        command = ["orchestrate", "resume", resumable.id, *(["--database", db.label] if is_elsewhere else [])]
+        output.print_lines("", f"To go on: {shlex.join(command)}")
 
 
 def _record(task: TaskSummary) -> dict[str, Any]:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Table, Text, delete, func, select, update
 
 from budgets.errors import ConfigError
+from orchestrator.changes.tracker import snapshot_folder
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
 from orchestrator.store.locks import locked_among, try_lock
@@ -95,6 +98,8 @@ def _prune_task(db: Database, task_id: str, plan: PrunePlan, now: datetime) -> b
         if task.status == "running":  # no resume will come to charge the calls that it left in flight
             take_over(db, task_id, os.urandom(8).hex())
         release_ended(db, task_id, task.pool)
+        if stored := json.loads(task.spec).get("task"):  # first, since only the spec says where they are
+            shutil.rmtree(snapshot_folder(Path(stored["folder"]), task_id), ignore_errors=True)
         retry_db(_erase, db, task, now)
     return True
 

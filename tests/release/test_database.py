@@ -2,7 +2,7 @@
 
 import json
 import os
-from datetime import timedelta
+from datetime import datetime, timedelta
 from unittest import mock
 
 import pytest
@@ -10,7 +10,9 @@ import pytest
 import orchestrator
 from budgets import Budget
 from orchestrator.pools import leases
-from orchestrator.store.database import open_database
+from orchestrator.store.database import open_database, utc_now
+from orchestrator.store.prune import plan_prune, prune
+from orchestrator.views.report.page import write_report
 from tests.release.database import POOL, SURVEY, dump, read_fixture, restore
 from tests.release.surface import command_json
 from tests.support.job import Job
@@ -55,10 +57,23 @@ def test_the_commands_say_what_they_said(job):
         if name == "resume":
             now = orchestrator.resume(*arguments, database=job.database).to_dict()
             for intent in then["intents"]:
-                del intent["facts"]  # the release left them out of a stored result by mistake
+                intent.pop("facts", None)  # the release left them out of a stored result by mistake
         else:
             now = command_json(job.database, name, *arguments)
         assert as_released(now, then) == then, command
+
+
+def test_each_task_has_a_report_and_can_be_pruned(job):
+    def bill():
+        return command_json(job.database, "sql", "SELECT task_id, turns, tokens, usd FROM task_spend ORDER BY 1")
+
+    before = bill()
+    with open_database(job.database) as db:
+        for task_id in TASKS.values():
+            assert codes_in(write_report(db, task_id, job.folder / "report.html", transcripts=False).read_text())
+        assert prune(db, plan_prune(db, datetime.max, unfinished=True), utc_now()) == len(TASKS)
+    assert not codes_in(str(dump(job.database)))
+    assert (bill(), command_json(job.database, "audit", "--verify")["problems"]) == (before, [])
 
 
 def test_each_task_goes_on_to_its_end_and_buys_nothing_twice(job):

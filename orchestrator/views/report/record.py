@@ -130,7 +130,8 @@ class Record:
 
     def system_prompts(self, intent: Intent | None) -> list[Receipt]:
         role = intent.role if intent else PLANNER
-        return [receipt for receipt in self.receipts if receipt.conversation is None and receipt.role == role]
+        # An outside agent's is empty here, and opens its conversation.
+        return [r for r in self.receipts if r.conversation is None and r.role == role and r.total_tokens]
 
     def find_intent(self, reference: str) -> Intent | None:
         """The intent with this label, number, id or name, or None for `planner`."""

@@ -8,6 +8,7 @@ import pytest
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from orchestrator.pools.definitions import set_pool
+from orchestrator.store.database import open_database
 from orchestrator.store.locks import try_lock
 from orchestrator.views.audit.scope import Scope, parse_moment
 from orchestrator.views.audit.usage import GROUPINGS, audit
@@ -248,5 +249,8 @@ def test_only_commands_that_read_find_the_database_of_a_folder_above(cli, tmp_pa
     assert [pool["name"] for pool in cli("pool", "list", "--json").json()] == ["default"]
     (tmp_path / ".env").write_text("ORCHESTRATE_DATABASE_URL=sqlite:///named.db\n")
     assert [pool["name"] for pool in cli("pool", "list", "--json").json()] == ["named"]
+    with open_database(f"sqlite:///{tmp_path}/named.db") as db:
+        add_task(db, status="interrupted")
+    assert f"orchestrate resume t1 --database {db.label}" in cli("list").out
     assert "There is no database" in cli("db", "prune", "--before", "2999-01", "--yes").err
     assert not list(tmp_path.glob("a/b/*"))

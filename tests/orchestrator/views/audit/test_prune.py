@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import Boolean, DateTime, Text, insert
 
+from orchestrator.changes.tracker import snapshot_folder
 from orchestrator.store import database
 from orchestrator.store.locks import try_lock
 from orchestrator.store.prune import KEPT_TEXT
@@ -108,13 +109,14 @@ def test_a_pruned_task_says_so_wherever_it_is_used(cli, tmp_path, monkeypatch):
         job = Job(tmp_path, provider, goal="SECRET goal", intents=["SECRET intent"], goals=["SECRET criterion"])
         task_id = job.run_here().task_id
         monkeypatch.setenv("ORCHESTRATE_DATABASE_URL", job.database)
-        assert cli(*PRUNE, "--yes").code == 0
+        (copies := snapshot_folder(job.folder, task_id)).mkdir(parents=True)
+        assert cli(*PRUNE, "--yes").code == 0 and not copies.exists()
         for command in (["show", task_id], ["show", task_id, "i1"], ["show", task_id, "planner"]):
             assert "was pruned" in cli(*command).out
         assert cli("show", task_id, "--json").json()["pruned_at"]
         cli("report", task_id, "-o", "report.html")
         assert "was pruned" in (tmp_path / "report.html").read_text()
-        for command in (["resume", task_id],):
+        for command in (["resume", task_id], ["ask", task_id, "Why?"], ["run", "task.yaml", "--reuse", task_id]):
             refused = job.run(*command)
             assert refused.code == 2 and "was pruned" in refused.stderr
     assert not any(b"SECRET" in path.read_bytes() for path in tmp_path.rglob("*.db*") if path.is_file())
