@@ -105,8 +105,10 @@ class ResultTrimmer:
 
     def can_show_part(self, fits: Callable[[int], bool]) -> bool:
         """Whether enough of the unseen results would fit to be worth a call."""
+        if all(entry.message.text == SAVED for entry in self._conversation.results(seen=False)):
+            return False
         size, rest, whole = self._unseen_size, self.bound_without_unseen(), self._conversation.input_bound
-        return size > WORTH_MASKING and fits(rest + (whole - rest) * min(SMALLEST_PART, size) // size)
+        return fits(rest + (whole - rest) * min(SMALLEST_PART, size) // size)
 
     async def show_part(self, fits: Callable[[int], bool]) -> bool:
         """Clip large unseen results to the money left. Returns False, and clips nothing, if that does not pay."""

@@ -54,7 +54,9 @@ class WorkerHolds:
         self._placer, self._trimmer, self._stop_signal = placer, trimmer, stop_signal
         self._meter, self._conversation = placer.meter, placer.conversation
         self.reads = reads(agent.tools)
-        self._note_taking, self._structured = agent.note_taking, structured
+        self._note_taking = agent.note_taking
+        # A result that a fee has bought must be shown, whatever else is given up.
+        self._needs_write_back = structured or any(tool.price_nanousd for tool in agent.tools)
         self._margin = write_back_margin(agent.context.texts["budget-reached"])
         self._write_back_fees = Amount(nanousd=sum(tool.price_nanousd for tool in agent.tools if tool.write_back))
         self._economy = Economy.NONE
@@ -119,14 +121,14 @@ class WorkerHolds:
             return True
         if self._turn_fits(self._conversation.input_bound):
             # Only others' prepaid write-backs are in the way. With nothing to write back, this one can wait for free.
-            if self._meter.prepaid == NOTHING or not self._trimmer.all_noted:
+            if self._meter.prepaid == NOTHING or self._needs_write_back or not self._trimmer.all_noted:
                 return False
             self._meter.prepay(NOTHING)
             return True
         return await self._trimmer.show_part(self._turn_fits)
 
     def _economies(self) -> Iterator[Economy]:
-        if self._note_taking.reliable and self._trimmer.all_noted and not self._structured:
+        if self._note_taking.reliable and self._trimmer.all_noted and not self._needs_write_back:
             yield Economy.NO_WRITE_BACK  # a result that it does not note after all goes on the board as it is
         yield Economy.TIGHT_OUTPUT
         if self._last_turn != NOTHING or not self._conversation.replies:
@@ -138,7 +140,7 @@ class WorkerHolds:
 
     def write_back_pays(self) -> bool:
         """False if all that the worker has seen is noted, and there is no money to show it more."""
-        if not self._trimmer.all_noted:
+        if self._needs_write_back or not self._trimmer.all_noted:
             return True
         room, floor = self._meter.room, self._write_back_floor
         return self._trimmer.can_show_part(lambda bound: room.covers(self._placer.quote(floor, self._fees, bound)))

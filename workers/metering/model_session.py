@@ -86,7 +86,7 @@ class ModelSession:
     def lean_output_cap(self) -> int:
         """A cap sized from the replies so far, for when a full one would keep other workers waiting."""
         if self.replies < REPLIES_TO_JUDGE_BY:
-            return min(max(FIRST_LEAN_CAP, self.output_floor), self.output_cap)
+            return min(max(FIRST_LEAN_CAP, 2 * self._longest_reply, self.output_floor), self.output_cap)
         return min(max(2 * self._longest_reply, self.output_floor), self.output_cap)
 
     def output_room(self, input_bound: int) -> int:

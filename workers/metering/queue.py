@@ -109,13 +109,14 @@ class HoldQueue:
 
     def _place_what_fits(self) -> None:
         stuck = self.all_waiting(self.members)
-        for waiter in list(self._waiters):
+        # Those that are furthest on go first, since a few finished intents are worth more than many half done.
+        for waiter in sorted(self._waiters, key=lambda waiter: -waiter.meter.spent.tokens):
             if waiter.meter.room.covers(waiter.least):
                 waiter.placed = waiter.place()
             elif waiter.meter.eventual_room.covers(waiter.least):
                 if stuck:
                     continue
-                return  # first come, first served, for as long as something is running
+                return  # nobody overtakes it for as long as something is running
             self._wake(waiter)
             stuck = False
 

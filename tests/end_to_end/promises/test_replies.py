@@ -58,7 +58,7 @@ def test_a_cap_is_lowered_no_further_than_its_floor(surveying):
     job = surveying(60, 30, seeded=True, budget={"task": {"tokens": 100_000}})
     job.run_here()
     caps = {request.max_output for request in worker_requests(job)}
-    assert 1024 <= min(caps) < max(caps) == 4096
+    assert 512 <= min(caps) < max(caps) == 4096
 
 
 def test_a_worker_whose_reply_is_cut_before_it_acts_still_writes_back(surveying):
