@@ -1,10 +1,11 @@
-"""Whether a running task can afford another worker, and which cap stands in the way if it cannot."""
+"""Which workers a running task can afford, and which cap stands in the way of another."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
-from budgets.amounts import UNLIMITED_FROM, Amount, Budget
+from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount, Budget
+from budgets.estimates import UNKNOWN_REST
 from budgets.ledger import Ledger, Meter
 
 
@@ -29,6 +30,19 @@ def admits(ledger: Ledger, running: Collection[Meter], role: str, budget: Budget
         needed += still_to_spend.at_least(meter.held + meter.held_elsewhere)
     # Other tasks' workers have needs too, so beyond its first worker a task counts on only its share of a pool.
     return share.covers(needed)
+
+
+def can_finish(ledger: Ledger, running: Collection[Meter], meter: Meter) -> bool:
+    """Whether the money is likely to see this worker to its end, after all those that are further on."""
+    likely = ledger.estimates.largest_forecast.at_least(meter.spent)
+    if (ledger.spendable - ledger.held).covers(likely.times(UNKNOWN_REST * len(running))):
+        return True
+    ranked = sorted(running, key=lambda other: -other.spent.tokens)
+    ahead = ranked[: ranked.index(meter)] if meter in running else []
+    needed = sum((other.prepaid for other in running), NOTHING)
+    for other in (*ahead, meter):
+        needed += ledger.estimates.still_to_spend(other.role, other.spent).at_most(other.own_room)
+    return not ahead or ledger.spendable.covers(needed)
 
 
 def tightest_dimension(ledger: Ledger, headroom: Amount) -> int:

@@ -9,6 +9,7 @@ from functools import reduce
 from budgets.amounts import NOTHING, Amount
 
 RECENT_RUNS = 8
+UNKNOWN_REST = 3  # times what is spent, since each turn costs more than the last
 
 
 class Estimates:
@@ -32,6 +33,11 @@ class Estimates:
     def forecast(self, role: str) -> Amount:
         """What admission allows for. The latest runs are most like the next, so one early giant is soon forgotten."""
         return self._recent_mean.get(role) or self.of(role).times(self._caution)
+
+    def still_to_spend(self, role: str, spent: Amount) -> Amount:
+        """What a running worker is likely to need yet. With no run to go by, it is taken to have just begun."""
+        mean = self._recent_mean.get(role)
+        return spent.times(UNKNOWN_REST) if mean is None else (mean - spent).at_least(_mean(spent, 4))
 
     @property
     def largest_forecast(self) -> Amount:

@@ -135,7 +135,7 @@ class Dispatcher:
             intent.spent,
             intent.seconds_used,
         )
-        self._context.queue.join()
+        self._context.queue.join(meter)
         description = intent.description[:200]
         self._context.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
         return run
@@ -177,7 +177,7 @@ class Dispatcher:
         elif if_halted:
             self._board.end(intent, *if_halted, "")
         meter.release_all()
-        self._context.queue.leave()
+        self._context.queue.leave(meter)
         spent = {"tokens": meter.spent.tokens, "turns": meter.spent.turns, "cost_nanousd": meter.spent.nanousd}
         ending = {"status": intent.status, "reason": intent.stop_reason, "result": intent.result[:200]}
         self._context.emit("intent_ended", intent_id=intent.id, **ending, **spent)

@@ -98,12 +98,28 @@ class WorkerHolds:
                 self._note_taking.observe(self._trimmer.all_noted)
             self._forecast_new_text()
             self.restore_write_back_hold()  # the last reply has settled, so its real size is known
+            if not await self._stand_by():
+                return None
             while not (held := await self._hold_turn_as_it_is()) and await self._need_less():
                 pass
             known, added = self._conversation.known_and_added()
             self._last_forecast = self._conversation.replies, known, round(added * self._tokens_a_byte)
             return replace(held, keeps_rest=True) if held and Economy.OVERLAP in self._economy else held
         return None
+
+    async def _stand_by(self) -> bool:
+        """Let workers that are further on finish first. Returns False if they need this one's prepaid money too."""
+        while not await self._placer.queue.stand_by(self._meter, gives_way=self._can_do_without_write_back):
+            if self._meter.prepaid == NOTHING:
+                break
+            if not self._can_do_without_write_back:
+                return False
+            self._meter.prepay(NOTHING)
+        return True
+
+    @property
+    def _can_do_without_write_back(self) -> bool:
+        return self._trimmer.all_noted and not self._needs_write_back
 
     async def _hold_turn_as_it_is(self) -> CallHold | None:
         gives_way = self._meter.prepaid != NOTHING and self._trimmer.all_noted
@@ -121,14 +137,14 @@ class WorkerHolds:
             return True
         if self._turn_fits(self._conversation.input_bound):
             # Only others' prepaid write-backs are in the way. With nothing to write back, this one can wait for free.
-            if self._meter.prepaid == NOTHING or self._needs_write_back or not self._trimmer.all_noted:
+            if self._meter.prepaid == NOTHING or not self._can_do_without_write_back:
                 return False
             self._meter.prepay(NOTHING)
             return True
         return await self._trimmer.show_part(self._turn_fits)
 
     def _economies(self) -> Iterator[Economy]:
-        if self._note_taking.reliable and self._trimmer.all_noted and not self._needs_write_back:
+        if self._note_taking.reliable and self._can_do_without_write_back:
             yield Economy.NO_WRITE_BACK  # a result that it does not note after all goes on the board as it is
         yield Economy.TIGHT_OUTPUT
         if self._last_turn != NOTHING or not self._conversation.replies:
@@ -140,7 +156,7 @@ class WorkerHolds:
 
     def write_back_pays(self) -> bool:
         """False if all that the worker has seen is noted, and there is no money to show it more."""
-        if self._needs_write_back or not self._trimmer.all_noted:
+        if not self._can_do_without_write_back:
             return True
         room, floor = self._meter.room, self._write_back_floor
         return self._trimmer.can_show_part(lambda bound: room.covers(self._placer.quote(floor, self._fees, bound)))

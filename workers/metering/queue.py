@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from budgets.admission import can_finish
 from budgets.amounts import NOTHING, Amount
 from budgets.ledger import Ledger, Meter
 
@@ -20,6 +21,7 @@ class _Waiter:
     least: Amount
     place: Callable[[], Any]
     gives_way: bool  # it can do without this hold at little loss
+    stands_by: bool = False  # it waits for the workers that are further on, and not for room
     placed: Any = None
     woken: trio.Event = field(default_factory=trio.Event)
 
@@ -30,6 +32,8 @@ class HoldQueue:
     def __init__(self, ledger: Ledger) -> None:
         self.members = 0  # the meters that are in use, the waiting ones included
         self.largest_hold = NOTHING
+        self._ledger = ledger
+        self._workers: dict[Meter, None] = {}
         self._waiters: dict[_Waiter, None] = {}
         self._ask_for_more: Callable[[], None] | None = None
         self._free_money: Callable[[], Awaitable[None]] | None = None
@@ -57,12 +61,22 @@ class HoldQueue:
         """Name a way to free money that is only set aside. It is tried before a request is told that it cannot fit."""
         self._free_money = free_money
 
-    def join(self) -> None:
+    def join(self, worker: Meter | None = None) -> None:
         self.members += 1
+        if worker:
+            self._workers[worker] = None
 
-    def leave(self) -> None:
+    def leave(self, worker: Meter | None = None) -> None:
         self.members -= 1
+        if worker:
+            del self._workers[worker]
         self._serve()
+
+    async def stand_by(self, meter: Meter, gives_way: bool) -> bool:
+        """Wait while the money is needed to finish workers that are further on. Returns False if it must give way."""
+        if can_finish(self._ledger, self._workers, meter):
+            return True
+        return bool(await self._wait(_Waiter(meter, NOTHING, lambda: True, gives_way, stands_by=True)))
 
     async def acquire(
         self, meter: Meter, least: Amount, place: Callable[[], T | None], gives_way: bool = False
@@ -76,15 +90,17 @@ class HoldQueue:
             return place()
         if not meter.eventual_room.covers(least):
             return None
-        waiter = _Waiter(meter, least, place, gives_way)
+        placed: T | None = await self._wait(_Waiter(meter, least, place, gives_way))
+        return placed
+
+    async def _wait(self, waiter: _Waiter) -> Any:
         self._waiters[waiter] = None
         try:
             self._serve()
             await waiter.woken.wait()
         finally:
             self._waiters.pop(waiter, None)
-        placed: T | None = waiter.placed
-        return placed
+        return waiter.placed
 
     def evict(self) -> None:
         """Send away the waiter that loses least by giving up what it has prepaid."""
@@ -108,10 +124,14 @@ class HoldQueue:
             self.evict()
 
     def _place_what_fits(self) -> None:
-        stuck = self.all_waiting(self.members)
+        stuck, short = self.all_waiting(self.members), False
         # Those that are furthest on go first, since a few finished intents are worth more than many half done.
         for waiter in sorted(self._waiters, key=lambda waiter: -waiter.meter.spent.tokens):
-            if waiter.meter.room.covers(waiter.least):
+            if waiter.stands_by:
+                if short := short or not can_finish(self._ledger, self._workers, waiter.meter):
+                    continue
+                waiter.placed = True
+            elif waiter.meter.room.covers(waiter.least):
                 waiter.placed = waiter.place()
             elif waiter.meter.eventual_room.covers(waiter.least):
                 if stuck:

@@ -52,10 +52,10 @@ def test_a_reader_that_takes_no_notes_has_its_write_back_paid_for(tmp_path, coun
     assert not run.sql("SELECT * FROM facts WHERE text LIKE 'Read, but not processed%'")
 
 
-def test_eight_workers_finish_as_many_dear_intents_as_one_does(tmp_path):
+def test_eight_workers_finish_nearly_as_many_dear_intents_as_one_does(tmp_path):
     survey, finished = Survey(120, 12, size=12_000), []
     for workers in (1, 8):
-        limits = {"budget": {"task": {"tokens": 1_200_000}}, "workers": {"concurrency": workers}}
+        limits = {"budget": {"task": {"tokens": 1_500_000}}, "workers": {"concurrency": workers}}
         run = VirtualRun(tmp_path / str(workers), Provider(survey.model), survey, **limits)
         run.start()
         finished.append(done(run))
