@@ -76,8 +76,10 @@ for _ in range(int(sys.argv[2])):
     for _ in range(CALLS):
         request = {"model": "scripted", "messages": messages, "tools": tools, "max_tokens": 4096, "stream": True}
         body = json.dumps(request | {"stream_options": {"include_usage": True}}).encode()
-        straight, _ = exchange(direct, body, {})
-        through, events = exchange(gateway, body, key)
+        if len(added) % 2:  # in turns, since the providers share a cache of token counts
+            (straight, _), (through, events) = exchange(direct, body, {}), exchange(gateway, body, key)
+        else:
+            (through, events), (straight, _) = exchange(gateway, body, key), exchange(direct, body, {})
         added.append(through - straight)
         messages += answered(tool_call(events))
 print(json.dumps({"calls": len(added), "added_seconds": median(added), "cpu": time.process_time()}))

@@ -71,6 +71,7 @@ class AgentCalls:
         self._ending, self._refusing_new = trio.Event(), trio.Event()
         self._waiting_for_refusal = 0
         self._closed = False
+        self._checked: dict[int, int] = {}
         self._warnings: set[str] = set()
 
     async def serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
@@ -117,7 +118,7 @@ class AgentCalls:
     async def _serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
         if self._closed or self.fatal or self._stop_signal.halted:
             raise self._refusal()
-        hidden = hidden_tokens(request, self.conversations.reasoning_ids)
+        hidden = hidden_tokens(request, self.conversations.reasoning_ids, self._checked)
         sessions = await self._role.routes.find(request, self._meter)
         conversation = self.conversations.enter(request)
         if conversation.had_last_turn:
@@ -164,7 +165,7 @@ class AgentCalls:
         """The agent is gone, so its latest request stands in for the one that it would have made."""
         request = conversation.request
         with suppress(ModelError, Refusal):
-            turn = Turn(conversation, request, hidden_tokens(request, self.conversations.reasoning_ids))
+            turn = Turn(conversation, request, hidden_tokens(request, self.conversations.reasoning_ids, self._checked))
             await self._take_last_turn(turn, await self._role.routes.find(request, self._meter), Downstream())
 
     async def _forward(

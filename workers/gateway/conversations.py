@@ -41,7 +41,7 @@ class AgentConversation:
     @property
     def has_history(self) -> bool:
         """Whether the model has had a turn in it, so that a last turn would have something to report."""
-        return any(map(is_from_model, self.request.items))
+        return self.request.has_history
 
     @property
     def is_open(self) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import trio
 
@@ -16,7 +17,7 @@ from budgets.amounts import NOTHING, Amount
 from budgets.bounds import PER_MESSAGE, largest_fit, utf8_size
 from budgets.ledger import Meter
 from workers.gateway.conversations import AgentConversation, Conversations
-from workers.gateway.input_bounds import InputBounds, InputSize
+from workers.gateway.input_bounds import InputBounds
 from workers.gateway.items import clipped, is_from_model
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import LEAST_OUTPUT, AgentRequest
@@ -46,6 +47,25 @@ class Turn:
     counted_for: str | None = None  # the model whose provider has been asked to count it
 
 
+class _OutputRange(NamedTuple):
+    """Output caps for one request, from the smallest up."""
+
+    accepted: int  # the least that the provider takes
+    last_turn: int  # what a last turn is likely to need
+    floor: int  # the least for an ordinary turn
+    most: int
+
+
+class _Sizes(NamedTuple):
+    """What one turn holds."""
+
+    input_bound: int
+    least_output: int
+    most_output: int
+    least_hold: Amount
+    last_turn: Amount  # to be prepaid for its conversation
+
+
 class AgentHolds:
     """Places the holds of one run of an agent. Any number may be in flight on its meter."""
 
@@ -61,6 +81,7 @@ class AgentHolds:
         self._meter, self._queue, self._bounds, self._conversations = meter, queue, bounds, conversations
         self._notice_tokens, self._most_output = utf8_size(notice) + 2 * PER_MESSAGE, most_output
         self._prepaid: dict[AgentConversation, None] = {}
+        self._all_prepaid = NOTHING  # the meter has less only where there was no room for more
         self._one_waiter = trio.Lock()  # what a waiter needs includes all that is prepaid, which others would change
         self._requests = self._at_once = self._most_at_once = self._longest_reply = 0
         self.wanted = NOTHING  # by the last request that could not be held
@@ -73,34 +94,40 @@ class AgentHolds:
     def end(self, conversation: AgentConversation) -> None:
         self._at_once -= 1
         conversation.busy, conversation.last_active = False, self._requests
+        if conversation.previous is None:
+            self.release(conversation)
 
     async def hold_turn(self, turn: Turn, session: ModelSession, may_go: Callable[[], bool]) -> CallHold | None:
         """Hold an ordinary turn and prepay the last one, waiting while only others' holds are in the way."""
+        sizes = self._sizes(turn, session)
+        if not self._one_waiter.locked() and may_go() and self._meter.room.covers(needed := self._needed(turn, sizes)):
+            return await self._queue.acquire(self._meter, needed, partial(self._place, turn, session, sizes))
         with trio.move_on_after(LONGEST_WAIT):
             async with self._one_waiter:
-                return await self._hold_in_turn(turn, session) if may_go() else None
+                return await self._wait_for_hold(turn, session) if may_go() else None
         raise Refusal("other requests have the rest of the budget on hold. Try again.", "budget_busy", 429)
 
     async def hold_last_turn(self, turn: Turn, session: ModelSession, may_wait: bool) -> CallHold | None:
         """Show all that was read if funds allow, else clip the newest results to the money that there is."""
-        request, likely = turn.request, self._last_output(turn, session)
-        place = partial(self._place_last_turn, turn, session)
-        if held := place(likely):
+        if held := self._place(turn, session, self._sizes(turn, session)):
             return held
         await self._count(turn, session)
-        if may_wait:
-            with trio.move_on_after(LONGEST_WAIT):
-                needed = self._last_turn_quote(turn, session, likely)
-                if held := await self._queue.acquire(self._meter, needed, partial(place, likely), gives_way=True):
-                    return held
+        sizes = self._sizes(turn, session)
+        with trio.move_on_after(LONGEST_WAIT if may_wait else 0):
+            place = partial(self._place, turn, session, sizes)
+            if held := await self._queue.acquire(self._meter, self._needed(turn, sizes), place, gives_way=True):
+                return held
+        request = turn.request
         newest = max(n for n, item in enumerate(request.items) if is_from_model(item)) + 1
 
         def fits(longest: int) -> bool:
             turn.request = request.with_items(request.items[:newest] + clipped(request.items[newest:], longest))
-            return self._meter.room.covers(self._last_turn_quote(turn, session, likely))
+            return self._meter.room.covers(self._needed(turn, self._sizes(turn, session)))
 
         fits(largest_fit(0, max(map(len, request.encoded[newest:]), default=0), fits) or 0)
-        return place(likely) or place(max(min(likely, LAST_RESORT_OUTPUT), self._output_range(turn, session)[0]))
+        sizes = self._sizes(turn, session)
+        last_resort = max(min(sizes.least_output, LAST_RESORT_OUTPUT), self._output_range(turn, session).accepted)
+        return self._place(turn, session, sizes._replace(least_output=last_resort))
 
     def settled(self, turn: Turn, session: ModelSession, input_tokens: int | None, output_tokens: int) -> None:
         """Learn from a reply, and prepay what the conversation's last turn would now cost."""
@@ -112,81 +139,72 @@ class AgentHolds:
         if turn.notice is not None or not goes_on:
             self.release(conversation)
         elif self._meter.capped:
-            tokens = (input_tokens or self._size(turn, session).bound) + output_tokens
-            self._set_prepaid(conversation, self._last_turn_cost(turn, session, tokens))
-            self._meter.prepay(self._all_prepaid())
+            tokens = (input_tokens or self._sizes(turn, session).input_bound) + output_tokens
+            self._set_prepaid(conversation, self._last_turn_cost(session, tokens, self._output_range(turn, session)))
+            self._meter.prepay(self._all_prepaid)
 
     def release(self, conversation: AgentConversation) -> None:
         if conversation in self._prepaid:
             self._set_prepaid(conversation, NOTHING)
-            self._meter.prepay(self._all_prepaid().at_most(self._meter.prepaid))
+            self._meter.prepay(self._all_prepaid.at_most(self._meter.prepaid))
 
     def whose_budget(self) -> IntentStop:
         return IntentStop.TASK_BUDGET if self._meter.own_room.covers(self.wanted) else IntentStop.INTENT_BUDGET
 
-    async def _hold_in_turn(self, turn: Turn, session: ModelSession) -> CallHold | None:
+    async def _wait_for_hold(self, turn: Turn, session: ModelSession) -> CallHold | None:
         while True:
-            size = self._size(turn, session)
-            needed = self._turn_quote(turn, session, size)
+            sizes = self._sizes(turn, session)
+            needed = self._needed(turn, sizes)
             if not self._meter.room.covers(needed) and (self._release_idle() or await self._count(turn, session)):
                 continue
-            if held := await self._queue.acquire(self._meter, needed, partial(self._place_turn, turn, session, size)):
+            if held := await self._queue.acquire(self._meter, needed, partial(self._place, turn, session, sizes)):
                 return held
-            if self._turn_quote(turn, session, size) == needed:  # else a reply has changed what is prepaid
+            if self._needed(turn, sizes) == needed:  # else a reply has changed what is prepaid
                 self.wanted = needed
                 return None
 
-    def _turn_quote(self, turn: Turn, session: ModelSession, size: InputSize) -> Amount:
-        _, floor, _ = self._output_range(turn, session, size.likely)
-        prepaid = self._all_prepaid(but=turn.conversation) + self._prepay_for(turn, session, size)
-        return session.bounds.worst(size.bound, floor) + prepaid
+    def _needed(self, turn: Turn, sizes: _Sizes) -> Amount:
+        return sizes.least_hold + self._prepaid_beside(turn, sizes)
 
-    def _place_turn(self, turn: Turn, session: ModelSession, size: InputSize) -> CallHold | None:
-        meter, worst = self._meter, partial(session.bounds.worst, size.bound)
-        _, floor, most = self._output_range(turn, session, size.likely)
-        own = self._prepay_for(turn, session, size)
-        prepaid = self._all_prepaid(but=turn.conversation) + own
+    def _prepaid_beside(self, turn: Turn, sizes: _Sizes) -> Amount:
+        """What is to stay prepaid while this turn is in flight. A last turn need not make up what others lack."""
+        others = self._all_prepaid - turn.conversation.last_turn_cost
+        return others + sizes.last_turn if turn.notice is None else others.at_most(self._meter.prepaid)
+
+    def _place(self, turn: Turn, session: ModelSession, sizes: _Sizes) -> CallHold | None:
+        """Hold the turn with the largest output cap that there is room for at this moment."""
+        meter, worst = self._meter, partial(session.bounds.worst, sizes.input_bound)
+        prepaid, most = self._prepaid_beside(turn, sizes), sizes.most_output
         # The full cap, unless money is too short for everyone to hold it with as much again to spare.
         callers = self._queue.members + self._most_at_once - 1
-        if callers > 1 and not meter.ledger.fair_share.covers(worst(most)._replace(turns=0).times(2 * callers)):
-            most = floor
-        room = meter.room
-        cap = largest_fit(floor, most, lambda cap: room.covers(worst(cap) + prepaid))
+        if callers > 1 and most > sizes.least_output and turn.notice is None:
+            share = meter.ledger.fair_share.at_most(meter.own_room.times(self._queue.members))
+            most = most if share.covers(worst(most)._replace(turns=0).times(2 * callers)) else sizes.least_output
+        room = meter.room - prepaid
+        cap = largest_fit(sizes.least_output, most, lambda cap: room.covers(worst(cap)))
         if cap is None or not (hold := meter.place(worst(cap), prepaid)):
             return None
-        self._set_prepaid(turn.conversation, own)
-        return CallHold(session, meter, hold, size.bound, cap)
+        self._set_prepaid(turn.conversation, sizes.last_turn)
+        return CallHold(session, meter, hold, sizes.input_bound, cap)
 
-    def _last_turn_quote(self, turn: Turn, session: ModelSession, output_cap: int) -> Amount:
-        others = self._all_prepaid(but=turn.conversation).at_most(self._meter.prepaid)
-        return session.bounds.worst(self._size(turn, session).bound, output_cap) + others
+    def _sizes(self, turn: Turn, session: ModelSession) -> _Sizes:
+        previous, reasoning = turn.conversation.previous, self._conversations.reasoning_tokens
+        bound, likely = self._bounds.size(turn.request, session.model.name, previous, reasoning)
+        bound, likely = bound + turn.hidden_tokens, likely + turn.hidden_tokens
+        output = self._output_range(turn, session, likely)
+        if turn.notice is not None:
+            bound += self._notice_tokens
+            return _Sizes(bound, output.last_turn, output.floor, session.bounds.worst(bound, output.last_turn), NOTHING)
+        last_turn = NOTHING
+        # A first request with no tools is a side call or a question, which leaves nothing to report.
+        if self._meter.capped and (turn.request.tools or turn.conversation.has_history):
+            last_turn = self._last_turn_cost(session, likely + output.last_turn // 2, output)
+        return _Sizes(bound, output.floor, output.most, session.bounds.worst(bound, output.floor), last_turn)
 
-    def _place_last_turn(self, turn: Turn, session: ModelSession, least: int) -> CallHold | None:
-        meter, size = self._meter, self._size(turn, session)
-        others, room = self._all_prepaid(but=turn.conversation).at_most(meter.prepaid), meter.room
-        worst = partial(session.bounds.worst, size.bound)
-        most = max(self._output_range(turn, session, size.likely)[1], least)
-        cap = largest_fit(least, most, lambda cap: room.covers(worst(cap) + others))
-        if cap is None or not (hold := meter.place(worst(cap), others)):
-            return None
-        self._set_prepaid(turn.conversation, NOTHING)
-        return CallHold(session, meter, hold, size.bound, cap)
+    def _last_turn_cost(self, session: ModelSession, tokens: int, output: _OutputRange) -> Amount:
+        return session.worst_on_any(tokens + STUB_TOKENS + self._notice_tokens, output.last_turn)
 
-    def _prepay_for(self, turn: Turn, session: ModelSession, size: InputSize) -> Amount:
-        """A first request with no tools is a side call or a question, which leaves nothing to report."""
-        if not (self._meter.capped and (turn.request.tools or turn.conversation.has_history)):
-            return NOTHING
-        return self._last_turn_cost(turn, session, size.likely + session.write_back_output // 2)
-
-    def _last_turn_cost(self, turn: Turn, session: ModelSession, tokens: int) -> Amount:
-        return session.bounds.worst(tokens + STUB_TOKENS + self._notice_tokens, self._last_output(turn, session))
-
-    def _last_output(self, turn: Turn, session: ModelSession) -> int:
-        least, floor, _ = self._output_range(turn, session)
-        return min(max(session.write_back_output, NOTES_TOKENS, least), floor)
-
-    def _output_range(self, turn: Turn, session: ModelSession, likely_input: int = 0) -> tuple[int, int, int]:
-        """The output cap: the least that the provider takes, the least for an ordinary turn, and the most."""
+    def _output_range(self, turn: Turn, session: ModelSession, likely_input: int = 0) -> _OutputRange:
         request, model = turn.request, session.model
         most = request.output_cap
         if most is None:
@@ -194,16 +212,10 @@ class AgentHolds:
             if model.context_window:  # some servers refuse a cap that the window has no room for
                 room = min(model.context_window // 4, model.context_window - likely_input)
                 most = min(most, max(room, model.output_floor))
-        least = max(min(request.least_output, most), LEAST_OUTPUT * (request.wire == "openai-responses"))
-        most = max(min(most, self._most_output or most), least)
-        floor = max(OUTPUT_FLOOR, 2 * model.output_floor, 2 * self._longest_reply, least)
-        return least, min(floor, most), most
-
-    def _size(self, turn: Turn, session: ModelSession) -> InputSize:
-        previous, reasoning = turn.conversation.previous, self._conversations.reasoning_tokens
-        bound, likely = self._bounds.size(turn.request, session.model.name, previous, reasoning)
-        added = turn.hidden_tokens + (0 if turn.notice is None else self._notice_tokens)
-        return InputSize(bound + added, likely + added)
+        accepted = max(min(request.least_output, most), LEAST_OUTPUT if request.wire == "openai-responses" else 1)
+        most = max(min(most, self._most_output or most), accepted)
+        floor = min(max(OUTPUT_FLOOR, 2 * model.output_floor, 2 * self._longest_reply, accepted), most)
+        return _OutputRange(accepted, min(max(session.write_back_output, NOTES_TOKENS, accepted), floor), floor, most)
 
     async def _count(self, turn: Turn, session: ModelSession) -> bool:
         """Have the provider count the input, once. Returns whether it did."""
@@ -225,11 +237,9 @@ class AgentHolds:
         return bool(idle)
 
     def _set_prepaid(self, conversation: AgentConversation, cost: Amount) -> None:
+        self._all_prepaid += cost - conversation.last_turn_cost
         conversation.last_turn_cost = cost
         if cost == NOTHING:
             self._prepaid.pop(conversation, None)
         else:
             self._prepaid[conversation] = None
-
-    def _all_prepaid(self, but: AgentConversation | None = None) -> Amount:
-        return sum((c.last_turn_cost for c in self._prepaid if c is not but), NOTHING)

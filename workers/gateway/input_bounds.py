@@ -40,7 +40,7 @@ class InputBounds:
     def learn(self, request: AgentRequest, model: str, input_tokens: int) -> None:
         """The request had at most so many tokens, and so had its opening: what comes before the model's first turn."""
         opening = next((n for n, item in enumerate(request.items) if is_from_model(item)), len(request.items))
-        head = hash(request.head)
+        head = request.head_hash
         for prefix in (0, *request.prefixes[:opening], request.prefixes[-1]):
             key = model, head, prefix
             self._tokens[key] = min(self._tokens.pop(key, input_tokens), input_tokens)
@@ -75,7 +75,7 @@ class InputBounds:
 
     def _known_prefix(self, request: AgentRequest, model: str) -> tuple[int | None, int]:
         """The tokens of the longest prefix that has been billed, and how many items it has."""
-        head = hash(request.head)
+        head = request.head_hash
         for count in range(len(request.items), -1, -1):
             if (tokens := self._tokens.get((model, head, request.prefixes[count - 1] if count else 0))) is not None:
                 if count < len(request.items) and tokens > _byte_bound(request, count):

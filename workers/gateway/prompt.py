@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from budgets.prompt import Contribution, Layer, Trust
-from workers.agent.agent import Agent
+from workers.agent.agent import Agent, schema_rule
 from workers.agent.attachments import characters_within, read_attachments
 from workers.assignment import Assignment
 
@@ -18,7 +18,8 @@ async def agent_prompt(agent: Agent, assignment: Assignment, earlier_results: Se
     turn = await agent.open_turn(assignment.description, assignment.intent_id)
     parts = [Contribution("intent", assignment.description, layer=Layer.TASK, pinned=True)]
     if assignment.output_schema:
-        parts.append(Contribution("output_schema", agent.schema_rule(assignment.output_schema), layer=Layer.TASK))
+        rule = schema_rule(agent.context.texts, assignment.output_schema)
+        parts.append(Contribution("output_schema", rule, layer=Layer.TASK))
     background = list(assignment.background)
     if earlier_results:
         background.append(("earlier results", "\n".join([agent.context.texts["continuing"], *earlier_results])))

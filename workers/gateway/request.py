@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
+from workers.gateway.items import is_from_model
 from workers.gateway.refusal import malformed
 from workers.messages import Json
 from workers.models.base import Model, Wire
@@ -67,12 +68,12 @@ class AgentRequest:
         """Whether the agent expects the usage in its stream. Only Chat leaves it out unless asked."""
         return self.wire != "openai-chat" or bool(as_object(self.body.get("stream_options")).get("include_usage"))
 
-    @property
+    @cached_property
     def output_cap(self) -> int | None:
         """The agent's own cap on the reply."""
         return min((self.body[name] for name in CAP_FIELDS if self.body.get(name)), default=None)
 
-    @property
+    @cached_property
     def least_output(self) -> int:
         """The smallest cap that the provider accepts, which must be above a thinking budget."""
         budget = as_object(self.body.get("thinking")).get("budget_tokens")
@@ -87,10 +88,18 @@ class AgentRequest:
         return tools
 
     @cached_property
+    def has_history(self) -> bool:
+        return any(map(is_from_model, self.items))
+
+    @cached_property
     def head(self) -> bytes:
         """All that the model is shown beside the items: the tools, the system prompt and the settings."""
         key = _history_key(self.wire)
         return encode({name: value for name, value in self.body.items() if name != key and name not in _NOT_INPUT})
+
+    @cached_property
+    def head_hash(self) -> int:
+        return hash(self.head)
 
     @cached_property
     def encoded(self) -> list[bytes]:

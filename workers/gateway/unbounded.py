@@ -43,20 +43,28 @@ _MEDIA_ITEMS = ("computer_call_output", "image_generation_call")
 _LONG_CACHE = re.compile(rb'"(?:cache_control|prompt_cache_\w+)":\{[^{}]*"ttl":"(?!5m"|30m")')
 
 
-def hidden_tokens(request: AgentRequest, known_reasoning: Collection[str]) -> int:
+def hidden_tokens(
+    request: AgentRequest, known_reasoning: Collection[str], checked: dict[int, int] | None = None
+) -> int:
     """The input tokens that the request's bytes do not cover. Raises Refusal if they or its price have no bound.
 
-    `known_reasoning` has the ids of the reasoning items that came through the gateway.
+    `known_reasoning` has the ids of the reasoning items that came through the gateway. `checked` remembers the hidden
+    tokens of each item and head by its hash, since an agent sends them all again with each request.
     """
-    _check_fields(request.body)
-    if _SEARCHING_MODELS.search(request.model):
-        raise _refusal(f"the model {request.model}", "searches the web, and bills whatever it reads")
+    checked = {} if checked is None else checked
+    _check_fields(request)
     if any(b'"ttl"' in part and _LONG_CACHE.search(part) for part in (request.head, *request.encoded)):
         raise _refusal("a cache that lasts longer than the default", _DEARER)
-    tokens = sum(map(_tool_tokens, request.tools))
-    for item in request.items:
-        _check_item(item, known_reasoning)
-        tokens += sum(_part_tokens(part, request) for part in parts_of(item))
+    if request.head_hash not in checked:
+        tools = as_objects(request.body.get("tools"))
+        checked[request.head_hash] = sum(map(_tool_tokens, tools))
+    tokens, is_claude = checked[request.head_hash], request.wire == "anthropic" and "claude" in request.model
+    for item, item_hash in zip(request.items, request.item_hashes, strict=True):
+        if (item_tokens := checked.get(key := item_hash + is_claude)) is None:
+            _check_item(item, known_reasoning)
+            item_tokens = sum(map(_tool_tokens, as_objects(item.get("tools"))))
+            item_tokens = checked[key] = item_tokens + sum(_part_tokens(part, is_claude) for part in parts_of(item))
+        tokens += item_tokens
     return tokens
 
 
@@ -66,7 +74,10 @@ def is_edited_by_server(request: AgentRequest) -> bool:
     return request.body.get("truncation") == "auto" or any(edit.get("keep") != "all" for edit in edits)
 
 
-def _check_fields(body: Json) -> None:
+def _check_fields(request: AgentRequest) -> None:
+    if _SEARCHING_MODELS.search(request.model):
+        raise _refusal(f"the model {request.model}", "searches the web, and bills whatever it reads")
+    body = request.body
     for name in body.keys() - _KNOWN_FIELDS:
         if (value := body[name]) in (None, False, []) or value in _HARMLESS_VALUES.get(name, ()):
             continue
@@ -109,11 +120,11 @@ def _check_item(item: Json, known_reasoning: Collection[str]) -> None:
         raise _refusal(f"`{kind}`", _SERVER_STATE)
 
 
-def _part_tokens(part: Json, request: AgentRequest) -> int:
+def _part_tokens(part: Json, is_claude: bool) -> int:
     kind = kind_of(part)
     if kind in _TEXT_PARTS or (kind == "document" and kind_of(as_object(part.get("source"))) == "text"):
         return 0
-    if kind == "image" and request.wire == "anthropic" and "claude" in request.model:
+    if kind == "image" and is_claude:
         return CLAUDE_IMAGE_TOKENS
     if not kind and part.keys() <= {"text", "stdout", "stderr", "outcome"}:
         return 0

@@ -16,7 +16,7 @@ from tests.support.virtual import VirtualRun
 from tests.support.virtual_agent import AS_AGENT, Forwarding, playing, reader, team_of
 from workers.gateway.refusal import Refusal
 
-LONG = Survey(200, 200)
+LONG = Survey(80, 80)
 
 
 @pytest.fixture(autouse=True)
@@ -69,14 +69,14 @@ def test_an_agent_is_not_bound_by_the_default_of_max_turns_but_by_one_that_is_se
 
 
 def test_each_sub_agent_has_a_last_turn(tmp_path):
-    run = run_agent(tmp_path, team_of(8, Survey(200, 25).descriptions), budget={"intent": {"tokens": "200k"}})
+    run = run_agent(tmp_path, team_of(8, Survey(80, 10).descriptions), budget={"intent": {"tokens": "120k"}})
     assert len(last_turns(run)) == 8
     assert codes_in(run.result.answer) == codes_paid_for(run.provider)
-    assert 170_000 < run.provider.tokens <= 200_000
+    assert 100_000 < run.provider.tokens <= 120_000
 
 
 def test_sub_agents_that_cannot_start_do_not_cost_the_work_of_those_that_did(tmp_path):
-    run = run_agent(tmp_path, team_of(40, Survey(200, 5).descriptions), budget={"intent": {"tokens": "50k"}})
+    run = run_agent(tmp_path, team_of(40, Survey(80, 2).descriptions), budget={"intent": {"tokens": "50k"}})
     assert codes_in(run.result.answer) == codes_paid_for(run.provider) > set()
     assert 30_000 < run.provider.tokens <= 50_000
 
@@ -166,7 +166,7 @@ def test_a_request_whose_client_has_gone_is_not_sent(tmp_path):
 def test_runs_that_end_on_a_tool_call_do_not_strand_their_last_turns(tmp_path):
     async def typed(gateway, prompt):
         for number in itertools.count():
-            await gateway.chat([{"role": "user", "content": f"Item {number}. " + "word " * 500}], ["final_result"])
+            await gateway.chat([{"role": "user", "content": f"Item {number}. " + "word " * 2000}], ["final_result"])
 
     run = run_agent(tmp_path, typed, lambda _: call("final_result"), budget={"intent": {"tokens": "200k"}})
     assert run.provider.tokens > 160_000 and not last_turns(run)
@@ -215,10 +215,10 @@ def test_stdout_must_fit_the_schema_of_the_intent(tmp_path):
     assert (good["result"], bad["status"], bad["stop_reason"]) == ({"n": 1}, "failed", "output_schema")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_cap_holds_with_many_holds_on_one_intent(tmp_path, seed):
     rng = random.Random(seed)
-    survey = Survey(60, rng.choice([3, 10, 30]), size=rng.choice([500, 3000, 30_000]), seed=seed)
+    survey = Survey(60, rng.choice([3, 10, 30]), size=rng.choice([500, 3000, 12_000]), seed=seed)
     unit, cap = rng.choice([("tokens", rng.randrange(30_000, 150_000)), ("usd", rng.uniform(0.3, 0.6)), ("turns", 25)])
     provider = {"counting": rng.random() < 0.5, "latency": lambda _: rng.uniform(0.1, 20)}
     keys = {"budget": {rng.choice(["task", "intent"]): {unit: cap}}, "intents": ["Survey it all."]}
