@@ -1,10 +1,11 @@
-"""Whole tasks on servers that refuse the form of a request, or cut it without saying so."""
+"""Whole tasks on servers that refuse the form of a request, cut it without saying so, or report no usage for it."""
 
 import json
 from dataclasses import replace
 
 import pytest
 
+from tests.support.billing import Charge
 from tests.support.provider import PROTOCOLS, Provider, say, steps
 from tests.support.survey import codes_in
 
@@ -43,3 +44,18 @@ def test_nothing_is_lost_on_a_server_that_drops_old_messages_silently(surveying,
     assert codes_in(result.answer) == job.survey.codes
     assert any("drops part of a long prompt" in warning for warning in result.warnings)
     job.reconcile()
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_usage_of_zero_is_charged_at_the_hold_and_stored_as_it_came(scripted, monkeypatch, protocol):
+    respond = Provider._response
+
+    def respond_with_zeros(provider, dialect, entry, *rest):
+        return respond(provider, dialect, replace(entry, charge=Charge()), *rest)
+
+    monkeypatch.setattr(Provider, "_response", respond_with_zeros)
+    job = scripted(steps(say("Done.")), protocol=protocol, planner="none", intents=["Work."])
+    assert job.run_here().intents[0]["result"] == "Done."
+    [row] = job.rows("SELECT * FROM llm_usage")
+    assert (row.status, row.input_tokens + row.output_tokens) == ("unknown", row.held_tokens)
+    assert 0 in json.loads(row.raw_usage).values()

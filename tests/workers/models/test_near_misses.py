@@ -161,3 +161,16 @@ async def test_a_recovered_call_goes_back_as_a_call(provider):
         await client.send(answered(reply))
     body = json.dumps(server.body)
     assert "<tool_call>" not in body and body.count(reply.message.calls[0].id) == 2
+
+
+@pytest.mark.parametrize(
+    ("start", "loop", "end"),
+    [
+        ("", "<function=read_file>", ""),
+        ("<function=read_file>", "<parameter=a>", "</function>"),
+        ("", "<think></think>", "<tool_call>"),
+        ("<tool_call>", "{", ""),
+    ],
+)
+def test_a_model_that_loops_on_markup_gives_no_result(start, loop, end):
+    assert read(start + loop * 20_000 + end).stop == "failed"

@@ -19,6 +19,8 @@ _REASONING_TAGS = {
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|>",
 }
+_REASONING = "|".join(rf"{re.escape(a)}.*?(?:{re.escape(b)}|\Z)" for a, b in _REASONING_TAGS.items())
+_OPENING_REASONING = re.compile(rf"\A(?:(?>{_REASONING})\s*)+", re.S)
 _FINAL_CHANNEL = re.compile(r"(<\|start\|>assistant)?<\|channel\|>final<\|message\|>")
 _BAR = "[|\uff5c]"  # DeepSeek's tokens use the full-width bar
 
@@ -31,11 +33,13 @@ _CALL_OPENING = re.compile(
 )
 _END_TOKEN = re.compile(rf"(?<=[}}\]])(?:\s*(?:<{_BAR}[^<>]+>|</s>|<end_of_turn>|</tool_call>))+\s*$")
 _MARKUP = re.compile(r"<[^<>\n]{1,60}>|\[/?[A-Z_]{4,20}\]|```\w*|to=functions\.")
-_XML_CALL = re.compile(r"<(?:function=|(?:function|invoke) name=\"?)([\w.-]+)\"?>(.*?)</(?:function|invoke)>", re.S)
-_XML_PARAMETER = re.compile(r"<parameter(?:=| name=\"?)([\w.-]+)\"?>\n?(.*?)\n?</parameter>", re.S)
-_FENCE = re.compile(r"```\w*\s*\n(.*)\n\s*```", re.S)
+# No element may hold another's opening. A model that loops on one would otherwise take quadratic time to read.
+_XML_OPENING = r"<(?:function=|(?:function|invoke) name=\"?)"
+_XML_CALL = re.compile(rf"{_XML_OPENING}([\w.-]+)\"?>((?:(?!{_XML_OPENING}).)*?)</(?:function|invoke)>", re.S)
+_XML_PARAMETER = re.compile(r"<parameter(?:=| name=\"?)([\w.-]+)\"?>\n?((?:(?!<parameter).)*?)\n?</parameter>", re.S)
+_FENCE = re.compile(r"```\w*+(.*)```", re.S)
 _CALL_SHAPE = re.compile(
-    r'\s*(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"(arguments|parameters)"\s*:\s*["{]'
+    r'\s*+(?:```\w*+)?[\s\[]*+\{\s*"name"\s*:\s*"[\w.-]+"\s*,\s*"(arguments|parameters)"\s*:\s*["{]'
 )
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 _LONGEST_PYTHON_CALL = 20_000
@@ -50,9 +54,7 @@ def without_reasoning(text: str) -> str:
         before, closing, after = text.partition("</think>")
         ends_reasoning = closing and after[:1] in "\n{[<" and not re.search(r"<think>|```", before)
         return after.lstrip() if ends_reasoning and parse_object(text) is None else text
-    while opening := next((tag for tag in _REASONING_TAGS if rest.startswith(tag)), None):
-        rest = rest.partition(_REASONING_TAGS[opening])[2].lstrip()
-    return _FINAL_CHANNEL.sub("", rest, count=1)
+    return _FINAL_CHANNEL.sub("", _OPENING_REASONING.sub("", rest), count=1)
 
 
 def without_end_token(text: str) -> str:
