@@ -15,7 +15,7 @@ from workers.coercion import unquoted
 from workers.messages import Json
 
 REPAIRS = 2  # how often a model is asked to mend invalid output
-_CODE_FENCE = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
+_CODE_FENCE = re.compile(r"```(?:json)?[ \t\r]*\n(.*)\n[ \t]*```", re.DOTALL)
 
 
 class Invalid(ValueError):

@@ -17,7 +17,7 @@ def test_an_intents_output_is_repaired_twice_at_most_and_one_failure_spares_the_
     replies = {
         "good": steps(say('{"score": 1}')),
         "fenced": steps(say('```json\n{"score": 2}\n```')),
-        "mended": steps(say("Three."), say('{"score": "3"}'), say('{"score": 3}')),
+        "mended": steps(say("Three."), say('{"score": "three"}'), say('{"score": 3}')),
         "hopeless": steps(say("{}")),
     }
     intents = [{"for_each": "rows.jsonl", "description": "${item}", "output_schema": SCORE}]
