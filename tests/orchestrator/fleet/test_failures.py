@@ -86,7 +86,8 @@ def test_a_worker_that_is_told_to_stop_loses_nothing(fleet_for):
 def test_a_killed_coordinator_is_resumed_and_buys_nothing_twice(fleet_for):
     survey = Survey(documents=42, per_intent=40, size=100)  # one intent outlives the coordinator, and one does not
     provider = Provider(survey.model, latency=0.3)
-    fleet = fleet_for(provider, survey, seeded=True, budget={"task": {"tokens": "400k"}})
+    budget = {"task": {"tokens": "400k"}, "estimate": {"tokens": "50k"}}  # so that both start at once
+    fleet = fleet_for(provider, survey, seeded=True, budget=budget)
     fleet.job.task["workers"]["max_turns"] = 50
     job, [worker], run = fleet.job, fleet.add_workers(1), fleet.start()
     run.signal_when(lambda: said(worker).count("started") == 2, signal.SIGKILL)
