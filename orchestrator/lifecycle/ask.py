@@ -22,7 +22,7 @@ from orchestrator.store.tasks import find_task
 from orchestrator.task.limits import Budgets, resolve_budgets
 from orchestrator.task.load import Task
 from orchestrator.task.problems import Source
-from orchestrator.task.schema import Limits, PlannerSection
+from orchestrator.task.schema import Limits, PlannerSection, Section
 
 
 async def ask_task(
@@ -58,7 +58,14 @@ def _asking(task: Task, question: str, caps: Budgets) -> Task:
     changes: dict[str, object] = {"goal": question, "goals": [], "intents": [], "output_schema": None, "budget": budget}
     if file.planner == "none":
         changes["planner"] = PlannerSection() if file.model else PlannerSection(model=file.workers.model)
-    return replace(task, file=file.model_copy(update=changes))
+        # Its outside programs, such as the command of an `exec`, were never meant to be run at a planner's word.
+        changes["workers"] = _without_agent(file.workers)
+        changes["roles"] = {name: _without_agent(role) for name, role in file.roles.items()}
+    return replace(task, file=file.model_copy(update=changes), limit=None, reuse=None, keep_finished=False)
+
+
+def _without_agent(section: Section) -> Section:
+    return section.model_construct(**{key: getattr(section, key) for key in section.model_fields_set - {"agent"}})
 
 
 def _limits(caps: Budget) -> Limits:

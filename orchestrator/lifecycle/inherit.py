@@ -44,6 +44,7 @@ def _copy(intent: Intent, task_id: str, number: int) -> Intent:
         intent.role,
         intent.name,
         item=intent.item,
+        files=intent.files,
         status="done" if done else "partial",
         stop_reason=None if done else IntentStop.EARLIER_TASK.value,
         result=intent.learned,

@@ -71,10 +71,10 @@ def changed_file_warning(row: TaskRow) -> str | None:
     path = Path(spec["task"]["path"])
     if _file_digest(path) in (then, None):
         return None
-    return (
-        f"{path.name} has changed since task {row.id} began, and a resume ignores the changes. To raise a cap, use "
-        f"--add-usd or its like. To run the new file and keep what still holds, use `orchestrate run --reuse {row.id}`."
-    )
+    advice = "To raise a cap, use --add-usd or its like."
+    if spec["task"]["file"].get("intents"):
+        advice += f" To run the new file and keep the results that still hold, use `orchestrate run --reuse {row.id}`."
+    return f"{path.name} has changed since task {row.id} began, and a resume ignores the changes. {advice}"
 
 
 def _file_digest(path: Path | None) -> str | None:

@@ -69,6 +69,14 @@ def test_work_that_was_left_undone_is_told_of_and_not_started(job_for):
     assert [(left["status"], left["stop_reason"]) for left in second.undone] == [("partial", "earlier_task")]
 
 
+def test_a_program_that_ran_with_no_planner_is_not_run_again_by_one(job_for):
+    agent = {"command": ["sh", "-c", "echo ran | tee -a runs"]}
+    job = job_for(worker, planner="none", intents=["Run."], workers={"agent": agent}, sandbox="none")
+    second = ask(job, job.run_here().task_id, "And Bolt?", in_stages(["Read Bolt now."]))
+    assert [intent["result"] for intent in second.intents[::2]] == ["ran", "Read Bolt."]
+    assert (job.workspace / "runs").read_text() == "ran\n"
+
+
 def test_its_caps_are_its_own_and_as_large_as_the_earlier_ones(job_for, monkeypatch):
     job = job_for(team(in_stages(), worker), budget={"task": {"turns": 500}})
     first = job.run_here(budget=Budget(usd=1.25, turns=50))

@@ -1,5 +1,6 @@
 """What a local run offers works on a fleet too."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +13,7 @@ from orchestrator.options import Options
 from orchestrator.store.database import open_database
 from orchestrator.store.tasks import find_task
 from tests.end_to_end.features.scripts import in_stages, turns
+from tests.support.agent_scripts import install, surveyor
 from tests.support.promises import assert_nothing_lost, eventually
 from tests.support.provider import API_KEY, KEY_VARIABLE, Provider, say, team
 from tests.support.survey import Survey, codes_in
@@ -28,16 +30,20 @@ def coordinate(fleet, **options):
     return trio.run(start_task, fleet.job.write(), options)
 
 
+def stopped_after(calls, fleet):
+    with ThreadPoolExecutor(1) as thread, open_database(fleet.job.database) as db:
+        running = thread.submit(coordinate, fleet)
+        eventually(lambda: running.done() or len(fleet.job.provider.bill) >= calls, patience=60)
+        request_stop(db, find_task(db, None))
+        return running.result()
+
+
 def test_a_stop_reaches_remote_workers_and_the_task_can_be_resumed_and_asked_about(fleet_for):
     survey = Survey(documents=60, per_intent=30, size=100)
     fleet = fleet_for(Provider(survey.model, latency=0.3), survey, seeded=True)
     job = fleet.job
     fleet.add_workers(1)
-    with ThreadPoolExecutor(1) as thread, open_database(job.database) as db:
-        running = thread.submit(coordinate, fleet)
-        eventually(lambda: len(job.provider.bill) >= 6, patience=60)
-        assert request_stop(db, find_task(db, None))
-        result = running.result()
+    result = stopped_after(6, fleet)
     assert (result.status, result.stop_reason) == ("wrapped_up", "stopped")
     assert set(job.rows("SELECT brake FROM assignments")) == {("stopped",)}
     assert_nothing_lost(job, result.answer)
@@ -69,3 +75,16 @@ def test_remote_workers_get_inputs_and_attached_files_and_fall_back(fleet_for):
     assert (result.status, result.intents[0]["output"]) == ("completed", {"seen": True})
     assert result.spent.turns == len(down.bill) + 1 > 1
     assert job.rows("SELECT name, value FROM labels") == [("team", "ops")]
+
+
+def test_an_outside_agent_runs_on_a_remote_worker_and_has_its_last_turn_at_a_stop(fleet_for):
+    survey = Survey(documents=100, per_intent=100, size=100)
+    fleet = fleet_for(Provider(surveyor, latency=0.3), survey, seeded=True, planner="none", sandbox="none")
+    job = fleet.job
+    job.task["workers"] = {"agent": {"command": [sys.executable, str(install("plain.py", job.workspace))]}}
+    job.task["budget"] = {"task": {"usd": 20}}
+    fleet.add_workers(1)
+    result = stopped_after(3, fleet)
+    assert (result.stop_reason, result.intents[0]["status"]) == ("stopped", "partial")
+    assert_nothing_lost(job, result.answer)
+    job.reconcile()

@@ -49,7 +49,7 @@ def test_failed_intents_and_goals_change_the_exit_code_only_under_the_flag(tmp_p
 
 
 def test_a_resume_warns_that_the_file_has_changed(tmp_path):
-    with Provider(team(in_stages(), None)) as provider:
+    with Provider(team(in_stages(["Work."]), lambda _: say("Done."))) as provider:
         job = Job(tmp_path, provider)
         job.run_here()
         assert job.resume_here().warnings == []
