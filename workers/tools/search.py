@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import time
+import unicodedata
 from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -22,7 +23,7 @@ from workers.tools.scope import ToolScope
 from workers.tools.workspace import Parts
 
 if TYPE_CHECKING:
-    from regex import Pattern
+    from regex import Match, Pattern
 
 _MOST_MATCHES = 100
 # Lines of context on each side, for up to so many matches. Around a few they save reads; around many they are noise.
@@ -125,10 +126,16 @@ class _Search:
             if time.monotonic() > self._deadline:
                 raise TimeoutError
             text = carried + line.rstrip("\r\n")
-            # Giving up the interpreter lock costs more than matching a short line.
-            match = self._pattern.search(text, timeout=_LINE_SECONDS, concurrent=len(text) > 1000)
+            match = self._match(text)
+            # No-break spaces, ligatures and accents stored apart look like what the model typed.
+            if not match and (plain := unicodedata.normalize("NFKC", text)) != text:
+                match = self._match(plain)
             carried = "" if match or line.endswith("\n") else line[-_EXCERPT_CHARS:]
             yield number, text, match.start() if match else None
+
+    def _match(self, text: str) -> Match[str] | None:
+        # Giving up the interpreter lock costs more than matching a short line.
+        return self._pattern.search(text, timeout=_LINE_SECONDS, concurrent=len(text) > 1000)
 
     def _text(self, ending: str) -> str:
         context = next((lines for most, lines in _CONTEXT.items() if self._matches <= most), 0)

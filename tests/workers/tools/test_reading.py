@@ -94,6 +94,11 @@ async def test_fewer_matches_come_with_more_context(scope, pattern, numbers):
     assert len((await call(scope, "search_files", pattern=r"line \d\d ")).splitlines()) == 90
 
 
+async def test_a_search_finds_text_that_only_looks_the_same(scope, root):
+    (root / "a.txt").write_text(text := "Mu\u0308ller has 30\u00a0days to \ufb01le")
+    assert await call(scope, "search_files", pattern="Müller has 30 days to file") == f"a.txt:1:{text}"
+
+
 async def test_a_search_that_finds_nothing_names_the_folders_that_it_left_out(scope, root):
     (root / "node_modules").mkdir()
     found = await call(scope, "search_files", pattern="absent")
