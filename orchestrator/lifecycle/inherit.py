@@ -62,7 +62,7 @@ def _answer_as_intent(parent: TaskRow, untouched: Sequence[Intent], task_id: str
     return Intent(
         number,
         f"{task_id}-{number}",
-        f"The goal follows up on this one, which the board was made for: {parent.goal}",
+        f"The earlier goal, which the present one follows up: {parent.goal}",
         DEFAULT_ROLE,
         ANSWER_NAME,
         status="done",

@@ -66,7 +66,8 @@ def test_work_that_was_left_undone_is_told_of_and_not_started(job_for):
     second = ask(job, first.task_id, "So?", in_stages())
     [request] = job.provider.requests
     assert request.opening.count("Step 0.") == 1 and "- Read Bolt now." in request.opening
-    assert [(left["status"], left["stop_reason"]) for left in second.undone] == [("partial", "earlier_task")]
+    assert (second.intents[0]["status"], second.intents[0]["stop_reason"]) == ("partial", "earlier_task")
+    assert second.undone == []
 
 
 def test_a_program_that_ran_with_no_planner_is_not_run_again_by_one(job_for):
