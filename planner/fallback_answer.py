@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from planner.board import Intent
 from planner.board_text import entry_of, files_of
 from workers.records import Note
+from workers.stopping import IntentStop
 
 DESCRIPTION_CHARS = 100
 
@@ -24,9 +25,10 @@ class Answer:
 
 
 def undone(intents: Sequence[Intent]) -> list[Intent]:
-    """Intents that did not finish, less those whose work another one has taken over."""
+    """Intents that did not finish, less those whose work another one has taken over and those of an earlier task."""
     continued = {intent.continues for intent in intents}
-    return [intent for intent in intents if intent.status != "done" and intent.number not in continued]
+    own = (intent for intent in intents if intent.stop_reason != IntentStop.EARLIER_TASK)
+    return [intent for intent in own if intent.status != "done" and intent.number not in continued]
 
 
 def undone_line(intents: Sequence[Intent]) -> str:

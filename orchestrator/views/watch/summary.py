@@ -23,6 +23,7 @@ from orchestrator.store.database import Database, utc_now
 from orchestrator.task.variables import read_env
 from orchestrator.views.terminal import one_line, printable
 from orchestrator.views.wording import counted, gist, intent_reason, label_of, task_reason
+from workers.stopping import IntentStop
 
 LISTED = 5  # of the goals, and of the intents left undone
 NEARLY_OUT_OF_TIME = 0.8
@@ -98,8 +99,9 @@ def _goals(result: Result) -> Iterator[str]:
 def _intents(result: Result) -> Iterator[str]:
     if not result.intents:
         return
-    done = f"{sum(intent['status'] == 'done' for intent in result.intents):,} of {len(result.intents):,} done"
-    if reused := sum(bool(intent.get("reused_from")) for intent in result.intents):
+    intents = [intent for intent in result.intents if intent.get("stop_reason") != IntentStop.EARLIER_TASK]
+    done = f"{sum(intent['status'] == 'done' for intent in intents):,} of {len(intents):,} done"
+    if reused := sum(bool(intent.get("reused_from")) for intent in intents):
         done += f", {reused:,} of them reused at no cost"
     left = [intent | {"status": intent["status"].replace("running", "stopped")} for intent in result.undone]
     counts = ", ".join(f"{count:,} {status}" for status, count in Counter(i["status"] for i in left).items())
