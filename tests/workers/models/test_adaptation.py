@@ -166,7 +166,7 @@ SIGNED_STREAMS = {
 }
 
 
-@pytest.mark.parametrize(("first", "second"), product(PROTOCOLS, repeat=2))
+@pytest.mark.parametrize(("first", "second"), list(product(PROTOCOLS, repeat=2)))
 async def test_a_history_goes_to_another_model_without_its_reasoning_and_returns_with_it(first, second):
     async with (
         talking(first, sse(SIGNED_STREAMS[first])) as (client, server),
