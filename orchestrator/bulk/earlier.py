@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from budgets.amounts import NOTHING, Amount
+from budgets.amounts import Amount
 from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
 from orchestrator.store import schema
 from orchestrator.store.database import Database
+from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.prune import refuse_pruned
 from orchestrator.store.restore import read_notes, restore_task
-from orchestrator.store.spend import spend_by
 from orchestrator.store.tasks import find_task
 from workers.records import Note
 
@@ -58,10 +58,10 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
         seeded = [intent for intent in restore_task(db, task.id).intents if intent.seed is not None]
         late_keys = KeyMaker(json.loads(task.spec), None).keys(seeded)
     with db.read() as connection:
-        spent = spend_by(connection, lambda table: table.c.task_id == task.id, lambda table: table.c.intent_id)
+        spent = IntentCosts(connection, task.id)
         for row in connection.execute(done.order_by(columns.number)):
             key = ReuseKey.parse(row.reuse_key) if row.reuse_key else late_keys[row.number - 1]
-            cost = spent.pop((row.id,), NOTHING) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0)
+            cost = spent.of(row.number) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0)
             finished[row.id] = Finished(key, row.result or "", row.reused_from or row.id, cost)
         for note in read_notes(connection, task.id):
             if note.intent_id in finished:

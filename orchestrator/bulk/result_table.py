@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, select
 
 from budgets.amounts import NOTHING, Amount
 from orchestrator.store import schema
-from orchestrator.store.spend import spend_by
+from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.views.wording import intent_error
 from workers.messages import Json
 
@@ -38,7 +38,7 @@ class ResultTable:
         self._entries: list[Json] = spec["task"]["file"].get("intents", [])
         self._seeds = [n for n, entry in enumerate(self._entries) if entry.get("for_each") or entry.get("split")]
         self._table_seeds = {int(seed) for seed in spec.get("columns", {})}
-        self._spent = spend_by(connection, lambda table: table.c.task_id == task_id, lambda table: table.c.intent_id)
+        self._spent = IntentCosts(connection, task_id)
         self._continued = {row.continues: row for row in self._intents(schema.intents.c.continues.is_not(None))}
         self._inputs = {key: name for columns in spec.get("columns", {}).values() for key, name in columns.items()}
         schemas = (self._entries[seed].get("output_schema") for seed in self._seeds or range(len(self._entries)))
@@ -88,10 +88,10 @@ class ResultTable:
 
     def _line(self, first: Row[Any]) -> _Line:
         """Where the planner had another intent continue this one, the last of them has the result."""
-        last, spent = first, self._spent.get((first.id,), NOTHING)
+        last, spent = first, self._spent.of(first.number)
         while last.number in self._continued:
             last = self._continued[last.number]
-            spent += self._spent.get((last.id,), NOTHING)
+            spent += self._spent.of(last.number)
         fields: Json = {}
         if last.status == "done" and first.seed is not None and self._entries[first.seed].get("output_schema"):
             output = json.loads(last.result)

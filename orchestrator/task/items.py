@@ -33,9 +33,13 @@ _MOST_NAMED = 5
 class Item(NamedTuple):
     """A file's path or a table's row, with its description, or else the reason that it is skipped."""
 
-    value: Any
+    as_json: str | None  # as text, a row takes half the memory
     description: str = ""
     skipped: str | None = None
+
+
+def item_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 class Template:
@@ -59,11 +63,11 @@ class Template:
 
     def item(self, value: Any, texts: Mapping[str | None, str]) -> Item:
         if not any(text.strip() for text in texts.values()):
-            return Item(value, skipped=f"nothing in {' or '.join(self.wanted)}" if self.wanted else "empty")
+            return Item(item_json(value), skipped=f"nothing in {' or '.join(self.wanted)}" if self.wanted else "empty")
         if sum(len(texts[column]) for column in self._columns) > MAX_TABLE_BYTES:
             raise too_many_intents()
         pairs = zip(self._columns, self._texts[1:], strict=True)
-        return Item(value, self._texts[0] + "".join(texts[column] + text for column, text in pairs))
+        return Item(item_json(value), self._texts[0] + "".join(texts[column] + text for column, text in pairs))
 
 
 class ItemReader:
@@ -120,12 +124,13 @@ class ItemReader:
         skipped = defaultdict(list)
         for index, row in enumerate(table.rows):
             if reason := table.skipped.get(index):
-                item = Item(row, skipped=reason)
+                item = Item(item_json(row), skipped=reason)
             elif self._at_limit:
-                item = Item(row, skipped=PAST_LIMIT)
+                item = Item(item_json(row), skipped=PAST_LIMIT)
             else:
                 texts = {column: _cell(table, index, column, spellings) for column in template.placeholders}
                 item = template.item(row, texts)
+            table.rows[index] = None  # its memory serves for the rows that follow
             self._taken += not item.skipped
             if item.skipped:
                 skipped[item.skipped].append(table.numbers[index])
@@ -148,7 +153,9 @@ class ItemReader:
         paths, past_limit = self._matches(), 0
         problems: list[str] = []
         for path in paths:
-            item = Item(path, skipped=PAST_LIMIT) if self._at_limit else self._file(path, alone=len(paths) == 1)
+            item = (
+                Item(item_json(path), skipped=PAST_LIMIT) if self._at_limit else self._file(path, alone=len(paths) == 1)
+            )
             self._taken += not item.skipped
             if item.skipped == PAST_LIMIT:
                 past_limit += 1
@@ -171,7 +178,7 @@ class ItemReader:
             try:
                 text = read_document(self._task.workspace / path, MAX_ITEM_BYTES, path, self._encoding, self._guessed)
             except ConfigError as error:
-                return Item(path, skipped=str(error))
+                return Item(item_json(path), skipped=str(error))
         if alone and self._settings is None and not is_table(path) and (path == self._source or _is_array(path, text)):
             self._warn_of_whole(self._source)
         item = self._template.item(path, {column: text if column else path for column in self._template.placeholders})

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.task.attached import file_groups
 from orchestrator.task.files import GuessedEncodings
-from orchestrator.task.items import PAST_LIMIT, Item, ItemReader
+from orchestrator.task.items import PAST_LIMIT, Item, ItemReader, item_json
 from orchestrator.task.load import Task
 from orchestrator.task.problems import Problems
 from orchestrator.task.schema import MAX_INTENTS
@@ -28,7 +28,7 @@ class Seed:
     priority: int = 0
     depends_on: tuple[int, ...] = ()  # numbers of other seeds, from 1
     role: str = DEFAULT_ROLE
-    item: Any = None  # a path in the workspace, or a row
+    item_json: str | None = None  # a path in the workspace, or a row
     seed: int = 0  # the index in the task file's `intents`
     files: tuple[str, ...] = ()
 
@@ -38,7 +38,7 @@ class SkippedItem(NamedTuple):
 
     seed: int
     position: int  # among all the items of that `for_each`, from 1
-    item: Any
+    item: str | None  # JSON
     reason: str
 
 
@@ -82,7 +82,7 @@ def expand_intents(task: Task) -> Expansion:
         pairs = ((item, files) for files in groups[index] for item in items[index])
         for position, (item, files) in enumerate(pairs, 1):
             name = f"{intent.name}[{position}]" if intent.name and (intent.for_each or intent.split) else intent.name
-            seeds.append(Seed(item.description, name, intent.priority, depends_on, role, item.value, index, files))
+            seeds.append(Seed(item.description, name, intent.priority, depends_on, role, item.as_json, index, files))
     return Expansion(seeds, report)
 
 
@@ -97,7 +97,7 @@ def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:
         try:
             for position, item in enumerate(reader.items() if reader else [Item(None, intent.description)], 1):
                 if item.skipped:
-                    report.skipped.append(SkippedItem(index, position, item.value, item.skipped))
+                    report.skipped.append(SkippedItem(index, position, item.as_json, item.skipped))
                     continue
                 count, size = count + 1, size + len(item.description)
                 if count > MAX_INTENTS or size > MAX_TABLE_BYTES:
@@ -119,7 +119,7 @@ def _file_groups(task: Task, index: int, report: ItemReport) -> list[tuple[str, 
     groups = file_groups(task, index)
     if left := groups[task.limit or len(groups) :]:
         for position, files in enumerate(left, len(groups) - len(left) + 1):
-            report.skipped.append(SkippedItem(index, position, list(files), PAST_LIMIT))
+            report.skipped.append(SkippedItem(index, position, item_json(files), PAST_LIMIT))
         counts = f"{len(left):,} of {len(groups):,} groups of files"
         report.warnings.append(f"{task.where('intents', index)}: skipped {counts}: {PAST_LIMIT}.")
     return groups[: task.limit]

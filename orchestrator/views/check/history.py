@@ -8,8 +8,9 @@ from sqlalchemy import Connection, func, select
 
 from budgets.amounts import NOTHING, Amount
 from orchestrator.store.database import Database
+from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.schema import intents, messages, tasks
-from orchestrator.store.spend import spend_by
+from orchestrator.store.spend import spend
 from workers.stopping import TASK_REASONS
 
 NEWEST_RUNS = 20
@@ -36,20 +37,20 @@ def earlier_runs(db: Database, plan_digest: str) -> list[EarlierRun]:
     is_opening = (messages.c.task_id == intents.c.task_id) & (messages.c.conversation == intents.c.conversation)
     with_files = select(messages.c.text).where(is_opening, messages.c.position == 0, intents.c.files.is_not(None))
     chars = func.length(func.coalesce(with_files.scalar_subquery(), intents.c.description)).label("chars")
-    about = select(intents.c.id, intents.c.status, intents.c.stop_reason, intents.c.seed, chars)
+    about = select(intents.c.number, intents.c.status, intents.c.stop_reason, intents.c.seed, chars)
     runs = []
     with db.read() as connection:
         found = connection.execute(ended.order_by(tasks.c.created_at.desc()).limit(NEWEST_RUNS)).all()
         for task in found:
-            spent = _spend_by_intent(connection, task.id)
+            spent = IntentCosts(connection, task.id)
             rows = connection.execute(about.where(intents.c.task_id == task.id, intents.c.reused_from.is_(None))).all()
             ran = [r for r in rows if r.status in ("done", "partial", "failed") and r.stop_reason not in TASK_REASONS]
-            planning, on_intents = spent.get((None,), NOTHING), sum((spent.get((r.id,), NOTHING) for r in ran), NOTHING)
+            planning, on_intents = _planning(connection, task.id), sum((spent.of(row.number) for row in ran), NOTHING)
             if ran or (task.status == "completed" and planning.turns and not rows):
                 added = sum(row.seed is None for row in rows)
                 runs.append(EarlierRun(planning, len(ran), on_intents, sum(row.chars for row in ran), added))
     return runs
 
 
-def _spend_by_intent(connection: Connection, task_id: str) -> dict[tuple[str | None], Amount]:
-    return spend_by(connection, lambda table: table.c.task_id == task_id, lambda table: table.c.intent_id)
+def _planning(connection: Connection, task_id: str) -> Amount:
+    return spend(connection, lambda table: (table.c.task_id == task_id) & table.c.intent_id.is_(None))

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -34,8 +35,8 @@ def test_a_dependency_on_a_for_each_intent_is_on_all_of_its_items(load, write):
     """)
     assert expand_intents(task).seeds == [
         Seed("Sum up ${item}", "sum", 0, (2, 3), "worker", None, 0),
-        Seed("a.txt: A", "read[1]", 2, (), "reader", "a.txt", 1),
-        Seed("b.txt: B", "read[2]", 2, (), "reader", "b.txt", 1),
+        Seed("a.txt: A", "read[1]", 2, (), "reader", '"a.txt"', 1),
+        Seed("b.txt: B", "read[2]", 2, (), "reader", '"b.txt"', 1),
     ]
 
 
@@ -60,7 +61,7 @@ def test_a_glob_stays_in_the_workspace_and_away_from_private_files(write):
 def test_a_glob_leaves_out_the_task_file(load, write):
     write("a.yaml", "text")
     [seed] = expand_intents(load("goal: g\nintents: [{for_each: '*.yaml', description: '${item}'}]")).seeds
-    assert seed.item == "a.yaml"
+    assert json.loads(seed.item_json) == "a.yaml"
 
 
 def test_items_read_the_same_however_they_were_saved(write, saved):
@@ -68,7 +69,7 @@ def test_items_read_the_same_however_they_were_saved(write, saved):
     write("rows.csv", saved(TABLE))
     write("rows.jsonl", saved('{"Name": "Zoë"}\n\n{"Name": "René"}\n'))
     assert descriptions("*.txt", "${item.text}") == ["Café “Zoë”\ncosts €5."]
-    assert [seed.item for seed in seeds("rows.csv")] == ROWS
+    assert [json.loads(seed.item_json) for seed in seeds("rows.csv")] == ROWS
     assert descriptions("rows.jsonl", "${item.name}") == ["Zoë", "René"]
 
 
@@ -91,13 +92,17 @@ def test_items_read_the_same_however_they_were_saved(write, saved):
 )
 def test_a_table_reads_the_same_however_it_is_laid_out(write, table, description):
     write("rows.csv", table)
-    assert [seed.item for seed in seeds("rows.csv", description)] == ROWS
+    assert [json.loads(seed.item_json) for seed in seeds("rows.csv", description)] == ROWS
 
 
 @pytest.mark.parametrize("description", ["${item}", "${item.text}"])
 def test_punctuation_in_a_single_column_is_not_a_delimiter(write, description):
     write("rows.csv", 'text\nSlow\n"Jams, often"\nOn; then off\n')
-    assert [seed.item["text"] for seed in seeds("rows.csv", description)] == ["Slow", "Jams, often", "On; then off"]
+    assert [json.loads(seed.item_json)["text"] for seed in seeds("rows.csv", description)] == [
+        "Slow",
+        "Jams, often",
+        "On; then off",
+    ]
 
 
 def test_json_lines_keep_their_values(write):
