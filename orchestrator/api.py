@@ -21,7 +21,7 @@ from orchestrator.lifecycle.prepare import TaskSource
 from orchestrator.lifecycle.resume import resume_task
 from orchestrator.lifecycle.start import start_task
 from orchestrator.options import Options
-from orchestrator.result import Result
+from orchestrator.result import Result, with_lists
 from orchestrator.task.variables import read_env
 from orchestrator.views.tracing.traced import Job, traced
 from workers.agent.capabilities import Capability
@@ -99,10 +99,10 @@ def ask(task_id: str, question: str, *, budget: Budget | None = None, **extras: 
 async def _run(job: Job, options: Options) -> Result:
     if trio.lowlevel.in_trio_task():
         asyncio_loop.set(None)  # a tool of a task under asyncio may have called `run`
-        return await traced(job, options)
+        return with_lists(await traced(job, options))
     from orchestrator.lifecycle.asyncio_bridge import run_from_asyncio
 
-    return await run_from_asyncio(partial(traced, job), options, grace_seconds(None, os.environ))
+    return with_lists(await run_from_asyncio(partial(traced, job), options, grace_seconds(None, os.environ)))
 
 
 def _as_flags(budget: Budget | None) -> dict[str, str]:

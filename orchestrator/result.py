@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -52,16 +52,35 @@ class Result:
     error: str | None = None
     output: Any = None  # the answer as a value, under an output_schema
     output_error: str | None = None  # why there is none
-    undone: list[Json] = field(default_factory=list, repr=False)
+    undone: Sequence[Json] = field(default_factory=list, repr=False)
     goals: list[Json] = field(default_factory=list, repr=False)
     findings: list[Json] = field(default_factory=list, repr=False)
     artifacts: list[Json] = field(default_factory=list, repr=False)
-    intents: list[Json] = field(default_factory=list, repr=False)
+    intents: Sequence[Json] = field(default_factory=list, repr=False)
     warnings: list[str] = field(default_factory=list)
 
     def to_dict(self) -> Json:
         output = json.loads(self.answer) if isinstance(self.output, BaseModel) else self.output
-        return vars(self) | {"spent": asdict(self.spent), "budget": asdict(self.budget), "output": output}
+        return vars(with_lists(self)) | {"spent": asdict(self.spent), "budget": asdict(self.budget), "output": output}
+
+
+class _Described(Sequence[Json]):
+    """Intents, each of which is turned into its JSON when it is read. A command prints them one by one."""
+
+    def __init__(self, intents: Sequence[Intent], describe: Callable[[Intent], Json]) -> None:
+        self._intents, self._describe = intents, describe
+
+    def __len__(self) -> int:
+        return len(self._intents)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._intents[index]
+        return list(map(self._describe, found)) if isinstance(index, slice) else self._describe(found)
+
+
+def with_lists(result: Result) -> Result:
+    """The result as a caller in Python gets it, with plain lists."""
+    return replace(result, undone=list(result.undone), intents=list(result.intents))
 
 
 def with_board(result: Result, intents: Sequence[Intent], notes: Sequence[Note], goals: Sequence[Goal]) -> Result:
@@ -73,7 +92,7 @@ def with_board(result: Result, intents: Sequence[Intent], notes: Sequence[Note],
             facts[note.intent_id].append({"text": note.text, "source": note.source})
     return replace(
         result,
-        undone=[_about(intent) for intent in undone(intents)],
+        undone=_Described(undone(intents), _about),
         goals=[{"goal": goal.text, "status": goal.status, "evidence": goal.evidence} for goal in goals],
         findings=[
             {"title": note.title, "evidence": note.text, "source": note.source, "intent_id": note.intent_id}
@@ -81,7 +100,7 @@ def with_board(result: Result, intents: Sequence[Intent], notes: Sequence[Note],
             if note.kind == "finding"
         ],
         artifacts=[{"name": n.title, "content": n.text, "intent_id": n.intent_id} for n in latest_artifacts.values()],
-        intents=[_outcome(intent, facts.get(intent.id, []), priced) for intent in intents],
+        intents=_Described(intents, lambda intent: _outcome(intent, facts.get(intent.id, []), priced)),
     )
 
 

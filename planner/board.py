@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +36,7 @@ class Intent(Record):
     depends_on: tuple[int, ...] = ()
     continues: int | None = None
     budget: Budget | None = None
-    item: Any = None
+    item_json: str | None = None  # as text, a row takes half the memory
     seed: int | None = None
     output_schema: Json | None = None
     files: tuple[str, ...] = ()  # paths in the workspace, whose text its worker is given
@@ -49,6 +50,11 @@ class Intent(Record):
     saved: Amount | None = None  # what that result had cost
     reuse_key: str | None = None
     notes: list[Note] = field(default_factory=list)
+
+    @property
+    def item(self) -> Any:
+        """Its `for_each` item: a path, a row, or None."""
+        return json.loads(self.item_json) if self.item_json else None
 
     @property
     def label(self) -> str:

@@ -12,6 +12,8 @@ from workers.records import Note
 from workers.stopping import IntentStop
 
 DESCRIPTION_CHARS = 100
+STORED_CHARS = 2_000_000
+ABRIDGED = "\n\nThe rest is left out of this copy. `orchestrate resume` prints it all, at no cost."
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +47,16 @@ def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
         "Artifacts": [f"- {note.title}:\n{note.text}" for note in notes if note.kind == "artifact"],
         "Results": [_result_line(intent) for intent in intents if intent.result],
     }
-    blocks = ["\n".join([f"{heading}:", *lines]) for heading, lines in sections.items() if lines]
-    return "\n\n".join(filter(None, [*(blocks or ["No worker wrote anything back."]), undone_line(intents)]))
+    blocks = [[f"{heading}:", *lines] for heading, lines in sections.items() if lines]
+    blocks = blocks or [["No worker wrote anything back."]]
+    if left := undone_line(intents):
+        blocks.append([left])
+    return "\n".join([line for block in blocks for line in ("", *block)][1:])  # in one join, since it can be large
+
+
+def abridged(answer: str) -> str:
+    """What is stored of a board's answer. The board has its own rows, and storing a text takes ten times its size."""
+    return answer if len(answer) <= STORED_CHARS else answer[:STORED_CHARS].rpartition("\n")[0] + ABRIDGED
 
 
 def sole_answer(intent: Intent) -> str:
@@ -68,7 +78,11 @@ def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note
 
 
 def _result_line(intent: Intent) -> str:
-    about = intent.item if isinstance(intent.item, str) else " ".join(intent.description[:400].split())
-    about = about if len(about) <= DESCRIPTION_CHARS else about[: DESCRIPTION_CHARS - 1] + "…"
+    item, about = intent.item, " ".join(intent.description[:400].split())
+    if isinstance(item, str):
+        about = item
+    elif isinstance(item, dict) and len(about) > DESCRIPTION_CHARS:  # the rows' descriptions all start alike
+        about = " ".join(", ".join(str(cell) for cell in item.values() if cell not in ("", None))[:400].split())
+    about = about if len(about) <= DESCRIPTION_CHARS else about[: DESCRIPTION_CHARS - 3] + "..."
     status = "" if intent.status == "done" else f" [{intent.status}]"
     return f"- {intent.label}{status} ({about}{files_of(intent)}): {intent.result}"

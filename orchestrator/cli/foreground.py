@@ -5,10 +5,12 @@ from __future__ import annotations
 import errno
 import math
 import os
+import re
 import signal
 import sys
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,12 +19,14 @@ import typer
 
 from budgets.errors import ConfigError
 from orchestrator.cli import EXIT_REFUSED
-from orchestrator.cli.output import print_json, print_lines
+from orchestrator.cli.output import print_lines, print_pieces
 from orchestrator.lifecycle.interrupt import Interrupter, grace_seconds
 from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.views.output_dir import prepare_folder, write_outputs
+from orchestrator.views.result_json import result_json
+from orchestrator.views.terminal import printable
 from orchestrator.views.tracing.traced import Job, traced
 from orchestrator.views.watch.approval import terminal_approver
 from orchestrator.views.watch.choose import choose_progress
@@ -35,6 +39,7 @@ from workers.records import StorageError
 
 EXIT_FAILED, EXIT_PARTIAL, EXIT_ERRORS, EXIT_SIGNALLED = 1, 3, 4, 128
 FINAL_DRAIN_SECONDS = 0.3
+_LINE = re.compile(r".*\n?")  # the answer of a large table is printed without a copy of it
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,7 @@ def exit_code(result: Result, flags: OutputFlags, received: int | None = None) -
 
 def _has_failures(result: Result) -> bool:
     """Whether a goal failed, or an intent whose work no other one took over."""
-    return any(entry["status"] == "failed" for entry in (*result.goals, *result.undone))
+    return any(entry["status"] == "failed" for entry in chain(result.goals, result.undone))
 
 
 def _deliver(result: Result, patch: bytes | None, flags: OutputFlags, progress: Progress) -> bool:
@@ -164,9 +169,10 @@ def _deliver(result: Result, patch: bytes | None, flags: OutputFlags, progress: 
         progress.stderr.drain()  # progress comes before the answer
     try:
         if flags.as_json:
-            print_json(result.to_dict())
+            print_pieces(result_json(result))
         elif result.answer:
-            print_lines(result.answer)
+            print_pieces(printable(line[0]) for line in _LINE.finditer(result.answer))
+            print_lines("")
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), STDOUT)  # or Python would try again at exit, and complain
         if error.errno not in (errno.EPIPE, errno.EIO):  # a reader may leave when it has seen enough

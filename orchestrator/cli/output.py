@@ -69,7 +69,7 @@ def one_format(as_json: bool, as_csv: bool) -> None:
         raise ConfigError("Give --json or --csv, not both.")
 
 
-def _write(pieces: Iterable[str]) -> None:
+def print_pieces(pieces: Iterable[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     sys.stdout.writelines(pieces)
@@ -77,7 +77,7 @@ def _write(pieces: Iterable[str]) -> None:
 
 
 def print_lines(*lines: str) -> None:
-    _write(f"{printable(line)}\n" for line in lines)
+    print_pieces(f"{printable(line)}\n" for line in lines)
 
 
 def plain(value: Any) -> Any:
@@ -98,7 +98,7 @@ def plain(value: Any) -> Any:
 
 
 def print_json(value: Any) -> None:
-    _write([json.dumps(plain(value), indent=2), "\n"])
+    print_pieces([json.dumps(plain(value), indent=2), "\n"])
 
 
 def print_json_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -115,7 +115,7 @@ def print_json_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> No
             opening = ","
         yield "[]\n" if opening == "[" else "\n]\n"
 
-    _write(pieces())
+    print_pieces(pieces())
 
 
 def _text(value: Any) -> str:
@@ -138,8 +138,8 @@ def print_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
             csv.writer(line, lineterminator="\n").writerow(_csv_cell(plain(value)) for value in row)
             yield line.getvalue()
 
-    _write(lines([columns]))
-    _write(lines(rows))
+    print_pieces(lines([columns]))
+    print_pieces(lines(rows))
 
 
 def _width(text: str) -> int:
@@ -164,4 +164,4 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, right:
         padded = (gap + cell if flush else cell + gap for cell, gap, flush in zip(row, gaps, numeric, strict=True))
         return "  ".join(padded).rstrip() + "\n"
 
-    _write(map(line, cells))
+    print_pieces(map(line, cells))

@@ -43,7 +43,7 @@ def _copy(intent: Intent, task_id: str, number: int) -> Intent:
         intent.description,
         intent.role,
         intent.name,
-        item=intent.item,
+        item_json=intent.item_json,
         files=intent.files,
         status="done" if done else "partial",
         stop_reason=None if done else IntentStop.EARLIER_TASK.value,

@@ -23,7 +23,7 @@ from orchestrator.lifecycle.owner import Owner, open_run
 from orchestrator.lifecycle.prepare import prepare_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
 from orchestrator.lifecycle.spec import attach_schemas, cap_columns, changed_file_warning, read_spec, stored_caps
-from orchestrator.lifecycle.start import complete_first_state, first_state, store_first_state
+from orchestrator.lifecycle.start import complete_first_state, first_state
 from orchestrator.options import Options
 from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
@@ -31,10 +31,12 @@ from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
 from orchestrator.store.prune import refuse_pruned
 from orchestrator.store.restore import Stored, last_warnings, restore_task
+from orchestrator.store.seeding import store_first_state
 from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, set_stop_request, take_over
 from orchestrator.task.schema import TaskFile
 from planner.board import Intent
 from planner.ending import ENDED, Phase, StopReason, TaskStatus
+from planner.fallback_answer import ABRIDGED, board_answer
 from workers.schemas import Invalid, Schema
 from workers.stopping import IntentStop
 
@@ -111,7 +113,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
 
         async def first_writes(journal: SqlJournal) -> None:
             if never_seeded:
-                store_first_state(stored, journal)
+                await threads.run(store_first_state, owner.db, row.id, stored, options.now())
             if reopened:
                 journal.insert("top_ups", {"id": journal.new_id(), "at": journal.now()} | cap_columns(added, ""))
             if stored.ending is None:
@@ -184,7 +186,8 @@ def _stored_result(db: Database, row: TaskRow, options: Options) -> Result:
         stored.intents, TaskFile.model_validate({"goal": row.goal, "intents": spec["task"]["file"].get("intents", [])})
     )
     spent = Spent.of(stored.spent, row.seconds_used, stored.priced)
-    result = Result(row.id, row.status, row.stop_reason, row.answer, spent, stored_caps(row))
+    answer = board_answer(stored.intents, stored.notes) if row.answer.endswith(ABRIDGED) else row.answer
+    result = Result(row.id, row.status, row.stop_reason, answer, spent, stored_caps(row))
     result = replace(result, warnings=last_warnings(db, row.id))
     if schema := options.output_schema or spec["output_schema"]:
         checker = Schema(schema) if isinstance(schema, dict) else Schema.of_class(schema)

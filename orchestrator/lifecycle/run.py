@@ -32,7 +32,7 @@ from orchestrator.store.tasks import stop_is_requested
 from planner.board import Board
 from planner.dispatch import Dispatcher, Runner
 from planner.ending import ENDED, Stop, StopReason, TaskStatus, status_after
-from planner.fallback_answer import Answer, board_answer, sole_answer, with_caveats
+from planner.fallback_answer import Answer, abridged, board_answer, sole_answer, with_caveats
 from planner.goals import GoalJudge
 from planner.rounds import Planner
 from planner.scheduler import Scheduler
@@ -259,6 +259,8 @@ class TaskRun:
         # A resume will build the result again from the planner's own answer, so that must stay as it was given.
         given = self.planner.answer if self.planner and result.status not in ENDED else None
         answer = given.text if given else result.answer
+        if self.planner is None and not self._is_one_agent:
+            answer = abridged(answer)
         self._journal.update("tasks", {}, ending | {"answer": answer, "ended_at": self._journal.now()})
         problems = {"error": result.error, "output_error": result.output_error, "warnings": self.events.warnings}
         self.events("task_ended", **ending, **problems, spent=asdict(result.spent))

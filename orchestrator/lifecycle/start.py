@@ -24,6 +24,7 @@ from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
 from orchestrator.store.restore import Stored
+from orchestrator.store.seeding import store_first_state
 from orchestrator.store.tasks import create_task
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
@@ -88,7 +89,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
                 "created_at": options.now(),
             }
             await options.threads.run(create_task, owner.db, row | cap_columns(budgets.task), task.file.labels)
-            store_first_state(stored, journal)
+            await options.threads.run(store_first_state, owner.db, owner.task_id, stored, options.now())
 
         async with open_run(
             owner, prepared, sizing.ledger(budgets.task, budgets.intent), stored, first_writes
@@ -119,21 +120,12 @@ async def complete_first_state(
 
 def _remove_keys(state: Stored, scope: ToolScope) -> None:
     """Redact API keys in the items, whose text comes from the workspace just as a tool's output does."""
-
-    def without_keys(item: object) -> object:
-        return item if (text := json.dumps(item)) == (redacted := scope.redact(text)) else json.loads(redacted)
-
-    if scope.secrets:
-        for intent in state.intents:
-            intent.description, intent.item = scope.redact(intent.description), without_keys(intent.item)
-        state.items.skipped = [skipped._replace(item=without_keys(skipped.item)) for skipped in state.items.skipped]
-
-
-def store_first_state(stored: Stored, journal: SqlJournal) -> None:
-    for record in (*stored.goals, *stored.intents, *stored.notes):
-        journal.write(record)
-    for skipped in stored.items.skipped:
-        journal.insert("skipped_items", skipped._asdict() | {"item": json.dumps(skipped.item)})
+    for intent in state.intents if scope.secrets else ():
+        intent.description = scope.redact(intent.description)
+        intent.item_json = intent.item_json and scope.redact(intent.item_json)
+    skipped = state.items.skipped
+    for index, each in enumerate(skipped):
+        skipped[index] = each._replace(item=each.item and scope.redact(each.item))
 
 
 def _intents(seeds: Sequence[Seed], task_id: str) -> list[Intent]:
@@ -146,7 +138,7 @@ def _intents(seeds: Sequence[Seed], task_id: str) -> list[Intent]:
             s.name,
             s.priority,
             s.depends_on,
-            item=s.item,
+            item_json=s.item_json,
             seed=s.seed,
             files=s.files,
         )

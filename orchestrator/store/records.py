@@ -72,6 +72,6 @@ def _intent_row(intent: Intent) -> Row:
         "saved_nanousd": (intent.saved.nanousd or None) if intent.saved else None,
         "depends_on": json.dumps(intent.depends_on) if intent.depends_on else None,
         "files": json.dumps(intent.files) if intent.files else None,
-        "item": None if intent.item is None else json.dumps(intent.item),
+        "item": intent.item_json,
         "budget": json.dumps(asdict(intent.budget)) if intent.budget else None,
     }

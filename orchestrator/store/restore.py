@@ -133,7 +133,7 @@ def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
         row["role"],
         depends_on=tuple(json.loads(row["depends_on"] or "[]")),
         budget=Budget(**json.loads(row["budget"])) if row["budget"] else None,
-        item=json.loads(row["item"] or "null"),
+        item_json=row["item"],
         files=tuple(json.loads(row["files"] or "[]")),
         result=row["result"] or "",
         spent=spent,

@@ -29,7 +29,7 @@ def create_task(db: Database, row: dict[str, Any], task_labels: Mapping[str, str
                 for name, value in {clean_text(k): clean_text(v) for k, v in (task_labels or {}).items()}.items():
                     connection.execute(insert(labels).values(task_id=row["id"], name=name, value=value))
 
-    _before_any_spend(create)
+    before_any_spend(create)
 
 
 def take_over(db: Database, task_id: str, token: str) -> None:
@@ -55,7 +55,7 @@ def take_over(db: Database, task_id: str, token: str) -> None:
             mark_unknown(connection, lambda table: table.c.task_id == task_id)
             connection.execute(delete(reports).where(reports.c.task_id == task_id))
 
-    _before_any_spend(take)
+    before_any_spend(take)
 
 
 def release_workers(db: Database, task_id: str, pool: str | None) -> None:
@@ -78,7 +78,7 @@ def set_stop_request(db: Database, task_id: str, at: datetime | None) -> None:
         with db.write() as connection:
             connection.execute(update(tasks).where(tasks.c.id == task_id).values(stop_requested_at=at))
 
-    _before_any_spend(request)
+    before_any_spend(request)
 
 
 def stop_is_requested(db: Database, task_id: str) -> bool:
@@ -104,10 +104,10 @@ def _close_leases(db: Database, task_id: str, pool: str | None, ids: Select[Any]
             for lease_id in connection.scalars(ids).all():
                 close_lease(connection, lease_id)
 
-    _before_any_spend(close)
+    before_any_spend(close)
 
 
-def _before_any_spend(write: Callable[[], None]) -> None:
+def before_any_spend(write: Callable[[], None]) -> None:
     try:
         retry_db(write)
     except StorageError as error:

@@ -7,10 +7,12 @@ import json
 import os
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from budgets.errors import ConfigError
 from orchestrator.result import Result
+from orchestrator.views.result_json import result_json
 
 LONGEST_NAME = 120
 
@@ -31,10 +33,10 @@ def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> N
         raise OSError(errno.ELOOP, "a link has taken its place during the run")
     folder.mkdir(parents=True, exist_ok=True)
     structured = result.output is not None
-    _write(folder / ("answer.json" if structured else "answer.md"), result.answer + "\n")
+    _write(folder / ("answer.json" if structured else "answer.md"), [result.answer, "\n"])
     (folder / ("answer.md" if structured else "answer.json")).unlink(missing_ok=True)
-    _write(folder / "result.json", json.dumps(result.to_dict(), indent=2) + "\n")
-    _write(folder / "intents.jsonl", "".join(json.dumps(intent) + "\n" for intent in result.intents))
+    _write(folder / "result.json", result_json(result))
+    _write(folder / "intents.jsonl", (json.dumps(intent) + "\n" for intent in result.intents))
     (folder / "changes.patch").unlink(missing_ok=True)
     if patch is not None:
         with (folder / "changes.patch").open("xb") as file:
@@ -45,7 +47,7 @@ def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> N
             artifacts.unlink()
         artifacts.mkdir(exist_ok=True)
     for artifact in result.artifacts:
-        _write(artifacts / _file_name(artifact["name"], taken), artifact["content"])
+        _write(artifacts / _file_name(artifact["name"], taken), [artifact["content"]])
 
 
 def _file_name(name: str, taken: set[str]) -> str:
@@ -60,8 +62,8 @@ def _file_name(name: str, taken: set[str]) -> str:
     return candidate
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, pieces: Iterable[str]) -> None:
     """Anew, so as not to follow a link that was left under this name."""
     path.unlink(missing_ok=True)
     with path.open("x", encoding="utf-8", errors="replace", newline="") as file:
-        file.write(text)
+        file.writelines(pieces)

@@ -211,7 +211,7 @@ def _intent(row: Any) -> Intent:
     plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "stop_reason", "reused_from")
     return Intent(
         depends_on=tuple(json.loads(row.depends_on or "[]")),
-        item=json.loads(row.item or "null"),
+        item_json=row.item,
         files=tuple(json.loads(row.files or "[]")),
         result=row.result or "",
         **{name: getattr(row, name) for name in plain},

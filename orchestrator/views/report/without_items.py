@@ -38,12 +38,12 @@ def _as_written(intent: Intent, spec: Any, parent_id: str | None) -> Intent:
     if intent.item is None:
         return intent
     if intent.seed is None or "task" not in spec:  # it continues another, or was copied from an earlier task
-        return replace(intent, description=LEFT_OUT, item=None)
+        return replace(intent, description=LEFT_OUT, item_json=None)
     entry = spec["task"]["file"]["intents"][intent.seed]
     # A line of JSON can be a string, just as a file's path is.
     is_row = str(intent.seed) in spec.get("columns", ()) or is_table(entry["for_each"])
     is_path = isinstance(intent.item, str) and not is_row
-    return replace(intent, description=entry["description"], item=intent.item if is_path else None)
+    return replace(intent, description=entry["description"], item_json=intent.item_json if is_path else None)
 
 
 def _without_error(event: Event) -> Event:

@@ -99,14 +99,18 @@ def _goals(result: Result) -> Iterator[str]:
 def _intents(result: Result) -> Iterator[str]:
     if not result.intents:
         return
-    intents = [intent for intent in result.intents if intent.get("stop_reason") != IntentStop.EARLIER_TASK]
-    done = f"{sum(intent['status'] == 'done' for intent in intents):,} of {len(intents):,} done"
-    if reused := sum(bool(intent.get("reused_from")) for intent in intents):
+    own = (intent for intent in result.intents if intent.get("stop_reason") != IntentStop.EARLIER_TASK)
+    kinds = Counter("reused" if intent.get("reused_from") else intent["status"] for intent in own)
+    done = f"{kinds['done'] + kinds['reused']:,} of {kinds.total():,} done"
+    if reused := kinds["reused"]:
         done += f", {reused:,} of them reused at no cost"
-    left = [intent | {"status": intent["status"].replace("running", "stopped")} for intent in result.undone]
-    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(i["status"] for i in left).items())
+    statuses, left = Counter[str](), []
+    for intent in result.undone:
+        statuses[status := intent["status"].replace("running", "stopped")] += 1
+        left.append(f"{label_of(intent['id'])} {status}: {gist(intent['item'], intent['description'], 56)}")
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     yield f"{done}; left undone: {counts}" if left else done
-    yield from _some([f"{label_of(i['id'])} {i['status']}: {gist(i['item'], i['description'], 56)}" for i in left])
+    yield from _some(left)
 
 
 def _failures(result: Result) -> list[str]:
