@@ -58,7 +58,8 @@ def for_planning_only(options: Options, compiled: CompiledTask) -> Options:
     planner = compiled.plans.get(PLANNER)
 
     def connect(model: Model, env: Mapping[str, str], notify: Notify) -> AbstractAsyncContextManager[Client]:
-        return options.connect(model, env, notify) if planner and model == planner.model else nullcontext(_Elsewhere())
+        is_planners = planner and model in planner.model.chain
+        return options.connect(model, env, notify) if is_planners else nullcontext(_Elsewhere())
 
     return replace(options, connect=connect)
 

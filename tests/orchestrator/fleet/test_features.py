@@ -15,7 +15,7 @@ from orchestrator.store.tasks import find_task
 from tests.end_to_end.features.scripts import in_stages, turns
 from tests.support.agent_scripts import install, surveyor
 from tests.support.promises import assert_nothing_lost, eventually
-from tests.support.provider import API_KEY, KEY_VARIABLE, Provider, say, team
+from tests.support.provider import API_KEY, KEY_VARIABLE, Provider, call, say, team
 from tests.support.survey import Survey, codes_in
 
 
@@ -88,3 +88,10 @@ def test_an_outside_agent_runs_on_a_remote_worker_and_has_its_last_turn_at_a_sto
     assert (result.stop_reason, result.intents[0]["status"]) == ("stopped", "partial")
     assert_nothing_lost(job, result.answer)
     job.reconcile()
+
+
+def test_a_coordinators_planner_falls_back_too(fleet_for):
+    fleet = fleet_for(Provider(lambda _: call("finish", answer="Nothing to do.")))
+    with Provider(lambda _: say("Unused."), faults=lambda _: 503) as down:
+        fleet.job.task["model"] = down.settings() | {"fallback": [fleet.job.provider.settings()]}
+        assert coordinate(fleet).answer == "Nothing to do."
