@@ -40,6 +40,7 @@ class Intent(Record):
     seed: int | None = None
     output_schema: Json | None = None
     files: tuple[str, ...] = ()  # paths in the workspace, whose text its worker is given
+    file_bytes: int = 0  # their size on disk; measured by each process, and not stored
     status: Status = "queued"
     stop_reason: str | None = None
     result: str = ""
@@ -62,7 +63,7 @@ class Intent(Record):
 
     @property
     def cost_class(self) -> CostClass:
-        size = (utf8_size(self.description) // SMALLEST_CLASS_BYTES + len(self.files)).bit_length()
+        size = ((utf8_size(self.description) + self.file_bytes) // SMALLEST_CLASS_BYTES).bit_length()
         return self.role, self.budget, size, bool(self.depends_on or self.continues)
 
     @property

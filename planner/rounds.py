@@ -265,6 +265,8 @@ class Planner:
     def _add(self, requests: Sequence[Json]) -> str:
         """Queue intents whose `files` are paths by now. Returns what the model is told."""
         additions = new_intents(self._board, self._roles, requests)
+        for intent in additions.new:
+            intent.file_bytes = self._files.size_of(intent.files)
         self._board.add(additions.new)
         return additions.summary()
 

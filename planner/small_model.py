@@ -41,9 +41,11 @@ class SmallModelPrompt(RoundPrompt):
             return super()._frame(agent, kind, view)
         context = agent.context
         status = [context.ledger.state().line(), context.texts["wrap-up-plain"] if kind == "wrap-up" else ""]
+        # Granite ends its answer with the budget line if that comes after the board.
+        status_layer = Layer.TASK if agent.plan.model.small else Layer.VOLATILE
         return [
             *self._failed_checks(),
-            *pinned("status", status, Layer.VOLATILE),
+            *pinned("status", status, status_layer),
             *pinned("goal", [f"Goal: {context.goal}"], Layer.VOLATILE),
         ]
 

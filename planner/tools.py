@@ -30,13 +30,13 @@ _INTENT_OPTIONS: Json = {
 VERDICTS = {"type": "array", "items": object_schema({"goal": "integer", "proven": "boolean", "evidence": "string"})}
 
 
-def _add_intents(options: Json) -> Json:
-    return object_schema({"intents": {"type": "array", "items": object_schema(_DESCRIPTION, options)}})
+def _add_intents(required: Json, options: Json) -> Json:
+    return object_schema({"intents": {"type": "array", "items": object_schema(required, options)}})
 
 
 # What is accepted is a little wider than what is asked for.
 ADD_INTENTS_ARGUMENTS = _add_intents(
-    _INTENT_OPTIONS | {"depends_on": {"type": "array", "items": _REFERENCE}, "continues": _REFERENCE}
+    _DESCRIPTION, _INTENT_OPTIONS | {"depends_on": {"type": "array", "items": _REFERENCE}, "continues": _REFERENCE}
 )
 PROVE_GOAL_ARGUMENTS = object_schema({"goal": _REFERENCE, "evidence": "string"})
 
@@ -56,9 +56,12 @@ def add_intents_spec(roles: Mapping[str, Role], budgeted: bool, small_model: boo
         del options["files"], options["split"]
     if not budgeted:
         del options["budget"]
+    required = _DESCRIPTION
     if small_model:
-        options = {name: option for name, option in options.items() if name in ("files", "role")}
-    return ToolSpec("add_intents", "Queue work. Each intent is one worker run.", _add_intents(options))
+        # Left to choose, it may attach nothing, and its workers then make up what they could not find.
+        required = required | ({"files": options["files"] | {"minItems": 1}} if "files" in options else {})
+        options = {"role": options["role"]} if "role" in options else {}
+    return ToolSpec("add_intents", "Queue work. Each intent is one worker run.", _add_intents(required, options))
 
 
 def finish_spec(output_schema: Json | None, has_goals: bool) -> ToolSpec:

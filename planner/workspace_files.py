@@ -5,14 +5,18 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from itertools import islice
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from budgets.bounds import largest_fit, utf8_size
+from planner.board import Intent
 from workers.tools.base import ToolError
+from workers.tools.listing import size_text
+from workers.tools.lookup import find
 from workers.tools.workspace import Workspace
 
 MOST_LISTED = 100_000
@@ -41,12 +45,19 @@ class WorkspaceFiles:
         found = await self._off_loop(lambda: [*map(self._match, patterns)]) if patterns else []
         return list(dict.fromkeys(path for paths in found for path in paths))
 
+    def size_of(self, paths: Iterable[str]) -> int:
+        """The bytes of these files, by the last listing."""
+        sizes = self._sizes or {}
+        return sum(sizes.get(path, 0) for path in paths)
+
     def _listed(self) -> Sizes:
         if (sizes := self._sizes) is None:
             workspace, sizes = self._workspace, {}
             task_files = {str(path) for path in workspace.read_only}
             with suppress(OSError, ToolError):
-                for path, parts in islice(workspace.walk(()), MOST_LISTED):
+                for path, parts in workspace.walk(()):
+                    if len(sizes) == MOST_LISTED:
+                        break
                     if parts and (real := os.path.join(workspace.root, *parts)) not in task_files:
                         with suppress(OSError):
                             sizes[path] = os.stat(real).st_size
@@ -57,8 +68,11 @@ class WorkspaceFiles:
         sizes, wanted = self._listed(), pattern.strip().removeprefix("./").rstrip("/")
         if wanted in sizes:
             return [wanted]
-        if len(sizes) >= MOST_LISTED * 0.9 and (self._workspace.root / wanted).is_file():
-            return [wanted]  # the listing stopped before it; reading it is confined like any other
+        with suppress(OSError, ValueError, ToolError):  # forgiven as read_file forgives, and found even if not listed
+            parts = find(self._workspace, wanted).parts
+            wanted = "/".join(parts) or "."
+            if self._workspace.root.joinpath(*parts).is_file():
+                return [wanted]
         inside = "" if wanted == "." else f"{wanted}/"
         found = [path for path in sizes if path.startswith(inside)] or _globbed(sizes, wanted)
         if not found and "/" not in wanted:  # a bare name or *.txt, for files that are all in folders
@@ -68,6 +82,21 @@ class WorkspaceFiles:
         if len(sizes) >= MOST_LISTED:
             raise ToolError(f"Nothing was added: the workspace has over {MOST_LISTED} files, so name each by its path.")
         return sorted(found)
+
+
+def measure_files(intents: Iterable[Intent], workspace: Path) -> None:
+    """Set each unfinished intent's `file_bytes`, so that one with large files does not keep small ones waiting."""
+
+    @cache
+    def size(path: str) -> int:
+        try:
+            return os.stat(workspace / path).st_size
+        except OSError:  # its worker will say so
+            return 0
+
+    for intent in intents:
+        if intent.files and intent.status != "done":
+            intent.file_bytes = sum(map(size, intent.files))
 
 
 def _globbed(sizes: Sizes, glob: str) -> list[str]:
@@ -126,7 +155,7 @@ def _line(folder: str, files: Sizes, most_names: int, whole_paths: bool = False)
     if is_series and len(names) > 1:
         names[-1] = max(files, key=lambda name: (len(name), name))
     prefix = folder if whole_paths else ""
-    listed = ", ".join(f"{_printable(prefix + name)} ({_bytes(files[name])})" for name in names)
+    listed = ", ".join(f"{_printable(prefix + name)} ({size_text(files[name])})" for name in names)
     head = f"{_printable(folder)}: " if folder and not whole_paths else ""
     if len(names) == len(files):
         return head + listed
@@ -139,13 +168,7 @@ def _line(folder: str, files: Sizes, most_names: int, whole_paths: bool = False)
 
 
 def _amount(files: Sizes) -> str:
-    return f"{len(files)} file{'' if len(files) == 1 else 's'}, {_bytes(sum(files.values()))}"
-
-
-def _bytes(size: int) -> str:
-    if size < 1000:
-        return f"{size} B"
-    return f"{size / 1e3:.0f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
+    return f"{len(files)} file{'' if len(files) == 1 else 's'}, {size_text(sum(files.values()))}"
 
 
 def _printable(name: str) -> str:

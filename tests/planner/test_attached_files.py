@@ -181,3 +181,23 @@ def test_mistakes_in_the_task_file_are_refused_before_any_spend(tmp_path, keys, 
     (run.workspace / "a.txt").write_text("text")
     with pytest.raises(ConfigError, match=message):
         run.start()
+
+
+def test_a_large_file_that_the_money_left_cannot_buy_does_not_keep_small_ones_waiting(tmp_path):
+    intents = [{"description": "List the codes.", "files": "*.txt", "split": 1}]
+    keys = {"planner": "none", "intents": intents, "budget": {"task": {"tokens": 30_000}}}
+    run = VirtualRun(tmp_path, Provider(reader), workers={"tools": "none", "concurrency": 1}, **keys)
+    for name, words in zip("abcde", (22_000, 20_000, 100, 100, 100), strict=True):
+        (run.workspace / f"{name}.txt").write_text("word " * words)
+    assert [intent["status"] for intent in run.start().intents] == ["done", "queued", "done", "done", "done"]
+
+
+def test_the_planner_is_forgiven_a_made_up_root_and_may_name_a_folder_or_a_bare_glob(tmp_path):
+    files = ["/workspace/Docs/A.txt", "notes", "*.{md,rst}"]
+    run = VirtualRun(tmp_path, Provider(team(handing_out(files=files), reader)))
+    paths = ["docs/a.txt", "notes/old/b.txt", "docs/c.md"]
+    for path in (*paths, "docs/d.txt"):
+        (run.workspace / path).parent.mkdir(parents=True, exist_ok=True)
+        (run.workspace / path).write_text("text")
+    run.start()
+    assert run.sql("SELECT files FROM intents") == [(json.dumps(paths),)]

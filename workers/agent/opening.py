@@ -125,6 +125,6 @@ class Opening:
         limits = [(window, IntentStop.CONTEXT_WINDOW), (paid_by(meter.own_room), IntentStop.INTENT_BUDGET)]
         # Late in the task, or on a second run, files are better left for a top-up than paid for in part.
         for_task = paid_by(meter.ledger.spendable)
-        if not meter.spent.tokens and for_task * 3 >= paid_by(meter.ledger.limit):
+        if not meter.spent.tokens and for_task * 3 >= paid_by(meter.ledger.cap):
             limits.append((for_task, IntentStop.TASK_BUDGET))
         return min(limits, key=lambda limit: limit[0])

@@ -1,0 +1,20 @@
+"""Attached files reach workers on other machines."""
+
+from tests.support.provider import Provider, say, team
+from tests.support.survey import Survey, codes_in
+
+
+def test_each_file_is_read_whole_and_once_across_a_top_up(fleet_for):
+    survey = Survey(documents=48)
+    provider = Provider(team(survey.planner, lambda request: say(" ".join(codes_in(request.text)))))
+    intents = [{"description": "List the codes.", "files": "*.txt", "split": 6}]
+    budget = {"task": {"tokens": 30_000}, "reserve": {"tokens": 3000}}
+    fleet = fleet_for(provider, survey, intents=intents, budget=budget, workers={"tools": "none", "concurrency": 2})
+    fleet.add_workers(1)
+    outcome = fleet.run()
+    assert outcome.result["status"] == "wrapped_up" and 20_000 < provider.tokens <= 30_000
+
+    assert fleet.job.run("resume", fleet.job.task_id, "--json", "--add-tokens", "100k").codes == survey.codes
+    assert [len(codes_in(request.text)) for request in provider.requests if not request.is_planner] == [6] * 8
+    assert not any("not shown" in request.text for request in provider.requests)
+    fleet.job.reconcile()
