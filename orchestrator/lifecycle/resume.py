@@ -37,6 +37,7 @@ from orchestrator.task.schema import TaskFile
 from planner.board import Intent
 from planner.ending import ENDED, Phase, StopReason, TaskStatus
 from planner.fallback_answer import ABRIDGED, board_answer
+from planner.workspace_files import measure_files
 from workers.schemas import Invalid, Schema
 from workers.stopping import IntentStop
 
@@ -101,6 +102,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
             stored = await threads.run(first_state, task, row.id)
             await complete_first_state(stored, compiled, options, owner.db, owner.events.warn)
         attach_schemas(stored.intents, task.file)
+        await threads.run(measure_files, stored.intents, task.workspace)
         ledger = _ledger(sizing.ledger(budgets.task, budgets.intent, stored.spent), stored, row)
         finished = stored.ending is not None and stored.ending.reason is StopReason.FINISHED
         reopened = retrying or (_reopens(row, added) and not finished)

@@ -31,6 +31,7 @@ from orchestrator.task.load import Task
 from orchestrator.task.seeds import Seed, expand_intents
 from planner.board import Goal, Intent
 from planner.ending import Phase, TaskStatus
+from planner.workspace_files import measure_files
 from workers.tools.scope import ToolScope
 
 
@@ -102,6 +103,7 @@ def first_state(task: Task, task_id: str) -> Stored:
     seeds, report = expand_intents(task)
     intents = _intents(seeds, task_id)
     attach_schemas(intents, task.file)
+    measure_files(intents, task.workspace)
     return Stored(goals, intents, items=report)
 
 
