@@ -9,7 +9,7 @@ from typing import Protocol
 import trio
 
 from budgets.admission import admits
-from budgets.amounts import Amount, Budget
+from budgets.amounts import NOTHING, Amount, Budget
 from budgets.ledger import Meter
 from budgets.rules import effective_budget
 from planner.board import Board, CostClass, Intent, Status
@@ -147,6 +147,8 @@ class Dispatcher:
         run.count_time()
         intent.spent = meter.spent
         times, _ = self._put_back.pop(intent, (0, 0))
+        if outcome.reason == IntentStop.INTENT_BUDGET and meter.spent == run.spent_before != NOTHING:
+            outcome = Outcome("partial", outcome.reason)  # its earlier runs used up its budget, which is no failure
         if outcome.status == "unstarted":
             self._put_back[intent] = times + 1, run.endings_before
             ran_before = bool(intent.notes or intent.result)  # then its notes make it dearer than others of its class

@@ -53,3 +53,16 @@ def test_what_a_run_said_before_it_was_cut_short_outlives_the_next_runs_result(t
     assert run.start().intents[0]["status"] == "partial"
     result = run.resume(Budget(turns=20))
     assert "Half is 21." in result.answer and "Nothing more." in result.answer
+
+
+def test_an_intent_whose_first_run_used_up_its_own_budget_stays_partial(tmp_path):
+    def model(request):
+        if request.told("[Budget reached]"):
+            return say("Half. " * 1500)
+        return call("list_files", pattern=f"{request.step}*")
+
+    budget = {"task": {"turns": 3}, "intent": {"tokens": 9000}}
+    run = VirtualRun(tmp_path, Provider(model), intents=["Work."], planner="none", budget=budget)
+    assert run.start().intents[0]["stop_reason"] == "task_budget"
+    (intent,) = run.resume(Budget(turns=20)).intents
+    assert (intent["status"], intent["stop_reason"]) == ("partial", "intent_budget")

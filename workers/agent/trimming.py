@@ -54,9 +54,11 @@ class ResultTrimmer:
         self._context, self._placer, self._masking, self._max_turns = context, placer, masking, max_turns
         self._conversation = placer.conversation
         self._cited: dict[Entry, int] = {}  # with the number of replies after which each may be hidden
+        self._noted_files: set[str] = set()  # of those that were attached to the intent
 
     def cite(self, source: str) -> None:
         """A note names this source, so the results that were read from it may be dead weight."""
+        self._noted_files.update(path for path in self._conversation.entries[0].marks.sources if _names(source, path))
         if self._masking == "never":
             return
         for entry in self._maskable():
@@ -76,7 +78,7 @@ class ResultTrimmer:
     @property
     def all_noted(self) -> bool:
         """Whether a note cites every result that the model has seen, so that a write-back would add nothing."""
-        if self._conversation.entries[0].marks.sources:  # it was also shown attached files
+        if not self._noted_files.issuperset(self._conversation.entries[0].marks.sources):
             return False
         seen = (entry for entry in self._conversation.results(seen=True) if not entry.message.is_error)
         return all(entry.shown == 0 or entry in self._cited or entry.message.text == SAVED for entry in seen)
