@@ -21,6 +21,7 @@ from budgets.errors import ConfigError
 from orchestrator.cli import EXIT_REFUSED
 from orchestrator.cli.output import print_lines, print_pieces
 from orchestrator.lifecycle.interrupt import Interrupter, grace_seconds
+from orchestrator.lifecycle.no_work import NO_WORK
 from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
@@ -35,10 +36,12 @@ from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
 from orchestrator.views.wording import duration
 from planner.ending import TaskStatus
+from workers.messages import Json
 from workers.records import StorageError
 
 EXIT_FAILED, EXIT_PARTIAL, EXIT_ERRORS, EXIT_SIGNALLED = 1, 3, 4, 128
 FINAL_DRAIN_SECONDS = 0.3
+STOPPING = "Stopping"
 _LINE = re.compile(r".*\n?")  # the answer of a large table is printed without a copy of it
 
 
@@ -83,7 +86,7 @@ class Signals:
         else:
             grace, waiting = self._grace, f"the calls in flight get {duration(self._grace)}. A second signal"
         if task_run := self.interrupter.task_run:
-            task_run.events.warn(f"Stopping: {waiting} exits at once, and charges them at their worst case.")
+            task_run.events.warn(f"{STOPPING}: {waiting} exits at once, and charges them at their worst case.")
         self.interrupter.interrupt(grace)
 
     def _exit_at_once(self, number: int) -> NoReturn:
@@ -120,9 +123,19 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         if not approver and (names := ", ".join(sorted(task_run.compiled.toolbox.needs_approval))):
             task_run.events.warn(f"There is no terminal to ask for approval, so calls of {names} are refused.")
 
+    def on_quiet_event(event: Json) -> None:
+        """Say why Ctrl-C does not end the command at once, and that a task with no error did no work."""
+        if event["kind"] == "warning" and event["message"].startswith(STOPPING):
+            progress.say(f"warning: {event['message']}")
+        elif event["kind"] == "task_ended" and not event["error"]:
+            for warning in event["warnings"]:
+                if warning.startswith(NO_WORK):
+                    progress.say(f"warning: {printable(warning)}")
+
     async def run_watched() -> Result | None:
         signals.install()
-        watched = replace(options, on_event=progress.on_event, approve=approver, patch=bool(flags.output_dir))
+        on_event = on_quiet_event if flags.quiet and not flags.events else progress.on_event
+        watched = replace(options, on_event=on_event, approve=approver, patch=bool(flags.output_dir))
         view = Observer(on_start, lambda run: progress.follow(run.snapshot))
         with interrupter.scope:
             return await traced(job, watched, [interrupter.observer, view])

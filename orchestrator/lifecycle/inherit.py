@@ -55,7 +55,7 @@ def _copy(intent: Intent, task_id: str, number: int) -> Intent:
 def _answer_as_intent(parent: TaskRow, untouched: Sequence[Intent], task_id: str, number: int) -> Intent:
     """On the board, the answer is fenced as a model's text, cut to fit, and there for workers to depend on."""
     # An answer that code built is only the board again.
-    lines = [f"Its answer: {parent.answer}" if parent.phase == Phase.ANSWERED else "It gave no answer of its own."]
+    lines = [f"Its answer: {parent.answer}"] if parent.phase == Phase.ANSWERED else []
     if untouched:
         lines.append(f"Nothing came of {len(untouched)} of its intents:")
         lines += [f"- {shorten(intent.description, LISTED_BYTES)}" for intent in untouched[:LISTED_UNDONE]]

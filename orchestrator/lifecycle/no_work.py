@@ -10,6 +10,8 @@ from orchestrator.views.wording import counted, intent_reason, task_reason
 from planner.board import Intent
 from planner.ending import StopReason
 
+NO_WORK = "No work could be done"
+
 
 def no_work_warning(intents: Sequence[Intent], reason: StopReason) -> str | None:
     """The warning to give if work was wanted and no worker brought anything back."""
@@ -22,7 +24,7 @@ def no_work_warning(intents: Sequence[Intent], reason: StopReason) -> str | None
         [(commonest, _)] = Counter(intent.stop_reason for intent in failed).most_common(1)
         example = next(intent for intent in failed if intent.stop_reason == commonest)
         why = one_line(example.result, 300) or intent_reason(commonest)
-        return f"No work could be done: {len(failed):,} of {counted(len(own), 'intent')} failed. {example.label}: {why}"
+        return f"{NO_WORK}: {len(failed):,} of {counted(len(own), 'intent')} failed. {example.label}: {why}"
     if reason in (StopReason.FINISHED, StopReason.ALL_DONE, StopReason.STALLED):
-        return "No work could be done: no worker brought anything back."
-    return f"No work could be done: {task_reason(reason)}."
+        return f"{NO_WORK}: no worker brought anything back."
+    return f"{NO_WORK}: {task_reason(reason)}."

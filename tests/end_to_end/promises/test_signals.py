@@ -56,7 +56,7 @@ def test_ctrl_c_waits_for_a_call_whatever_the_grace(surveying):
 
     asked = []
     job = surveying(5, worker=lambda request: asked.append(request) or slow(request), seeded=True)
-    outcome = job.start("run", "task.yaml", "--grace", "0").signal_when(lambda: asked, signal.SIGINT)
+    outcome = job.start("run", "task.yaml", "--grace", "0", "--quiet").signal_when(lambda: asked, signal.SIGINT)
     assert outcome.code == 130 and "waiting for the calls in flight" in outcome.stderr
     job.reconcile()
 

@@ -21,6 +21,13 @@ def test_a_planner_s_answer_does_not_hide_that_every_intent_failed(tmp_path):
     assert result.warnings[-1].startswith("No work could be done: 2 of 2 intents failed. i1: ")
 
 
+def test_it_is_told_on_stderr_even_when_quiet(tmp_path):
+    with Provider(team(in_stages(), lambda _: say("Done."))) as provider:
+        provider.faults = lambda request: None if request.is_planner else 400
+        outcome = Job(tmp_path, provider, intents=["Work."]).run("run", "task.yaml", "--quiet", "--fail-on-error")
+    assert outcome.code == 4 and outcome.stderr.startswith("warning: No work could be done: 1 of 1 intent failed.")
+
+
 def test_a_deadline_that_came_before_any_result_is_told(tmp_path):
     provider = Provider(team(in_stages(), lambda _: say("Done.")), latency=lambda r: 1 if r.is_planner else 100)
     result = VirtualRun(tmp_path, provider, intents=["Work."], budget={"task": {"seconds": 30}}).start()
