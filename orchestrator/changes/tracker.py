@@ -15,6 +15,7 @@ from orchestrator.changes.snapshots import LARGEST_FILE_BYTES, Snapshot, Snapsho
 from workers.tools.workspace import STATE_FOLDER, Workspace
 
 _MOST_NAMED = 10
+_FAILURES = (GitError, OSError, ValueError)
 
 
 class Patch(NamedTuple):
@@ -33,10 +34,49 @@ class _State:
     end: Snapshot | None = None  # None while a run is going on, and after a crash
     from_the_start: bool = True
 
+    @classmethod
+    def load(cls, folder: Path) -> _State | None:
+        if not (folder / "state.json").exists():
+            return None
+        stored = json.loads((folder / "state.json").read_text())
+        end = stored["end"] and Snapshot(**stored["end"])
+        return cls(Path(stored["root"]), Snapshot(**stored["base"]), end, stored["from_the_start"])
+
+    def save(self, folder: Path) -> None:
+        draft = folder / "state.tmp"
+        draft.write_text(json.dumps(asdict(self), default=str))
+        draft.replace(folder / "state.json")
+
 
 def snapshot_folder(task_folder: Path, task_id: str) -> Path:
     """Where a task's snapshots are kept, which tools cannot see."""
     return task_folder / STATE_FOLDER / "changes" / task_id
+
+
+def stored_patch(folder: Path) -> Patch:
+    """The changes up to the end of a task's last run, for `git apply` at the top of the repository. Blocks."""
+    try:
+        state = _State.load(folder)
+        if state is None or state.end is None:
+            return Patch(None)
+        large = sorted({path for path, _ in state.base.too_large.items() ^ state.end.too_large.items()})
+        git = PrivateGit(folder, state.root)
+        git.reset()
+        excluded = (f":(exclude,literal){path}" for path in large)
+        text = git.run("diff-tree", "-r", "--patch", "--binary", state.base.tree, state.end.tree, "--", *excluded)
+    except _FAILURES as error:
+        return _failure(str(error))
+    warnings = []
+    if large:
+        names = ", ".join(large[:_MOST_NAMED])
+        warnings.append(f"changes.patch leaves out changed files of over {LARGEST_FILE_BYTES // 10**6} MB: {names}")
+    if not state.from_the_start:
+        warnings.append(f"changes.patch lacks what earlier runs changed: {folder} had no snapshot of theirs.")
+    return Patch(text, tuple(warnings))
+
+
+def _failure(problem: str) -> Patch:
+    return Patch(None, (f"changes.patch could not be written: {problem}.",))
 
 
 class ChangeTracker:
@@ -52,8 +92,8 @@ class ChangeTracker:
             real, root = self._folder.resolve(), self._files.root
             if real.is_relative_to(root) and not self._files.is_hidden(real.relative_to(root).parts):
                 raise GitError(f"{self._folder} leads to a folder that workers can change")
-            if (self._folder / "state.json").exists():
-                self._state = self._load()
+            self._state = _State.load(self._folder)
+            if self._state:
                 PrivateGit(self._folder, self._state.root).reset()
                 self._leave_out_changes_between_runs(self._state)
             elif top := repository_root(root):
@@ -63,21 +103,17 @@ class ChangeTracker:
         with self._noting_failure():
             if state := self._state:
                 state.end = self._snapshot(state)
-                self._save(state)
-                (PrivateGit(self._folder, state.root).directory / "index").unlink(missing_ok=True)  # it can be large
+                state.save(self._folder)
+                shutil.rmtree(PrivateGit(self._folder, state.root).directory)  # its index can be large
 
     def patch(self) -> Patch:
-        """The changes up to `end`, for `git apply` at the top of the repository."""
-        with self._noting_failure():
-            if (state := self._state) and state.end:
-                return self._patch(state, state.end)
-        return Patch(None, (f"changes.patch could not be written: {self._problem}.",) if self._problem else ())
+        return _failure(self._problem) if self._problem else stored_patch(self._folder)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
         try:
             yield
-        except (GitError, OSError, ValueError) as error:
+        except _FAILURES as error:
             self._state, self._problem = None, str(error)
 
     def _start(self, root: Path, resumed: bool) -> None:
@@ -90,7 +126,7 @@ class ChangeTracker:
             shutil.rmtree(self._folder)  # the repository around the workspace is not the workspace's
             return
         self._state = _State(root=root, base=base, from_the_start=not resumed)
-        self._save(self._state)
+        self._state.save(self._folder)
 
     def _snapshot(self, state: _State) -> Snapshot:
         """Take the files of the base, whatever a worker has done to .gitignore, and the new ones."""
@@ -111,30 +147,7 @@ class ChangeTracker:
         git.run("update-index", "-z", "--index-info", records=entries, index=index)
         tree = git.run("write-tree", index=index).decode().strip()
         state.base, state.end = replace(state.base, tree=tree), None
-        self._save(state)
-
-    def _patch(self, state: _State, end: Snapshot) -> Patch:
-        base, warnings = state.base, []
-        large = sorted({path for path, _ in base.too_large.items() ^ end.too_large.items()})
-        excluded = [f":(exclude,literal){path}" for path in large]
-        git = PrivateGit(self._folder, state.root)
-        text = git.run("diff-tree", "-r", "--patch", "--binary", base.tree, end.tree, "--", *excluded)
-        if large:
-            names = ", ".join(large[:_MOST_NAMED])
-            warnings.append(f"changes.patch leaves out changed files of over {LARGEST_FILE_BYTES // 10**6} MB: {names}")
-        if not state.from_the_start:
-            warnings.append(f"changes.patch lacks what earlier runs changed: {self._folder} had no snapshot of theirs.")
-        return Patch(text, tuple(warnings))
-
-    def _load(self) -> _State:
-        stored = json.loads((self._folder / "state.json").read_text())
-        end = stored["end"] and Snapshot(**stored["end"])
-        return _State(Path(stored["root"]), Snapshot(**stored["base"]), end, stored["from_the_start"])
-
-    def _save(self, state: _State) -> None:
-        draft = self._folder / "state.tmp"
-        draft.write_text(json.dumps(asdict(state), default=str))
-        draft.replace(self._folder / "state.json")
+        state.save(self._folder)
 
 
 def _differences(git: PrivateGit, old: str, new: str) -> dict[str, str]:

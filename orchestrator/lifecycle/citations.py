@@ -65,15 +65,10 @@ def check_citations(answer: str, scope: ToolScope, other_names: Collection[str],
     `other_names` are those of files that may be cited though they are not in the workspace, such as artifacts.
     """
     answer, deadline = answer[:_MOST_CHARS], time.monotonic() + seconds
-    others = {PurePosixPath(name).name.casefold() for name in other_names}
-    cited = [
-        citation
-        for citation in find_citations(answer)
-        if _is_citation(citation, answer) and PurePosixPath(citation.path).name.casefold() not in others
-    ]
+    cited = [citation for citation in find_citations(answer) if _is_citation(citation, answer)]
     if not cited:
         return None
-    files = _CitedFiles(scope, deadline)
+    files = _CitedFiles(scope, other_names, deadline)
     problems: dict[str, None] = {}
     for citation in takewhile(lambda _: time.monotonic() < deadline, cited):
         if problem := files.problem_with(citation, answer):
@@ -106,7 +101,8 @@ class _Extent:
 class _CitedFiles:
     """The workspace's files, found by as much of their paths as an answer gives."""
 
-    def __init__(self, scope: ToolScope, deadline: float) -> None:
+    def __init__(self, scope: ToolScope, other_names: Collection[str], deadline: float) -> None:
+        self._others = set(map(_last_word, other_names))
         self._scope, self._deadline = scope, deadline
         self._extents: dict[Parts, _Extent] = {}
         self._by_last_word: dict[str, list[tuple[str, Parts]]] = defaultdict(list)
@@ -124,6 +120,8 @@ class _CitedFiles:
         problems = [self._extent(parts, citation).problem_with(citation) for parts in self._meant(citation, answer)]
         if problems:
             return problems[0] if all(problems) else None
+        if _last_word(citation.path) in self._others:
+            return None
         is_file = PurePosixPath(f"x{citation.path}").suffix.casefold() in self._suffixes
         return "no such file in the workspace" if is_file and self._listed_all else None
 

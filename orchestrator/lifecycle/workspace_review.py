@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import trio
 
 from orchestrator.changes.git import repository_root
-from orchestrator.changes.tracker import ChangeTracker, snapshot_folder
+from orchestrator.changes.tracker import ChangeTracker, Patch, snapshot_folder
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.lifecycle.citations import check_citations
 from orchestrator.options import Notify, Options
@@ -13,6 +15,16 @@ from planner.board import Board
 from workers.tools.base import Effect
 
 CITATION_SECONDS = 2.0
+
+
+async def hand_over_patch(take: Callable[[], Patch], options: Options, warn: Notify) -> None:
+    """Take the patch if the caller wants one, and give it to the caller."""
+    if options.on_patch:
+        text, warnings = await options.threads.run(take)
+        if text is not None:
+            options.on_patch(text)
+        for warning in warnings:
+            warn(warning)
 
 
 class WorkspaceReview:
@@ -26,7 +38,6 @@ class WorkspaceReview:
             self._effects |= {Effect.READ, Effect.WRITE}
         self._can_change = not self._effects.isdisjoint((Effect.WRITE, Effect.SHELL))
         self._changes = ChangeTracker(self._scope.files, snapshot_folder(self._task.folder, task_id))
-        self.patch: bytes | None = None  # once the run has ended, if it was asked for and the workspace is in git
 
     async def begin(self, resumed: bool) -> None:
         """The snapshot is taken even if no patch is wanted, since a resume may want one."""
@@ -43,15 +54,12 @@ class WorkspaceReview:
                 self._warn(f"The workspace could not be checked at the end: {type(error).__name__}: {error}")
 
     async def _end_changes(self) -> None:
-        threads = self._options.threads
-        if not self._can_change:
-            self.patch = b"" if self._options.patch and repository_root(self._task.workspace) else None
-            return
-        await threads.run(self._changes.end)
-        if self._options.patch:
-            self.patch, warnings = await threads.run(self._changes.patch)
-            for warning in warnings:
-                self._warn(warning)
+        options = self._options
+        if self._can_change:
+            await options.threads.run(self._changes.end)
+            await hand_over_patch(self._changes.patch, options, self._warn)
+        elif options.on_patch and repository_root(self._task.workspace):
+            options.on_patch(b"")
 
     async def _check_citations(self, answer: str, board: Board) -> None:
         # Where no model saw a file, a name in the answer came from elsewhere, such as a stack trace in a row.

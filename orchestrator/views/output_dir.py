@@ -37,8 +37,8 @@ def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> N
     (folder / ("answer.md" if structured else "answer.json")).unlink(missing_ok=True)
     _write(folder / "result.json", result_json(result))
     _write(folder / "intents.jsonl", (json.dumps(intent) + "\n" for intent in result.intents))
-    (folder / "changes.patch").unlink(missing_ok=True)
     if patch is not None:
+        (folder / "changes.patch").unlink(missing_ok=True)
         with (folder / "changes.patch").open("xb") as file:
             file.write(patch)
     artifacts, taken = folder / "artifacts", set[str]()

@@ -6,7 +6,9 @@ import pytest
 
 from orchestrator.changes import snapshots
 from orchestrator.changes.tracker import ChangeTracker, snapshot_folder
+from tests.support.job import Job
 from tests.support.programs import require
+from tests.support.provider import Provider, call, say, steps
 from workers.tools.workspace import Workspace
 
 GIT_ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
@@ -161,3 +163,14 @@ def test_a_large_file_is_left_out_with_a_warning_only_if_it_changed(repo, monkey
 def test_a_failure_is_a_warning(repo, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert end(begin(repo)) == (None, ("changes.patch could not be written: git is not installed.",))
+
+
+def test_the_patch_of_a_task_that_has_ended_can_be_asked_for_later(tmp_path):
+    with Provider(steps(call("write_file", path="new.txt", content="new\n"), say("Done."))) as provider:
+        job = Job(tmp_path, provider, planner="none", intents=["Write."], workers={"tools": ["write_file"]})
+        git(job.workspace, "init")
+        job.run_here()
+        put(job.workspace, {"mine.txt": "later\n"})
+        assert job.run("resume", job.task_id, "--output-dir", "out").code == 0
+    patch = (tmp_path / "out/changes.patch").read_text()
+    assert "+new" in patch and "later" not in patch

@@ -14,7 +14,7 @@ def check(tmp_path):
     for name, lines in {"src/app/a.py": 40, "src/a.py": 5, "src/b.js": 3, "My notes (2).txt": 2, "é.rs": 1}.items():
         (tmp_path / name).write_text("line\n" * lines)
     (tmp_path / "Acme lease.pdf").write_bytes(pdf("One", "Two"))
-    return lambda answer: check_citations(answer, ToolScope(tmp_path), ["report.md"], seconds=100)
+    return lambda answer: check_citations(answer, ToolScope(tmp_path), ["report.md", "Acme lease.pdf"], seconds=100)
 
 
 @pytest.mark.parametrize(
