@@ -56,7 +56,9 @@ _USUAL_SUFFIXES = frozenset(
 )
 # A name with no line or page may be a proposal, or a product such as Node.js, unless it is given as a source.
 _AS_A_SOURCE = re.compile(r"(?:[(\[]|\b(?:sources?|see|per|according to|cited in)\b[*\"]*:?)[\s`*\"]*\Z", re.IGNORECASE)
-_LAST_WORD = re.compile(r"[\w.@+-]*\Z")
+# In ASCII alone, since Chinese and Japanese put no space between a name and the words before it.
+_LAST_WORD = re.compile(r"[\w.@+-]*\Z", re.ASCII)
+_ASCII_END = re.compile(r"[ -~]*\Z")
 
 
 def check_citations(answer: str, scope: ToolScope, other_names: Collection[str], seconds: float) -> str | None:
@@ -128,7 +130,7 @@ class _CitedFiles:
     def _meant(self, citation: Citation, answer: str) -> Iterable[Parts]:
         with suppress(OSError, ValueError, ToolError):
             return [find(self._scope.files, citation.path).parts]
-        cited = citation.path.casefold()
+        cited = _matched(_ASCII_END, citation.path.casefold())
         end = answer.index(citation.path, citation.start) + len(citation.path)
         written = answer[max(end - 1000, 0) : end].casefold()
 
@@ -163,5 +165,9 @@ class _CitedFiles:
 
 
 def _last_word(path: str) -> str:
-    match = _LAST_WORD.search(path.rpartition("/")[2].casefold())
+    return _matched(_LAST_WORD, path.rpartition("/")[2].casefold())
+
+
+def _matched(pattern: re.Pattern[str], text: str) -> str:
+    match = pattern.search(text)
     return match[0] if match else ""

@@ -30,6 +30,7 @@ def test_the_usual_ways_to_cite_lines(text):
         "It is in src/app/a.py:10-40, app/a.py:40 and a.py:33.",
         "See /workspace/src/B.js:3, é.rs:1 and My notes (2).txt:2.",
         "It renews (Acme lease.pdf, p. 2), says [the lease](Acme%20lease.pdf#page=1).",
+        "详见src/app/a.py:40和b.js:3中的代码",
         "The details are in the artifact (report.md:3).",
         "Use Node.js (e.g. v1.2) at db.local:5432 or https://a.test/gone.py:3, and write to us (me@a.test).",
         "Create src/new.py, and remove old.py.",
@@ -44,6 +45,7 @@ def test_an_answer_with_no_false_citation_is_not_flagged(check, answer):
     [
         ("See src/a.py:6.", "src/a.py:6 (the file has 5 lines)"),
         ("At src/app/a.py:38-41", "src/app/a.py:38-41 (the file has 40 lines)"),
+        ("详见b.js:4中的代码", "b.js:4 (the file has 3 lines)"),
         ("src/b.js:0", "src/b.js:0 (the file has 3 lines)"),
         ("lib/a.py:1 and gone.rs:2", "lib/a.py:1 (no such file in the workspace); gone.rs:2 (no such file"),
         ("It renews in May (source: other.pdf).", "other.pdf (no such file"),
