@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 _DASH = "[-\u2010-\u2015]"
+_EXTENSION = r"(?a:\.[A-Za-z]\w{0,9}(?![\w/@-]|\.\w))"
 # Something with an extension, unless it is the tail of a URL, of an address or of a longer word.
-_PATH = r"(?<![\w./\\@:~+%-])(?P<path>/?(?:[\w.@+-]{1,255}/){0,40}[\w.@+-]{0,255}\.(?a:[A-Za-z]\w{0,9}))(?a:(?![\w/@-]|\.\w))"
+_PATH = rf"(?<![\w./\\@:~+%-])(?P<path>/?(?:[\w.@+-]{{1,255}}/){{0,40}}[\w.@+-]{{0,255}}{_EXTENSION})"
 _LINES = r"(?::L?|#L|[`*]*,? \(?(?i:lines?) )"
 _PAGES = r"(?:#page=|[`*]*[,:]? ?[(\[]?(?i:pages? |pp?\. ?))"
 _SPAN = rf"(?P<first>\d{{1,9}})(?!\d)(?:(?:{_DASH}| to )L?(?P<last>\d{{1,9}})(?!\d))?"
