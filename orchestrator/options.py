@@ -43,7 +43,7 @@ class Options:
     approve: Callable[[str, Json], bool | Awaitable[bool]] | None = None
     on_event: Callable[[Json], object] | None = None
     temporal: str | None = None  # the address of the server that intents are dispatched to
-    patch: bool = False  # take what the task changed in a git workspace, for --output-dir
+    on_patch: Callable[[bytes], None] | None = None  # gets what the task changed, if its workspace is in git
     console: Console | None = None  # of `orchestrate exec`, whose agent prints to the terminal
     # The outside world, which a simulation replaces.
     connect: Connect = connect

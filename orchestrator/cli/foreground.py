@@ -117,6 +117,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         flags = replace(flags, output_dir=prepare_folder(flags.output_dir))
     signals = Signals(progress, resume_info, grace_seconds(flags.grace, os.environ))
     interrupter, approver = signals.interrupter, terminal_approver(progress)
+    patches: list[bytes] = []
 
     def on_start(task_run: TaskRun) -> None:
         resume_info.db = task_run.db
@@ -135,7 +136,8 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     async def run_watched() -> Result | None:
         signals.install()
         on_event = on_quiet_event if flags.quiet and not flags.events else progress.on_event
-        watched = replace(options, on_event=on_event, approve=approver, patch=bool(flags.output_dir))
+        on_patch = patches.append if flags.output_dir else None
+        watched = replace(options, on_event=on_event, approve=approver, on_patch=on_patch)
         view = Observer(on_start, lambda run: progress.follow(run.snapshot))
         with interrupter.scope:
             return await traced(job, watched, [interrupter.observer, view])
@@ -146,8 +148,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     if result is None:
         return EXIT_SIGNALLED + (signals.received or 0)
 
-    patch = interrupter.task_run.workspace.patch if interrupter.task_run else None
-    delivered = _deliver(result, patch, flags, progress)
+    delivered = _deliver(result, patches[0] if patches else None, flags, progress)
     resume_info.at_end = interrupter.task_run.snapshot() if interrupter.task_run else None
     progress.summary(result, resume_info)
     return exit_code(result, flags, signals.received) if delivered else EXIT_FAILED

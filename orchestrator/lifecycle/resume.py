@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from budgets.amounts import DIMENSIONS, NANO, Amount, Budget
 from budgets.errors import ConfigError
@@ -15,6 +16,7 @@ from budgets.ledger import Ledger
 from budgets.rules import RESERVE_PERCENT, wind_down_after
 from budgets.sizing import BudgetSizing
 from orchestrator.bulk.output import prepare_output, write_output
+from orchestrator.changes.tracker import snapshot_folder, stored_patch
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import UNITS
 from orchestrator.events import Events
@@ -24,6 +26,7 @@ from orchestrator.lifecycle.prepare import prepare_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
 from orchestrator.lifecycle.spec import attach_schemas, cap_columns, changed_file_warning, read_spec, stored_caps
 from orchestrator.lifecycle.start import complete_first_state, first_state
+from orchestrator.lifecycle.workspace_review import hand_over_patch
 from orchestrator.options import Options
 from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
@@ -71,6 +74,8 @@ async def resume_task(
             if row.status in ENDED and not (retrying or _reopens(row, added)):
                 await threads.run(release_ended, db, task_id, row.pool)
                 result = await threads.run(_stored_result, db, row, options)
+                snapshots = snapshot_folder(Path(json.loads(row.spec)["task"]["folder"]), task_id)
+                await hand_over_patch(partial(stored_patch, snapshots), options, events.warn)
                 result = replace(result, warnings=list(dict.fromkeys(result.warnings + events.warnings)))
             else:
                 if row.stop_requested_at:
