@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -114,7 +114,9 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
         going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
         if reopened and row.status in ENDED:
             waiting = [*going_on, *(intent for intent in stored.intents if intent.status == "queued")]
-            _require_enough(compiled, sizing, ledger, {intent.role for intent in waiting}, added)
+            # A stopped task goes on as it would have without the stop, where no estimate bars its first worker.
+            roles = () if row.stop_reason == StopReason.STOPPED else {intent.role for intent in waiting}
+            _require_enough(compiled, sizing, ledger, roles, added)
         if reopened:
             stored = replace(stored, ending=None, earlier_answer=stored.ending.answer if stored.ending else None)
 
@@ -164,7 +166,7 @@ def _topped_up(caps: Budget, added: Budget) -> Budget:
 
 
 def _require_enough(
-    compiled: CompiledTask, sizing: BudgetSizing, ledger: Ledger, roles: set[str], added: Budget
+    compiled: CompiledTask, sizing: BudgetSizing, ledger: Ledger, roles: Collection[str], added: Budget
 ) -> None:
     """Refuse a top-up that could not start a worker, since it would only pay for a second wrap-up."""
     estimates = [ledger.estimate(role, compiled.roles[role].budget) for role in roles]
@@ -182,9 +184,12 @@ def _require_enough(
     if (cap := ledger.task.seconds) is not None and wind_down_after(cap, 0) <= ledger.seconds:
         flags.append(f"--add-seconds {math.ceil(ledger.seconds / 0.9 - cap + (added.seconds or 0)) + 1}")
     if flags:
-        raise ConfigError(
-            f"That would not pay for another worker, so nothing was added. Give at least {' '.join(flags)}."
+        problem = (
+            "What is left of the task's budget would not pay for another worker"
+            if added.unlimited
+            else "That would not pay for another worker, so nothing was added"
         )
+        raise ConfigError(f"{problem}. Give at least {' '.join(flags)}.")
 
 
 def _stored_result(db: Database, row: TaskRow, options: Options) -> Result:

@@ -67,24 +67,36 @@ def test_any_error_on_the_way_into_a_round_still_gives_what_was_paid_for(tmp_pat
     assert any("unforeseen" in event["message"] for event in run.events if event["kind"] == "warning")
 
 
-def test_a_stop_gets_write_backs_and_a_wrap_up_and_a_resume_goes_on(tmp_path):
-    survey = Survey(60, 20, size=200)
+def run_stopped_when(condition, folder, survey, **keys):
+    """Runs the survey, and asks it to stop at the first request at which its provider meets the condition."""
 
     def model(request):
-        if len(run.provider.bill) == 10:
+        if not run.result and condition(run.provider):
             with open_database(f"sqlite:///{run.database}") as db:
                 set_stop_request(db, run.events[0]["task_id"], utc_now())
         return survey.model(request)
 
-    run = VirtualRun(tmp_path, Provider(model, latency=10), survey, workers={"concurrency": 2})
-    result = run.start()
-    assert (result.status, result.stop_reason) == ("wrapped_up", "stopped")
-    assert set() != codes_in(result.answer) == codes_paid_for(run.provider) != survey.codes
-    left = [(intent["status"], intent["stop_reason"]) for intent in result.undone]
+    run = VirtualRun(folder, Provider(model, latency=10), survey, **keys)
+    assert (run.start().status, run.result.stop_reason) == ("wrapped_up", "stopped")
+    return run
+
+
+def test_a_stop_gets_write_backs_and_a_wrap_up_and_a_resume_goes_on(tmp_path):
+    survey = Survey(60, 20, size=200)
+    run = run_stopped_when(lambda provider: len(provider.bill) >= 10, tmp_path, survey, workers={"concurrency": 2})
+    assert set() != codes_in(run.result.answer) == codes_paid_for(run.provider) != survey.codes
+    left = [(intent["status"], intent["stop_reason"]) for intent in run.result.undone]
     assert left == [("partial", "stopped"), ("partial", "stopped"), ("queued", None)]
 
     result = run.resume()
     assert (result.status, codes_in(result.answer)) == ("completed", survey.codes)
+
+
+def test_a_stopped_task_goes_on_with_less_than_its_worker_had_spent(tmp_path):
+    survey, budget = Survey(39, 39, size=200), {"task": {"tokens": 120_000}}
+    run = run_stopped_when(lambda provider: provider.tokens > 65_000, tmp_path, survey, budget=budget)
+    before = codes_in(run.result.answer)
+    assert codes_in(run.resume().answer) > before
 
 
 def test_the_result_has_each_warning_once_and_so_has_the_stored_result(tmp_path, monkeypatch):
