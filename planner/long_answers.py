@@ -16,9 +16,14 @@ class AnswerCap:
     def __init__(self) -> None:
         self._refused: set[ModelSession] = set()
         self._raised_for: ModelSession | None = None  # in the latest request
+        self._window_then: int | None = None
 
     def choose(self, placer: HoldPlacer, *, working: bool, long_board: bool) -> int:
         """Unless the board is long, half of the money and a turn are left for another try."""
+        if (raised_for := self._raised_for) and raised_for.window != self._window_then:
+            # The request overflowed. Its cap is the likely cause, so that says nothing yet of the window.
+            raised_for.window = self._window_then
+            self._refused.add(raised_for)
         session, room = placer.session, placer.meter.room
         usual, times = session.output_cap, SHARE_WHILE_WORKING if working else 1 if long_board else 2
         longest = usual if session in self._refused else session.model.long_output_tokens or usual
@@ -26,6 +31,7 @@ class AnswerCap:
             longest = min(longest, session.window // 2)
         cap = largest_fit(usual, longest, lambda cap: room.covers(placer.quote(cap).times(times)._replace(turns=2)))
         self._raised_for = session if cap and cap > usual else None
+        self._window_then = session.window
         return cap or usual
 
     def explains(self, error: ModelError) -> bool:

@@ -15,10 +15,13 @@ class Role:
     model: str
     tools: tuple[str, ...]
     budget: Budget
+    window: int | None = None  # its model's, in tokens
     takes_files: bool = True  # whether the planner may attach the workspace's files to its intents
 
     def summary(self, ledger: Ledger) -> str:
         facts = [f"model {self.model}", f"tools: {', '.join(self.tools) or 'none'}"]
+        if self.window and self.takes_files:  # so that the planner can choose a `split`
+            facts.append(f"window {self.window} tokens")
         budget = self.budget
         caps = [f"{n:g} {unit}" for n, unit in ((budget.turns, "turns"), (budget.seconds, "seconds")) if n]
         if budget.tokens:

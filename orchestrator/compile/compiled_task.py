@@ -99,7 +99,8 @@ async def compile_task(
         for name, section in {DEFAULT_ROLE: RoleSection(), **file.roles}.items():
             tools, budget = toolbox.by_role[name], _role_budget(section.budget, budgets.intent)
             names = (f"those of {agents[name].name}",) if name in agents else tuple(tool.name for tool in tools)
-            roles[name] = Role(name, section.description, models[name].name, names, budget, _takes_files(file, tools))
+            model, takes_files = models[name], _takes_files(file, tools)
+            roles[name] = Role(name, section.description, model.name, names, budget, model.context_window, takes_files)
             planned = [PlannedTool.of(tool, tool.name in toolbox.needs_approval) for tool in tools]
             plans[name] = (
                 compiler.agent_plan(name, section)

@@ -43,6 +43,17 @@ def test_a_server_that_refuses_the_larger_cap_gets_the_usual_one(tmp_path):
     assert [request.max_output for request in planner_requests(run)] == [16_384, 4096]
 
 
+def test_a_larger_cap_that_overflows_an_unknown_window_does_not_shrink_it(tmp_path):
+    model = team(lambda _: call("finish", answer="Short."), done)
+    with Provider(model, faults=lambda request: 413 if request.max_output > 8000 else None) as provider:
+        job = Job(tmp_path, provider, intents=["Work."])
+        job.task["model"] = {
+            k: v for k, v in job.task["model"].items() if k not in ("context_window", "max_output_tokens")
+        }
+        assert job.run_here().answer == "Short."
+    assert [request.max_output for request in provider.requests if request.is_planner] == [16_384, 4096]
+
+
 def test_an_answer_with_no_work_behind_it_is_warned_of_and_prove_goal_needs_goals(tmp_path):
     run = answering(tmp_path, "All is well.", intents=[])
     assert "without any work being done" in run.start().warnings[0]

@@ -40,11 +40,16 @@ def checkpoint(tmp_path, monkeypatch):
     folder.mkdir()
     for name, content in {"config": CONFIG, "tokenizer": TOKENIZER, "tokenizer_config": {"chat_template": "x"}}.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
+    write_tensor(folder, "model.layers.0.self_attn.q_proj.weight")
+    return folder
+
+
+def write_tensor(folder, name):
+    """Each of its eight rows holds its own number."""
     rows = np.repeat(np.arange(8, dtype="<f4"), 8).tobytes()
     entry = {"dtype": "F32", "shape": [8, 8], "data_offsets": [0, len(rows)]}
-    header = json.dumps({"model.layers.0.self_attn.q_proj.weight": entry}).encode()
+    header = json.dumps({name: entry}).encode()
     (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + rows)
-    return folder
 
 
 @pytest.fixture
@@ -146,3 +151,34 @@ def test_a_failure_of_the_hub_comes_with_the_fix(fetch, monkeypatch, error, fix)
     monkeypatch.setattr(huggingface_hub, "list_repo_files", fail)
     with pytest.raises(ConfigError, match=fix):
         fetch("maker/tiny")
+
+
+GRANITE = CONFIG | {
+    "model_type": "granitemoehybrid",
+    "layer_types": ["attention"],
+    "position_embedding_type": "rope",
+    "shared_intermediate_size": 4,
+    "attention_multiplier": 0.25,
+    "embedding_multiplier": 12,
+    "residual_multiplier": 0.5,
+    "logits_scaling": 4,
+}
+
+
+def test_granite_keeps_its_scales_and_its_joined_matrix_becomes_gate_and_up(fetch, checkpoint):
+    (checkpoint / "config.json").write_text(json.dumps(GRANITE))
+    write_tensor(checkpoint, "model.layers.0.shared_mlp.input_linear.weight")
+    converted = gguf.GGUFReader(fetch("tiny"))
+    assert {tensor.name: tensor.data[:, 0].tolist() for tensor in converted.tensors} == {
+        "blk.0.ffn_gate.weight": [0, 1, 2, 3],
+        "blk.0.ffn_up.weight": [4, 5, 6, 7],
+    }
+    scales = ("attention.scale", "embedding_scale", "residual_scale", "logit_scale")
+    assert [converted.fields[f"granite.{name}"].contents() for name in scales] == [0.25, 12, 0.5, 4]
+
+
+@pytest.mark.parametrize("change", [{"layer_types": ["mamba"]}, {"num_local_experts": 8}])
+def test_a_granite_with_experts_or_mamba_layers_is_refused(fetch, checkpoint, change):
+    (checkpoint / "config.json").write_text(json.dumps(GRANITE | change))
+    with pytest.raises(ConfigError, match="GGUF build"):
+        fetch("tiny")
