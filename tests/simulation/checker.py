@@ -5,6 +5,7 @@ import sqlite3
 from collections import defaultdict
 from contextlib import closing
 
+from tests.simulation.endpoint import is_probe
 from tests.support.survey import assignment, codes_in, codes_paid_for
 
 DIMENSIONS = ("tokens", "turns", "usd")
@@ -20,7 +21,7 @@ def check(world, database):
 
         for process in world.processes:
             _check_task(world.case, process, rows)
-        billed = sum(process.provider.tokens for process in world.processes)
+        billed = sum(_bill(_entries(process))["tokens"] for process in world.processes)
         charged = _totals(rows("select * from llm_usage"))["tokens"]
         for cap in world.case.pools:
             assert billed <= charged <= cap, "a pool's cap was passed"
@@ -31,9 +32,18 @@ def _totals(usage):
     return {"tokens": tokens, "turns": len(usage), "usd": sum(row["cost_nanousd"] for row in usage)}
 
 
-def _bill(entries, price):
-    tokens = sum(entry.charge.tokens for entry in entries)
-    return {"tokens": tokens, "turns": len(entries), "usd": sum(entry.charge.nanousd(price) for entry in entries)}
+def _entries(process):
+    """Each request on any of the task's bills, with its model's price."""
+    return [(entry, endpoint.provider.price) for endpoint in process.endpoints for entry in endpoint.bill]
+
+
+def _bill(entries):
+    tokens = sum(entry.charge.tokens for entry, _ in entries)
+    return {
+        "tokens": tokens,
+        "turns": len(entries),
+        "usd": sum(entry.charge.nanousd(price) for entry, price in entries),
+    }
 
 
 def _in_units(caps):
@@ -41,22 +51,25 @@ def _in_units(caps):
 
 
 def _check_task(case, process, rows):
-    provider, result = process.provider, process.result
+    entries, result = _entries(process), process.result
     usage = rows("select * from llm_usage where task_id = ? order by id", process.task_id)
-    charged, billed = _totals(usage), _bill(provider.bill, provider.price)
-    assert not [entry.rejected for entry in provider.bill if entry.rejected], "a request was malformed"
-    assert all(entry.fault != "overflow" for entry in provider.bill), "a request overflowed the declared window"
+    charged, billed = _totals(usage), _bill(entries)
+    assert not [entry.rejected for entry, _ in entries if entry.rejected], "a request was malformed"
+    assert all(entry.fault != "overflow" for entry, _ in entries) or case.outside_agent, (
+        "a request overflowed the declared window"
+    )
     for name, cap in _in_units(process.caps).items():
         assert max(billed[name], charged[name]) <= cap, f"the task's cap on {name} was passed"
     assert all(billed[name] <= charged[name] for name in DIMENSIONS), "the rows fall short of the bill"
-    _check_intents(case, provider, usage)
+    _check_intents(case, entries, usage)
+    _check_manners(case, process)
     if result is None:  # refused: at the start for its budget, or on a resume by its pool
-        assert case.pools or not provider.bill
+        assert case.pools or not entries
         return
 
     (task,) = rows("select * from tasks where id = ?", process.task_id)
     assert task["answer"] and (task["answer"], task["status"]) == (result.answer, result.status), "there is no answer"
-    assert result.status in ("completed", "wrapped_up") or case.fault_rate or case.padding, result.error
+    assert result.status in ("completed", "wrapped_up") or _is_rough(case), result.error
     assert (result.spent.tokens, result.spent.turns) == (charged["tokens"], charged["turns"])
     assert not [row for row in usage if row["status"] == "pending"], "a hold is still open"
     assert not rows("select 1 from leases where open and task_id = ?", task["id"]), "a lease is still open"
@@ -67,28 +80,62 @@ def _check_task(case, process, rows):
     assert task["seconds_used"] <= process.caps.get("seconds", float("inf")) + 1e-6, "the deadline was passed"
 
     _check_wrap_ups(process, usage)
-    if not (case.fault_rate or case.crashes or case.padding or "seconds" in case.caps or case.output_cap < 1024):
-        assert codes_in(result.answer) >= codes_paid_for(provider), "what was paid for is not in the answer"
-    if task["stop_reason"].endswith("_budget") and not case.pools:
+    if not case.fault_rate:
+        _check_outages(case, process, task, rows)
+    if not (_is_rough(case) or case.crashes or "seconds" in case.caps or case.output_cap < 1024):
+        paid_for = set().union(*(codes_paid_for(endpoint.provider) for endpoint in process.endpoints))
+        assert codes_in(result.answer) >= paid_for, "what was paid for is not in the answer"
+    if task["stop_reason"].endswith("_budget") and not (
+        case.pools or case.outside_agent or case.attached or case.fallback
+    ):
         _check_nothing_was_affordable(case, process, task, usage, rows)
 
 
-def _check_intents(case, provider, usage):
-    stored, entries = defaultdict(list), defaultdict(list)
+def _is_rough(case):
+    """Whether replies can be lost or cut, so that some work may rightly fail."""
+    outages = (*case.outages, *(case.fallback.outages if case.fallback else ()))
+    return case.fault_rate or case.padding or case.reasoning > 100 or any(o[2] in (502, "drop") for o in outages)
+
+
+def _check_intents(case, entries, usage):
+    """A request that the endpoint refused at no cost is the task's, and so is a probe."""
+    stored, billed = defaultdict(list), defaultdict(list)
     for row in usage:
         stored[row["intent_id"]] += [row] if row["intent_id"] else []
-    for entry in provider.bill:
-        entries[assignment(entry.request)] += [] if entry.request.is_planner else [entry]
-    spends = [*map(_totals, stored.values()), *(_bill(group, provider.price) for group in entries.values())]
+    for entry, price in entries:
+        if entry.charge.tokens and (documents := assignment(entry.request)):
+            billed[documents.start // case.documents_each].append((entry, price))
+    spends = [*map(_totals, stored.values()), *map(_bill, billed.values())]
     for name, cap in _in_units(case.intent_caps).items():
         assert all(spend[name] <= cap for spend in spends), f"an intent's cap on {name} was passed"
+
+
+def _check_manners(case, process):
+    """What the endpoints saw. A new process starts afresh, so a stated rate is checked only where there was one."""
+    assert all(endpoint.most_probes_in_flight <= 1 for endpoint in process.endpoints), "two probes were out at once"
+    if case.stated_rate and not (case.crashes or process.top_ups or process.gave_up):
+        times = [entry.at for entry in process.endpoints[0].bill if not is_probe(entry.request)]
+        burst = 10  # any so many requests take about their share of a minute
+        spans = [later - earlier for earlier, later in zip(times, times[burst:], strict=False)]
+        assert all(span >= (burst - 1) * 60 / case.stated_rate for span in spans), "`rate_limit` was passed"
+
+
+def _check_outages(case, process, task, rows):
+    """With no faults but the endpoint's own, none is blamed on an intent, and the task gives up only for a reason."""
+    if not _is_rough(case):
+        failed = "select 1 from intents where status = 'failed' and stop_reason = 'provider' and task_id = ?"
+        assert case.outside_agent or not rows(failed, task["id"]), "an intent failed for its endpoint's trouble"
+    first = process.endpoints[0].bill
+    patient = case.patience == 600 and first and first[0].delivered and not (case.crashes or case.fallback)
+    if patient and all(start > 2 * case.latency and fault != "quota" for start, _, fault in case.outages):
+        assert not process.gave_up or _is_rough(case), "an outage was not waited out"
 
 
 def _check_wrap_ups(process, usage):
     """One answered wrap-up for each time that the budget ran out, and no work after it."""
     answered = [
         entry
-        for entry in process.provider.bill
+        for entry, _ in _entries(process)
         if entry.request.told("[Task budget wrap-up]") and entry.delivered and entry.fault != "bad-arguments"
     ]
     assert len(answered) <= 1 + process.top_ups, "there was more than one wrap-up"

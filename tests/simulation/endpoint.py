@@ -9,10 +9,13 @@ import trio
 
 from budgets import Usage
 from tests.support.billing import message_tokens, prefixes
+from tests.support.dialects import DIALECTS
 from tests.support.provider import Provider, Request
 from workers.messages import Message, Quota, RateLimits, Reply, ToolCall
 from workers.models.base import Dialect, ModelError
 from workers.models.failures import classify
+
+CHAT = DIALECTS["openai"]
 
 
 @dataclass
@@ -43,6 +46,10 @@ class Bucket:
 
 def is_probe(request):
     return not request.tools and not request.system
+
+
+def _replayed(request):
+    return [message.native for message in request.messages if message.native]
 
 
 @dataclass(eq=False)
@@ -80,18 +87,31 @@ class Endpoint:
         return next((fault for start, end, fault in self.outages if start <= self.now() < end), None)
 
     async def count(self, request):
-        await trio.sleep(self.latency / 10)
-        works = self.provider.counting and not self.outage()
-        return prefixes(Request.of(request))[-1][1] + self._extra_input(request) if works else None
+        return await self._count(Request.of(request), _replayed(request))
+
+    async def count_forwarded(self, body, wire=None):
+        return await self._count(CHAT.read(body), [])
 
     async def send(self, request):
+        return (await self._answer(Request.of(request), _replayed(request)))[0]
+
+    async def forward(self, body, headers=None, path=None, *, wire=None, relay=None):
+        reply, entry = await self._answer(CHAT.read(body), [])
+        return reply, json.dumps(CHAT.whole(entry.id, body, entry.reply, entry.charge)).encode()
+
+    async def _count(self, request, replayed):
+        await trio.sleep(self.latency / 10)
+        works = self.provider.counting and not self.outage()
+        return prefixes(request)[-1][1] + self._extra_input(request, replayed) if works else None
+
+    async def _answer(self, request, replayed):
         await trio.lowlevel.checkpoint()
-        outage, entry = self.outage(), self.provider.answer(Request.of(request))
+        outage, entry = self.outage(), self.provider.answer(request)
         entry.at, limits = self.now(), self.limit.stated() if self.limit else RateLimits()
         wait = self.retry_after if outage else self.limit and self.limit.wait
         if entry.charge.tokens:
-            entry.charge = entry.charge._replace(input=entry.charge.input + self._extra_input(request))
-        if any(message.native and message.native["by"] != self.name for message in request.messages):
+            entry.charge = entry.charge._replace(input=entry.charge.input + self._extra_input(request, replayed))
+        if any(reasoning["by"] != self.name for reasoning in replayed):
             entry.rejected = "another model's reasoning"
         await self._take_time(entry)
         if not entry.delivered:
@@ -101,7 +121,7 @@ class Endpoint:
         reasoning = {"by": self.name, "tokens": charge.reasoning} if charge.reasoning else None
         message = Message("assistant", reply.text, calls, native=reasoning)
         usage = None if entry.fault == "no-usage" else Usage(*charge)
-        return Reply(message, "cut" if reply.cut else "done", usage, {}, entry.id, rate_limits=limits)
+        return Reply(message, "cut" if reply.cut else "done", usage, {}, entry.id, rate_limits=limits), entry
 
     async def _take_time(self, entry):
         probing = is_probe(entry.request)
@@ -122,11 +142,10 @@ class Endpoint:
             return 429
         return self._usual_faults._draw_fault(request)
 
-    def _extra_input(self, request):
+    def _extra_input(self, request, replayed):
         """Reasoning that is sent back is billed again. A reply costs what it did when it was written."""
-        replayed = sum(message.native["tokens"] for message in request.messages if message.native)
-        others = sum(message_tokens(turn) for turn in Request.of(request).turns if turn.role != "assistant")
-        return replayed + int(self.denser * others)
+        others = sum(message_tokens(turn) for turn in request.turns if turn.role != "assistant") if self.denser else 0
+        return sum(reasoning["tokens"] for reasoning in replayed) + int(self.denser * others)
 
     def _error(self, entry, outage, wait, limits):
         fault = entry.fault

@@ -1,4 +1,4 @@
-"""The promises under random budgets, concurrency, latencies, reply sizes, faults and crashes.
+"""The promises under random budgets, concurrency, sizes, faults, throttles, outages, fallbacks and crashes.
 
 SIMULATION_CASES and SIMULATION_SEED choose a longer or another run than the quick one.
 """
@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, event, given, seed, settings
 
-from budgets.ledger import Ledger
-from tests.simulation.cases import Case, cases
+from budgets.ledger import Ledger, Meter
+from tests.simulation.cases import Case, Fallback, cases
 from tests.simulation.checker import check
 from tests.simulation.world import World
 from tests.support.survey import Survey
+from workers.agent.conversation import Conversation
 
 CASES = int(os.environ.get("SIMULATION_CASES", "120"))
 SEED = int(os.environ.get("SIMULATION_SEED", "1"))
@@ -47,7 +48,8 @@ CROWDED = Case(
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("documents")
-    Survey(documents=96).write(folder)
+    Survey(documents=96).write(folder / "small")
+    Survey(documents=24, size=40_000).write(folder / "large")
     return folder
 
 
@@ -82,3 +84,23 @@ def test_the_checker_catches_a_ledger_that_ignores_holds(workspace, monkeypatch)
     monkeypatch.setattr(Ledger, "free", property(lambda ledger: ledger.cap - ledger.spent - ledger.reserve))
     with pytest.raises(AssertionError, match="cap on turns was passed"):
         simulate(CROWDED, workspace)
+
+
+def test_the_checker_catches_an_intent_whose_holds_do_not_add_up(workspace, monkeypatch):
+    sub_agents = replace(CROWDED, caps={}, intent_caps={"turns": 3}, intents=1, outside_agent=True)
+    simulate(sub_agents, workspace)
+
+    monkeypatch.setattr(Meter, "_available", lambda meter, freed: meter.own_room)
+    with pytest.raises(AssertionError, match="an intent's cap on turns was passed"):
+        simulate(sub_agents, workspace)
+
+
+def test_the_checker_catches_a_hold_that_rests_on_another_models_count(workspace, monkeypatch):
+    second = Fallback(price_factor=1, window=128_000, counting=False, outages=())
+    switching = replace(CROWDED, caps={}, intents=1, documents_each=24, output_cap=64)
+    switching = replace(switching, outages=((15, 1000, 503),), fallback=second)
+    simulate(switching, workspace)
+
+    monkeypatch.setattr(Conversation, "use_model", lambda conversation, model: None)
+    with pytest.raises(AssertionError, match="a hold was too low"):
+        simulate(switching, workspace)

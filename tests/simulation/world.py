@@ -1,7 +1,7 @@
 """Runs a case through the real product on virtual time. Only the network, the clock and death are simulated."""
 
 import random
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from unittest.mock import patch
@@ -9,7 +9,7 @@ from unittest.mock import patch
 import trio
 import trio.testing
 
-from budgets import Budget, Usage
+from budgets import Budget
 from budgets.errors import ConfigError
 from orchestrator.lifecycle.resume import resume_task
 from orchestrator.lifecycle.start import start_task
@@ -18,14 +18,15 @@ from orchestrator.pools.definitions import set_pool
 from orchestrator.pools.leases import Lease
 from orchestrator.store.database import open_database
 from orchestrator.store.journal import SqlJournal
+from tests.simulation import outside_agent
 from tests.simulation.cases import FAULTS
-from tests.support.billing import prefixes
-from tests.support.provider import Provider, Request
-from tests.support.survey import Survey
-from workers.messages import Message, Reply, ToolCall
-from workers.models.base import ModelError
+from tests.simulation.endpoint import Bucket, Endpoint
+from tests.support.billing import PRICE
+from tests.support.provider import Provider
+from tests.support.survey import Survey, file_name
+from workers.gateway.worker import AgentWorker
 
-DEADLOCK_SECONDS = 600  # of virtual time; the slowest sound case takes a fraction of it
+DEADLOCK_SECONDS = 3000  # of virtual time; the slowest sound case takes a fraction of it
 START = datetime(2030, 1, 1, 12)
 TOP_UP = {"tokens": 60_000, "turns": 20, "usd": 0.4, "seconds": 10}
 
@@ -34,11 +35,12 @@ TOP_UP = {"tokens": 60_000, "turns": 20, "usd": 0.4, "seconds": 10}
 class Process:
     """One task, over all its lives."""
 
-    provider: Provider
+    endpoints: list  # the model, and any fallback
     caps: dict
     task_id: str | None = None
     result: object = None  # None if it was refused
     top_ups: int = 0
+    gave_up: bool = False  # on its provider, and was then resumed
     commits_to_live: float = float("inf")
     life: trio.CancelScope = field(default_factory=trio.CancelScope)
 
@@ -47,55 +49,46 @@ class Process:
         return self.life.cancel_called
 
 
-class Network:
-    """A model client with no HTTP between it and the scripted provider."""
-
-    def __init__(self, provider, case, rng):
-        self.provider, self.case, self.rng = provider, case, rng
-
-    async def count(self, request):
-        await trio.sleep(self.case.latency / 10)
-        return prefixes(Request.of(request))[-1][1] if self.case.counting else None
-
-    async def send(self, request):
-        await trio.lowlevel.checkpoint()
-        entry = self.provider.answer(Request.of(request))
-        await trio.sleep(self.case.latency * self.rng.uniform(0.1, 2))
-        if not entry.delivered:
-            kind = "rejected" if entry.rejected else "overflow" if entry.fault == "overflow" else "transient"
-            raise ModelError(str(entry.rejected or entry.fault), kind=kind, billed=entry.charge.tokens > 0)
-        reply, charge = entry.reply, entry.charge
-        calls = tuple(ToolCall(made.id, made.name, made.arguments) for made in reply.calls)
-        usage = Usage(charge.input, charge.output, charge.cache_read, charge.cache_write)
-        message = Message("assistant", reply.text, calls)
-        return Reply(
-            message, "cut" if reply.cut else "done", None if entry.fault == "no-usage" else usage, {}, entry.id
-        )
+@contextmanager
+def _without_programs():
+    with patch.object(AgentWorker, "_run_program", outside_agent.run_program):
+        yield
 
 
 class World:
     def __init__(self, case, workspace, database):
-        self.case, self.workspace, self.url = case, workspace, f"sqlite:///{database}"
+        self.case, self.url = case, f"sqlite:///{database}"
+        self.workspace = workspace / ("large" if case.large_documents else "small")
         self.survey = Survey(case.intents * case.documents_each, case.documents_each)
         self.rng = random.Random(case.seed)
+        self.processes = [Process(self._endpoints(case.seed + n), dict(case.caps)) for n in range(case.tasks)]
+
+    def _endpoints(self, seed):
+        case, second = self.case, self.case.fallback
         faults = dict.fromkeys(FAULTS, case.fault_rate / len(FAULTS))
-        self.processes = [
-            Process(Provider(self._model, faults=faults, window=case.window, seed=case.seed + n), dict(case.caps))
-            for n in range(case.tasks)
-        ]
+        provider = Provider(self._model, faults=faults, window=case.window, seed=seed, counting=case.counting)
+        limit = case.rate and Bucket(*case.rate, headers=seed % 3 == 0, retry_after=seed % 2 == 0)
+        endpoints = [Endpoint(provider, "first", case.latency, case.outages, limit, rng=self.rng)]
+        if second:
+            price = {kind: round(rate * second.price_factor, 3) for kind, rate in PRICE.items()}
+            provider = replace(provider, faults=faults, window=second.window, counting=second.counting, price=price)
+            endpoints.append(Endpoint(provider, "second", case.latency, second.outages, denser=0.3, rng=self.rng))
+        return endpoints
 
     def run(self):
         with open_database(self.url) as db:
             for level, tokens in reversed(list(enumerate(self.case.pools))):
                 above = f"pool{level + 1}" if level + 1 < len(self.case.pools) else None
                 set_pool(db, f"pool{level}", tokens=tokens, parent=above)
-        with self._mortal():
+        random.seed(self.case.seed)  # for the product's jitter
+        with self._mortal(), _without_programs():
             trio.run(self._run_all, clock=trio.testing.MockClock(autojump_threshold=0))
 
     def _model(self, request):
         reply = (self.survey.note_taking_model if self.case.takes_notes else self.survey.model)(request)
         words = self.rng.randint(0, self.case.padding) if self.rng.random() < 0.5 else 0
-        return replace(reply, text=reply.text + " and so on" * (words // 3))
+        reasoning = self.rng.randint(0, self.case.reasoning)
+        return replace(reply, text=reply.text + " and so on" * (words // 3), reasoning_tokens=reasoning)
 
     async def _run_all(self):
         self._epoch = trio.current_time()
@@ -120,8 +113,17 @@ class World:
                 break
             await trio.sleep(self.rng.uniform(0, 1))
         process.commits_to_live = float("inf")
+        if process.result and process.result.stop_reason == "provider_error":
+            await self._resume_when_well(process, options)
         if self.case.top_up and process.caps and process.result and process.result.status == "wrapped_up":
             await self._top_up(process, options)
+
+    async def _resume_when_well(self, process, options):
+        process.gave_up = True
+        for endpoint in process.endpoints:
+            endpoint.outages = ()
+        with suppress(ConfigError):
+            process.result = await resume_task(process.task_id, Budget(), options, env={})
 
     async def _top_up(self, process, options):
         added = {name: TOP_UP[name] for name in process.caps}
@@ -134,22 +136,31 @@ class World:
 
     def _task(self, process):
         case = self.case
-        model = {"provider": "openai", "name": "scripted", "base_url": "http://127.0.0.1/v1"}
-        model |= {"context_window": case.window, "max_output_tokens": case.output_cap, "price": process.provider.price}
+        first, *others = (endpoint.settings(max_output_tokens=case.output_cap) for endpoint in process.endpoints)
+        model = first | {"fallback": others, "patience": case.patience}
+        model |= {"rate_limit": {"requests": case.stated_rate}} if case.stated_rate else {}
+        work = {"agent": {"command": ["true"]}} if case.outside_agent else {"tools": ["read_file"]}
         budget = {"task": case.caps, "intent": case.intent_caps, "pool": "pool0" if case.pools else None}
         return {
             "goal": self.survey.goal,
             "workspace": str(self.workspace),
             "model": model,
-            "workers": {"concurrency": case.concurrency, "tools": ["read_file"]},
+            "sandbox": "none",
+            "workers": {"concurrency": case.concurrency, **work},
             "budget": budget | ({"estimate": {"tokens": 500, "turns": 1, "usd": 0.001}} if case.hopeful else {}),
-            "intents": self.survey.descriptions if case.seeded else [],
+            "intents": self._intents() if case.seeded else [],
         }
+
+    def _intents(self):
+        each, intents = self.case.documents_each, [{"description": text} for text in self.survey.descriptions]
+        for number, intent in enumerate(intents if self.case.attached else ()):
+            intent["files"] = [file_name(number * each + n) for n in range(each)]
+        return intents
 
     def _options(self, process):
         @asynccontextmanager
         async def connect(model, env, notify):
-            yield Network(process.provider, self.case, self.rng)
+            yield next(endpoint for endpoint in process.endpoints if endpoint.name == model.name)
 
         def started(event):
             if event["kind"] == "task_started":
