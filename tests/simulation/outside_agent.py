@@ -1,4 +1,4 @@
-"""An outside agent with no process and no socket. Its sub-agents call the gateway at once, so its intent has many holds."""
+"""An outside agent with no process and no socket. Its sub-agents call at once, so its intent has many holds."""
 
 import json
 import re
