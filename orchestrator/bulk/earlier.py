@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -37,7 +37,7 @@ class Finished:
     result: str
     paid_by: str  # the id of the intent that bought it, which may be of a task before this one
     cost: Amount
-    notes: list[Note] = field(default_factory=list)
+    notes: tuple[Note, ...] = ()
     tools: frozenset[str] = frozenset()  # that its worker called
     conversations: frozenset[str] = frozenset()  # in which it called them
 
@@ -65,7 +65,7 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
             finished[row.id] = Finished(key, row.result or "", row.reused_from or row.id, cost)
         for note in read_notes(connection, task.id):
             if note.intent_id in finished:
-                finished[note.intent_id].notes.append(note)
+                finished[note.intent_id].notes += (note,)
         _add_tool_calls(connection, finished.values())
     return task.id, list(finished.values())
 

@@ -26,6 +26,7 @@ from orchestrator.store.faults import explain
 from orchestrator.store.tasks import find_task
 from planner.ending import StopReason
 
+OUTPUT = "--output: "  # opens what a result says of a table that was not written whole
 _SUFFIXES = (".csv", ".xlsx")
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets take the full-width forms too
 _NEGATIVE_NUMBER = re.compile(r"-\d[\d.,]*(e[+-]?\d+)?%?", re.IGNORECASE | re.ASCII)
@@ -68,11 +69,11 @@ def write_output(db: Database, result: Result, path: Path) -> Result:
     except (OSError, SQLAlchemyError) as error:
         with suppress(OSError):
             draft.unlink()
-        problem = f"Cannot write {path}: {_cause(error)}. The results are in the database, and a resume writes them."
+        problem = f"{OUTPUT}cannot write {path}: {_cause(error)}. The results are stored, and a resume writes them."
         if result.status == "failed":
             return replace(result, warnings=[*result.warnings, problem])
         return replace(result, status="failed", stop_reason=StopReason.ERROR.value, error=problem)
-    return replace(result, warnings=[*result.warnings, *(f"{path.name}: {warning}" for warning in warnings)])
+    return replace(result, warnings=[*result.warnings, *(OUTPUT + warning for warning in warnings)])
 
 
 def _cause(error: Exception) -> str:

@@ -19,6 +19,7 @@ from orchestrator.options import Notify
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored
 from orchestrator.threads import Threads
+from orchestrator.views.wording import counted
 from planner.board import Intent
 from workers.messages import Json
 from workers.schemas import Invalid, Schema, parse_json
@@ -30,10 +31,10 @@ class Stale(StrEnum):
     """Why a result that was finished is not taken."""
 
     PROMPT = "the model, the prompt or the schema has changed"
-    SCHEMA = "they do not fit the new schema"
-    LOOKUPS = "what their workers read has changed"
-    UNKNOWN = "their workers used tools, agents or capabilities whose input cannot be checked"
-    DEPENDENCY = "an intent that they depend on runs again"
+    SCHEMA = "the new schema rejects what was given"
+    LOOKUPS = "what was read from the workspace has changed"
+    UNKNOWN = "what a tool, an outside agent or a capability gave cannot be checked"
+    DEPENDENCY = "an intent named in `depends_on` runs again"
 
 
 async def reuse_results(
@@ -50,7 +51,7 @@ async def reuse_results(
         earlier_id, finished = await threads.run(read_finished, db, task.reuse)
     except ConfigError as error:
         raise ConfigError(f"--reuse: {error}") from None
-    matcher = _Matcher(finished, compiled, maker, db, threads)
+    matcher = _Matcher(finished, compiled, db, threads)
     stale: Counter[Stale] = Counter()
     for intent in _dependencies_first(state.intents):
         found = await matcher.match(intent)
@@ -61,8 +62,8 @@ async def reuse_results(
         elif found:
             stale[found] += 1
     for reason, count in stale.items():
-        advice = " --keep-finished would keep them." if reason not in (Stale.SCHEMA, Stale.DEPENDENCY) else ""
-        warn(f"--reuse: {count:,} finished results of task {earlier_id} are bought again: {reason}.{advice}")
+        advice = " --keep-finished would keep finished rows." if not task.keep_finished else ""
+        warn(f"--reuse: task {earlier_id} finished {counted(count, 'result')} that cannot be taken: {reason}.{advice}")
     if not stale and not any(intent.reused_from for intent in state.intents):
         warn(f"--reuse: task {earlier_id} has no finished result for any of this task's intents.")
 
@@ -93,11 +94,8 @@ def _take(intent: Intent, result: Finished, state: Stored) -> None:
 class _Matcher:
     """Finds the earlier result that an intent may take."""
 
-    def __init__(
-        self, finished: Sequence[Finished], compiled: CompiledTask, maker: KeyMaker, db: Database, threads: Threads
-    ) -> None:
+    def __init__(self, finished: Sequence[Finished], compiled: CompiledTask, db: Database, threads: Threads) -> None:
         self._compiled, self._db, self._threads = compiled, db, threads
-        self._opaque = {role: maker.is_opaque(role) for role in compiled.roles}
         self._schemas: dict[int | None, Schema] = {}
         self._by_request: dict[str, Finished] = {}
         self._by_item: dict[str, Finished] = {}
@@ -133,7 +131,8 @@ class _Matcher:
 
     async def _staleness(self, role: str, result: Finished) -> Stale | None:
         """What a worker looked up is part of its input, so each look-up is made again and must give the same."""
-        if self._opaque[role]:
+        # An outside agent, or a capability's stage, may be shown things that leave no trace in the database.
+        if role in self._compiled.agents or len(self._compiled.plans[role].stages) > 1:
             return Stale.UNKNOWN
         if not result.tools:
             return None

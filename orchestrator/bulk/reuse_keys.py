@@ -59,15 +59,10 @@ class KeyMaker:
             for intent, key in zip(intents, own, strict=True)
         ]
 
-    def is_opaque(self, role: str) -> bool:
-        """Whether the role's workers may be shown things that leave no trace in the database."""
-        has_capabilities = any(name.startswith("capability ") for name in self._spec["from_python"])
-        return has_capabilities or bool(self._settings(role).get("agent"))
-
     def _own_key(self, intent: Intent) -> ReuseKey:
         assert intent.seed is not None
         setup, place, has_items = self._entry(intent.seed, intent.role)
-        files = [(path, self._content(path)) for path in intent.files]
+        files = [(path, self._content(path), self._file.get("encoding")) for path in intent.files]
         request = _digest([setup, intent.description, files])
         if not has_items:
             return ReuseKey(request, "")

@@ -47,9 +47,19 @@ def _values(text: str, reading: Reading) -> Iterator[tuple[int, Any]]:
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "too large or too deep")
             line = getattr(error, "lineno", line) if text[start] == "[" else line
-            advice = "The file must be one array, or have one value on each line"
+            advice = _advice(text, getattr(error, "pos", start))
             raise ConfigError(f"{reading.name}:{line}: not valid JSON ({cause}). {advice}") from None
         yield line, value
+
+
+def _advice(text: str, position: int) -> str:
+    if text.startswith("```", position):
+        return "Remove the lines that start with ```"
+    if text.startswith(("//", "/*", "#"), position):
+        return "Remove the comment"
+    if text.startswith(("}", "]"), position) and text[max(position - 200, 0) : position].rstrip().endswith(","):
+        return f"Remove the comma before the {text[position]}"
+    return "The file must be one array, or have one value on each line"
 
 
 def _next_value(text: str, position: int) -> int:

@@ -24,7 +24,13 @@ def lean_suggestions(compiled: CompiledTask, tables: set[int]) -> Iterator[str]:
     for role, plan in compiled.plans.items():
         own = [(index, entry) for index, entry in entries if (entry.role or DEFAULT_ROLE) == role]
         only_reads = all(tool.name in DEFAULT_TOOLS for tool in compiled.toolbox.by_role.get(role, ()))
-        if own and plan.tools and only_reads and all(_has_its_text(entry, index in tables) for index, entry in own):
+        if (
+            own
+            and plan.tools
+            and only_reads
+            and role not in compiled.agents
+            and all(_has_its_text(entry, index in tables) for index, entry in own)
+        ):
             tokens = compiled.estimators[role](Preamble((), tuple(tool.spec for tool in plan.tools)).text)
             place = "`workers`" if role == DEFAULT_ROLE else f"the role {role}"
             yield (

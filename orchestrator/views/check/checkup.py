@@ -68,7 +68,8 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
             to_buy = sorted((intent for intent in state.intents if not intent.reused_from), key=lambda i: -i.priority)
             openings = Openings(compiled, options.now())
             sizes = [await openings.measure(intent) for intent in to_buy]
-            shown = next((intent for intent in to_buy if intent.item is not None), to_buy[0] if to_buy else None)
+            ours = [intent for intent in to_buy if intent.role not in compiled.agents]  # an agent writes its own
+            shown = next((intent for intent in ours if intent.item_json or intent.files), ours[0] if ours else None)
             sample = await openings.sample(shown) if shown else None
         left = _pool_left(db, pool, sizing, options) if db and pool else NO_CAP
         history = earlier_runs(db, compiled.digest) if db else []

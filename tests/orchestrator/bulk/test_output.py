@@ -127,7 +127,7 @@ def test_a_table_that_cannot_be_written_fails_the_run_and_loses_nothing(table_jo
 
     job = table_job(model).tickets(1)
     result = job.run_here(output=tmp_path / "out.csv")
-    assert result.status == "failed" and "Cannot write" in result.error and not list(tmp_path.glob(".orchestrate-*"))
+    assert result.status == "failed" and "cannot write" in result.error and not list(tmp_path.glob(".orchestrate-*"))
     assert job.resume_here(output=tmp_path / "again.csv").status == "completed" and len(job.provider.bill) == 1
 
 
