@@ -197,6 +197,8 @@ class Board:
             self._block_dependents(intent)
             return
         self._learn(result)
+        if status == "done":
+            intent.conversation = None  # it will never go on
         for dependent in self._dependents.pop(intent.number, ()) if intent.has_result else ():
             waiting_on = self._waiting_on.get(dependent.number)
             if waiting_on is not None and intent.number in waiting_on:

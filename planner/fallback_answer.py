@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from planner.board import Intent
 from planner.board_text import entry_of, files_of
@@ -12,6 +13,7 @@ from workers.records import Note
 from workers.stopping import IntentStop
 
 DESCRIPTION_CHARS = 100
+_LINES_AT_ONCE = 1000
 STORED_CHARS = 2_000_000
 ABRIDGED = "\n\nThe rest is left out of this copy. `orchestrate resume` prints it all, at no cost."
 
@@ -42,16 +44,21 @@ def undone_line(intents: Sequence[Intent]) -> str:
 def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
     """Everything that the workers wrote back, whole."""
     sections = {
-        "Findings": [entry_of(note).text() for note in notes if note.kind == "finding"],
-        "Facts": [entry_of(note).text() for note in notes if note.kind == "fact"],
-        "Artifacts": [f"- {note.title}:\n{note.text}" for note in notes if note.kind == "artifact"],
-        "Results": [_result_line(intent) for intent in intents if intent.result],
+        "Findings": (entry_of(note).text() for note in notes if note.kind == "finding"),
+        "Facts": (entry_of(note).text() for note in notes if note.kind == "fact"),
+        "Artifacts": (f"- {note.title}:\n{note.text}" for note in notes if note.kind == "artifact"),
+        "Results": (_result_line(intent) for intent in intents if intent.result),
     }
-    blocks = [[f"{heading}:", *lines] for heading, lines in sections.items() if lines]
-    blocks = blocks or [["No worker wrote anything back."]]
+    text = ""  # grown in place: for a large table, a list of its lines would take twice its size
+    for heading, lines in sections.items():
+        opening = f"\n\n{heading}:" if text else f"{heading}:"
+        while some := list(islice(lines, _LINES_AT_ONCE)):
+            text += "\n".join([opening, *some])
+            opening = ""
+    text = text or "No worker wrote anything back."
     if left := undone_line(intents):
-        blocks.append([left])
-    return "\n".join([line for block in blocks for line in ("", *block)][1:])  # in one join, since it can be large
+        text += f"\n\n{left}"
+    return text
 
 
 def abridged(answer: str) -> str:

@@ -14,6 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.amounts import DIMENSIONS, NOTHING, format_usd, to_nanousd
 from budgets.errors import ConfigError
+from orchestrator.bulk.output import OUTPUT
 from orchestrator.compile.sizing import UNITS
 from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.pools.definitions import pool_chain, refills_at
@@ -69,6 +70,7 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
         "Intents": _intents(result),
         "Failed": _failures(result),
         "Output": filter(None, [result.output_error]),
+        "Table": _table(result, resume_info),
         "Pool": _refills(resume_info) if result.stop_reason == "pool" else (),
         "Go on": _ways_on(result, resume_info),
     }
@@ -116,6 +118,12 @@ def _intents(result: Result) -> Iterator[str]:
 def _failures(result: Result) -> list[str]:
     reasons = Counter(intent["stop_reason"] for intent in result.undone if intent["status"] == "failed")
     return [f"{count:,}: {intent_reason(reason)}" for reason, count in reasons.most_common()]
+
+
+def _table(result: Result, resume_info: ResumeInfo) -> list[str]:
+    if not resume_info.output or (result.error or "").startswith(OUTPUT):
+        return []
+    return [warning for warning in result.warnings if warning.startswith(OUTPUT)] or [str(resume_info.output)]
 
 
 def _some(entries: list[str]) -> list[str]:

@@ -56,7 +56,7 @@ def test_every_public_name_is_documented():
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 
-TASKS = [code for code, _ in blocks("roles-and-goals.md", "yaml")]
+TASKS = [code for code, _ in blocks("roles-and-goals.md", "yaml") + blocks("bulk.md", "yaml")]
 
 
 @pytest.mark.parametrize("code", TASKS, ids=map(str, range(len(TASKS))))
