@@ -39,7 +39,8 @@ class Clock:
             self._ends[stretch] = max(self._ends[stretch], moment)
         lengths = ((end - start).total_seconds() for start, end in zip(self._starts, self._ends, strict=True))
         self._offsets = [0.0, *accumulate(lengths)]
-        self._deadline = record.task.cap_seconds
+        # Pruning erases the events that tell running time from the gaps.
+        self._deadline = None if record.task.pruned_at else record.task.cap_seconds
         if self._deadline and self._deadline > 1.5 * self._offsets[-1]:
             self._deadline = None  # too far off to draw without squashing the rest
         self.length = max(self._offsets[-1], self._deadline or 0, _STEPS[0])

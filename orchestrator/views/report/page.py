@@ -6,6 +6,7 @@ import base64
 import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ def render(record: Record, connection: Connection, *, transcripts: bool) -> str:
     spenders = [Spender(intent, record.figures_of(intent)) for intent in record.intents]
     if None in record.charges_by_intent:
         spenders.insert(0, Spender(None, record.figures_of(None)))
-    spenders.sort(key=lambda spender: _dearest_first(spender.figures))
+    spenders = _in_order(spenders)
     listed = [spender.id for spender in spenders[:MOST_LISTED]]
     unlisted = (record.charges_by_intent.get(spender.id, ()) for spender in spenders[MOST_LISTED:])
     conversations, longest = {}, 0
@@ -117,6 +118,15 @@ def render(record: Record, connection: Connection, *, transcripts: bool) -> str:
         )
         .lstrip()
     )
+
+
+def _in_order(spenders: list[Spender]) -> list[Spender]:
+    """Those that are listed, dearest first, and then the rest. Failures are often cheap, so up to half are those."""
+    spenders = sorted(spenders, key=lambda spender: _dearest_first(spender.figures))
+    failed = [spender.id for spender in spenders if spender.intent and spender.intent.status == "failed"]
+    preferred = dict.fromkeys([*failed[: MOST_LISTED // 2], *(spender.id for spender in spenders)])
+    listed = set(islice(preferred, MOST_LISTED))
+    return sorted(spenders, key=lambda spender: spender.id not in listed)
 
 
 def _dearest_first(figures: Figures) -> tuple[int, int]:

@@ -95,8 +95,7 @@ function savePlace() {
   history.replaceState({ query: filter?.value, shown, open, top: scrollY, anchor }, "");
 }
 
-function restorePlace() {
-  const place = history.state;
+function restorePlace(place) {
   if (!place) return reveal(location.hash);
   applyFilter(place.query, place.shown);
   const open = new Set(place.open);
@@ -152,9 +151,14 @@ for (const kind of ["scroll", "input", "toggle", "click"]) {
   };
   addEventListener(kind, saveSoon, { capture: true, passive: true });
 }
-addEventListener("popstate", restorePlace);
+addEventListener("popstate", (event) => restorePlace(event.state));
 history.scrollRestoration = "manual";
-restorePlace();
+const placeAtLoad = history.state;
+restorePlace(placeAtLoad);
+if (placeAtLoad && location.hash) {
+  // After a reload Firefox jumps to the address's section, as late as the end of the load.
+  addEventListener("pageshow", () => requestAnimationFrame(() => restorePlace(placeAtLoad)), { once: true });
+}
 
 // Paper cannot be unfolded, so lists are printed whole unless they would run to many pages.
 addEventListener("beforeprint", () => {

@@ -7,7 +7,7 @@ import pytest
 from orchestrator.views.report import page, prose
 from planner.board import Intent
 from planner.fallback_answer import Answer, with_caveats
-from tests.orchestrator.views.report.made_up import crowded_task, resumed_task
+from tests.orchestrator.views.report.made_up import crowded_task, resumed_task, table_task
 from tests.support.job import Job
 from tests.support.provider import Provider, call, say, steps, team
 from tests.support.rows import add_task, query
@@ -96,3 +96,11 @@ def test_what_does_not_fit_is_said_to_be_cut_and_is_still_counted(lite, sqlite_u
     *rows, total = map(int, re.findall(r'data-of="tokens" value="(\d+)"', html.partition('id="intents"')[2]))
     assert (len(rows), sum(rows)) == (31, total)
     assert query(lite, "SELECT tokens FROM task_spend") == [(total,)]
+
+
+def test_cheap_failures_are_listed_before_dearer_results(lite, sqlite_url, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "MOST_LISTED", 6)
+    table_task(lite, 20)
+    cli(sqlite_url, "report", "t1")
+    listed = re.findall(r'class="intent" id="i(\d+)"', (tmp_path / "report-t1.html").read_text())
+    assert listed == ["20", "19", "18", "17", "7", "3"]
