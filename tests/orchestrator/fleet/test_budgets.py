@@ -48,10 +48,11 @@ def test_a_fleet_stays_within_its_pool(fleet_for):
     fleet = fleet_for(Provider(survey.model, latency=0.05), survey, budget={"pool": "team"})
     job = fleet.job
     fleet.add_workers(2)
-    assert job.run("pool", "set", "team", "--tokens", "100k").code == 0
+    assert job.run("pool", "set", "team", "--tokens", "100k", "--warn-at", "50").code == 0
     outcome = fleet.run()
     assert (outcome.result["status"], outcome.result["stop_reason"]) == ("wrapped_up", "pool")
     assert 65_000 < job.provider.tokens <= 100_000
+    assert [event["pool"] for event in events_of(outcome, "threshold")] == ["team"]
     assert outcome.codes >= codes_paid_for(job.provider)
     assert job.value("SELECT sum(tokens) FROM pool_spend") == job.provider.tokens
     job.reconcile()
