@@ -29,19 +29,18 @@ def announce_failure(context: TaskContext, session: ModelSession, error: ModelEr
     if error.kind == "fatal" and len(session.chain) > 1:
         context.emit("warning", message=context.redact(f"{name} cannot be used: {_sentence(error)}"))
     elif error.cause == "throttled" and throttle.announced == "over" and throttle.pace.learned_rate:
-        _emit_waiting(context, session, "throttled", f"{name} is limiting the rate, so requests take turns.")
+        _emit_slowed(context, session)
 
 
 def announce_recovery(context: TaskContext, session: ModelSession) -> None:
+    """After a reply, take back whatever is no longer true of the last `waiting` event."""
     throttle = session.throttle
     if throttle.announced == "over" or not throttle.available:
         return
     if throttle.announced == "down" or not throttle.pace.learned_rate:
         _emit_waiting(context, session, "over", f"{session.model.name} is answering again.")
     elif throttle.announced_try > 0:
-        _emit_waiting(
-            context, session, "throttled", f"{session.model.name} is limiting the rate, so requests take turns."
-        )
+        _emit_slowed(context, session)
     throttle.announced_try = 0
 
 
@@ -78,6 +77,10 @@ def why_given_up(session: ModelSession, was_patient: bool) -> str:
     else:
         why = "It has not answered once, so it was not waited for."
     return f"{_sentence(throttle.error)} {why}"
+
+
+def _emit_slowed(context: TaskContext, session: ModelSession) -> None:
+    _emit_waiting(context, session, "throttled", f"{session.model.name} is limiting the rate, so requests take turns.")
 
 
 def _emit_waiting(

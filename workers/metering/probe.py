@@ -18,15 +18,32 @@ INPUT_BOUND = HIDDEN_PROMPT + PER_MESSAGE + len(QUESTION)
 LEAST_TIMEOUT = 10.0
 
 
-def hold_probe(context: TaskContext, session: ModelSession) -> CallHold | None:
-    """Hold a probe against the task, if there is room at this moment."""
-    meter = Meter(context.ledger)
-    hold = meter.place(session.bounds.worst(INPUT_BOUND, OUTPUT_CAP))
-    return CallHold(session, meter, hold, INPUT_BOUND, OUTPUT_CAP) if hold else None
+async def probe(context: TaskContext, session: ModelSession, role: str, conversation: str) -> bool:
+    """Send a probe and tell the throttle. Returns False if the task has no room for one, or the server takes none.
+
+    Its row names the conversation that was waiting.
+    """
+    throttle, meter = session.throttle, Meter(context.ledger)
+    hold = meter.place(session.bounds.worst(INPUT_BOUND, OUTPUT_CAP)) if throttle.takes_probes else None
+    if hold is None:
+        return False
+    permit, throttle.probing = throttle.admit_probe(INPUT_BOUND), True
+    try:
+        await _send(context, CallHold(session, meter, hold, INPUT_BOUND, OUTPUT_CAP), role, conversation)
+        throttle.recovered()
+    except ModelError as error:
+        if error.cause == "item":  # which a server may say while its model is still down
+            throttle.takes_probes = False
+            return False
+        throttle.failed(permit, error)
+        throttle.failed_probes += 1
+    finally:
+        throttle.probing = False
+        throttle.throttles.wake()
+    return True
 
 
-async def send_probe(context: TaskContext, held: CallHold, role: str, conversation: str) -> None:
-    """Raises ModelError if it fails. Its row names the conversation that was waiting."""
+async def _send(context: TaskContext, held: CallHold, role: str, conversation: str) -> None:
     seconds = max(LEAST_TIMEOUT, 3 * context.latency.typical)
 
     async def send() -> Reply:

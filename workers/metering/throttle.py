@@ -29,7 +29,6 @@ class Outage:
 
     next_probe_at: float
     last_probe_at: float = -math.inf
-    probing: bool = False
 
 
 class Throttles:
@@ -81,7 +80,8 @@ class Throttle:
         self.failing_since: float | None = None
         self.error: ModelError | None = None  # the last that was the endpoint's or the account's
         self.outage: Outage | None = None
-        self.failed_probes = 0
+        self.probing, self.failed_probes = False, 0
+        self.takes_probes = True  # False once it has rejected one, as it may for so low an output cap
         self.stated_until = -math.inf  # the server asked for no request before this
         self.announced = "over"  # the state that the last `waiting` event gave
         self.announced_try = 0.0  # and the time of the try that it named
@@ -95,12 +95,17 @@ class Throttle:
         return self.outage is None and trio.current_time() >= self._out_until
 
     @property
+    def account_failed(self) -> bool:
+        """Whether the last error was one that waiting is unlikely to mend, such as spent credit."""
+        return self.error is not None and self.error.kind == "fatal"
+
+    @property
     def next_try_at(self) -> float:
         return max(self.outage.next_probe_at if self.outage else -math.inf, self._paused_until, self.stated_until)
 
     @property
     def probe_is_due(self) -> bool:
-        return self.outage is not None and not self.outage.probing and trio.current_time() >= self.next_try_at
+        return self.outage is not None and not self.probing and trio.current_time() >= self.next_try_at
 
     def admit_now(self, input_bound: int) -> Permit | None:
         """Let a request through if it need not wait."""

@@ -86,6 +86,19 @@ def test_a_bad_key_or_spent_credit_stops_the_task_unretried_and_resumably(survey
     job.reconcile()
 
 
+@pytest.mark.parametrize(("protocol", "other"), list(zip(PROTOCOLS, [*PROTOCOLS[1:], PROTOCOLS[0]], strict=True)))
+def test_a_conversation_goes_to_another_protocol_and_back(surveying, serve, protocol, other):
+    job = surveying(30, 30, seeded=True, protocol=protocol, provider={"signed": True})
+    second = serve(job.survey.model, signed=True, latency=0.02)
+    job.provider.faults = lambda request: 503 if request.number > 3 and len(second.bill) < 3 else None
+    job.task["model"]["fallback"] = [second.settings(other)]
+    result = job.run_here()
+    assert codes_in(result.answer) == job.survey.codes
+    assert second.bill[0].request.step == 3 and job.provider.bill[-1].request.is_planner
+    assert not [entry.rejected for entry in job.provider.bill + second.bill if entry.rejected]
+    assert result.spent.tokens == job.provider.tokens + second.tokens
+
+
 def test_spent_credit_prints_what_is_known_and_exits_1(surveying):
     job = surveying(15, seeded=True, concurrency=1)
     job.provider.faults = lambda request: "quota" if request.number > 8 else None

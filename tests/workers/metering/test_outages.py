@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from orchestrator.lifecycle.run import Observer
+from tests.simulation.endpoint import is_probe
 from tests.support.survey import assignment, codes_in, codes_paid_for
 from tests.workers.metering.troubled import TroubledRun
 
@@ -38,6 +39,16 @@ def test_one_worker_alone_outlasts_an_outage_whose_failures_may_be_billed(tmp_pa
     run = TroubledRun(tmp_path, {"outages": [(3, 60, 502), (90, 150, 502)]}, workers=1)
     run.start()
     assert run.all_done and run.statuses == {"done"}
+
+
+def test_where_probes_are_rejected_the_requests_themselves_look_for_the_endpoint(tmp_path):
+    def faults(request):
+        return 400 if is_probe(request) else 500 if 3 < run.first.now() < 200 else None
+
+    run = TroubledRun(tmp_path, {"provider": {"faults": faults}})
+    run.start()
+    assert run.all_done and run.statuses == {"done"}
+    assert len(run.probes) == 1 and sum(entry.fault == 500 for entry in run.first.bill) < 25
 
 
 def test_when_patience_ends_the_intents_are_queued_and_a_resume_pays_for_nothing_twice(tmp_path):
