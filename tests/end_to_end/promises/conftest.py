@@ -5,13 +5,13 @@ import pytest
 from tests.support.job import Job
 from tests.support.provider import Provider
 from tests.support.survey import Survey
-from workers.metering import attempts, throttle
+from workers.metering import attempts, chooser, throttle
 
 
 @pytest.fixture(autouse=True)
 def _short_backoff(monkeypatch):
     monkeypatch.setattr(attempts, "LONGEST_BACKOFF", 0.01)
-    monkeypatch.setattr(attempts, "BRIEF_PATIENCE", 2)
+    monkeypatch.setattr(chooser, "BRIEF_PATIENCE", 2)
     monkeypatch.setattr(throttle, "FIRST_WAIT", 0.01)
 
 
