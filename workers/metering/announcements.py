@@ -12,7 +12,7 @@ from workers.task_context import TaskContext
 def announce_wait(context: TaskContext, session: ModelSession, deadline: float) -> None:
     """Say what is being waited for, once for each try however many wait."""
     throttle, now = session.throttle, trio.current_time()
-    if throttle.error is None or throttle.next_try_at <= max(now, throttle.announced_try):
+    if throttle.error is None or throttle.probing or throttle.next_try_at <= max(now, throttle.announced_try):
         return
     throttle.announced_try = throttle.next_try_at
     seconds, patience = throttle.next_try_at - now, deadline - now

@@ -188,7 +188,7 @@ class MeteredCall:
         journal.write(settled)
         self.context.emit(
             "call",
-            intent_id=intent_id,
+            intent_id=origin.intent_id,
             conversation=origin.conversation,
             position=origin.position if reply else None,
             phase=origin.phase,
