@@ -33,7 +33,10 @@ def _call(event: Json) -> str | None:
     if event["status"] == "ok":
         return None
     outcome = "failed" if event["status"] == "error" else "was lost, and is charged at its hold"
-    return f"{label_of(event['intent_id'])} call {outcome}: {one_line(event['error'] or '', 200)}"
+    is_probe = event["intent_id"] is None and event["role"] != "planner"
+    return (
+        f"{'probe' if is_probe else label_of(event['intent_id'])} call {outcome}: {one_line(event['error'] or '', 200)}"
+    )
 
 
 def _tool(event: Json) -> str | None:
