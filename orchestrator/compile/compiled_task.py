@@ -122,6 +122,14 @@ async def compile_task(
         yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema, files, agents)
 
 
+def _worker_prompt(model: Model, lean: bool) -> str:
+    if not model.tools:
+        return "worker-plain"
+    if lean:
+        return "worker-lean"
+    return "worker-small" if model.small else "worker"
+
+
 def _takes_files(file: TaskFile, tools: Sequence[Tool]) -> bool:
     """The planner may not give files to a role that could send them away, unless that role may read them anyway."""
     effects = {effect for tool in tools for effect in tool.effects}
@@ -190,8 +198,7 @@ class _Compiler:
         workers, model = self.task.file.workers, self.models[role]
         instructions = workers.instructions if section.instructions is None else section.instructions
         lean = (workers.tools if section.tools is None else section.tools) == "none"
-        prompt = "worker-plain" if not model.tools else "worker-lean" if lean else "worker"
-        parts = self._parts(prompt, instructions, {"workers", role})
+        parts = self._parts(_worker_prompt(model, lean), instructions, {"workers", role})
         if model.tools:
             goal = f"The larger task: {self.task.file.goal}"
             parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))
