@@ -67,7 +67,7 @@ class Model:
     price: Price | None
     long_output_tokens: int | None = None  # the cap for a long answer; None if the user set max_output_tokens
     tools: bool = True  # whether it can call tools
-    small: bool = False  # so small that the planner must be given a simpler job
+    small: bool = False  # so small that it gets short prompts, and a simpler job as a planner
     json_schema: bool = False  # whether the server is known to enforce a schema
     reasoning: bool = False
     timeout: float = 600.0  # seconds for one whole request
