@@ -97,6 +97,8 @@ def exec_command(
     try:
         run_in_terminal(job, options, OutputFlags(as_json, events, quiet, None, fail_on_partial, grace=grace))
     except typer.Exit as ended:
+        if quiet and not events and console.warning:
+            typer.echo(f"warning: {console.warning}", err=True)
         its_own = results and results[0].status in ("completed", "failed") and console.exit_code
         raise typer.Exit(its_own or ended.exit_code) from None
 

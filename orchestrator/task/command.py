@@ -10,6 +10,7 @@ from typing import Any
 from budgets.errors import ConfigError
 from orchestrator.task.credentials import WITHHELD, secret_arguments
 from orchestrator.task.load import Task, load_task
+from orchestrator.task.variables import read_env
 
 _UNUSED_KEYS = ("roles", "intents", "output_schema")
 _AGENT_KEYS = ("env", "mounts", "inherit_env")
@@ -36,6 +37,8 @@ def command_task(
         if model:
             workers.pop("model", None)
             data["model"] = model
+        if isinstance(data.get("model", ""), str) and (at_own_server := _at_own_server(data.get("model", ""))):
+            data["model"] = at_own_server
         if sandbox is not None or "sandbox" not in data:
             data["sandbox"] = "bubblewrap" if sandbox or (sandbox is None and recipe) else "none"
         return data
@@ -44,6 +47,17 @@ def command_task(
         raise ConfigError("The command is empty.")
     task = load_task(file or {}, amend=amend)
     return task, has_prompt
+
+
+def _at_own_server(model: str) -> dict[str, str] | None:
+    """The model at the server that the command would have used without us, if a variable names one."""
+    env, (provider, _, name) = read_env(Path()), model.partition(":")
+    for vendor, providers in (("OPENAI", ("openai", "openai-responses")), ("ANTHROPIC", ("anthropic",))):
+        if (address := env.get(f"{vendor}_BASE_URL", "").strip()) and provider in ("", *providers):
+            key = f"{vendor}_API_KEY"
+            given = {"provider": provider or providers[0], "name": name, "base_url": address}
+            return {field: value for field, value in (given | {"api_key_env": env.get(key) and key}).items() if value}
+    return None
 
 
 def _described(words: Sequence[str]) -> str:

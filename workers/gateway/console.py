@@ -14,3 +14,4 @@ class Console:
     gives_stdin: bool  # the command reads our stdin, in place of a prompt
     exit_code: int | None = None
     printed: str = ""
+    warning: str | None = None  # too important to be left out under --quiet

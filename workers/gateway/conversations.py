@@ -102,7 +102,7 @@ class Conversations:
             self._by_call_id.pop(call.id, None)
         self._by_call_id |= dict.fromkeys((call.id for call in message.calls), conversation)
         conversation.previous = exchange
-        text = self._redact(message.text.strip())
+        text = self._redact(message.text.strip()) if reply.stop in ("done", "cut") else ""
         conversation.closing_text, conversation.latest_text = (
             "" if message.calls else text,
             text or conversation.latest_text,

@@ -33,6 +33,7 @@ DEFAULT_OUTPUT = 16_384  # the cap where neither the agent nor the task file set
 OUTPUT_FLOOR = 4096
 LONGEST_WAIT = 100.0  # seconds; the least patient agent sends its request again after 120
 STUB_TOKENS = 300  # room for the results of a few tool calls, clipped to nothing
+MOST_ROUNDS = 3  # of calls, that sub-agents queue for when money is short; the others take their last turn at once
 IDLE_REQUESTS = 8  # for each request at once: after so many, a silent conversation is taken to be over
 
 
@@ -63,7 +64,8 @@ class _Sizes(NamedTuple):
     least_output: int
     most_output: int
     least_hold: Amount
-    last_turn: Amount  # to be prepaid for its conversation
+    last_turn: Amount = NOTHING  # to be prepaid for its conversation
+    likely_cost: Amount = NOTHING
 
 
 class AgentHolds:
@@ -157,11 +159,19 @@ class AgentHolds:
             needed = self._needed(turn, sizes)
             if not self._meter.room.covers(needed) and (self._release_idle() or await self._count(turn, session)):
                 continue
-            if held := await self._queue.acquire(self._meter, needed, partial(self._place, turn, session, sizes)):
-                return held
-            if self._needed(turn, sizes) == needed:  # else a reply has changed what is prepaid
-                self.wanted = needed
+            self.wanted = needed
+            if not self._meter.room.covers(needed) and self._are_too_many(sizes):
+                self.wanted = self._all_prepaid + sizes.likely_cost.times(self._at_once)
                 return None
+            held = await self._queue.acquire(self._meter, needed, partial(self._place, turn, session, sizes))
+            if held or self._needed(turn, sizes) == needed:  # else a reply has changed what is prepaid
+                return held
+
+    def _are_too_many(self, sizes: _Sizes) -> bool:
+        """Whether the waiting requests cannot all be paid for, and would take many rounds to find that out."""
+        free, waiting = self._meter.eventual_room - self._all_prepaid, self._at_once - self._meter.in_flight
+        in_one_round = sizes.least_hold.times(waiting // MOST_ROUNDS)
+        return not (free.covers(sizes.likely_cost.times(waiting)) or free.covers(in_one_round))
 
     def _needed(self, turn: Turn, sizes: _Sizes) -> Amount:
         return sizes.least_hold + self._prepaid_beside(turn, sizes)
@@ -194,12 +204,13 @@ class AgentHolds:
         output = self._output_range(turn, session, likely)
         if turn.notice is not None:
             bound += self._notice_tokens
-            return _Sizes(bound, output.last_turn, output.floor, session.bounds.worst(bound, output.last_turn), NOTHING)
+            return _Sizes(bound, output.last_turn, output.floor, session.bounds.worst(bound, output.last_turn))
         last_turn = NOTHING
         # A first request with no tools is a side call or a question, which leaves nothing to report.
         if self._meter.capped and (turn.request.tools or turn.conversation.has_history):
             last_turn = self._last_turn_cost(session, likely + output.last_turn // 2, output)
-        return _Sizes(bound, output.floor, output.most, session.bounds.worst(bound, output.floor), last_turn)
+        worst = session.bounds.worst
+        return _Sizes(bound, output.floor, output.most, worst(bound, output.floor), last_turn, worst(likely, 0))
 
     def _last_turn_cost(self, session: ModelSession, tokens: int, output: _OutputRange) -> Amount:
         return session.worst_on_any(tokens + STUB_TOKENS + self._notice_tokens, output.last_turn)

@@ -16,6 +16,7 @@ from workers.models.wire.jsontext import as_object, as_objects, decode, encode
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 LEAST_OUTPUT = 16  # Responses refuses a smaller cap
+SMALL_MODEL_SERVERS = ("local", "llamacpp", "ollama")
 ANSWER_AFTER_THINKING = 1024
 
 # Fields that add nothing to the model's input, so that a change in them does not make a new prefix.
@@ -127,6 +128,8 @@ class AgentRequest:
         if self.streams and not self.asks_usage and model.dialect.asks_usage:
             body["stream_options"] = {**as_object(body.get("stream_options")), "include_usage": True}
         body[_history_key(self.wire)] = self.items if notice is None else self._with_notice(notice, model)
+        if notice is not None and model.provider in SMALL_MODEL_SERVERS:  # under `none`, these write a call as text
+            return {name: value for name, value in body.items() if name not in ("tools", "tool_choice")}
         if notice is not None and self.tools:
             choice = "function_call" if body.get("functions") else "tool_choice"
             body[choice] = {"type": "none"} if self.wire == "anthropic" else "none"

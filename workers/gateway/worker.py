@@ -139,7 +139,7 @@ class AgentWorker:
             self._notebook.write("fact", text)
         if outcome.status != "done" or not outcome.text:
             self._hand_in(self._calls.conversations.take_results())
-        if not self._calls.requests and outcome.status == "done":
+        if not self._calls.requests and (outcome.status == "done" or not self._program.is_sandboxed):
             self._warn_of_no_request()
         if outcome.status == "unstarted" and outcome.reason == IntentStop.TASK_BUDGET and self._is_beyond_the_cap():
             self._context.emit("warning", message=f"The cap is too small. {first_request_needs(self._calls)}")
@@ -160,7 +160,10 @@ class AgentWorker:
             else " If it called a model, it did so with a login of its own, OUTSIDE THE CAP. It must take its address "
             "from OPENAI_BASE_URL or ANTHROPIC_BASE_URL. In the sandbox it could reach nothing else."
         )
-        self._context.emit("warning", message=f"NO REQUEST from {self._program.name} came to the gateway.{unmetered}")
+        message = f"NO REQUEST from {self._program.name} came to the gateway.{unmetered}"
+        self._context.emit("warning", message=message)
+        if self._console:
+            self._console.warning = message
 
     def _hand_in_everything(self) -> None:
         """With no time or leave for a last turn, what the agent was paid to read goes on the board as it is."""

@@ -81,6 +81,13 @@ def test_sub_agents_that_cannot_start_do_not_cost_the_work_of_those_that_did(tmp
     assert 30_000 < run.provider.tokens <= 50_000
 
 
+def test_a_crowd_of_sub_agents_does_not_take_its_last_turns_one_by_one(tmp_path):
+    survey, keys = Survey(256, 4), {"intents": ["Survey it all."], "budget": {"intent": {"tokens": "200k"}}}
+    run = run_agent(tmp_path, team_of(64, survey.descriptions), survey=survey, **keys)
+    assert run.result.spent.seconds < 40  # virtual, at a second a call
+    assert 170_000 < run.provider.tokens <= 200_000
+
+
 def test_a_last_turn_that_is_not_prose_leaves_the_last_results_on_the_board(tmp_path):
     def deaf(request):
         return call("read_file", path=f"page-{request.step:05}.txt")

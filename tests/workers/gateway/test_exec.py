@@ -55,8 +55,14 @@ def test_a_cap_ends_it_once_as_a_wrapped_up_task(job):
     job.reconcile()
 
 
+def test_with_no_file_it_forwards_to_the_server_that_the_environment_names(job):
+    job.env = {"OPENAI_BASE_URL": f"{job.provider.url}/v1", "OPENAI_API_KEY": API_KEY}
+    ran = job.run("exec", "--tokens", "50k", "-q", sys.executable, "workspace/plain.py", "Name this.")
+    assert (ran.code, ran.stdout, len(job.provider.bill)) == (0, "A title.\n", 1)
+
+
 def test_with_no_file_it_reads_stdin_and_warns_that_no_request_came(tmp_path):
-    command = [sys.executable, "-m", "orchestrator", "exec", "--usd", "1", "cat", "-n"]
+    command = [sys.executable, "-m", "orchestrator", "exec", "--usd", "1", "--quiet", "cat", "-n"]
     env = os.environ | {"OPENAI_API_KEY": "sk-not-a-real-key"}
     ran = subprocess.run(command, cwd=tmp_path, env=env, input="typed\n", capture_output=True, text=True)
     assert (ran.returncode, ran.stdout.split()) == (0, ["1", "typed"])
@@ -78,3 +84,15 @@ def test_a_signal_ends_the_process_tree_and_a_resume_starts_it_again_from_its_no
     assert SURVEY.code(2) in job.provider.bill[before].request.opening and len(job.provider.bill) <= 12
     assert not os.path.exists(f"/proc/{daemon}")
     job.reconcile(exact=number == signal.SIGINT)
+
+
+def test_stop_gives_it_a_last_turn_and_its_pool_is_charged(job):
+    job.provider.latency = 0.1
+    assert job.run("pool", "set", "team", "--tokens", "5M").code == 0
+    with start(job, "--pool", "team", "--fail-on-partial", command=[*job.agent, *SURVEY.descriptions]) as running:
+        running.until(lambda: len(job.provider.bill) > 1)
+        assert job.run("stop", job.task_id).code == 0
+        ran = running.wait()
+    assert ran.code == 3 and job.rows("SELECT stop_reason, pool FROM tasks") == [("stopped", "team")]
+    assert ran.stdout.count("Codes:") == 1 and codes_in(ran.stdout) == codes_paid_for(job.provider)
+    assert job.provider.requests[-1].told("[Budget reached]")
