@@ -34,7 +34,7 @@ OUTPUT_FLOOR = 4096
 LONGEST_WAIT = 100.0  # seconds; the least patient agent sends its request again after 120
 STUB_TOKENS = 300  # room for the results of a few tool calls, clipped to nothing
 MOST_ROUNDS = 3  # of calls, that sub-agents queue for when money is short; the others take their last turn at once
-IDLE_REQUESTS = 8  # for each request at once: after so many, a silent conversation is taken to be over
+IDLE_REQUESTS = 4  # for each request at once: after so many, a silent conversation is taken to be over
 
 
 @dataclass(slots=True)

@@ -1,7 +1,6 @@
 """How the gateway ends an agent, on virtual time."""
 
 import itertools
-import json
 import random
 
 import pytest
@@ -235,5 +234,4 @@ def test_the_cap_holds_with_many_holds_on_one_intent(tmp_path, seed):
     billed = {"tokens": run.provider.tokens, "usd": run.provider.usd, "turns": len(run.provider.bill)}
     assert 0 < billed[unit] <= cap
     assert not [warning for warning in run.result.warnings if "billed more" in warning]
-    on_board = json.dumps(run.result.intents) + str(run.sql("select text from messages where role = 'assistant'"))
-    assert codes_in(on_board) >= codes_paid_for(run.provider)
+    assert codes_in(run.result.answer) >= codes_paid_for(run.provider)
