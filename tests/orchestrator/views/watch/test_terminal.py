@@ -51,7 +51,7 @@ def test_the_figures_in_the_view_equal_the_rows_and_a_second_signal_leaves_the_t
             assert "\x1b[36m" in terminal.raw
 
             terminal.type("\x03")
-            terminal.until(lambda: "A second signal" in terminal.text)
+            terminal.until(lambda: "A second Ctrl-C" in terminal.text)
             terminal.type("\x03")
             assert terminal.wait() == 128 + signal.SIGINT
     assert terminal.raw.rfind("\x1b[?25h") > terminal.raw.rfind("\x1b[?25l")
