@@ -5,6 +5,7 @@ from __future__ import annotations
 import trio
 
 from workers.metering.model_session import ModelSession
+from workers.metering.throttle import WaitState
 from workers.models.base import ModelError
 from workers.task_context import TaskContext
 
@@ -46,8 +47,6 @@ def announce_recovery(context: TaskContext, session: ModelSession) -> None:
 
 def announce_fallback(context: TaskContext, session: ModelSession, role: str) -> None:
     """Say that another model of the chain now serves the role."""
-    if not session.throttle.available:
-        return
     first = session.chain[0]
     previous, first.announced = first.announced, session
     back, name = session.rank < previous.rank, session.model.name
@@ -86,7 +85,7 @@ def _emit_slowed(context: TaskContext, session: ModelSession) -> None:
 def _emit_waiting(
     context: TaskContext,
     session: ModelSession,
-    state: str,
+    state: WaitState,
     message: str,
     seconds: float | None = None,
     patience: float | None = None,

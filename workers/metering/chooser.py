@@ -41,7 +41,12 @@ class ModelChooser:
         session: ModelSession | None = self.sessions[0]
         if not self.sessions[0].throttle.available:
             session = (self._first_available() if hurried else None) or await self._wait_for_any()
-        if session and session is not session.chain[0].announced and session is session.serving:
+        if (
+            session
+            and session is not session.chain[0].announced
+            and session.throttle.available
+            and session is session.serving
+        ):
             announcements.announce_fallback(self.context, session, self.role)
         return session
 

@@ -119,7 +119,7 @@ class Pace:
         if (gap := self._learned.seconds_each) and permit.sent_at > self._slowed_at:
             self._replies_in_a_row += 1
             gently = SPEED_UP * (1 + (self._replies_in_a_row / 8) ** 2)
-            most = min(FAST_SPEED_UP, gap)  # a request a second for each reply, or refusals would come too late
+            most = min(FAST_SPEED_UP, gap)  # adds at most one request a second, so that a refusal comes back in time
             self._learned.seconds_each /= 1 + (min(gently, most) if self._confirmed else most)
             if self._last.number - self._last_delayed >= REQUESTS_TO_FORGET:
                 self._learned = _Bucket()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import trio
 
@@ -13,7 +14,7 @@ from workers.messages import Reply
 from workers.metering.pacing import MINUTE, Pace, Permit
 from workers.models.base import Model, ModelError
 
-FAILURES_THAT_MEAN_AN_OUTAGE = 3  # sent one after another, whoever's they are
+FAILURES_THAT_MEAN_AN_OUTAGE = 3  # sent one after another, by any callers
 SLOW_FAILURE_SECONDS = 10.0  # one failure that took this long is enough
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 60.0
@@ -21,6 +22,8 @@ LONG_PAUSE = 3.0  # seconds of refusals, past or announced, after which a fallba
 STALE_SECONDS = 120.0  # with no request for this long, an earlier failure is not the same trouble
 OVERLOADED = (503, 529)
 RAMP = 0.8  # after an outage, each gap between requests is this much of the one before
+
+WaitState = Literal["throttled", "down", "over"]
 
 
 @dataclass(slots=True)
@@ -83,7 +86,7 @@ class Throttle:
         self.probing, self.failed_probes = False, 0
         self.takes_probes = True  # False once it has rejected one, as it may for so low an output cap
         self.stated_until = -math.inf  # the server asked for no request before this
-        self.announced = "over"  # the state that the last `waiting` event gave
+        self.announced: WaitState = "over"  # by the last `waiting` event
         self.announced_try = 0.0  # and the time of the try that it named
         self._failed_at = self._recovered_at = self._paused_until = self._out_until = -math.inf
         self._pause, self._ramp_gap, self._ramp_until = 0.0, 0.0, -math.inf
@@ -121,6 +124,7 @@ class Throttle:
         return None
 
     def admit_probe(self, input_bound: int) -> Permit:
+        """Let a request past the line, to see whether an outage is over."""
         return self.pace.take(input_bound, trio.current_time())
 
     def try_again_by(self, deadline: float) -> None:
@@ -172,6 +176,7 @@ class Throttle:
             self.throttles.wake()
 
     def forget_failures(self) -> None:
+        """They turned out to be one item's, so the next trouble starts with short waits again."""
         self.failing_since = None
 
     def _note_failure(self, permit: Permit, error: ModelError, run: list[Permit]) -> None:
