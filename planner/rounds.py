@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount
@@ -170,36 +171,35 @@ class Planner:
         output = largest_fit(least, session.output_cap, lambda cap: half.covers(session.bounds.worst(0, cap))) or least
         return largest_fit(0, limit, lambda tokens: room.covers(session.bounds.worst(tokens, output))) or 0
 
-    async def _converse(self, agent: Agent, kind: Kind, view: View, caller: ModelCaller, lost_limit: int) -> None:
-        placer, last = caller.placer, kind != "normal"
+    async def _place_hold(self, caller: ModelCaller, last: bool) -> CallHold | None:
+        placer, session = caller.placer, caller.placer.session
+        with caller.stop_signal.until_stopped():
+            if not caller.stop_signal.reason:
+                least = min(session.output_floor, LAST_RESORT_OUTPUT) if last else session.output_floor
+                if last and not self.meter.room.covers(placer.quote(session.output_cap)):
+                    await placer.tighten()
+                long_board = last and self._board_text.last_round_bytes // 2 > session.output_cap
+                working = not last and self._board.counts["running"] > 0
+                return await placer.hold(least, self._answer_cap.choose(placer, working=working, long_board=long_board))
+        return None
 
-        async def place_hold() -> CallHold | None:
-            session = placer.session
-            with caller.stop_signal.until_stopped():
-                if not caller.stop_signal.reason:
-                    least = min(session.output_floor, LAST_RESORT_OUTPUT) if last else session.output_floor
-                    if not self.meter.room.covers(placer.quote(session.output_cap)) and last:
-                        await placer.tighten()
-                    long_board = self._board_text.last_round_bytes // 2 > session.output_cap
-                    working = bool(self._board.counts["running"]) and not last
-                    most = self._answer_cap.choose(placer, working=working, long_board=long_board and last)
-                    return await placer.hold(least, most)
-            return None
-
-        async def ask() -> Reply | None:
+    async def _ask(self, caller: ModelCaller, kind: Kind, lost_limit: int) -> Reply | None:
+        place_hold = partial(self._place_hold, caller, kind != "normal")
+        while True:
             try:
                 return await caller.ask("wrap_up" if kind == "wrap-up" else "normal", place_hold, lost_limit)
             except ModelError as error:
                 if not self._answer_cap.explains(error):
                     raise
-            return await ask()
 
+    async def _converse(self, agent: Agent, kind: Kind, view: View, caller: ModelCaller, lost_limit: int) -> None:
+        placer, last = caller.placer, kind != "normal"
         tools = self._tools(agent, kind, view)
         tool_runner = ToolRunner(
             self._context, placer.conversation, self.meter, caller.stop_signal, tools, self._arguments
         )
         for _ in range(1 + REPAIRS if last else CALLS_A_ROUND):
-            if (reply := await ask()) is None:
+            if (reply := await self._ask(caller, kind, lost_limit)) is None:
                 return
             # While workers are busy, saying nothing is a way to wait, and another round will follow anyway.
             may_wait = not last and reply.stop == "done" and self._board.counts["running"]

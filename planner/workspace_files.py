@@ -24,6 +24,8 @@ MOST_NAMES = 60  # of one folder; of a larger one only a sample is named
 MOST_ALIKE = 8  # and so it is of more files than this whose names differ only in their numbers
 SAMPLE = 3
 NAME_CHARS = 120
+TOP_NAMES = 20  # the top folder's files say most about a workspace, so they are the last to go
+SHORTEST_LINE = 20  # bytes
 
 Sizes = Mapping[str, int]  # bytes, by path
 
@@ -124,26 +126,31 @@ def describe(sizes: Sizes, size: int) -> str:
     heading = f"The workspace has {at_least}{_amount(sizes)}:"
     for depth in (None, 3, 2, 1):
         folders = _by_folder(sizes, depth)
-        if len(folders) * 20 <= size and (lines := _lines(folders, size)):
+        if len(folders) * SHORTEST_LINE <= size and (lines := _lines(folders, size)):
             return "\n".join([heading, *lines])
     largest = sorted(folders, key=lambda name: -len(folders[name]))
-    lines = [_line(name, folders[name], 1) for name in largest[: size // 20]]
+    lines = [_line(name, folders[name], 1) for name in largest[: size // SHORTEST_LINE]]
     kept = largest_fit(0, len(lines), lambda count: utf8_size("\n".join(lines[:count])) <= size) or 0
     return "\n".join([heading, *lines[:kept], f"and {len(folders) - kept} more folders"])
 
 
 def _by_folder(sizes: Sizes, depth: int | None) -> dict[str, dict[str, int]]:
+    """The files of each folder, with those below `depth` merged. Dot files and dot folders come last."""
     folders: dict[str, dict[str, int]] = defaultdict(dict)
-    for path, size in sizes.items():
-        folder = "".join(f"{name}/" for name in path.split("/")[:-1][:depth])
-        folders[folder][path[len(folder) :]] = size
-    return dict(sorted(folders.items()))
+    for path in sorted(sizes, key=lambda path: (path.startswith("."), path)):
+        folder = "".join(f"{name}/" for name in path.split("/")[:-1][: 1 if path.startswith(".") else depth])
+        folders[folder][path[len(folder) :]] = sizes[path]
+    return dict(sorted(folders.items(), key=lambda item: (item[0].startswith("."), item[0])))
 
 
 def _lines(folders: Mapping[str, Sizes], size: int) -> list[str] | None:
     """The lines with as many names as fit, or None if they are too long even with one each."""
-    for names, whole_paths in ((MOST_NAMES, True), *((names, False) for names in (MOST_NAMES, 20, 10, 5, 3, 1))):
-        lines = [_line(folder, files, names, whole_paths) for folder, files in folders.items()]
+    for names, top_names, whole_paths in (
+        (MOST_NAMES, MOST_NAMES, True),
+        *((names, max(names, TOP_NAMES), False) for names in (MOST_NAMES, 20, 10, 5, 3, 1)),
+        (1, 1, False),
+    ):
+        lines = [_line(name, files, names if name else top_names, whole_paths) for name, files in folders.items()]
         if utf8_size("\n".join(lines)) <= size:
             return lines
     return None

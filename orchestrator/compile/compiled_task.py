@@ -99,7 +99,7 @@ async def compile_task(
         for name, section in {DEFAULT_ROLE: RoleSection(), **file.roles}.items():
             tools, budget = toolbox.by_role[name], _role_budget(section.budget, budgets.intent)
             names = (f"those of {agents[name].name}",) if name in agents else tuple(tool.name for tool in tools)
-            model, takes_files = models[name], _takes_files(file, tools)
+            model, takes_files = models[name], _takes_files(file, options, tools)
             roles[name] = Role(name, section.description, model.name, names, budget, model.context_window, takes_files)
             planned = [PlannedTool.of(tool, tool.name in toolbox.needs_approval) for tool in tools]
             plans[name] = (
@@ -130,10 +130,11 @@ def _worker_prompt(model: Model, lean: bool) -> str:
     return "worker-small" if model.small else "worker"
 
 
-def _takes_files(file: TaskFile, tools: Sequence[Tool]) -> bool:
+def _takes_files(file: TaskFile, options: Options, tools: Sequence[Tool]) -> bool:
     """The planner may not give files to a role that could send them away, unless that role may read them anyway."""
     effects = {effect for tool in tools for effect in tool.effects}
-    granted = file.effects is None or Effect.READ in file.effects
+    grants = [file.effects, *(capability.effects for capability in options.capabilities)]
+    granted = all(grant is None or Effect.READ in grant for grant in grants)
     return granted and (Effect.READ in effects or effects.isdisjoint((Effect.NETWORK, Effect.SHELL)))
 
 

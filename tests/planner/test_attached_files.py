@@ -6,6 +6,7 @@ import pytest
 
 from budgets import Budget
 from budgets.errors import ConfigError
+from orchestrator import Capability
 from tests.support.provider import Provider, call, count_tokens, say, steps, team
 from tests.support.survey import Survey, codes_in, file_name
 from tests.support.virtual import VirtualRun
@@ -104,11 +105,18 @@ def test_the_planner_cannot_attach_what_read_file_may_not_read(tmp_path, pattern
     assert "no file of the workspace matches" in run.provider.bill[1].request.results[0]
 
 
-def test_a_planner_whose_workers_may_not_read_is_neither_shown_files_nor_offered_them(tmp_path):
-    keys = {"workers": {"tools": ["http_get"]}, "http": {"hosts": ["example.com"]}}
+@pytest.mark.parametrize(
+    ("keys", "capabilities"),
+    [
+        ({"workers": {"tools": ["http_get"]}, "http": {"hosts": ["127.0.0.1"]}}, []),
+        ({"workers": {"tools": "none"}, "effects": []}, []),
+        ({"workers": {"tools": "none"}}, [Capability("narrow", effects=["model_call"])]),
+    ],
+)
+def test_a_planner_whose_workers_may_not_read_is_neither_shown_files_nor_offered_them(tmp_path, keys, capabilities):
     run = VirtualRun(tmp_path, Provider(team(handing_out(files=["a.txt"]), reader)), **keys)
     (run.workspace / "a.txt").write_text("private")
-    assert run.start().intents == []
+    assert run.start(capabilities=capabilities).intents == []
     request = run.provider.bill[0].request
     assert "a.txt" not in request.text and "split" not in request.tools["add_intents"]
 

@@ -88,6 +88,13 @@ def test_the_listing_is_bounded_and_counts_every_file(path, size):
     assert len(text.encode()) <= size + 100 and "5000 files, 5.0 MB" in text
 
 
+def test_in_a_large_tree_the_top_files_are_all_named_and_a_dot_folder_gets_one_line():
+    deep = {f"{top}/part{n}/file{m}.py": 10 for top in ("src", ".cache") for n in range(25) for m in range(20)}
+    text = describe(dict.fromkeys([".gitignore", "README.md", "setup.py"], 10) | deep, 2500)
+    assert text.splitlines()[1] == "README.md (10 B), setup.py (10 B), .gitignore (10 B)"
+    assert (text.count("src/part"), text.count(".cache")) == (25, 1)
+
+
 def test_a_copy_of_unfinished_work_is_skipped_and_what_needs_it_waits_for_the_original(tmp_path):
     first = call("add_intents", intents=[{"description": "Read."}])
     again = [{"description": "Read.", "name": "read"}, {"description": "Sum up.", "depends_on": ["read"]}]
