@@ -20,11 +20,11 @@ class Overhead(NamedTuple):
 
 def overhead(folder):
     """CPU is that of a long run less that of a short one, so that starting up is not counted."""
-    (few_cpu, few), (many_cpu, many) = (_run(folder, conversations) for conversations in (FEW, MANY))
+    (few_cpu, few), (many_cpu, many) = (run_agent(folder, conversations) for conversations in (FEW, MANY))
     return Overhead(1000 * many["added_seconds"], 1000 * (many_cpu - few_cpu) / (many["calls"] - few["calls"]))
 
 
-def _run(folder, conversations):
+def run_agent(folder, conversations):
     """The CPU of `orchestrate exec` without its agent's, and what the agent measured."""
 
     def model(request):

@@ -77,7 +77,7 @@ def exec_command(
     from orchestrator.cli.foreground import OutputFlags, run_in_terminal
     from orchestrator.lifecycle.start import start_task
     from orchestrator.options import Options
-    from orchestrator.task.command import command_task
+    from orchestrator.task.command import command_caps, command_task
     from orchestrator.views.watch.stderr import open_missing_streams
 
     if not words:
@@ -86,7 +86,7 @@ def exec_command(
     task, has_prompt = command_task(words, task_file, model, agent, sandbox)
     console = _console(as_json, events, quiet, gives_stdin=not has_prompt)
     given = {"tokens": tokens, "turns": turns, "usd": usd, "seconds": seconds}
-    caps = {f"task.{name}": value for name, value in given.items() if value is not None}
+    caps = command_caps(task, {f"task.{name}": value for name, value in given.items() if value is not None})
     options = Options(database=database, caps=caps, labels=labels_of(label), pool=pool, console=console)
     results: list[Result] = []
 

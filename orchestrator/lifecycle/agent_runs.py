@@ -39,6 +39,9 @@ class AgentRuns:
 
             async def open_model(wire: Wire, model_name: str) -> tuple[Model, Client]:
                 model = await options.threads.run(role.other_model, agent.plan.model, wire, model_name)
+                unpriced = f"The price of {model.name} is not known, so the dollars that are shown leave it out."
+                for warning in (*model.warnings, *([unpriced] if agent.plan.model.price and not model.price else [])):
+                    self._notify(warning)
                 return model, await clients.enter_async_context(options.connect(model, role.task.env, self._notify))
 
             routes = Routes(agent.session, open_model)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from budgets.amounts import DIMENSIONS
 from budgets.errors import ConfigError
+from budgets.rules import effective_budget
 from orchestrator.task.credentials import WITHHELD, secret_arguments
+from orchestrator.task.limits import resolve_budgets
 from orchestrator.task.load import Task, load_task
 from orchestrator.task.variables import read_env
 
@@ -47,6 +51,15 @@ def command_task(
         raise ConfigError("The command is empty.")
     task = load_task(file or {}, amend=amend)
     return task, has_prompt
+
+
+def command_caps(task: Task, flags: Mapping[str, str]) -> dict[str, str]:
+    """The task is its one intent, so a cap on the intent becomes the task's, and ends it as `wrapped_up`."""
+    budgets, caps = resolve_budgets(task, flags), dict(flags)
+    both = effective_budget(budgets.intent, budgets.task)
+    for name in (name for name in DIMENSIONS if getattr(budgets.intent, name) is not None):
+        caps |= {f"task.{name}": format(Decimal(str(getattr(both, name))), "f"), f"intent.{name}": "0"}
+    return caps
 
 
 def _at_own_server(model: str) -> dict[str, str] | None:

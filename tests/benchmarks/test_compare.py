@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import gateway
 from benchmarks.measures import FLOOR, PRODUCT, TINY
 from benchmarks.trial import Arena, TrialFailed
 from benchmarks.workload import Case, Documents
@@ -36,3 +37,13 @@ def test_an_unknown_measure_is_refused_with_the_choices():
     command = [sys.executable, "-m", "benchmarks.compare", "speed"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 2 and "choose from yields, documents" in done.stderr
+
+
+def test_attached_documents_take_one_call_for_ten(tmp_path):
+    trial = Arena(tmp_path).run(PRODUCT, Case(documents=20, workers=2, latency=0, attached=True))
+    assert trial.codes == 20 and trial.calls <= 5
+
+
+def test_the_gateways_timing_agent_runs(tmp_path):
+    _, measured = gateway.run_agent(tmp_path, conversations=1)
+    assert measured["calls"] == 10

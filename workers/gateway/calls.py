@@ -63,6 +63,7 @@ class AgentCalls:
         )
         self.requests = self.replies = 0
         self.reason: str | None = None  # why the agent is being ended
+        self.was_curtailed = False  # that has cost it a request, or made one its last turn
         self.failure: str | None = None  # why the latest request of its own work got no reply
         self.was_cut = False  # or got one that the output cap cut
         self.fatal: ModelError | StorageError | None = None
@@ -104,8 +105,10 @@ class AgentCalls:
             if self._waiting_for_refusal:
                 await self._until_quiet(grace)
 
-    async def close(self) -> None:
+    async def close(self, has_finished: bool) -> None:
         """Refuse all that follows, let what is in flight settle, and take the last turns that the agent did not."""
+        if has_finished and not self.was_curtailed:  # it got to its end before the wind-down could touch it
+            self.reason = None
         self._closed = True
         self._refusing_new.set()
         await self._until_quiet(0)
@@ -130,8 +133,11 @@ class AgentCalls:
                     return answer
                 if not (self._is_afterthought(request) or self._closed or self._stop_signal.halted):
                     self.end_for(self._why_no_turn())
+                    self.was_curtailed = True
                     if goes_on and (answer := await self._take_last_turn(turn, sessions, downstream)):
                         return answer
+        else:
+            self.was_curtailed = self.was_curtailed or not self._is_afterthought(request)
         await self._wait_for_others(conversation)
         raise self._refusal()
 
@@ -234,7 +240,6 @@ class AgentCalls:
 
     async def _until_quiet(self, seconds: float) -> None:
         while True:
-            self._changed = trio.Event()
             with trio.move_on_after(seconds if not self._active else float("inf")) as quiet:
                 await self._changed.wait()
             if quiet.cancelled_caught and not self._active:
@@ -250,6 +255,7 @@ class AgentCalls:
             self.holds.end(conversation)
             self._active -= 1
             self._changed.set()
+            self._changed = trio.Event()
 
     @property
     def _turns_left(self) -> float:

@@ -11,7 +11,6 @@ import trio
 
 from budgets.ledger import Meter
 from budgets.prompt import PromptTooLarge
-from budgets.rules import wind_down_after
 from workers.agent.agent import Agent, StageFailed
 from workers.agent.notes import Notebook
 from workers.agent.write_back import UNSAVED_CHARS
@@ -22,6 +21,7 @@ from workers.gateway.outcome import Exit, conclude, first_request_needs
 from workers.gateway.program import Program, started
 from workers.gateway.prompt import agent_prompt
 from workers.gateway.server import Gateway
+from workers.intent_clock import intent_deadline
 from workers.nurseries import background
 from workers.records import Note
 from workers.stopping import TASK_REASONS, IntentStop, StopSignal
@@ -61,10 +61,12 @@ class AgentWorker:
         calls, seconds = self._calls, self._assignment.seconds
         earlier = self._hand_in(calls.conversations.take_earlier_results())
         try:
-            with trio.move_on_after(float("inf") if seconds is None else seconds) as limit:
-                await self._supervise(await agent_prompt(self._agent, self._assignment, earlier))
-            if limit.cancelled_caught:
-                calls.end_for(IntentStop.INTENT_DEADLINE)
+            prompt = await agent_prompt(self._agent, self._assignment, earlier)
+            if seconds is None:
+                await self._supervise(prompt)
+            else:
+                async with intent_deadline(seconds, self._stop_signal, self._context.latency):
+                    await self._supervise(prompt)
         except (PromptTooLarge, StageFailed) as error:
             return Outcome("failed", IntentStop.PROMPT, str(error))
         except OSError as error:
@@ -83,12 +85,10 @@ class AgentWorker:
         """Run the program until it exits or has had its last chance to, and then close its calls."""
         async with background() as beside:
             beside.start_soon(self._pass_on_wind_down)
-            if self._assignment.seconds is not None:
-                beside.start_soon(self._watch_clock, self._assignment.seconds)
             with self._stop_signal.until_halted() as running:
                 beside.start_soon(self._cut_off, running)
                 self._exit_code = await self._run_program(prompt, beside)
-            await self._calls.close()
+            await self._calls.close(has_finished=self._exit_code == 0)
         if self._gateway.error:
             raise self._gateway.error
 
@@ -126,13 +126,9 @@ class AgentWorker:
         if not self._stop_signal.halted and self._exit_code is None:
             self._calls.end_for(str(self._stop_signal.reason))
 
-    async def _watch_clock(self, seconds: float) -> None:
-        start = trio.current_time()
-        while (wait := start + wind_down_after(seconds, self._context.latency.typical) - trio.current_time()) > 1e-3:
-            await trio.sleep(min(wait, seconds / 20))
-        self._stop_signal.wind_down(IntentStop.INTENT_DEADLINE)
-
     def _conclude(self) -> Outcome:
+        if self._exit_code is None and self._stop_signal.reason:
+            self._calls.end_for(self._stop_signal.reason)
         ended = Exit(self._exit_code, self._clean(self._stdout.text), self._clean(self._stderr.text))
         outcome, other_texts = conclude(self._calls, self._program, ended, self._assignment.output_schema)
         for text in other_texts:

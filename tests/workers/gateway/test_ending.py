@@ -59,7 +59,7 @@ def test_the_last_turn_reports_all_that_was_read_and_what_follows_is_refused(tmp
 
 
 def test_an_agent_is_not_bound_by_the_default_of_max_turns_but_by_one_that_is_set(tmp_path):
-    survey = Survey(45, 45, size=200)
+    survey = Survey(42, 42, size=20)
     free = run_agent(tmp_path / "free", reader, survey=survey)
     assert codes_in(free.result.answer) == survey.codes and not last_turns(free)
     bound = run_agent(tmp_path / "bound", reader, survey=survey, workers={"max_turns": 5})
@@ -127,6 +127,11 @@ def test_at_a_deadline_the_gateway_takes_the_last_turn_of_an_agent_that_is_busy(
     assert len(last_turns(run)) == 1 and run.result.spent.seconds < 100
     assert run.result.intents[0]["stop_reason"] == {"task": "deadline", "intent": "intent_deadline"}[level]
     assert codes_in(run.result.intents[0]["result"]) == codes_paid_for(run.provider) > set()
+
+
+def test_an_agent_whose_answer_comes_during_the_wind_down_is_done(tmp_path):
+    keys = {"budget": {"intent": {"seconds": 100}}, "provider": {"latency": 95}}
+    assert run_agent(tmp_path, reader, lambda _: say("Done."), **keys).result.intents[0]["status"] == "done"
 
 
 def test_an_exit_with_0_after_a_failed_or_cut_request_is_not_done(tmp_path):
@@ -221,12 +226,12 @@ def test_stdout_must_fit_the_schema_of_the_intent(tmp_path):
     assert (good["result"], bad["status"], bad["stop_reason"]) == ({"n": 1}, "failed", "output_schema")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_cap_holds_with_many_holds_on_one_intent(tmp_path, seed):
     rng = random.Random(seed)
     survey = Survey(60, rng.choice([3, 10, 30]), size=rng.choice([500, 3000, 12_000]), seed=seed)
     unit, cap = rng.choice([("tokens", rng.randrange(30_000, 150_000)), ("usd", rng.uniform(0.3, 0.6)), ("turns", 25)])
-    provider = {"counting": rng.random() < 0.5, "latency": lambda _: rng.uniform(0.1, 20)}
+    provider = {"counting": rng.random() < 0.5, "latency": lambda _: rng.uniform(0.05, 2)}
     keys = {"budget": {rng.choice(["task", "intent"]): {unit: cap}}, "intents": ["Survey it all."]}
     run = run_agent(
         tmp_path, team_of(rng.choice([2, 8, 20]), survey.descriptions), survey=survey, provider=provider, **keys

@@ -47,7 +47,8 @@ def test_it_passes_on_the_output_and_the_exit_code_and_says_what_was_spent(job):
 
 def test_a_cap_ends_it_once_as_a_wrapped_up_task(job):
     command = ["sh", "-c", f"echo started >> starts; {WITH_A_DAEMON}", "sh", *job.agent, *SURVEY.descriptions]
-    ran = start(job, "--tokens", "60k", "--json", command=command).wait()
+    job.env["ORCHESTRATE_INTENT_BUDGET_TOKENS"] = "60k"
+    ran = start(job, "--tokens", "1M", "--json", command=command).wait()
     assert (ran.result["status"], ran.result["stop_reason"]) == ("wrapped_up", "token_budget")
     assert ran.codes == codes_in(ran.stderr) == codes_paid_for(job.provider)
     assert 45_000 < job.provider.tokens <= 60_000
