@@ -9,7 +9,6 @@ import trio
 
 from budgets.ledger import Meter
 from budgets.prompt import PromptTooLarge
-from budgets.rules import wind_down_after
 from workers.agent.agent import Agent, StageFailed
 from workers.agent.attachments import recalling_attachments
 from workers.agent.budget_line import BudgetLine
@@ -24,10 +23,10 @@ from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
 from workers.agent.worker_holds import WorkerHolds
 from workers.agent.write_back import NOTICE, completion, unsaved_results, write_back, write_back_text
 from workers.assignment import Assignment, Outcome
+from workers.intent_clock import intent_deadline
 from workers.metering.holds import HoldPlacer
 from workers.metering.retry import ModelCaller
 from workers.models.base import ModelError
-from workers.nurseries import background
 from workers.records import Note
 from workers.schemas import Schema
 from workers.stopping import TASK_REASONS, IntentStop, StopSignal
@@ -93,22 +92,9 @@ class Worker:
         if (seconds := self._assignment.seconds) is None:
             return await self._run()
         outcome = Outcome("partial", IntentStop.INTENT_DEADLINE)
-        with trio.move_on_after(seconds) as limit:
-            async with background() as nursery:
-                nursery.start_soon(self._watch_clock, seconds, limit)
-                outcome = await self._run()
+        async with intent_deadline(seconds, self._stop_signal, self._context.latency):
+            outcome = await self._run()
         return outcome
-
-    async def _watch_clock(self, seconds: float, limit: trio.CancelScope) -> None:
-        """The intent's time stands still while it waits for its endpoint."""
-        first_deadline, waits = limit.deadline, self._stop_signal.waits
-        while True:
-            limit.deadline = first_deadline + waits.seconds
-            used = seconds - (limit.deadline - trio.current_time())
-            if (wait := wind_down_after(seconds, self._context.latency.typical) - used) <= 1e-3:
-                break
-            await trio.sleep(max(min(wait, seconds / 20), seconds / 100))
-        self._stop_signal.wind_down(IntentStop.INTENT_DEADLINE)
 
     async def _run(self) -> Outcome:
         try:
