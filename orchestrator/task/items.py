@@ -106,7 +106,7 @@ class ItemReader:
         source = self._source
         # A file has a text too, so only another column shows that rows are meant.
         asks_for_rows = self._settings or any(column_key(column) != "text" for column in self._template.wanted)
-        if self._settings is False or not (asks_for_rows or is_table(source)):
+        if self._settings is False or not (asks_for_rows or is_table(source) or source.lower().endswith(".gz")):
             return {}
         if path := _find_table(self._task, source):
             return {source: path} if self._settings or _may_be_table(source) else {}
@@ -219,6 +219,8 @@ def _find_table(task: Task, name: str) -> Path | None:
 
 def _spellings(table: Table, column: str) -> list[str]:
     """Returns the keys that a placeholder may mean. The rows of JSON Lines need not spell theirs alike."""
+    if column_key(column) == "text" and list(table.columns) == ["column 1"]:
+        return ["column 1"]
     if keys := [key for key in table.columns if column_key(column) in (column_key(key), key.removeprefix("column "))]:
         return keys
     if copies := [key for key, name in table.columns.items() if column_key(name) == column_key(column)]:

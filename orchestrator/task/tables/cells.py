@@ -11,6 +11,8 @@ from typing import Any
 _FIGURE = re.compile(r"[-+(]?[$€£¥]?\s?\d[\d.,:/'\sTZ+-]*\s?[%€)]?")  # a number, an amount, a date or a time
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?)?")  # which often heads a column of figures
 _IDENTIFIER = re.compile(r"(\D+)\d+")
+_ADDRESS = re.compile(r"\S+@\S+\.\S+|https?://\S+")
+_NAME = re.compile(r"[a-z][A-Za-z0-9_]*")
 _TOTAL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|suma|gesamt(summe|ergebnis)?|average"
     r"|итого|всего|合计|合計|总计)( général| general)?:?(\s*\(.*\))?",
@@ -24,33 +26,30 @@ Cells = Sequence[Any]
 
 
 def starts_with_data(first: Cells, below: Sequence[Cells]) -> bool:
-    """Whether the first row has a figure or an id above a column of the same, and nothing that marks a header."""
-    if starts_with_header(first, below) or list(map(str, first)) == [str(index) for index in range(len(first))]:
-        return False  # pandas numbers the columns that have no names
+    """Whether the first row has a figure, an id, an address or a sentence above a column of the same kind."""
+    if starts_with_header(first, below):
+        return False
     for cell, column in _columns(first, below):
-        if _is_figure(cell) and not _PERIOD.fullmatch(str(cell)) and all(map(_is_figure, column)):
-            return True
-        if (stem := _stem(cell)) and all(_stem(other) == stem for other in column):
+        text, stem = str(cell), _stem(cell)
+        is_sentence = _words(cell) >= _SENTENCE_WORDS and not text.endswith(("?", ":"))  # a survey's are questions
+        if (
+            (_is_figure(cell) and not _PERIOD.fullmatch(text) and all(map(_is_figure, column)))
+            or (stem and all(_stem(other) == stem for other in column))
+            or _ADDRESS.fullmatch(text)
+            or (is_sentence and 2 <= median(map(_words, column)) <= 2 * _words(cell))
+        ):
             return True
     return False
 
 
 def starts_with_header(first: Cells, below: Sequence[Cells]) -> bool:
-    """Whether the first row has a word above a column of figures, or only short names above longer texts."""
+    """Whether the first row has a word above a column of figures, or names as programs write them above other text."""
+    if len(first) > 1 and list(map(str, first)) == list(map(str, range(len(first)))):
+        return True  # pandas numbers the columns that have no names
     columns = _columns(first, below)
     if any(not _is_figure(cell) and all(map(_is_figure, column)) for cell, column in columns):
         return True
-    only_names = all(_words(cell) < _SENTENCE_WORDS and not re.search(r"\d", str(cell)) for cell in first)
-    return only_names and any(median(map(_words, column)) >= _words(cell) + 2 for cell, column in columns)
-
-
-def starts_with_sentence(first: Cells, below: Sequence[Cells]) -> bool:
-    """Whether the first row has a sentence above a column of sentences. A survey's questions are left out."""
-    return any(
-        _words(cell) >= _SENTENCE_WORDS and median(map(_words, column)) >= _SENTENCE_WORDS
-        for cell, column in _columns(first, below)
-        if not str(cell).endswith(("?", ":"))
-    )
+    return all(_is_name(cell) for cell, _ in columns) and any(not any(map(_is_name, column)) for _, column in columns)
 
 
 def is_units(row: Cells, below: Sequence[Cells]) -> bool:
@@ -90,6 +89,10 @@ def _columns(first: Cells, below: Sequence[Cells]) -> list[tuple[Any, list[Any]]
 
 def _is_figure(cell: Any) -> bool:
     return bool(_FIGURE.fullmatch(str(cell)))
+
+
+def _is_name(cell: Any) -> bool:
+    return bool(_NAME.fullmatch(str(cell)))
 
 
 def _stem(cell: Any) -> str | None:

@@ -21,8 +21,10 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 def read_delimited(text: str, reading: Reading) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    # One file may mix line ends, and may end with the mark of MS-DOS.
-    lines = _LINE.findall(re.sub(r"\r+\n|\r", "\n", text.removesuffix("\x1a")))
+    # Files that were joined mix their line ends and keep their byte-order marks. MS-DOS marks the end.
+    lines = _LINE.findall(re.sub(r"\r+\n|\r", "\n", text.removesuffix("\x1a")).replace("\n\ufeff", "\n"))
+    while lines and not lines[-1].strip(f"{_DELIMITERS} \n"):  # Excel can add a million of these
+        lines.pop()
     if lines and lines[0].startswith("```"):
         raise ConfigError(f"{reading.name}:1: this is a Markdown code fence. Remove the lines that start with ```")
     delimiters = _DELIMITERS + ONE_COLUMN
@@ -58,6 +60,8 @@ class _Parser:
 
     def __init__(self, lines: list[str], delimiter: str, name: str) -> None:
         self._lines, self._delimiter, self._name = lines, delimiter, name
+        # Few programs quote the cells of a TSV, so there a quote is likelier to be text.
+        self._is_tsv = delimiter == "\t" or (delimiter == ONE_COLUMN and ".tsv" in name.lower())
         self._width = 0  # the most cells of any row so far
         self.as_typed: list[int] = []  # lines whose quotes were taken as text
         self.joined: list[int] = []  # lines that begin a cell which may have swallowed rows
@@ -77,13 +81,20 @@ class _Parser:
             cells, count = self._parse(index, None)
         except csv.Error as error:
             return self._irregular_record(index, error)
-        if count > 1 and (lines := self._as_rows(index, count)):
-            # Few programs quote the cells of a TSV, and no cell that one quotes has a row's worth of tabs in each line.
-            if self._delimiter == "\t":
-                self.as_typed.append(index + 1)
-                return lines[0], 1
-            if len(lines[0]) > 2 or all(re.search(r"^\S*\d$", line[0]) for line in lines):
-                self.joined.append(index + 1)
+        if count == 1:
+            return cells, count
+        lines = self._as_rows(index, count)
+        if lines and self._delimiter == "\t":  # no cell has a row's worth of tabs in each of its lines
+            self.as_typed.append(index + 1)
+            return lines[0], 1
+        if self._delimiter == ONE_COLUMN:
+            in_doubt = self._is_tsv or cells[0][-1].isdigit()  # as in 7"
+        elif lines:
+            in_doubt = len(lines[0]) > 2 or all(re.fullmatch(r"\S*\d", line[0]) for line in lines)
+        else:
+            in_doubt = self._delimiter == "\t" and any("\t" in cell for cell in cells)
+        if in_doubt:
+            self.joined.append(index + 1)
         return cells, count
 
     def _irregular_record(self, index: int, error: csv.Error) -> tuple[list[str], int]:
@@ -97,7 +108,7 @@ class _Parser:
             tight = re.sub(rf'" +(?={re.escape(self._delimiter)}|$)', '"', line)
             return next(csv.reader([tight], delimiter=self._delimiter, skipinitialspace=True, strict=True)), 1
         cells = line.split(self._delimiter)
-        if self._delimiter == "\t" or not any(cell.count('"') % 2 for cell in cells):
+        if self._is_tsv or not any(cell.count('"') % 2 for cell in cells):
             self.as_typed.append(index + 1)
             return cells, 1
         advice = 'Close each quoted cell, and write a quote inside one as ""'

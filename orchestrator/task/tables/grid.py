@@ -14,6 +14,7 @@ from orchestrator.task.tables.table import Reading, Table, column_key, places
 from orchestrator.views.terminal import one_line
 
 NO_HEADER = "`table: {header: false}`"
+_MOST_MISSING_CELLS = 2_000_000  # each is filled in, so a small file could otherwise fill the memory
 
 
 @dataclass(frozen=True)
@@ -36,30 +37,31 @@ def find_grid(samples: Mapping[str, list[Row]], reading: Reading, unit: str) -> 
     layout = find_layout(samples, set(map(column_key, reading.wanted)))
     if layout is None:
         return None
-    # Without the columns that are wanted, the table is refused by a message that lists the ones it has.
-    has_header = bool(reading.wanted) or _is_header(layout, samples[layout.delimiter], reading, unit)
-    above = [row.number for row in samples[layout.delimiter] if row.number < layout.header.number]
+    rows = samples[layout.delimiter]
+    above = [row.number for row in rows if row.number < layout.header.number]
+    has_header = layout.named or _is_header(layout, rows, reading, unit)
     if above and (layout.named or not reading.wanted):
         reading.warn(f"{reading.name}: skipped {places(unit, above)}, above the table, as a title.")
     return Grid(layout.delimiter, layout.header, has_header)
 
 
 def _is_header(layout: Layout, rows: list[Row], reading: Reading, unit: str) -> bool:
-    """Judges the first row by what it holds, when the description names no column to know it by."""
+    """Judges the first row by what it holds, when it has no column of the description's to be known by."""
     first, place = layout.header, f"{reading.name}:{layout.header.number}"
     either = f"Set `table: {{header: {first.number}}}` if it is the header, or {NO_HEADER} if there is none"
-    if layout.doubt:
-        raise ConfigError(f"{place}: cannot tell which {unit} is the header: {layout.doubt}. {either}")
     below = [row.cells for row in rows if row.number > first.number and row.cells != first.cells]
-    if cells.starts_with_data(first.cells, below):
+    is_data, is_header = cells.starts_with_data(first.cells, below), cells.starts_with_header(first.cells, below)
+    is_list = layout.delimiter == ONE_COLUMN and is_data and not layout.doubt
+    if reading.wanted and not (is_list and set(map(column_key, reading.wanted)) == {"text"}):
+        return True  # the table is then refused, by a message that lists its columns
+    if doubt := layout.doubt or (first != rows[0] and not is_header and "it could be one of those above"):
+        raise ConfigError(f"{place}: cannot tell which {unit} is the header: {doubt}. {either}")
+    if is_data:
         reading.warn(f"{place}: this {unit} looks like data, so the table was read as having no header. {either}.")
-        return False
-    if not cells.starts_with_header(first.cells, below):
-        if cells.starts_with_sentence(first.cells, below):
-            raise ConfigError(f"{place}: cannot tell whether this {unit} is the header or a row. {either}")
+    elif not is_header:
         shown = one_line(", ".join(map(str, first.cells)), 60)
         reading.warn(f"{place}: {shown!r} was taken for the header. {either}.")
-    return True
+    return not is_data
 
 
 def build_table(rows: Iterable[Row], grid: Grid, reading: Reading, unit: str) -> Table:
@@ -72,6 +74,7 @@ def build_table(rows: Iterable[Row], grid: Grid, reading: Reading, unit: str) ->
     gap: list[int] = []
     short: list[int] = []
     totals: list[int] = []
+    missing = 0
     for row in rows:
         if row.number < grid.first.number + grid.has_header:
             continue
@@ -86,6 +89,8 @@ def build_table(rows: Iterable[Row], grid: Grid, reading: Reading, unit: str) ->
             raise _too_long(row, grid, reading)
         if len(row.cells) < grid.first.extent:
             short.append(row.number)
+            if (missing := missing + len(keys) - len(row.cells)) > _MOST_MISSING_CELLS:
+                raise ConfigError(f"{reading.name}: most cells are missing in {places(unit, short)}. Check the header")
         if len(keys) > 1 and cells.is_labelled_total(row.cells):
             totals.append(row.number)
         item = named | {key: cell for key, cell in zip(keys, row.cells, strict=False) if cell != ""}
@@ -127,7 +132,7 @@ def _warn_of_odd_rows(table: Table, totals: list[int], reading: Reading) -> None
         return
     values = ([row.get(key, "") for key in table.columns] for row in table.rows)
     first, *below = islice(values, SAMPLE_ROWS)
-    advice = "It is run like any other row: remove it if it is not one"
+    advice = "It is treated like any other row, so remove it if it is not an item"
     if cells.is_units(first, [row for row in below if not cells.is_labelled_total(row)]):
         reading.warn(f"{table.name}: {places(table.unit, table.numbers[:1])} looks like a row of units. {advice}.")
     if not totals and "" in table.rows[-1].values():

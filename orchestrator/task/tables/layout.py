@@ -97,10 +97,12 @@ def _doubt(layout: Layout, rows: Sequence[Row]) -> str | None:
 
 def _header_with(wanted: set[str], rows: Sequence[Row]) -> Row | None:
     least = 2 if any(row.filled > 1 for row in rows) else 1
+    widest = max((row.extent for row in rows), default=0)
     for above, row in pairwise([Row(-1, []), *rows]):
         # Right below a row that is as full, the names are only a row's values.
-        is_data = above.number == row.number - 1 and above.filled >= row.names
-        if len(row.cells) > 1 and row.names >= least and not is_data and wanted <= row.keys:
+        is_data = above.number == row.number - 1 and above.filled >= max(row.filled, least)
+        is_title = row.filled < least and row.extent < widest
+        if len(row.cells) > 1 and not (is_data or is_title) and wanted <= row.keys:
             return row
     return None
 

@@ -77,7 +77,7 @@ def _items_of(value: Any, reading: Reading) -> list[Any] | None:
     if len(own) > 1 and all(isinstance(field, dict) and "0" in field for field in own.values()):
         advice = 'Save it by rows, as pandas does with to_json(orient="records")'
         raise ConfigError(f"{reading.name} holds a table column by column. {advice}")
-    if wanted <= own.keys() and (wanted or is_lines):
+    if is_lines and wanted <= own.keys():
         return None
     arrays = {
         key: field
@@ -87,6 +87,8 @@ def _items_of(value: Any, reading: Reading) -> list[Any] | None:
     }
     if len(arrays) > 1:
         raise ConfigError(f"{reading.name} has several arrays of rows. Save one alone. {listing(list(arrays), 'keys')}")
+    if not (arrays or is_lines):
+        reading.warn(f"{reading.name} is one object, so it is one row. For several, save an array of objects.")
     return next(iter(arrays.values()), None)
 
 

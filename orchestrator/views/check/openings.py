@@ -58,7 +58,9 @@ class Openings:
         is_first = intent.seed not in self._shared
         if is_first:
             parts = intent_parts(compiled.plans[intent.role], self._texts, "", intent.output_schema)
-            self._shared[intent.seed] = estimate("".join([self._preamble(intent).text, *(part.text for part in parts)]))
+            self._shared[intent.seed] = estimate(
+                "".join([self._billed(self._preamble(intent), intent), *(part.text for part in parts)])
+            )
         shared, room = self._shared[intent.seed], (model.context_window or UNKNOWN_WINDOW) - model.output_floor
         text = await self._message(intent) if intent.files else intent.description
         own = estimate(text)
@@ -72,8 +74,13 @@ class Openings:
 
     async def sample(self, intent: Intent) -> Sample:
         preamble, user = self._preamble(intent), await self._message(intent, intent.output_schema)
-        tokens = self._compiled.estimators[intent.role](preamble.text + user)
+        tokens = self._compiled.estimators[intent.role](self._billed(preamble, intent) + user)
         return Sample(intent, "\n\n".join(part.text for part in preamble.system), user, preamble.schema, tokens)
+
+    def _billed(self, preamble: Preamble, intent: Intent) -> str:
+        """A server that does not show the schema to its model does not bill it either. The prompt has it instead."""
+        shows_schema = self._compiled.plans[intent.role].model.shows_schema
+        return (preamble if shows_schema else Preamble(preamble.system, preamble.tools)).text
 
     def _preamble(self, intent: Intent) -> Preamble:
         plan = self._compiled.plans[intent.role]

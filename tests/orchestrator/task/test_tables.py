@@ -97,6 +97,18 @@ def test_a_table_gives_the_same_rows_however_it_was_saved(read, name, content):
         ("t.csv", "a,mass\n,kg\nx,1\n", "${item.mass}", ["kg", "1"], "line 2 looks like a row of units"),
         ("t.csv", "a,n\nx,n/a\nTotal loss,1\n", "${item.n}", ["n/a", "1"], ""),
         ("t.csv", "7\n8\n", "${item}", ["7", "8"], "read as having no header"),
+        ("t.csv", "\n".join(TEXTS), "${item.text}", TEXTS, "read as having no header"),
+        (
+            "t.csv",
+            "Bob,Help\nAl,It is late\n",
+            "${item}",
+            ['{"Bob": "Al", "Help": "It is late"}'],
+            "taken for the header",
+        ),
+        ("t.tsv", 'b\n"Open\nthe 7"\n', "${item.b}", ["Open\nthe 7"], "lines that look like rows"),
+        ("t.csv", ",,b\n0,a,x\n1,a,y\n\ufeff,,b\n2,a,z\n", "${item.b}", ["x", "y", "z"], "a repeat of the header"),
+        ("t.json", '{"b": ["x", "y"]}', "${item.b}", ['["x", "y"]'], "one object, so it is one row"),
+        ("t.json.gz", gzip.compress(b'{"text": "", "rows": [{"text": "x"}]}'), "${item.text}", ["x"], ""),
         ("t.csv", "red\nblue\n", "${item}", ['{"red": "blue"}'], "'red' was taken for the header"),
         ("t.csv", "town,2024\nUlm,5\n", "${item.town}", ["Ulm"], ""),
         ("t.csv", "a,a\n1,2\n", "${item.a (2)}", ["2"], ""),
@@ -114,7 +126,14 @@ def test_what_could_be_read_another_way_is_said(read, name, content, description
 @pytest.mark.parametrize(
     ("name", "content", "description", "message", "table", "rows"),
     [
-        ("t.csv", "\n".join(TEXTS), "${item}", "header or a row", {"header": False}, TEXTS),
+        (
+            "t.csv",
+            "a\nHi, all\nBye, all\n",
+            "${item}",
+            "cannot tell",
+            {"header": 1},
+            ['{"a": "Hi, all"}', '{"a": "Bye, all"}'],
+        ),
         ("t.csv", "a,x\nb,y\n", "${item.2}", "header: false", {"header": False}, ["x", "y"]),
         (
             "t.csv",
@@ -140,6 +159,7 @@ def test_a_refusal_names_a_setting_that_mends_it(read, name, content, descriptio
     ("name", "content", "message"),
     [
         ("t.csv.gz", gzip.compress(CSV.encode())[:-9], "broken gzip"),
+        ("t.csv", ",".join(map("c{}".format, range(3000))) + ",body" + "\n1" * 1000, "most cells are missing"),
         ("t.xlsx", CSV, "is broken, or is not what its name says"),
         ("t.parquet", CSV, "cannot be read as Parquet"),
         ("t.json", '{"id": {"0": 1}, "body": {"0": "a"}}', "column by column"),
