@@ -91,7 +91,10 @@ def exec_command(
     results: list[Result] = []
 
     async def job(options: Options, observers: Sequence[Observer]) -> Result:
-        results.append(result := await start_task(task, options, observers))
+        try:
+            results.append(result := await start_task(task, options, observers))
+        except ConfigError as error:  # the user typed a command, and no such key
+            raise ConfigError(str(error).removeprefix(f"{task.where('workers', 'agent')}: ")) from None
         return result if as_json else replace(result, answer=_not_yet_printed(result, console))
 
     try:
@@ -115,8 +118,10 @@ def _console(as_json: bool, events: bool, quiet: bool, gives_stdin: bool) -> Con
 
 def _not_yet_printed(result: Result, console: Console) -> str:
     """The command's own output has been passed on. What the budget's last turns said may be missing from it."""
-    if result.status != "wrapped_up":
-        return "" if console.printed or result.status != "completed" else result.answer
+    if result.status not in ("completed", "wrapped_up") or not result.spent.turns:
+        return ""
+    if result.status == "completed":
+        return "" if console.printed else result.answer
     return "\n\n".join(part for part in result.answer.split("\n\n") if part.strip() not in console.printed)
 
 

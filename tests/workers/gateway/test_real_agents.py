@@ -77,7 +77,8 @@ CAPPED = AGENTS | {
 @pytest.fixture(autouse=True)
 def _codex_dialect(request, monkeypatch):
     if request.getfixturevalue("name") == "codex":
-        monkeypatch.setitem(scripted._ROUTES, CodexResponses.path, CodexResponses())
+        for path in (CodexResponses.path, CodexResponses.counting_path):
+            monkeypatch.setitem(scripted._ROUTES, path, CodexResponses())
 
 
 def run(tmp_path, case, documents, **keys):
@@ -87,6 +88,7 @@ def run(tmp_path, case, documents, **keys):
         job.task["workers"] = {"agent": agent(job)}
         result = job.run_here()
     job.reconcile()
+    assert not job.rows("SELECT * FROM llm_usage WHERE input_tokens + output_tokens > held_tokens")
     return job, survey, result
 
 
