@@ -72,6 +72,7 @@ class AgentCalls:
         self._ending, self._refusing_new = trio.Event(), trio.Event()
         self._waiting_for_refusal = 0
         self._closed = False
+        self._newcomer: AgentConversation | None = None  # the one whose last turn was also its first here
         self._checked: dict[int, int] = {}
         self._warnings: set[str] = set()
 
@@ -126,15 +127,16 @@ class AgentCalls:
         conversation = self.conversations.enter(request)
         if conversation.had_last_turn:
             raise self._refusal()
-        goes_on, turn = conversation.has_history, Turn(conversation, request, hidden)
-        if goes_on or not self.reason:
+        turn = Turn(conversation, request, hidden)
+        if self._is_under_way(conversation) or not self.reason:
             with self._working_on(conversation):
                 if answer := await self._take_turn(turn, sessions, downstream):
                     return answer
                 if not (self._is_afterthought(request) or self._closed or self._stop_signal.halted):
                     self.end_for(self._why_no_turn())
                     self.was_curtailed = True
-                    if goes_on and (answer := await self._take_last_turn(turn, sessions, downstream)):
+                    is_owed = self._is_under_way(conversation)
+                    if is_owed and (answer := await self._take_last_turn(turn, sessions, downstream)):
                         return answer
         else:
             self.was_curtailed = self.was_curtailed or not self._is_afterthought(request)
@@ -143,7 +145,7 @@ class AgentCalls:
 
     async def _take_turn(self, turn: Turn, sessions: list[ModelSession], downstream: Downstream) -> Answer | None:
         def may_go() -> bool:
-            return not self._closed and (turn.conversation.has_history or not self.reason)
+            return not self._closed and (self._is_under_way(turn.conversation) or not self.reason)
 
         async def place_hold(session: ModelSession) -> CallHold | None:
             with self._stop_signal.until_stopped():
@@ -160,6 +162,8 @@ class AgentCalls:
         if self._turns_left <= 0:
             return None
         turn.notice = self._notice
+        if turn.conversation.previous is None:
+            self._newcomer = turn.conversation
         self.conversations.add_notice(turn.conversation, self._notice, str(self.reason))
         place_hold = partial(self.holds.hold_last_turn, turn, may_wait=not self._stop_signal.reason)
         if (answer := await self._forward(turn, sessions, downstream, place_hold)) is None:
@@ -265,6 +269,11 @@ class AgentCalls:
         if self._stop_signal.reason:
             return self._stop_signal.reason
         return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget()
+
+    def _is_under_way(self, conversation: AgentConversation) -> bool:
+        """Of those whose history is new here, only one counts, or a script that sends examples would never end."""
+        is_known = conversation.previous is not None
+        return conversation.has_history and (is_known or self._newcomer in (None, conversation))
 
     def _is_own_work(self, request: AgentRequest) -> bool:
         """False for a side call, such as for a title: one with no tools from an agent that has them."""

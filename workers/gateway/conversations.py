@@ -13,7 +13,7 @@ from workers.assignment import Assignment
 from workers.gateway.input_bounds import Exchange
 from workers.gateway.items import is_from_model, kind_of, messages_of, text_of
 from workers.gateway.request import AgentRequest
-from workers.messages import Message
+from workers.messages import Json, Message
 from workers.models.wire.jsontext import as_objects, as_text, encode, fix_surrogates
 from workers.records import Journal, MessageAdded
 
@@ -36,6 +36,7 @@ class AgentConversation:
     closing_text: str = ""  # of its latest reply, if that was prose
     latest_text: str = ""  # the last that the model wrote, even beside tool calls
     last_active: int = 0  # as a count of the agent's requests
+    last_entered: int = 0  # orders the conversations by when their latest requests came
     results: deque[str] = field(default_factory=lambda: deque(maxlen=LAST_RESULTS))  # since its last prose
 
     @property
@@ -62,6 +63,8 @@ class Conversations:
         self._all: dict[AgentConversation, None] = {}
         self._first_position = len(assignment.history)
         self.main: AgentConversation | None = None  # the first that offers tools
+        self._main_tools: list[Json] = []  # as it first offered them
+        self._entries = 0
         self.reasoning_ids: set[str] = set()
         self.reasoning_tokens = 0
 
@@ -71,8 +74,11 @@ class Conversations:
 
     @property
     def leading(self) -> AgentConversation | None:
-        """The main conversation or, for an agent with no tools, the longest."""
-        return self.main or max(reversed(self._all), key=lambda c: len(c.request.items), default=None)
+        """The main conversation, or what a retry or compaction put in its place. With no tools, the longest."""
+        if self.main is None:
+            return max(reversed(self._all), key=lambda c: len(c.request.items), default=None)
+        successors = (c for c in self._all if c.previous and c.request.tools == self._main_tools)
+        return max((self.main, *successors), key=lambda c: c.last_entered)
 
     def closing_texts(self, but: AgentConversation | None = None) -> list[str]:
         """The prose that ended each conversation, less side calls' and what was passed to `but` and summed up there."""
@@ -89,7 +95,8 @@ class Conversations:
             conversation = self._start(request)
         self._by_last_prefix.pop(conversation.request.prefixes[-1], None)
         self._by_last_prefix[request.prefixes[-1]] = conversation
-        conversation.request = request
+        self._entries += 1
+        conversation.request, conversation.last_entered = request, self._entries
         self._store_new_items(conversation, was_edited)
         return conversation
 
@@ -152,6 +159,7 @@ class Conversations:
     def _start(self, request: AgentRequest) -> AgentConversation:
         if self.main is None and request.tools:
             conversation = self.main = AgentConversation(self._assignment.conversation, request, self._first_position)
+            self._main_tools = request.tools
         else:
             conversation = AgentConversation(self._journal.new_id(), request)
         if len(self._all) >= 2 * MOST_IDLE and len(self._all) % MOST_IDLE == 0:

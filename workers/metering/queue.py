@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import trio
@@ -23,7 +23,7 @@ class _Waiter:
     gives_way: bool  # it can do without this hold at little loss
     stands_by: bool = False  # it waits for the workers that are further on, and not for room
     placed: Any = None
-    woken: trio.Event = field(default_factory=trio.Event)
+    task: trio.lowlevel.Task | None = None  # once it sleeps
 
 
 class HoldQueue:
@@ -94,10 +94,19 @@ class HoldQueue:
         return placed
 
     async def _wait(self, waiter: _Waiter) -> Any:
+        def leave_at_once(_: object) -> trio.lowlevel.Abort:
+            """By the time that a cancelled task runs again, a hold could have been placed for it, and lost."""
+            del self._waiters[waiter]
+            return trio.lowlevel.Abort.SUCCEEDED
+
         self._waiters[waiter] = None
         try:
             self._serve()
-            await waiter.woken.wait()
+            if waiter in self._waiters:
+                waiter.task = trio.lowlevel.current_task()
+                await trio.lowlevel.wait_task_rescheduled(leave_at_once)
+            else:
+                await trio.lowlevel.cancel_shielded_checkpoint()
         finally:
             self._waiters.pop(waiter, None)
         return waiter.placed
@@ -142,4 +151,5 @@ class HoldQueue:
 
     def _wake(self, waiter: _Waiter) -> None:
         del self._waiters[waiter]
-        waiter.woken.set()
+        if waiter.task:
+            trio.lowlevel.reschedule(waiter.task)

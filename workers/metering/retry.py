@@ -40,23 +40,32 @@ class ModelCaller:
         """Add one reply to the conversation. Returns None if no hold could be placed, or after a halt."""
         conversation, lost_before = self.placer.conversation, self.lost
         replies, overflows, self._cut_at = conversation.replies, 0, 0
+        sessions, may_wait = self._sessions(phase), phase == "normal" and conversation.intent_id is not None
         while True:
             limit = lost_limit - (self.lost - lost_before)
             whose = self.stop_signal, self.role, phase, conversation.id
-            attempts = Attempts(self.context, self._sessions(phase), *whose, limit, self.last_round)
+            attempts = Attempts(self.context, sessions, *whose, limit, self.last_round)
             try:
-                reply = await attempts.run(partial(self._hold_on, place_hold), partial(self._attempt, phase))
+                reply = await attempts.run(partial(self._hold_on, place_hold, may_wait), partial(self._attempt, phase))
             except ModelError as error:
                 overflows += error.kind == "overflow"
-                if not (error.kind == "overflow" and overflows < OVERFLOWS) and not (
-                    error.unbind and conversation.unbind()
-                ):
+                if (error.kind == "overflow" and overflows < OVERFLOWS) or (error.unbind and conversation.unbind()):
+                    continue
+                if error.kind == "fatal" and len(sessions) < len(self.placer.session.chain):
+                    sessions, may_wait = self._sessions(phase), False  # no other came back, so it fails alone
+                elif may_wait and error.kind == "rejected" and not error.billed and self.placer.session.rank:
+                    sessions = self._all_but_this(sessions)
+                else:
                     raise
                 continue
             finally:
                 self.lost += attempts.lost
             if reply is None or conversation.replies > replies:
                 return reply
+
+    def _all_but_this(self, sessions: Sequence[ModelSession]) -> Sequence[ModelSession]:
+        """Leave out a fallback that cannot take a worker's request, which then waits as it would without one."""
+        return [session for session in sessions if session is not self.placer.session]
 
     def _sessions(self, phase: Phase) -> Sequence[ModelSession]:
         """The models to try. A write-back prefers the last that replied, for whose count of tokens it was prepaid."""
@@ -67,10 +76,22 @@ class ModelCaller:
         last.throttle.has_answered = True  # if not to this process, then to an earlier one
         return sorted(chain, key=lambda session: session is not last) if phase == "write_back" else chain
 
-    async def _hold_on(self, place_hold: PlaceHold, session: ModelSession) -> CallHold | None:
+    async def _hold_on(self, place_hold: PlaceHold, may_wait: bool, session: ModelSession) -> CallHold | None:
         self.placer.session = session
         self.placer.conversation.use_model(session.rank)
+        if may_wait and session.rank and self._overfills_window():
+            with self.stop_signal.until_stopped():
+                await self.placer.tighten()
+                if self._overfills_window():  # known before any result is clipped for this model in vain
+                    raise ModelError(f"{session.model.name} has too small a window", kind="rejected", billed=False)
         return await place_hold()
+
+    def _overfills_window(self) -> bool:
+        """Whether the conversation is too long for its model, even with every tool result hidden."""
+        session, conversation = self.placer.session, self.placer.conversation
+        kept = sum(entry.size for entry in conversation.entries if entry.message.role != "tool")
+        least = min(conversation.input_bound, conversation.preamble.bound_on(session.rank) + kept)
+        return session.output_room(least) < session.output_floor
 
     async def _attempt(self, phase: Phase, held: CallHold) -> Reply:
         conversation = self.placer.conversation

@@ -141,7 +141,7 @@ class Throttle:
         self.has_answered, self.replied_at = True, trio.current_time()
         self.pace.read_headers(permit, reply.rate_limits)
         self.pace.replied(permit, reply.usage.input_tokens + reply.usage.output_tokens if reply.usage else None)
-        if self.failing_since is not None and permit.sent_at >= self.failing_since:  # else it was under way before
+        if self.failing_since is None or permit.sent_at >= self.failing_since:  # else it was under way before
             self.failing_since = None
             self.recovered()
         if self._line.locked():
