@@ -28,6 +28,7 @@ PAST_LIMIT = "past --limit"
 _ITEM = r"\$\{item(?:\.(?P<column>[^{}\n]+))?\}"
 _INPUT = r"\$\{input\.(?P<input>[^{}\n]*)\}"
 _MOST_NAMED = 5
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Item(NamedTuple):
@@ -39,7 +40,7 @@ class Item(NamedTuple):
 
 
 def item_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _compact(value)
 
 
 class Template:

@@ -42,7 +42,7 @@ def forecast(
             totals.append(run.planning + work)
             means.append(_divided(work, len(costs)) if costs else run.mean)
             for_work = budget - sizing.reserve.at_least(sizing.wrap_up).at_least(run.planning)
-            if (count := _intents_bought(costs, means[-1], for_work)) is not None:
+            if (count := _intents_bought(costs, means[-1], for_work, sizing.work)) is not None:
                 bought.append(count)
         elif not openings:
             totals.append(run.planning)
@@ -76,14 +76,18 @@ def _divided(amount: Amount, count: int) -> Amount:
     return Amount(*(part // count for part in amount))
 
 
-def _intents_bought(costs: Sequence[Amount], mean: Amount, left: Amount) -> int | None:
-    """As in a run, an intent that does not fit is passed over. What all of them leave is counted at their mean."""
+def _intents_bought(costs: Sequence[Amount], mean: Amount, left: Amount, hold: Amount) -> int | None:
+    """As in a run, an intent is passed over unless it fits, and so does the `hold` of a first call.
+
+    What all of them leave is counted at their mean.
+    """
     count = 0
     for cost in costs:
-        if left.covers(cost):
+        if left.covers(cost.at_least(hold)):
             count, left = count + 1, left - cost
     if count < len(costs):
         return count
+    left -= (hold - mean).at_least(NOTHING)
     more = [max(rest, 0) // each for rest, each in zip(left, mean, strict=True) if each and rest < UNLIMITED_FROM]
     return count + min(more) if more else None
 

@@ -11,7 +11,7 @@ def test_the_json_that_is_printed_in_pieces_is_the_results_own(table_job):
 
 
 def test_a_huge_answer_is_stored_in_part_and_still_given_whole(table_job, monkeypatch):
-    monkeypatch.setattr(fallback_answer, "STORED_CHARS", 100)
+    monkeypatch.setattr(fallback_answer, "STORED_CHARS", 200)
     job = table_job().tickets(9)
     answer = job.run_here().answer
     assert "ticket 8" in answer and "ticket 8" not in job.value("SELECT answer FROM tasks")
