@@ -73,6 +73,9 @@ class _Described(Sequence[Json]):
     def __len__(self) -> int:
         return len(self._intents)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
     def __getitem__(self, index: Any) -> Any:
         found = self._intents[index]
         return list(map(self._describe, found)) if isinstance(index, slice) else self._describe(found)

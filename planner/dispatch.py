@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Protocol
 
 import trio
@@ -145,7 +146,7 @@ class Dispatcher:
         intent, meter = run.intent, run.meter
         del self.running[meter]
         run.count_time()
-        intent.spent = meter.spent
+        intent.spent = _shared(meter.spent)
         times, _ = self._put_back.pop(intent, (0, 0))
         if outcome.reason == IntentStop.INTENT_BUDGET and meter.spent == run.spent_before != NOTHING:
             outcome = Outcome("partial", outcome.reason)  # its earlier runs used up its budget, which is no failure
@@ -213,6 +214,12 @@ class Dispatcher:
             heading = f"Result ({other.status}) of: {other.description[:200]}"
             parts.append((f"result of {other.label}", heading, _knowledge(other)))
         return [(id, "\n".join([heading, *lines])) for id, heading, lines in parts if lines]
+
+
+@lru_cache(maxsize=4096)
+def _shared(amount: Amount) -> Amount:
+    """The rows of a large table cost a few amounts between them, and need not each keep a copy."""
+    return amount
 
 
 def _knowledge(intent: Intent) -> list[str]:

@@ -63,7 +63,7 @@ def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
 
 def abridged(answer: str) -> str:
     """What is stored of a board's answer. The board has its own rows, and storing a text takes ten times its size."""
-    return answer if len(answer) <= STORED_CHARS else answer[:STORED_CHARS].rpartition("\n")[0] + ABRIDGED
+    return answer if len(answer) <= STORED_CHARS else answer[: STORED_CHARS // 20].rpartition("\n")[0] + ABRIDGED
 
 
 def sole_answer(intent: Intent) -> str:
