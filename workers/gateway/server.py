@@ -20,6 +20,7 @@ from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
 from workers.models.base import Wire
 from workers.models.wire.jsontext import encode
+from workers.nurseries import background
 
 LONGEST_BODY = 32 << 20
 BACKLOG = 1024
@@ -32,9 +33,10 @@ _CALLS: Mapping[str, Wire] = {
     "/messages": "anthropic",
 }
 _COUNTS: Mapping[str, Wire] = {"/messages/count_tokens": "anthropic", "/responses/input_tokens": "openai-responses"}
-_FORWARDED_HEADERS = (b"anthropic-beta", b"anthropic-version", b"openai-beta")
+_FORWARDED_HEADERS = (b"anthropic-beta", b"openai-beta")
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
 _TIMEOUT_HEADERS = (b"x-stainless-read-timeout", b"x-stainless-timeout")
+_ID_HEADERS = (b"x-request-id", b"request-id")
 _JSON, _EVENTS = b"application/json", b"text/event-stream"
 
 Headers = dict[bytes, bytes]
@@ -110,27 +112,25 @@ class _Relay:
 
     async def run(self, calls: AgentCalls, receive: ASGIReceiveCallable) -> None:
         outcome: Answer | Refusal
-        async with trio.open_nursery() as self._nursery:
+        async with background() as self._nursery:
             self._nursery.start_soon(self._notice_hang_up, receive)
             try:
                 outcome = await calls.serve(self._request, self._downstream)
             except Refusal as refusal:
                 outcome = refusal
-            if self._writing:
+            if self._writing is not None:
                 await self._writing.wait()
             if self._has_started:
                 await self._send(_body(outcome.body if isinstance(outcome, Answer) else self._error_event(outcome)))
             elif isinstance(outcome, Answer):
-                id = [
-                    (name, outcome.request_id.encode())
-                    for name in (b"x-request-id", b"request-id")
-                    if outcome.request_id
-                ]
-                is_events = self._request.streams and not outcome.body.startswith(b"{")
-                await _respond(self._send, 200, outcome.body, _EVENTS if is_events else _JSON, id)
-            self._nursery.cancel_scope.cancel()
+                await self._send_whole(outcome)
         if isinstance(outcome, Refusal) and not self._has_started:
             raise outcome
+
+    async def _send_whole(self, answer: Answer) -> None:
+        ids = [(name, answer.request_id.encode()) for name in _ID_HEADERS] if answer.request_id else []
+        is_events = self._request.streams and not answer.body.startswith(b"{")
+        await _respond(self._send, 200, answer.body, _EVENTS if is_events else _JSON, ids)
 
     def _take(self, piece: bytes) -> None:
         self._pieces.append(piece)

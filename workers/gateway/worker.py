@@ -71,7 +71,7 @@ class AgentWorker:
             return Outcome("failed", IntentStop.PROMPT, str(error))
         except OSError as error:
             return Outcome("failed", IntentStop.ERROR, f"{self._program.name} could not be started: {error.strerror}.")
-        except trio.Cancelled:
+        except (trio.Cancelled, Exception):
             self._hand_in_everything()
             raise
         if calls.fatal or (self._stop_signal.halted and self._exit_code is None):

@@ -17,6 +17,8 @@ from tests.support.programs import missing
 from tests.support.provider import Provider
 from tests.support.survey import Survey, codes_in
 
+pytestmark = pytest.mark.usefixtures("trickling")
+
 FOLDERS = os.environ.get("AGENTS_UNDER_TEST", "")
 
 

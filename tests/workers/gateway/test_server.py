@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.dialects import DIALECTS
 from tests.support.job import PATIENCE, Job
 from tests.support.provider import API_KEY, KEY_VARIABLE, Provider, say
 from workers.gateway.server import LONGEST_BODY
@@ -146,3 +147,20 @@ def test_a_stream_is_relayed_as_it_comes_and_settled_exactly_though_its_client_l
             response.close(), connection.close()
             go_on.set()
     assert job.rows("SELECT status, input_tokens, output_tokens FROM llm_usage") == [("ok", 7, 3)]
+
+
+@pytest.mark.usefixtures("trickling")
+@pytest.mark.parametrize("protocol", DIALECTS)
+def test_a_stream_in_pieces_arrives_unchanged_and_one_that_breaks_ends_with_an_error(tmp_path, protocol):
+    dialect, text = DIALECTS[protocol], "word " * 200
+    body = HELLO | {"input": "Hello.", "stream": True, "stream_options": {"include_usage": True}}
+    del body["messages" if protocol == "openai-responses" else "input"]
+    with Provider(lambda _: say(text), faults=lambda request: "cut" if request.number == 2 else None) as provider:
+        job = Job(tmp_path, provider, protocol=protocol)
+        with running(job) as agent:
+            (_, whole), (_, broken) = agent.post(dialect.path, body), agent.post(dialect.path, body)
+    first = provider.bill[0]
+    assert whole == "".join(dialect.stream(first.id, body, first.reply, first.charge))
+    assert "ended its reply early" in broken.rstrip().splitlines()[-1]
+    assert job.rows("SELECT status FROM llm_usage ORDER BY id") == [("ok",), ("unknown",)]
+    assert job.result.intents[0]["stop_reason"] == "provider"
