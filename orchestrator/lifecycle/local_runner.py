@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -34,9 +34,12 @@ from workers.tools.base import Effect
 
 @asynccontextmanager
 async def connect_models(
-    compiled: CompiledTask, options: Options, events: Events
+    compiled: CompiledTask, options: Options, events: Events, answered: Collection[str] = ()
 ) -> AsyncIterator[Mapping[str, ModelSession]]:
-    """Open a session for each plan, and for each of its fallbacks. Those of one model share its client and bounds."""
+    """Open a session for each plan, and for each of its fallbacks. Those of one model share its client and bounds.
+
+    `answered` names the models that have replied to this task in other processes, and so deserve patience.
+    """
     async with AsyncExitStack() as stack:
         throttles = Throttles()
         opened: list[ModelSession] = []
@@ -46,6 +49,7 @@ async def connect_models(
                 return ModelSession(model, same.client, same.bounds, same.throttle)
             client = await stack.enter_async_context(options.connect(model, compiled.task.env, events.warn))
             opened.append(ModelSession(model, client, Bounds(model.price), throttles.of(model)))
+            opened[-1].throttle.has_answered |= model.name in answered
             return opened[-1]
 
         sessions: dict[str, ModelSession] = {}

@@ -158,7 +158,7 @@ class Endpoint:
         status = 402 if fault == "quota" else fault
         failure = classify(status, {}, json.dumps({"error": {"message": "Not now."}}).encode(), Dialect())
         return ModelError(
-            f"{self.name} answered {status}. {failure.advice}",
+            f"{self.name} answered {status}. {failure.advice}".strip(),
             kind=failure.kind,
             billed=failure.billed,
             cause=failure.cause,

@@ -22,8 +22,8 @@ from tests.simulation import outside_agent
 from tests.simulation.cases import FAULTS
 from tests.simulation.endpoint import Bucket, Endpoint
 from tests.support.billing import PRICE
-from tests.support.provider import Provider
-from tests.support.survey import Survey, file_name
+from tests.support.provider import Provider, say
+from tests.support.survey import Survey, codes_in, file_name
 from workers.gateway.worker import AgentWorker
 
 DEADLOCK_SECONDS = 3000  # of virtual time; the slowest sound case takes a fraction of it
@@ -86,6 +86,9 @@ class World:
 
     def _model(self, request):
         reply = (self.survey.note_taking_model if self.case.takes_notes else self.survey.model)(request)
+        if "record_fact" not in request.tools and request.told("[Budget reached]") and self.case.large_documents:
+            # An outside agent's model may call a tool all the same, but only a small result is then kept whole.
+            reply = say(" ".join(sorted(codes_in(request.text))) or "Nothing.")
         words = self.rng.randint(0, self.case.padding) if self.rng.random() < 0.5 else 0
         reasoning = self.rng.randint(0, self.case.reasoning)
         return replace(reply, text=reply.text + " and so on" * (words // 3), reasoning_tokens=reasoning)

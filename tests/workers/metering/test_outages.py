@@ -5,6 +5,7 @@ import math
 import pytest
 import trio
 
+from budgets import Budget
 from orchestrator.lifecycle.run import Observer
 from tests.simulation.endpoint import is_probe
 from tests.support.survey import assignment, codes_in, codes_paid_for
@@ -61,6 +62,14 @@ def test_when_patience_ends_the_intents_are_queued_and_a_resume_pays_for_nothing
     run.resume()
     assert run.all_done
     assert sum(entry.delivered for entry in run.first.bill) == 12 * 3
+
+
+def test_a_resume_waits_for_a_model_that_answered_the_last_process(tmp_path):
+    run = TroubledRun(tmp_path, {}, each=1, workers=1, budget={"task": {"turns": 10}})
+    assert run.start().status == "wrapped_up"
+    run.first.epoch, run.first.outages = None, [(0, 100, 503)]
+    run.resume(Budget(turns=100))
+    assert run.all_done
 
 
 @pytest.mark.parametrize("fault", [503, "unreachable"])
