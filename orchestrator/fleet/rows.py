@@ -17,8 +17,8 @@ from orchestrator.pools.leases import close_lease, hand_over, leases_of
 from orchestrator.store.database import Database
 from orchestrator.store.faults import Fenced
 from orchestrator.store.locks import is_locked, locked_among
-from orchestrator.store.restore import History, read_history
-from orchestrator.store.schema import assignments, intents, leases, llm_usage, reports, tasks
+from orchestrator.store.restore import History, models_that_answered, read_history
+from orchestrator.store.schema import assignments, intents, leases, reports, tasks
 from orchestrator.store.tasks import TaskRow
 from orchestrator.store.writer import Fence
 from workers.assignment import Outcome
@@ -51,10 +51,9 @@ def find_task(db: Database, task_id: str) -> TaskRow | None:
         return connection.execute(select(tasks).where(tasks.c.id == task_id)).first()
 
 
-def models_that_answered(db: Database, task_id: str) -> set[str]:
-    replies = select(llm_usage.c.model).where(llm_usage.c.task_id == task_id, llm_usage.c.status == "ok")
+def find_answered(db: Database, task_id: str) -> frozenset[str]:
     with db.read() as connection:
-        return set(connection.scalars(replies.distinct()))
+        return models_that_answered(connection, task_id)
 
 
 def claim(db: Database, ticket: Ticket, pool: str | None, worker: str, now: datetime) -> Claim | None:

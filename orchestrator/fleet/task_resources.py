@@ -111,11 +111,9 @@ class ResourceCache:
         file = task.file.model_copy(update={"planner": "none", "output_schema": None, "goals": []})
         task = replace(task, env=env, file=file)
         events = Events(row.id, lambda event: self._say(f"{row.id}: {event['message']}"), options.now)
+        answered = await options.threads.run(retry_db, rows.find_answered, self._db, row.id)
         async with (
             prepare_task(task, budgets, options, self._db, events.warn) as (compiled, _),
-            connect_models(compiled, options, events) as sessions,
+            connect_models(compiled, options, events, answered) as sessions,
         ):
-            answered = await options.threads.run(retry_db, rows.models_that_answered, self._db, row.id)
-            for session in (link for first in sessions.values() for link in first.chain):
-                session.throttle.has_answered |= session.model.name in answered
             yield TaskResources(compiled, sessions, options, row.pool)

@@ -65,7 +65,7 @@ async def open_run(
             options = coordinator.for_planning_only(options, compiled)
         elif stored.histories:
             await options.threads.run(release_workers, db, owner.task_id, pool)
-        sessions = await stack.enter_async_context(connect_models(compiled, options, events))
+        sessions = await stack.enter_async_context(connect_models(compiled, options, events, stored.answered))
         lease = await stack.enter_async_context(_leased(owner, pool)) if temporal or (pool and spends) else None
         journal = await stack.enter_async_context(
             open_journal(

@@ -48,6 +48,7 @@ class Stored:
     spent: Amount = NOTHING
     planner_spent: Amount = NOTHING
     priced: bool = True
+    answered: frozenset[str] = frozenset()  # the names of the models that have replied
     ending: StoredEnding | None = None
     earlier_answer: str | None = None  # the planner's, before a top-up
     items: ItemReport = field(default_factory=ItemReport)  # of a new task
@@ -74,8 +75,16 @@ def restore_task(db: Database, task_id: str) -> Stored:
             spent=sum(spent.values(), NOTHING),
             planner_spent=spent.get((None,), NOTHING),
             priced=connection.scalar(calls.where(usage.c.cost_nanousd.is_(None))) is None,
+            answered=models_that_answered(connection, task_id),
             ending=_ending(connection, task_id),
         )
+
+
+def models_that_answered(connection: Connection, task_id: str) -> frozenset[str]:
+    usage = schema.llm_usage.c
+    return frozenset(
+        connection.scalars(select(usage.model).where(usage.task_id == task_id, usage.status == "ok").distinct())
+    )
 
 
 def _ending(connection: Connection, task_id: str) -> StoredEnding | None:
