@@ -102,6 +102,8 @@ class ResultTable:
             inputs = self._input_cells(first.seed, first.files if self._is_split(first.seed) else first.item)
         else:
             inputs = {"description": first.description}
+            if files := json.loads(first.files or "[]"):  # the parts of a planner's `split` differ in nothing else
+                inputs = {**inputs, "files": "\n".join(files)}
         error = intent_error(last.status, last.stop_reason, last.result or "")
         return _Line(first.seed, inputs, fields, last.status, error, spent)
 

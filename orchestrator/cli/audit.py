@@ -60,7 +60,7 @@ def audit(
     from orchestrator.store.database import utc_now
     from orchestrator.store.tasks import find_task
     from orchestrator.views.audit import usage
-    from orchestrator.views.audit.scope import Scope, parse_label_filters, parse_moment
+    from orchestrator.views.audit.scope import Scope, parse_label_filters, parse_moment, unused_labels
     from orchestrator.views.audit.verify import verify as find_problems
 
     output.one_format(as_json, as_csv)
@@ -73,6 +73,8 @@ def audit(
             pools=None if pool is None else pool_family(db, pool),
             labels=parse_label_filters(label or ()),
         )
+        grouped_by = [key.removeprefix(usage.LABEL) for key in groupings if key.startswith(usage.LABEL)]
+        output.print_warnings(unused_labels(db, dict.fromkeys(grouped_by, ()) | dict(scope.labels)))
         found = usage.audit(db, groupings, scope)
         problems = find_problems(db, scope) if verify else []
 
@@ -136,6 +138,8 @@ def _print_audit(found: Audit) -> None:
             value or ("(planner)" if by == "intent" else "(none)") for by, value in zip(found.by, key, strict=True)
         ]
         description = (found.descriptions or {}).get(key, "")
+        if "(planner)" in names and figures.outcomes["failed"].turns:
+            description = "with any probes and refused requests"
         rows.append([*names, *map(_cells(figures).get, shown), one_line(description, 40)])
     rows.append(["total", *("" for _ in found.by[1:]), *map(total.get, shown), ""])
     output.print_table([*found.by, *shown, ""], rows, right=shown)

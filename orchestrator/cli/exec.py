@@ -19,6 +19,7 @@ from orchestrator.cli.run import (
     PoolOption,
     QuietOption,
     Seconds,
+    SetOption,
     Tokens,
     Turns,
     Usd,
@@ -37,9 +38,7 @@ STDOUT, STDERR = 1, 2
 
 Words = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="-- COMMAND...", help="The agent's command or, with --agent, its prompt.", show_default=False
-    ),
+    typer.Argument(metavar="-- COMMAND", help="The agent's command or, with --agent, its prompt.", show_default=False),
 ]
 TaskOption = Annotated[
     Path | None, typer.Option("--task", metavar="FILE", help="A task file for the model, the caps and the workspace.")
@@ -66,6 +65,7 @@ def exec_command(
     seconds: Seconds = None,
     pool: PoolOption = None,
     label: LabelOption = None,
+    inputs: SetOption = None,
     as_json: JsonOption = False,
     events: EventsOption = False,
     quiet: QuietOption = False,
@@ -78,12 +78,13 @@ def exec_command(
     from orchestrator.lifecycle.start import start_task
     from orchestrator.options import Options
     from orchestrator.task.command import command_caps, command_task
+    from orchestrator.task.inputs import parse_settings
     from orchestrator.views.watch.stderr import open_missing_streams
 
     if not words:
         raise ConfigError("Give the agent's command, such as `orchestrate exec --usd 5 -- python my_agent.py`.")
     open_missing_streams()
-    task, has_prompt = command_task(words, task_file, model, agent, sandbox)
+    task, has_prompt = command_task(words, task_file, model, agent, sandbox, parse_settings(inputs))
     console = _console(as_json, events, quiet, gives_stdin=not has_prompt)
     given = {"tokens": tokens, "turns": turns, "usd": usd, "seconds": seconds}
     caps = command_caps(task, {f"task.{name}": value for name, value in given.items() if value is not None})
@@ -91,10 +92,7 @@ def exec_command(
     results: list[Result] = []
 
     async def job(options: Options, observers: Sequence[Observer]) -> Result:
-        try:
-            results.append(result := await start_task(task, options, observers))
-        except ConfigError as error:  # the user typed a command, and no such key
-            raise ConfigError(str(error).removeprefix(f"{task.where('workers', 'agent')}: ")) from None
+        results.append(result := await start_task(task, options, observers))
         return result if as_json else replace(result, answer=_not_yet_printed(result, console))
 
     try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from budgets.amounts import format_usd, to_nanousd
 from orchestrator.cli import output
 from orchestrator.cli.output import JsonOption
 
@@ -39,6 +40,8 @@ def models_command(
     output.print_table(_COLUMNS, map(_row, overviews), right=("input", "output", "window"))
     output.print_lines("", "Prices are US dollars per million tokens, as listed for a short prompt at this hour.")
     for overview in overviews:
+        if names and overview.model and overview.input_usd is None:
+            output.print_lines(f"{overview.model} is not in the price list. A dollar cap on it needs `model.price`.")
         if overview.dearer_above:
             output.print_lines(f"{overview.model} costs more above {overview.dearer_above:,} input tokens.")
     if default := next((overview for overview in overviews if overview.is_default), None):
@@ -47,6 +50,6 @@ def models_command(
 
 def _row(overview: ModelOverview) -> tuple[str, ...]:
     key = f"{overview.key_env} is {'set' if overview.key_is_set else 'not set'}" if overview.key_env else "none needed"
-    prices = ("-" if usd is None else f"${usd:g}" for usd in (overview.input_usd, overview.output_usd))
+    prices = ("-" if usd is None else format_usd(to_nanousd(usd)) for usd in (overview.input_usd, overview.output_usd))
     window = f"{overview.context_window:,}" if overview.context_window else "-"
     return overview.provider, overview.model or "-", *prices, window, key

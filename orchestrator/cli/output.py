@@ -54,14 +54,23 @@ def opened(flag: str | None, *, create: bool = False, search_parents: bool = Tru
     """Open the database of a command that has no task file. Only one that reads looks in the folders above."""
     from orchestrator.store.database import open_database
     from orchestrator.store.faults import driver_error, explain
+    from orchestrator.store.urls import DEFAULT_FILE, default_file_above
 
-    with open_database(find_database(flag, search_parents=search_parents and not create), create=create) as db:
+    url = find_database(flag, search_parents=search_parents and not create)
+    if create and url is None and not DEFAULT_FILE.exists() and (above := default_file_above()):
+        print_warnings([f"This starts a new database in this folder. To change the one above, add --database {above}."])
+    with open_database(url, create=create) as db:
         try:
             yield db
         except Exception as error:
             if driver_error(error) is None:
                 raise
             raise ConfigError(f"The database {db.label} failed: {explain(error)}.") from None
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        typer.echo(f"warning: {printable(warning)}", err=True)
 
 
 def one_format(as_json: bool, as_csv: bool) -> None:

@@ -26,11 +26,15 @@ def report(
     ] = False,
     database: DatabaseOption = None,
 ) -> None:
-    """Write one self-contained HTML page: the answer, and where the money went."""
+    """Write one HTML page: the answer, and where the money went."""
+    from orchestrator.store.tasks import find_task
     from orchestrator.views.report.page import write_report
 
     with output.opened(database) as db:
         written = write_report(db, task_id, file, transcripts=not no_transcripts)
+        pruned = find_task(db, task_id).pruned_at
     typer.echo(f"Wrote {printable(str(written))}", err=True)
-    if not no_transcripts:
+    if pruned:
+        typer.echo("The task was pruned, so the page has only its bill.", err=True)
+    elif not no_transcripts:
         typer.echo("Its transcripts hold what the workers read. --no-transcripts leaves them out.", err=True)

@@ -33,7 +33,9 @@ PoolOption = Annotated[str | None, typer.Option(metavar="NAME", help="The shared
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A value for one of the file's `inputs`.")
 ]
-LimitOption = Annotated[int | None, typer.Option(metavar="N", help="Run only the first N items of each for_each.")]
+LimitOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Run only the first N items of each for_each or split.")
+]
 ReuseOption = Annotated[
     str | None, typer.Option(metavar="TASK_ID", help="Take that task's results, at no cost, where nothing has changed.")
 ]
@@ -56,7 +58,7 @@ Tokens = Annotated[str | None, _amount("The task's cap in tokens, such as 200k. 
 Turns = Annotated[str | None, _amount("The task's cap in model requests.")]
 Usd = Annotated[str | None, _amount("The task's cap in dollars.")]
 Seconds = Annotated[str | None, _amount("The task's deadline, such as 600 or 10m.")]
-IntentCap = Annotated[str | None, _amount("The same cap, for each intent.")]
+IntentCap = Annotated[str | None, _amount("The cap of that name on each intent.")]
 TopUp = Annotated[str | None, _amount("Raise this cap by so much.")]
 
 
@@ -170,7 +172,7 @@ def resume(
     temporal: TemporalOption = None,
     database: DatabaseOption = None,
 ) -> None:
-    """Go on with a task that was stopped, under its stored budget or a larger one."""
+    """Go on with a task, under its stored budget or a larger one."""
     from budgets.amounts import DIMENSIONS, Budget
     from budgets.parsing import parse_limit
     from orchestrator.cli.foreground import run_in_terminal

@@ -154,10 +154,10 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
     first, *arguments = recipe["command"]
     folders = [str(path if path.name == "bin" else path / "bin") for path in mounts(scope)]
     search_path = os.pathsep.join([*filter(os.path.isdir, folders), scope.env.get("PATH", os.defpath)])
-    found = shutil.which(scope.workspace / os.path.expanduser(first) if os.sep in first else first, path=search_path)
+    in_workspace = scope.workspace / os.path.expanduser(first)
+    found = shutil.which(in_workspace if os.sep in first else first, path=search_path)
     if found is None:
-        advice = f"Install it with `{recipe['install']}`." if "install" in recipe else "Check its name and PATH."
-        raise ConfigError(f"the program {first} was not found, or is not executable. {advice}")
+        raise ConfigError(_why_not_started(first, in_workspace, recipe.get("install")))
     executable = Path(os.path.abspath(found))
     env = _inherited(scope) if settings.inherit_env else minimal_environment(scope.env)
     env["PATH"] = search_path
@@ -176,6 +176,20 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
         )
     name = settings.recipe or executable.name
     return Program(name, [str(executable), *arguments], env, scope, model.name, recipe.get("result", "stdout"))
+
+
+def _why_not_started(program: str, in_workspace: Path, install: str | None) -> str:
+    if install:
+        advice = f"Install it with `{install}`."
+    elif os.path.isfile(in_workspace) and os.access(in_workspace, os.X_OK):
+        advice = f"For the one in the workspace, write ./{program}."
+    elif os.path.isfile(in_workspace):
+        return f"{program} is not executable. Put its interpreter first, such as `python {program}`, or use chmod +x."
+    elif " " in program:
+        advice = "Give the program and each of its arguments separately, not as one quoted text."
+    else:
+        advice = f"There is no file {in_workspace}." if os.sep in program else "Check its name and PATH."
+    return f"the program {program} was not found. {advice}"
 
 
 def _with_mounts(scope: ToolScope, paths: list[str]) -> ToolScope:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
@@ -146,6 +147,17 @@ def _at(task: Task, *keys: str | int) -> Iterator[None]:
         raise ConfigError(f"{task.where(*keys)}: {error}") from None
 
 
+@contextmanager
+def _at_model(task: Task, *keys: str) -> Iterator[None]:
+    """An error of `resolve_model` may open with a key, such as `model.fallback[0]`, which joins the place."""
+    try:
+        yield
+    except ConfigError as error:
+        named = re.match(r"model(\S*): ", str(error))
+        inner = [int(key) if key.isdigit() else key for key in re.findall(r"[^.\[\]]+", named[1] if named else "")]
+        raise ConfigError(f"{task.where(*keys, *inner)}: {str(error)[named.end() if named else 0 :]}") from None
+
+
 def _resolve_models(task: Task, on_fleet: bool) -> dict[str, Model]:
     """Resolve each role's model. On a fleet a missing key is no error yet, since this process may never need it."""
     file = task.file
@@ -159,7 +171,7 @@ def _resolve_models(task: Task, on_fleet: bool) -> dict[str, Model]:
     resolved: dict[tuple[str, ...], Model] = {}
     for settings, keys in choices.values():
         if keys not in resolved:
-            with _at(task, *keys):
+            with _at_model(task, *keys):
                 config = resource_folder("config")
                 resolved[keys] = resolve_model(
                     settings, env=task.env, config=config, folder=task.folder, needs_key=not on_fleet

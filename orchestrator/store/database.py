@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from budgets.errors import ConfigError
 from orchestrator.store.faults import explain
 from orchestrator.store.upgrade import bring_up_to_date
-from orchestrator.store.urls import DEFAULT_FILE, VARIABLE, database_url, label_of, parse_url
+from orchestrator.store.urls import DEFAULT_FILE, VARIABLE, database_url, default_file_above, label_of, parse_url
 from workers.extras import needs_extra
 from workers.records import StorageError
 
@@ -120,6 +120,11 @@ def _prepare_file(path: Path, *, create: bool, is_default: bool) -> None:
         raise ConfigError(f"The database {path} is a folder. Name a file, such as {path / DEFAULT_FILE.name}.")
     if path.exists():
         return
+    if not create and is_default and (above := default_file_above()):
+        raise ConfigError(
+            f"There is no database at {path}, and only commands that read look in the folders above. "
+            f"Run this in {above.parents[1]}, or add --database {above}."
+        )
     if not create:
         raise ConfigError(
             f"There is no database at {path}. Run a task here first, or name one with --database or {VARIABLE}."

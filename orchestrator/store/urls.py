@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from budgets.errors import ConfigError
 VARIABLE = "ORCHESTRATE_DATABASE_URL"
 DEFAULT_FILE = Path(".orchestrate/orchestrate.db")
 _FORMS = f"Give --database or {VARIABLE} as sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME."
+
+
+def default_file_above() -> Path | None:
+    """The default database of the nearest folder above this one that has one."""
+    return next((file for folder in Path.cwd().parents if os.path.isfile(file := folder / DEFAULT_FILE)), None)
 
 
 def database_url(flag: str | None, env: Mapping[str, str]) -> str | None:

@@ -14,6 +14,7 @@ from budgets.rules import effective_budget
 from orchestrator.task.credentials import WITHHELD, secret_arguments
 from orchestrator.task.limits import resolve_budgets
 from orchestrator.task.load import Task, load_task
+from orchestrator.task.problems import Keys
 from orchestrator.task.variables import read_env
 
 _UNUSED_KEYS = ("roles", "intents", "output_schema")
@@ -21,7 +22,12 @@ _AGENT_KEYS = ("env", "mounts", "inherit_env")
 
 
 def command_task(
-    words: Sequence[str], file: Path | None, model: str | None, recipe: str | None, sandbox: bool | None
+    words: Sequence[str],
+    file: Path | None,
+    model: str | None,
+    recipe: str | None,
+    sandbox: bool | None,
+    inputs: Mapping[str, object],
 ) -> tuple[Task, bool]:
     """Returns the task, and whether it has a prompt for the agent. `words` are the command, or a recipe's prompt."""
     has_prompt = recipe is not None
@@ -49,7 +55,10 @@ def command_task(
 
     if not words[0].strip():
         raise ConfigError("The command is empty.")
-    task = load_task(file or {}, amend=amend)
+    flags: dict[Keys, str] = {("workers", "agent"): "--agent" if recipe else "exec"}
+    if model or not file:
+        flags["model",] = "--model" if model else "exec, with no --model"
+    task = load_task(file or {}, inputs, amend, flags)
     return task, has_prompt
 
 

@@ -79,16 +79,20 @@ def load_task(
     source: str | Path | Mapping[str, Any],
     inputs: Mapping[str, object] | None = None,
     amend: Callable[[dict[str, Any]], dict[str, Any]] = lambda data: data,
+    flags: Mapping[Keys, str] | None = None,
 ) -> Task:
-    """Reads a task file, or takes a mapping as if it were one in the current folder. Reports all mistakes at once."""
+    """Reads a task file, or takes a mapping as if it were one in the current folder. Reports all mistakes at once.
+
+    `flags` names the flag behind each key that `amend` sets, so that a message points at what the user typed.
+    """
     guessed = GuessedEncodings()
     if isinstance(source, Mapping):
-        path, folder, origin = None, Path.cwd(), Source(_DEFAULT_NAME)
+        path, folder, origin = None, Path.cwd(), Source(_DEFAULT_NAME, flags=flags or {})
         data, problems = without_nulls(source, section_shape(TaskFile)), Problems(origin)
     else:
         path = Path(os.path.abspath(os.path.expanduser(source)))
         folder = Path(os.path.realpath(path.parent))
-        origin, data, problems = _read(path, str(source), guessed)
+        origin, data, problems = _read(path, str(source), guessed, flags)
     data = amend(fill_inputs(data, inputs or {}, problems))
     file, invalid_keys = _validate(data, problems)
     check_references(file, invalid_keys, problems)
@@ -104,7 +108,9 @@ def load_task(
     return Task(file, path, folder, workspace, env, context, origin, warnings=tuple(guessed.warnings()))
 
 
-def _read(path: Path, name: str, warn: Warn | None = None) -> tuple[Source, dict[str, Any], Problems]:
+def _read(
+    path: Path, name: str, warn: Warn | None = None, flags: Mapping[Keys, str] | None = None
+) -> tuple[Source, dict[str, Any], Problems]:
     if not os.path.exists(path):
         raise ConfigError(f"{name} does not exist. `orchestrate init` writes a task file to start from")
     try:
@@ -113,7 +119,7 @@ def _read(path: Path, name: str, warn: Warn | None = None) -> tuple[Source, dict
         raise ConfigError(f"{name}:{error.line}: {error}") from None
     if not isinstance(tree.value, dict):
         raise ConfigError(f"{name}:{tree.line}: a task file is a mapping of keys, such as `goal: Summarise the notes`")
-    source = Source(name, tree)
+    source = Source(name, tree, flags or {})
     problems = Problems(source)
     for problem in parse_problems:
         problems.add_at_line(*problem)

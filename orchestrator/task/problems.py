@@ -18,6 +18,7 @@ from orchestrator.views.terminal import one_line
 Keys = tuple[str | int, ...]
 
 _MOST_SHOWN = 30
+_SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "seed", "stop", "frequency_penalty", "presence_penalty")
 _WORDING = {
     "missing": "is required",
     "string_type": "must be text. Quote it if it starts with [ or {, or holds ': '",
@@ -27,6 +28,7 @@ _WORDING = {
     "model_type": "must be a mapping of keys to values",
     **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "must be a whole number"),
     **dict.fromkeys(("float_type", "float_parsing"), "must be a number"),
+    **dict.fromkeys(("byte_size", "byte_size_unit"), "must be a size, such as 512MB or 2GB"),
     **dict.fromkeys(("bool_type", "bool_parsing"), "must be true or false"),
 }
 
@@ -37,6 +39,7 @@ class Source:
 
     name: str
     tree: Node | None = field(default=None, repr=False, compare=False)
+    flags: Mapping[Keys, str] = field(default_factory=dict, compare=False)  # keys that the command line gave
 
     def line(self, keys: Sequence[str | int]) -> int:
         """Returns the line of the deepest of these keys that the file has."""
@@ -56,6 +59,8 @@ class Source:
         return f"{self.name}:{self.line(keys)}" if self.tree else self.name
 
     def where(self, *keys: str | int) -> str:
+        if flag := next((flag for given, flag in self.flags.items() if keys[: len(given)] == given), None):
+            return flag
         path = "".join(f"[{key}]" if isinstance(key, int) else f".{one_line(key, 60)}" for key in keys)
         return f"{self.place(keys)}: {path.removeprefix('.')}" if keys else self.place(keys)
 
@@ -139,6 +144,8 @@ def _key_advice(keys: Keys, root: Shape) -> str:
     advice = suggest(word, parent.keys or {}, "keys here")
     if " " in word and not advice.endswith("?"):
         return "If this is part of a text that holds ': ' or a comma, quote the whole text"
+    if word in _SAMPLING_FIELDS and "parameters" in (parent.keys or {}):
+        return f"Put it under `parameters`, as in `parameters: {{{word}: ...}}`"
     elsewhere = [path for path in _paths(root) if path[-1] == word]
     if elsewhere and not difflib.get_close_matches(word, parent.keys or {}, 1, 0.85):
         nearest = min(elsewhere, key=lambda path: (path[: len(keys) - 1] != keys[:-1], len(path)))

@@ -51,8 +51,10 @@ _INTENT_REASONS = {
 }
 
 
-def task_reason(reason: str | None) -> str:
+def task_reason(reason: str | None, status: str | None = None) -> str:
     """Why a task stopped, as a clause."""
+    if (status, reason) == ("failed", "all_done"):
+        return "its work ended with no usable result"
     return _TASK_REASONS.get(reason or "", reason or "")
 
 
@@ -82,6 +84,10 @@ def gist(item: object, description: str, width: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def counted_of(used: int, cap: int | None, noun: str) -> str:
+    return counted(used, noun) if cap is None else f"{used:,} of {counted(cap, noun)}"
 
 
 def reuse_saving(results: int, saved: Amount) -> str:

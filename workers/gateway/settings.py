@@ -30,6 +30,8 @@ class AgentSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, list) or (isinstance(value, str) and " " in value):
+            raise ValueError("a program of your own is written `agent: {command: [python, my_agent.py]}`")
         return {"recipe": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")

@@ -155,6 +155,8 @@ def _check_settings(known: list[_Source], scope: ToolScope) -> None:
 
 
 def _suggestion(name: str, known: list[_Source], scope: ToolScope) -> str:
+    if name.lower() == "none":
+        return "For no tools at all, write `tools: none`, with no brackets."
     names = list(dict.fromkeys([*(source.name for source in known), *scope.mcp_servers]))
     if close := get_close_matches(name, names, 1):
         return f"Did you mean {close[0]}?"

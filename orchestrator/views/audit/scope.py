@@ -6,10 +6,12 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from sqlalchemy import ColumnElement, FromClause, and_, select, true
 
 from budgets.errors import ConfigError
+from orchestrator.store.database import Database
 from orchestrator.store.schema import labels
 from orchestrator.store.values import clean_text
 
@@ -65,6 +67,23 @@ def parse_label_filters(flags: Collection[str]) -> dict[str, list[str]]:
             raise ConfigError(f"--label cannot read {flag!r}. Write NAME=VALUE, such as customer=acme.")
         values.setdefault(name.strip(), []).append(value.strip())
     return values
+
+
+def unused_labels(db: Database, asked: Mapping[str, Collection[str]]) -> list[str]:
+    """A sentence for each name or value that no task has, since a typo would otherwise read as no spend."""
+    from orchestrator.task.problems import suggest
+
+    sentences = []
+    with db.read() as connection:
+        for name, values in asked.items():
+            used = set(connection.scalars(select(labels.c.value).where(labels.c.name == name).distinct()))
+            if not used:
+                names = sorted(connection.scalars(select(labels.c.name).distinct()))
+                sentences.append(f"No task has the label {name!r}. {suggest(name, names, 'labels')}")
+            elif unused := [value for value in values if value not in used]:
+                advice = partial(suggest, choices=sorted(used), noun="values")
+                sentences += [f"No task has the label {name}={value}. {advice(value)}" for value in unused]
+    return sentences
 
 
 def parse_moment(flag: str, text: str, now: datetime) -> datetime:

@@ -80,8 +80,8 @@ def _relative_line(task: Relative) -> str:
 def _spend_against_caps(record: Record) -> str:
     task, spent = record.task, record.total.spent
     parts = [
-        f"{spent.tokens:,}{'' if task.cap_tokens is None else f' of {task.cap_tokens:,}'} tokens",
-        f"{spent.turns:,}{'' if task.cap_turns is None else f' of {task.cap_turns:,}'} turns",
+        wording.counted_of(spent.tokens, task.cap_tokens, "token"),
+        wording.counted_of(spent.turns, task.cap_turns, "turn"),
         captions.cost(record.total) + ("" if task.cap_nanousd is None else f" of {format_usd(task.cap_nanousd)}"),
         " of ".join(wording.duration(time) for time in (task.seconds_used, task.cap_seconds) if time is not None),
     ]

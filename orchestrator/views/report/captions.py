@@ -74,7 +74,7 @@ def why_it_stopped(record: Record) -> str:
         return "Its process died before the end. It can be resumed."
     if record.status == "running":
         return f"These figures are from {record.read_at:%H:%M:%S} UTC, and will change."
-    reason = task_reason(record.task.stop_reason)
+    reason = task_reason(record.task.stop_reason, record.task.status)
     return f"{reason[:1].upper()}{reason[1:]}."
 
 

@@ -33,10 +33,9 @@ def _call(event: Json) -> str | None:
     if event["status"] == "ok":
         return None
     outcome = "failed" if event["status"] == "error" else "was lost, and is charged at its hold"
-    is_probe = event["intent_id"] is None and event["role"] != "planner"
-    return (
-        f"{'probe' if is_probe else label_of(event['intent_id'])} call {outcome}: {one_line(event['error'] or '', 200)}"
-    )
+    # A probe, and a request that its endpoint refused, belong to no intent.
+    caller = label_of(event["intent_id"]) if event["intent_id"] else one_line(event["role"], 60)
+    return f"{caller} call {outcome}: {one_line(event['error'] or '', 200)}"
 
 
 def _tool(event: Json) -> str | None:

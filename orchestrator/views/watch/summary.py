@@ -23,7 +23,7 @@ from orchestrator.store import urls
 from orchestrator.store.database import Database, utc_now
 from orchestrator.task.variables import read_env
 from orchestrator.views.terminal import one_line, printable
-from orchestrator.views.wording import counted, gist, intent_reason, label_of, task_reason
+from orchestrator.views.wording import counted_of, gist, intent_reason, label_of, task_reason
 from workers.stopping import IntentStop
 
 LISTED = 5  # of the goals, and of the intents left undone
@@ -63,7 +63,7 @@ def resume_command(task_id: str, resume_info: ResumeInfo, *flags: str) -> str:
 
 def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
     ending = _ENDINGS.get(result.status, result.status)
-    why = task_reason(result.stop_reason)
+    why = task_reason(result.stop_reason, result.status)
     sections = {
         "Spent": _spend(result),
         "Goals": _goals(result),
@@ -84,8 +84,7 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
 
 def _spend(result: Result) -> Iterator[str]:
     spent, caps = result.spent, result.budget
-    figures = [(spent.tokens, caps.tokens, "token"), (spent.turns, caps.turns, "turn")]
-    parts = [counted(used, noun) if cap is None else f"{used:,} of {counted(cap, noun)}" for used, cap, noun in figures]
+    parts = [counted_of(spent.tokens, caps.tokens, "token"), counted_of(spent.turns, caps.turns, "turn")]
     if spent.usd is not None and (spent.usd or caps.usd is not None):
         parts.append(" of ".join(format_usd(to_nanousd(usd)) for usd in (spent.usd, caps.usd) if usd is not None))
     parts.append(f"{spent.seconds:,.1f}{'' if caps.seconds is None else f' of {caps.seconds:,g}'} s")

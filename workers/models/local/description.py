@@ -35,7 +35,8 @@ def describe(settings: ModelSettings, folder: Path) -> Model:
             )
     if not all(find_spec(module) for module in _EXTRA):
         raise ConfigError(
-            f"{needs_extra('The local model', 'local')}\nOr name a hosted model under `model:` and set its API key."
+            f"{needs_extra('The local model', 'local')}\n"
+            "Or use a hosted model: `orchestrate models` lists them, and the API key that each needs."
         )
     name = settings.name or _DEFAULT
     path = _path(name, folder)
