@@ -24,11 +24,11 @@ from orchestrator.result import Result
 from orchestrator.store.database import Database
 from orchestrator.store.faults import explain
 from orchestrator.store.tasks import find_task
+from orchestrator.views.formulas import not_a_formula
 from planner.ending import StopReason
 
 OUTPUT = "--output: "  # opens what a result says of a table that was not written whole
 _SUFFIXES = (".csv", ".xlsx")
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets take the full-width forms too
 _NEGATIVE_NUMBER = re.compile(r"-\d[\d.,]*(e[+-]?\d+)?%?", re.IGNORECASE | re.ASCII)
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARS, _EXCEL_INTEGERS = 1_048_576, 16_384, 32_767, 10**15
 _WIDEST_COLUMN = 60
@@ -88,9 +88,8 @@ def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]])
 
 
 def _csv_cell(value: Any) -> str:
-    text = _text(value)
-    is_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{text}" if is_formula and not _NEGATIVE_NUMBER.fullmatch(text) else text
+    # A CSV's numbers are read as text, and must come back as they were.
+    return not_a_formula(value) if isinstance(value, str) and not _NEGATIVE_NUMBER.fullmatch(value) else _text(value)
 
 
 def _write_xlsx(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:

@@ -76,8 +76,10 @@ def _fill(value: Any, keys: Keys, data: Any, values: Mapping[str, str], problems
             return _AS_COLUMN.sub(lambda found: values[found[1]], value)
         case ("goals", _, "check") if not PLACEHOLDER.fullmatch(value):
             return PLACEHOLDER.sub(lambda found: _for_shell(values[found[1]], value[: found.start()]), value)
-        case ("mcpServers", *_) | (*_, "env" | "headers", _) if any("${" in values[name] for name in names):
-            problems.add(keys, "an input here may not hold ${, which would read a variable of the environment")
+        case ("mcpServers", *_) | (*_, "env" | "headers" | "mounts" | "command" | "args", _) if any(
+            "${" in values[name] for name in names
+        ):
+            problems.add(keys, "an input here may not hold ${, which would be replaced in its turn")
     return PLACEHOLDER.sub(lambda found: values[found[1]], value)
 
 
