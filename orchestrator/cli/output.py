@@ -18,6 +18,7 @@ import typer
 from budgets.errors import ConfigError
 from orchestrator.cli.completion import pool_names, task_ids
 from orchestrator.cli.find_database import find_database
+from orchestrator.views.formulas import not_a_formula
 from orchestrator.views.terminal import printable
 
 if TYPE_CHECKING:
@@ -46,7 +47,6 @@ LabelFilter = Annotated[
 MOMENTS = "A UTC month, date or time (2026-03, 2026-03-31), or a span back from now (24h, 7d)."
 
 _WIDEST_PADDING = 60
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets take the full-width forms too
 
 
 @contextmanager
@@ -137,7 +137,7 @@ def _text(value: Any) -> str:
 
 def _csv_cell(value: Any) -> str:
     text = _text(value)
-    return f"'{text}" if isinstance(value, str) and text.lstrip().startswith(_FORMULA_STARTS) else text
+    return not_a_formula(text) if isinstance(value, str) else text
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
