@@ -15,7 +15,7 @@ from workers.stopping import IntentStop
 DESCRIPTION_CHARS = 100
 _LINES_AT_ONCE = 1000
 STORED_CHARS = 2_000_000
-ABRIDGED = "\n\nThe rest is left out of this copy. `orchestrate resume` prints it all, at no cost."
+ABRIDGED = "\n\nThe rest is left out of this copy. The table `intents` has every result."
 
 
 @dataclass(frozen=True, slots=True)
