@@ -5,6 +5,8 @@ import math
 import pytest
 
 from tests.simulation.endpoint import is_probe
+from tests.support.billing import PRICE
+from tests.support.script import say
 from tests.workers.metering.troubled import TroubledRun
 
 UNFIT = {"a small window": {"window": 6000}, "a rejection": {"faults": lambda request: 400}}
@@ -40,3 +42,15 @@ def test_a_reply_ends_the_outage_that_one_bad_item_began_on_a_server_that_reject
     run.task["intents"] += [{"name": "first", "description": run.survey.descriptions[0]}, bad]
     run.start()
     assert run.result.spent.seconds < 30
+
+
+@pytest.mark.parametrize("level", ["intent", "task"])
+def test_a_request_that_only_the_first_model_is_cheap_enough_for_waits_for_it(tmp_path, level):
+    dear = {"provider": {"price": {kind: 20 * rate for kind, rate in PRICE.items()}}}
+    keys = {"documents": 4, "each": 1, "workers": 1, "budget": {level: {"usd": 1.2}}}
+    run = TroubledRun(
+        tmp_path, {"outages": [(0.5, 20, 503)], "provider": {"model": lambda _: say("Read.")}}, dear, **keys
+    )
+    run.task["intents"] = [f"{text} {'1 2 3 4 ' * 4000}" for text in run.task["intents"]]
+    run.task["workers"]["tools"] = "none"
+    assert run.start().status == "completed" and run.statuses == {"done"}

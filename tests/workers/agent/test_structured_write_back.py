@@ -1,0 +1,21 @@
+"""Valid output in a write-back is a result only if the model was shown what it had asked to read."""
+
+import pytest
+
+from tests.support.provider import Provider, call, say, steps
+from tests.support.virtual import VirtualRun
+
+SCHEMA = {"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]}
+
+
+@pytest.mark.parametrize(("lines", "status"), [(10, "done"), (1500, "partial")])
+def test_output_from_a_file_that_was_clipped_to_pay_for_it_is_partial(tmp_path, lines, status):
+    model = steps(call("read_file", path="a.txt"), say('{"total": 7}'))
+    keys = {"workers": {"tools": ["read_file"], "max_turns": 2}, "budget": {"intent": {"tokens": 12_000}}}
+    intents = [{"description": "Add up a.txt.", "output_schema": SCHEMA}]
+    run = VirtualRun(tmp_path, Provider(model), planner="none", intents=intents, **keys)
+    (run.workspace / "a.txt").write_text("1 2 3 4 5 6 7 8 9\n" * lines)
+    [intent] = run.start().intents
+    last = run.provider.bill[-1].request
+    assert last.told("[Budget reached]") and last.told("recall(") == (status == "partial")
+    assert intent["status"] == status and "7" in str(intent["result"])

@@ -1,0 +1,44 @@
+"""What a provider adds to an agent's request, and what it may refuse of our additions."""
+
+import json
+
+import pytest
+
+from tests.support.job import Job
+from tests.support.provider import Provider, _error, say
+from tests.workers.gateway.test_request import HELLO, MESSAGES, request, with_part
+from tests.workers.gateway.test_server import running
+from workers.gateway.input_bounds import InputBounds
+
+COMPLAINTS = {
+    "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+    "stream_options": "Unknown field: stream_options",
+}
+
+
+@pytest.mark.parametrize("settled", [True, False])
+def test_a_deferred_tool_is_held_for_each_time_that_a_result_loads_it(settled):
+    tools = [{"name": name, "description": "1 2 " * 5000, "defer_loading": True} for name in ("a", "b", "c")]
+    first, bounds = request(MESSAGES, tools=tools), InputBounds()
+    if settled:
+        bounds.learn(first, "m", 100)  # a deferred definition is not billed
+    found = with_part(type="tool_result", content=[{"type": "tool_reference", "tool_name": "a"}] * 2)
+    loading = request(MESSAGES, HELLO, {"role": "assistant", "content": "Searching."}, found, tools=tools)
+    assert 40_000 < bounds.size(loading, "m", None, 0).bound - bounds.size(first, "m", None, 0).bound < 41_000
+
+
+@pytest.mark.parametrize("field", COMPLAINTS)
+def test_a_field_that_only_the_gateway_added_does_not_fail_the_agent(tmp_path, monkeypatch, field):
+    serve, refused = Provider._serve, []
+
+    def serve_without_it(provider, dialect, path, headers, payload):
+        if field not in json.loads(payload):
+            return serve(provider, dialect, path, headers, payload)
+        refused.append(path)
+        return _error(dialect, 400, COMPLAINTS[field])
+
+    monkeypatch.setattr(Provider, "_serve", serve_without_it)
+    body = {"model": "scripted", "messages": [HELLO], "max_completion_tokens": 50, "stream": True}
+    with Provider(lambda _: say("Hi.")) as provider, running(Job(tmp_path, provider)) as agent:
+        assert [agent.post("/v1/chat/completions", body)[0] for _ in range(2)] == [200, 200]
+    assert len(refused) == 1 and [sent.max_output for sent in provider.requests] == [50, 50]
