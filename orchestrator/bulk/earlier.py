@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -38,6 +39,7 @@ class Finished:
     paid_by: str  # the id of the intent that bought it, which may be of a task before this one
     cost: Amount
     notes: tuple[Note, ...] = ()
+    models: frozenset[str] = frozenset()  # that replied to its worker
     tools: frozenset[str] = frozenset()  # that its worker called
     conversations: frozenset[str] = frozenset()  # in which it called them
 
@@ -66,8 +68,20 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
         for note in read_notes(connection, task.id):
             if note.intent_id in finished:
                 finished[note.intent_id].notes += (note,)
+        _add_models(connection, finished.values())
         _add_tool_calls(connection, finished.values())
     return task.id, list(finished.values())
+
+
+def _add_models(connection: Connection, finished: Collection[Finished]) -> None:
+    usage, task_ids = schema.llm_usage.c, {_task_of(result) for result in finished}
+    replies = select(usage.intent_id, usage.model).where(usage.task_id.in_(task_ids), usage.status == "ok")
+    with_model = cache(lambda models, model: models | {model})  # so that 100,000 results share a few sets
+    by_intent: dict[str, frozenset[str]] = defaultdict(frozenset)
+    for intent_id, model in connection.execute(replies, execution_options={"yield_per": 1000}):
+        by_intent[intent_id] = with_model(by_intent[intent_id], model)
+    for result in finished:
+        result.models = by_intent[result.paid_by]
 
 
 def _add_tool_calls(connection: Connection, finished: Collection[Finished]) -> None:

@@ -31,6 +31,7 @@ class Stale(StrEnum):
     """Why a result that was finished is not taken."""
 
     PROMPT = "the model, the prompt or the schema has changed"
+    FALLBACK = "it came from a fallback model that this task does not name"
     SCHEMA = "the new schema rejects what was given"
     LOOKUPS = "what was read from the workspace has changed"
     UNKNOWN = "what a tool, an outside agent or a capability gave cannot be checked"
@@ -134,6 +135,8 @@ class _Matcher:
         # An outside agent, or a capability's stage, may be shown things that leave no trace in the database.
         if role in self._compiled.agents or len(self._compiled.plans[role].stages) > 1:
             return Stale.UNKNOWN
+        if not result.models <= {model.name for model in self._compiled.plans[role].model.chain}:
+            return Stale.FALLBACK
         if not result.tools:
             return None
         toolbox = {tool.name for tool in self._compiled.toolbox.by_role[role]}

@@ -21,7 +21,7 @@ from workers.agent.seen_files import SeenFiles
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
 from workers.agent.worker_holds import WorkerHolds
-from workers.agent.write_back import NOTICE, completion, unsaved_results, write_back, write_back_text
+from workers.agent.write_back import NOTICE, completion, saw_only_part, unsaved_results, write_back, write_back_text
 from workers.assignment import Assignment, Outcome
 from workers.intent_clock import intent_deadline
 from workers.metering.holds import HoldPlacer
@@ -186,9 +186,10 @@ class Worker:
                 if reason in TASK_REASONS
                 else Outcome("failed", reason, NO_FIRST_CALL[reason])
             )
-        if result := self._judge.result_of_write_back(reply):
-            return Outcome("done", text=result)
-        if not self._assignment.output_schema and (result := completion(self._tool_runner)) is not None:
+        result = self._judge.result_of_write_back(reply)
+        if result is None and not self._assignment.output_schema:
+            result = completion(self._tool_runner)
+        if result is not None and not saw_only_part(conversation):
             return Outcome("done", text=result)
         self._hand_in_unsaved_results()
         text = "\n".join(filter(None, [self._caller.discarded_text, write_back_text(conversation)]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from workers.agent.conversation import Conversation, Entry
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.worker_holds import WorkerHolds
@@ -44,7 +46,7 @@ async def write_back(
 
 
 def completion(tool_runner: ToolRunner) -> str | None:
-    """The result, if the write-back says by its signal that the intent is complete, and was in a position to know."""
+    """The result, if the write-back says by its signal that the intent is complete."""
     conversation = tool_runner.conversation
     notices, reply = conversation.notices(NOTICE), conversation.last_reply
     if not (notices and reply and reply.position > notices[-1].position and _saved_something(reply, tool_runner)):
@@ -52,14 +54,15 @@ def completion(tool_runner: ToolRunner) -> str | None:
     text = reply.message.text.strip()
     if not text.startswith(COMPLETE) or any(entry.message.is_error for entry in conversation.since_reply()):
         return None
-    # The results that only the write-back was shown may have been clipped to pay for it.
-    for entry in reversed(conversation.entries[: notices[0].position]):
-        if entry.message.role == "assistant":
-            break
-        if entry.shown is not None:
-            return None
     result = text.removeprefix(COMPLETE).strip()
     return result if result or reply.message.calls else None
+
+
+def saw_only_part(conversation: Conversation) -> bool:
+    """Whether the results that only the write-back was shown were clipped, as they may be to pay for it."""
+    notices = conversation.notices(NOTICE)
+    newest_first = reversed(conversation.entries[: notices[0].position if notices else 0])
+    return any(entry.shown is not None for entry in takewhile(lambda e: e.message.role != "assistant", newest_first))
 
 
 def unsaved_results(tool_runner: ToolRunner) -> list[tuple[str, str | None]]:

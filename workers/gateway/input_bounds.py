@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE
 from budgets.counting import likely_tokens
-from workers.gateway.items import is_from_model
+from workers.gateway.items import is_from_model, kind_of, parts_of
 from workers.gateway.request import AgentRequest
-from workers.messages import Reply
-from workers.models.wire.jsontext import encode, parse_object
+from workers.messages import Json, Reply
+from workers.models.wire.jsontext import as_text, encode, parse_object
 
 MOST_PREFIXES = 50_000
 _OPAQUE_KEYS = ("encrypted_content", "signature", "thought_signature", "data")
@@ -67,6 +67,8 @@ class InputBounds:
             added = added[echoed:]
         text = b"".join(added)
         fixed = PER_MESSAGE * len(added) + (reasoning_tokens if reasoning_tokens and _has_reasoning(text) else 0)
+        if b'"tool_reference"' in text:
+            text += _loaded_tools(request, request.items[start:])
         if known is None:
             text += request.head
             known = HIDDEN_PROMPT * (2 if request.tools or b'"schema"' in request.head else 1)
@@ -86,6 +88,13 @@ class InputBounds:
 
 def _byte_bound(request: AgentRequest, count: int) -> int:
     return 2 * HIDDEN_PROMPT + len(request.head) + sum(map(len, request.encoded[:count])) + PER_MESSAGE * count
+
+
+def _loaded_tools(request: AgentRequest, items: list[Json]) -> bytes:
+    """A deferred tool is not billed until a result names it, and the provider then writes its definition out there."""
+    definitions = {as_text(tool.get("name")): tool for tool in request.tools}
+    references = (part for item in items for part in parts_of(item) if kind_of(part) == "tool_reference")
+    return b"".join(encode(definitions.get(as_text(part.get("tool_name")), {})) for part in references)
 
 
 def _has_reasoning(encoded: bytes) -> bool:

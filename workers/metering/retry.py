@@ -79,19 +79,20 @@ class ModelCaller:
     async def _hold_on(self, place_hold: PlaceHold, may_wait: bool, session: ModelSession) -> CallHold | None:
         self.placer.session = session
         self.placer.conversation.use_model(session.rank)
-        if may_wait and session.rank and self._overfills_window():
+        if may_wait and session.rank and self._is_beyond_fallback():
             with self.stop_signal.until_stopped():
                 await self.placer.tighten()
-                if self._overfills_window():  # known before any result is clipped for this model in vain
-                    raise ModelError(f"{session.model.name} has too small a window", kind="rejected", billed=False)
+                if self._is_beyond_fallback():  # known before any result is clipped for this model in vain
+                    raise ModelError(f"{session.model.name} cannot take this request", kind="rejected", billed=False)
         return await place_hold()
 
-    def _overfills_window(self) -> bool:
-        """Whether the conversation is too long for its model, even with every tool result hidden."""
-        session, conversation = self.placer.session, self.placer.conversation
+    def _is_beyond_fallback(self) -> bool:
+        """Whether the request is too long for this model or too dear on it alone, even with no tool result shown."""
+        session, conversation, room = self.placer.session, self.placer.conversation, self.placer.meter.eventual_room
         kept = sum(entry.size for entry in conversation.entries if entry.message.role != "tool")
         least = min(conversation.input_bound, conversation.preamble.bound_on(session.rank) + kept)
-        return session.output_room(least) < session.output_floor
+        here, on_first = (room.covers(s.bounds.worst(least, s.output_floor)) for s in (session, session.chain[0]))
+        return session.output_room(least) < session.output_floor or (on_first and not here)
 
     async def _attempt(self, phase: Phase, held: CallHold) -> Reply:
         conversation = self.placer.conversation

@@ -17,6 +17,15 @@ _CALL_ID_FORM = r"call.ids?\b.{0,200}length (of )?9\b|(call_id|tool_calls.{0,6}\
 _NO_SYSTEM_ROLE = r"system (role|messages?|prompt).{0,20}not (supported|allowed)|developer instruction is not enabled"
 
 
+def in_dialect(body: Json, dialect: Dialect) -> Json:
+    """Another program's Chat body, with the two fields that the gateway writes as this server takes them."""
+    return {
+        dialect.cap_field if name in ("max_tokens", "max_completion_tokens") else name: value
+        for name, value in body.items()
+        if name != "stream_options" or dialect.asks_usage
+    }
+
+
 def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
     """The dialect in which the request `sent` might be accepted. It is unchanged if the complaint suggests none."""
     complaint = complaint.lower()

@@ -146,7 +146,7 @@ class ForwardingClient(Client, Protocol):
         wire: Wire | None = None,
         relay: Callable[[bytes], None] | None = None,
     ) -> tuple[Reply, bytes]:
-        """Send a body unchanged, once. Returns the reply as read, and the bytes that were not given to `relay`.
+        """Send a body, once. Returns the reply as read, and the bytes that were not given to `relay`.
 
         `relay` gets each piece of a 200 as it comes, up to the one that ends the reply. Raises ModelError.
         """

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from workers.messages import Json, Reply, Request
-from workers.models.adaptation import adapt_dialect
+from workers.models.adaptation import adapt_dialect, in_dialect
 from workers.models.addresses import proxy_for
 from workers.models.base import Dialect, Model, ModelError, Wire
 from workers.models.counting import RemoteCounter, TiktokenCounter
@@ -98,6 +98,8 @@ class HttpClient:
         wire = wire or self._model.wire
         protocol, reader = _PROTOCOLS[wire], _PROTOCOLS[wire].reader(dialect)
         cap = next((body[name] for name in _CAP_FIELDS if body.get(name)), self._model.max_output_tokens)
+        if is_own_chat := wire == self._model.wire == "openai-chat":
+            body = in_dialect(body, dialect)
         kept: list[bytes] = []
 
         def take(chunk: bytes) -> None:
@@ -110,8 +112,11 @@ class HttpClient:
             received = await self._exchanger.post(path or protocol.path, encode(body), reader, cap, headers, take)
         except Refused as refused:
             failure = refused.failure
-            if failure.status == 401:  # the body is not ours to adapt, but the key's header is
+            may_be_ours = is_own_chat and failure.kind == "rejected" and not failure.billed
+            if failure.status == 401:  # only the key's header and the fields that we wrote are ours to adapt
                 failure = self._adapted(failure, {}, dialect) or failure
+            elif may_be_ours and in_dialect(body, adapt_dialect(dialect, body, failure.detail)) != body:
+                failure = self._adapted(failure, body, dialect) or failure
             raise self._exchanger.error(refused, failure) from None
         reply = to_reply(received.raw, replace(self._model, wire=wire), Request((), (), (), cap), received.request_id)
         return self._priced(reply, received, started_at), b"".join(kept)
