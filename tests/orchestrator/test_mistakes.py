@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import orchestrator
 from orchestrator.cli import main
 from tests.support.provider import API_KEY, KEY_VARIABLE, Provider, call, say, team
 
@@ -79,6 +80,35 @@ def test_exec_names_what_was_typed_and_not_a_key_of_its_own_making(cli, tmp_path
     (tmp_path / "agent.py").touch()
     ran = cli("exec", "--task", "model.yaml", *arguments)
     assert ran.code == 2 and message in ran.err
+
+
+@pytest.mark.parametrize(
+    "words", [["echo", "--usd", "5"], ["echo", "--tokens=5k"], ["--agent", "codex", "Fix", "--usd", "5"]]
+)
+def test_exec_refuses_a_cap_that_would_go_to_the_agent(cli, tmp_path, words):
+    (tmp_path / "model.yaml").write_text(MODEL)
+    ran = cli("exec", "--task", "model.yaml", *words)
+    assert ran.code == 2 and "would cap nothing" in ran.err
+
+
+def test_after_two_dashes_any_flag_is_the_agents(cli, tmp_path):
+    (tmp_path / "model.yaml").write_text(MODEL)
+    assert cli("exec", "--task", "model.yaml", "--", "echo", "--usd", "5").out == "--usd 5\n"
+
+
+def test_check_gives_an_outside_agent_none_of_the_built_in_workers_limits(cli, tmp_path):
+    (tmp_path / "task.yaml").write_text(
+        MODEL + "goal: Read.\nplanner: none\nintents: [Read.]\nworkers: {agent: {command: [cat]}}\nsandbox: none\n"
+    )
+    plan = cli("check", "task.yaml").out.partition("Budget")[0]
+    assert "cat, with its own tools" in plan and "at most" not in plan and "output cap" not in plan
+
+
+def test_a_result_in_place_of_its_id_is_refused(ended):
+    result = orchestrator.resume(ended)
+    for call_with in orchestrator.resume, lambda task: orchestrator.ask(task, "Why?"):
+        with pytest.raises(orchestrator.ConfigError, match=r"result\.task_id"):
+            call_with(result)
 
 
 def test_exec_takes_the_inputs_of_its_file_and_does_not_say_that_a_failure_left_no_work(cli, tmp_path):
