@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from workers.gateway.console import Console
 
 STDOUT, STDERR = 1, 2
+_CAP_FLAGS = ("--tokens", "--turns", "--usd", "--seconds", "--pool")
 
 Words = Annotated[
     list[str] | None,
@@ -83,6 +85,7 @@ def exec_command(
 
     if not words:
         raise ConfigError("Give the agent's command, such as `orchestrate exec --usd 5 -- python my_agent.py`.")
+    _refuse_misplaced_cap(words)
     open_missing_streams()
     task, has_prompt = command_task(words, task_file, model, agent, sandbox, parse_settings(inputs))
     console = _console(as_json, events, quiet, gives_stdin=not has_prompt)
@@ -102,6 +105,18 @@ def exec_command(
             typer.echo(f"warning: {console.warning}", err=True)
         its_own = results and results[0].status in ("completed", "failed") and console.exit_code
         raise typer.Exit(its_own or ended.exit_code) from None
+
+
+def _refuse_misplaced_cap(words: list[str]) -> None:
+    """A cap that is typed after the command would be passed to the agent, which would then run with none."""
+    if sys.argv[-len(words) - 1 : -len(words)] == ["--"]:
+        return
+    for flag in (word.partition("=")[0] for word in words):
+        if flag in _CAP_FLAGS:
+            raise ConfigError(
+                f"{flag} comes after the agent's command or prompt, where it would cap nothing. Move it to just after "
+                "`exec`. If it is the agent's own flag, put -- before the command."
+            )
 
 
 def _console(as_json: bool, events: bool, quiet: bool, gives_stdin: bool) -> Console:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -73,7 +75,8 @@ def changed_file_warning(row: TaskRow) -> str | None:
         return None
     advice = "To raise a cap, use --add-usd or its like."
     if spec["task"]["file"].get("intents"):
-        advice += f" To run the new file and keep the results that still hold, use `orchestrate run --reuse {row.id}`."
+        command = shlex.join(["orchestrate", "run", os.path.relpath(path), "--reuse", row.id])
+        advice += f" To run the new file and keep the results that still hold, use `{command}`."
     return f"{path.name} has changed since task {row.id} began, and a resume ignores the changes. {advice}"
 
 

@@ -116,6 +116,8 @@ def before_any_spend(write: Callable[[], None]) -> None:
 
 def find_task(db: Database, prefix: str | None) -> TaskRow:
     """The task with this id, or the only one whose id starts so. None is the latest."""
+    if not isinstance(prefix, str | None):
+        raise ConfigError(f"A task is named by its id, such as `result.task_id`, and not by a {type(prefix).__name__}.")
     newest = select(tasks).order_by(tasks.c.created_at.desc(), tasks.c.id.desc())
     with db.read() as connection:
         if prefix is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from budgets.errors import ConfigError
 from orchestrator.task.problems import listing
 from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, column_key, too_many_intents
+from workers.extras import command_to_add
 
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
 
@@ -97,7 +99,7 @@ def read_parquet(data: bytes, reading: Reading) -> Table:
         import pyarrow  # type: ignore[import-untyped]
         import pyarrow.parquet  # type: ignore[import-untyped]
     except ImportError:
-        advice = "Install pyarrow where orchestrate is installed, or save the table as CSV"
+        advice = f"Save the table as CSV, or run: {shlex.join(command_to_add(['pyarrow']))}"
         raise ConfigError(f"{reading.name} is Parquet, which needs the package pyarrow. {advice}") from None
     table, size = Table(reading.name, "row"), 0
     try:

@@ -69,7 +69,7 @@ def _sample(sample: Sample) -> Json:
 
 
 def _plan(compiled: CompiledTask, name: str) -> Json:
-    plan, estimator = compiled.plans[name], compiled.estimators[name]
+    plan, estimator, agent = compiled.plans[name], compiled.estimators[name], compiled.agents.get(name)
     about_model = ("provider", "name", "wire", "context_window", "max_output_tokens")
     tools = [
         {
@@ -84,6 +84,7 @@ def _plan(compiled: CompiledTask, name: str) -> Json:
         "name": name,
         "model": {key: getattr(plan.model, key) for key in about_model} | {"priced": plan.model.price is not None},
         "fallbacks": [f"{model.provider}:{model.name}" for model in plan.model.fallbacks],
+        "agent": {"name": agent.name, "max_turns": agent.max_turns} if agent else None,
         "tools": tools,
         "response_format": plan.response_format,
         "max_turns": plan.max_turns,

@@ -40,22 +40,27 @@ def _section(title: str, entries: Iterable[tuple[str, str]]) -> list[str]:
 
 
 def _plan(plan: Json) -> Iterator[tuple[str, str]]:
-    model, prompt = plan["model"], plan["prompt"]
+    model, prompt, agent = plan["model"], plan["prompt"], plan["agent"]
     window = f"window {model['context_window']:,}" if model["context_window"] else "window unknown"
     yield "model", f"{model['provider']}:{model['name']}, over {model['wire']}"
-    yield "model", f"{window}, output cap {model['max_output_tokens']:,}{'' if model['priced'] else ', price unknown'}"
+    output_cap = "" if agent else f", output cap {model['max_output_tokens']:,}"
+    yield "model", f"{window}{output_cap}{'' if model['priced'] else ', price unknown'}"
     if plan["fallbacks"]:
         yield "model", f"falls back to {', then '.join(plan['fallbacks'])}"
     for tool in plan["tools"]:
         effects = f"; effects: {', '.join(tool['effects'])}" if tool["effects"] else ""
         needs = f"; needs: {', '.join(tool['preconditions'])}" if tool["preconditions"] else ""
         yield "tools", f"{tool['name']} ({tool['tokens']:,} tokens){effects}{needs}"
-    if not plan["tools"]:
-        yield "tools", "none"
-    yield "response", "text" if plan["response_format"] is None else "JSON, held to the output schema"
-    yield "rounds", f"at most {plan['max_turns']:,} in a conversation"
-    yield "stages", ", ".join(plan["stages"])
-    yield "granted", ", ".join(plan["effects"])
+    if agent:
+        yield "agent", f"{one_line(agent['name'])}, with its own tools and system prompt"
+        yield "rounds", f"at most {agent['max_turns']:,}" if agent["max_turns"] else "as many as the budget pays for"
+    else:
+        if not plan["tools"]:
+            yield "tools", "none"
+        yield "response", "text" if plan["response_format"] is None else "JSON, held to the output schema"
+        yield "rounds", f"at most {plan['max_turns']:,} in a conversation"
+        yield "stages", ", ".join(plan["stages"])
+        yield "granted", ", ".join(plan["effects"])
     ceiling = "no ceiling" if prompt["limit"] is None else f"ceiling {prompt['limit']:,}"
     yield "prompt", f"{prompt['tokens']:,} tokens, {ceiling}"
     for region in prompt["regions"]:

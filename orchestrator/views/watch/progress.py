@@ -76,8 +76,8 @@ class PlainLines(Progress):
 
     def on_event(self, event: Json) -> None:
         self._started |= event["kind"] == "task_started"
-        if event["kind"] == "warning" and not self._started:  # such as that a model is being downloaded
-            self.say(f"task {event['task_id']}: {printable(event['message'])}")
+        if event["kind"] == "warning" and not self._started:  # the first line has the task's id
+            self.say(f"task {event['task_id']}: warning: {printable(event['message'])}")
         elif line := line_of(event):
             self.say(line)
 
