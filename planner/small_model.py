@@ -46,8 +46,15 @@ class SmallModelPrompt(RoundPrompt):
         return [
             *self._failed_checks(),
             *pinned("status", status, status_layer),
-            *pinned("goal", [f"Goal: {context.goal}"], Layer.VOLATILE),
+            *pinned("goal", [f"Goal: {context.goal}", self._cover_all(agent)], Layer.VOLATILE),
         ]
+
+    def _cover_all(self, agent: Agent) -> str:
+        """Unless it is told how many there are, Granite answers from the first note and stops."""
+        count = sum(bool(intent.notes or intent.learned) for intent in self._board.intents)
+        if count < 2 or not agent.plan.model.small or agent.plan.response_format:
+            return ""
+        return f"Answer for all {count} notes, as a numbered list."
 
 
 class SmallModelPlanner(Planner):

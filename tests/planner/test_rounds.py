@@ -160,6 +160,7 @@ def test_a_small_model_plans_once_with_a_worker_for_each_file_and_its_faulty_int
     intents = [{"description": "Look.", "files": ["*.txt"]}, {"description": "Workers:", "files": ["worker"]}]
     run = small_planner(tmp_path, call("add_intents", intents=intents))
     assert run.sql("SELECT files FROM intents") == [('["a.txt"]',), ('["b.txt"]',)]
+    assert run.provider.bill[-1].request.opening.endswith("Answer for all 2 notes, as a numbered list.")
     [plan] = [entry.request for entry in run.provider.bill if "add_intents" in entry.request.tools]
     assert list(plan.tools) == ["add_intents"] and "priority" not in plan.tools["add_intents"]
 
