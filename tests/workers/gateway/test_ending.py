@@ -43,7 +43,8 @@ def test_the_last_turn_reports_all_that_was_read_and_what_follows_is_refused(tmp
         await reader(gateway, prompt)
         while True:
             try:
-                await gateway.chat([{"role": "user", "content": "Once more."}], ["read_file"])
+                rewritten = [{"role": role, "content": "Once more."} for role in ("user", "assistant", "user")]
+                await gateway.chat(rewritten, ["read_file"])
             except Refusal as refusal:
                 refusals.append(refusal.status)
                 await trio.sleep(1)
