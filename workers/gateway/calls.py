@@ -72,7 +72,7 @@ class AgentCalls:
         self._ending, self._refusing_new = trio.Event(), trio.Event()
         self._waiting_for_refusal = 0
         self._closed = False
-        self._newcomer: AgentConversation | None = None  # the one whose last turn was also its first here
+        self._first_to_end: AgentConversation | None = None  # the first that was given a last turn
         self._checked: dict[int, int] = {}
         self._warnings: set[str] = set()
 
@@ -162,8 +162,7 @@ class AgentCalls:
         if self._turns_left <= 0:
             return None
         turn.notice = self._notice
-        if turn.conversation.previous is None:
-            self._newcomer = turn.conversation
+        self._first_to_end = self._first_to_end or turn.conversation
         self.conversations.add_notice(turn.conversation, self._notice, str(self.reason))
         place_hold = partial(self.holds.hold_last_turn, turn, may_wait=not self._stop_signal.reason)
         if (answer := await self._forward(turn, sessions, downstream, place_hold)) is None:
@@ -271,9 +270,9 @@ class AgentCalls:
         return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget()
 
     def _is_under_way(self, conversation: AgentConversation) -> bool:
-        """Of those whose history is new here, only one counts, or a script that sends examples would never end."""
+        """A history that is new here counts only before any last turn. After one, it may be that one rewritten."""
         is_known = conversation.previous is not None
-        return conversation.has_history and (is_known or self._newcomer in (None, conversation))
+        return conversation.has_history and (is_known or self._first_to_end in (None, conversation))
 
     def _is_own_work(self, request: AgentRequest) -> bool:
         """False for a side call, such as for a title: one with no tools from an agent that has them."""

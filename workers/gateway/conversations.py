@@ -58,7 +58,7 @@ class Conversations:
         self._by_last_prefix: dict[int, AgentConversation] = {}
         self._by_call_id: dict[str, AgentConversation] = {}
         self._stored_prefixes: set[int] = set()
-        self._stored_items: set[int] = set()
+        self._stored_messages: set[int] = set()
         self._stored_system: set[int] = set()
         self._all: dict[AgentConversation, None] = {}
         self._first_position = len(assignment.history)
@@ -120,6 +120,7 @@ class Conversations:
             self.reasoning_tokens += exchange.output_tokens + reply.replay_margin
             kept = as_objects((message.native or {}).get("openai-responses"))
             self.reasoning_ids.update(as_text(item.get("id")) for item in kept if kind_of(item) == "reasoning")
+        self._stored_messages.add(_identity(message))
         self._store(conversation, message, output=exchange.output_tokens, stop=reply.stop)
 
     def take_results(self) -> list[str]:
@@ -190,11 +191,13 @@ class Conversations:
         is_rewritten = was_edited or (conversation.previous is None and conversation.has_history)
         newest = max((n for n in range(start, len(request.items)) if is_from_model(request.items[n])), default=start)
         for index in range(start, len(request.items)):
-            item, item_hash = request.items[index], request.item_hashes[index]
-            is_repeat = is_rewritten and index <= newest and item_hash in self._stored_items
+            item = request.items[index]
             is_echo = is_from_model(item) and (conversation.previous is not None or (is_rewritten and bool(start)))
-            self._stored_items.add(item_hash)
-            for message in () if is_repeat or is_echo else messages_of(item):
+            for message in () if is_echo else messages_of(item):
+                key = _identity(message)
+                if is_rewritten and (index <= newest or message.role == "tool") and key in self._stored_messages:
+                    continue
+                self._stored_messages.add(key)
                 is_system = item.get("role") in ("system", "developer")
                 self._store(conversation, message, role="system" if is_system else None)
                 if message.role == "tool" and message.text and not message.is_error:
@@ -221,6 +224,10 @@ class Conversations:
                 at=self._journal.now(),
             )
         )
+
+
+def _identity(message: Message) -> int:
+    return hash((message.role, message.text, message.call_id, *(call.id for call in message.calls)))
 
 
 def _last_results(rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -64,6 +64,18 @@ def _calls_of(item: Json) -> Iterator[ToolCall]:
         yield ToolCall(as_text(call.get("call_id") or call.get("id")), as_text(call.get("name")), arguments)
 
 
+def unmarked(item: Json) -> Json:
+    """An item without its cache markers. To carry one a text is wrapped in a block, so a lone block is unwrapped."""
+    plain = {key: value for key, value in item.items() if key != "cache_control"}
+    if isinstance(content := plain.get("content"), list):
+        parts = [unmarked(part) if isinstance(part, dict) else part for part in content]
+        is_lone_text = (
+            len(parts) == 1 and as_object(parts[0]).keys() == {"type", "text"} and kind_of(parts[0]) == "text"
+        )
+        plain["content"] = parts[0]["text"] if is_lone_text else parts
+    return plain
+
+
 def clipped(value: Any, longest: int) -> Any:
     """An item, or a part of one, with each of its texts cut to so many characters."""
     if isinstance(value, str):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
-from workers.gateway.items import is_from_model
+from workers.gateway.items import is_from_model, unmarked
 from workers.gateway.refusal import malformed
 from workers.messages import Json
 from workers.models.base import Model, Wire
@@ -25,7 +24,6 @@ _NOT_INPUT = frozenset(
     | {"client_metadata", "prompt_cache_key", "store", "service_tier"}
 )
 _PINNED = ("service_tier", "inference_geo", "provider")  # the model's price assumes our values of these
-_CACHE_MARKER = re.compile(rb',?"cache_control":\{[^{}]*\},?')
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +107,10 @@ class AgentRequest:
     @cached_property
     def item_hashes(self) -> list[int]:
         """Agents move their cache markers from turn to turn, so an item is the same with or without one."""
-        return [hash(_CACHE_MARKER.sub(b"", item) if b'"cache_control"' in item else item) for item in self.encoded]
+        return [
+            hash(encode(unmarked(item)) if b'"cache_control"' in encoded or b'"type":"text"' in encoded else encoded)
+            for item, encoded in zip(self.items, self.encoded, strict=True)
+        ]
 
     @cached_property
     def prefixes(self) -> list[int]:

@@ -126,7 +126,7 @@ def test_a_request_that_extends_a_settled_one_is_bounded_by_its_tokens():
     assert bounds.size(first, "m", None, 0).bound > 50_000
     bounds.learn(first, "m", 10_000)
     exchange = Exchange(first, Reply(Message("assistant", said, (ToolCall("1", "t", "{}"),)), usage=Usage()), "m", 2000)
-    items = long, with_part(type="text", text="a"), {"role": "assistant", "content": said}, HELLO
+    items = long, {"role": "user", "content": "a"}, {"role": "assistant", "content": said}, HELLO
 
     assert 12_000 < bounds.size(request(MESSAGES, *items), "m", exchange, 0).bound < 12_200
     assert 10_000 < bounds.size(request(MESSAGES, long, HELLO), "m", None, 0).bound < 10_100
