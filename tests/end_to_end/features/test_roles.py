@@ -28,7 +28,7 @@ def test_each_role_has_its_own_model_instructions_and_tools(job_for):
     assert "Be plain." in scout.system and "Write well." in author.system and "Be plain." not in author.system
     assert "read_file" in scout.tools and "read_file" not in author.tools
     assert [path.name for path in job.workspace.iterdir()] == ["scripted"]  # the scout's write did not run
-    assert "- scout: Looks around. (model small; tools: read_file)" in rounds(job)[0].opening
+    assert "- scout: Looks around. (model small; tools: read_file;" in rounds(job)[0].opening
     models = set(job.rows("SELECT role, model FROM llm_usage"))
     assert models == {("planner", "scripted"), ("scout", "small"), ("author", "scripted")}
     job.reconcile()
