@@ -12,6 +12,11 @@ _TEXT_CHARS = 100_000
 _indented = json.JSONEncoder(indent=2).encode
 
 
+def in_pieces(text: str) -> Iterator[str]:
+    """A text in parts, so that writing it takes no copy of the whole."""
+    return (text[at : at + _TEXT_CHARS] for at in range(0, len(text), _TEXT_CHARS))
+
+
 def result_json(result: Result) -> Iterator[str]:
     """Joined, the pieces are `json.dumps(result.to_dict(), indent=2)` and a line end."""
     lists = {"undone": result.undone, "intents": result.intents}
@@ -25,7 +30,7 @@ def result_json(result: Result) -> Iterator[str]:
             yield "\n  ]"
         elif isinstance(value, str):
             yield '"'
-            yield from (json.dumps(value[at : at + _TEXT_CHARS])[1:-1] for at in range(0, len(value), _TEXT_CHARS))
+            yield from (json.dumps(piece)[1:-1] for piece in in_pieces(value))
             yield '"'
         else:
             yield _indented(value).replace("\n", "\n  ")
