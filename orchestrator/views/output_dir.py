@@ -8,11 +8,12 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from budgets.errors import ConfigError
 from orchestrator.result import Result
-from orchestrator.views.result_json import result_json
+from orchestrator.views.result_json import in_pieces, result_json
 
 LONGEST_NAME = 120
 
@@ -33,7 +34,7 @@ def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> N
         raise OSError(errno.ELOOP, "a link has taken its place during the run")
     folder.mkdir(parents=True, exist_ok=True)
     structured = result.output is not None
-    _write(folder / ("answer.json" if structured else "answer.md"), [result.answer, "\n"])
+    _write(folder / ("answer.json" if structured else "answer.md"), chain(in_pieces(result.answer), "\n"))
     (folder / ("answer.md" if structured else "answer.json")).unlink(missing_ok=True)
     _write(folder / "result.json", result_json(result))
     _write(folder / "intents.jsonl", (json.dumps(intent) + "\n" for intent in result.intents))
