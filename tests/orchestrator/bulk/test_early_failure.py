@@ -1,5 +1,3 @@
-import threading
-
 from tests.support.provider import say
 
 
@@ -14,16 +12,10 @@ def test_a_task_whose_first_rows_all_fail_stops_and_shows_one(table_job):
 
 
 def test_quick_failures_do_not_outvote_a_first_row_that_is_still_running(table_job):
-    others_failed = threading.Event()
-
     def model(request):
-        if request.number > 30:
-            others_failed.set()
-        if "hard" in request.opening:
-            return say("No idea.")
-        others_failed.wait(60)
-        return say('{"label": "x"}')
+        return say("No idea." if "hard" in request.opening else '{"label": "x"}')
 
     job = table_job(model, workers={"tools": "none", "max_turns": 1}).tickets(50, hard=range(1, 50))
     job.task["budget"] = {"estimate": {"tokens": 100}}
+    job.provider.latency = lambda request: 0 if "hard" in request.opening else 3
     assert job.run_here().status == "completed" and len(job.provider.bill) == 50

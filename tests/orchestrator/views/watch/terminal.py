@@ -12,7 +12,11 @@ from orchestrator.views.watch.live import BEGIN, END
 
 PATIENCE = 60
 OUR_ESCAPES = re.compile(r"\x1b\[(?:[\d;]*m|\d+A|2K|J|\?(?:25|7)[hl])")
-_LOG_IN = "import os, sys; os.login_tty(0); os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+# A test run under nohup would otherwise pass its ignored SIGHUP on.
+_LOG_IN = (
+    "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); os.login_tty(0); "
+    "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
 
 
 class Terminal:
