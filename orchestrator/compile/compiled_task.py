@@ -127,7 +127,7 @@ def _worker_prompt(model: Model, lean: bool) -> str:
     if not model.tools:
         return "worker-plain"
     if lean:
-        return "worker-lean"
+        return "worker-small-lean" if model.small else "worker-lean"
     return "worker-small" if model.small else "worker"
 
 
@@ -212,7 +212,7 @@ class _Compiler:
         instructions = workers.instructions if section.instructions is None else section.instructions
         lean = (workers.tools if section.tools is None else section.tools) == "none"
         parts = self._parts(_worker_prompt(model, lean), instructions, {"workers", role})
-        if model.tools:
+        if model.tools and not model.small:  # a small model answers worse when it is also told the goal
             goal = f"The larger task: {self.task.file.goal}"
             parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))
         if self.shares_tree and any(not tool.effects.isdisjoint((Effect.READ, Effect.WRITE)) for tool in tools):

@@ -168,3 +168,13 @@ def test_a_small_model_plans_once_with_a_worker_for_each_file_and_its_faulty_int
 def test_if_a_small_model_gives_no_plan_the_goal_is_the_intent(tmp_path):
     run = small_planner(tmp_path, say("I cannot."))
     assert run.sql("SELECT description, status FROM intents") == [("Follow the script.", "done")]
+
+
+def test_a_small_worker_reads_json_and_is_asked_once_more_if_it_only_repeats_the_question(tmp_path):
+    model = steps(call("read_file", path="a.txt"), say("Who is it?"), say("Ada."))
+    keys = {"planner": "none", "intents": ["Read a.txt. Who is it?"], "settings": {"name": "granite-4.0-350m"}}
+    run = VirtualRun(tmp_path, Provider(model), **keys)
+    (run.workspace / "a.txt").write_text("It is\nAda.\n")
+    assert run.start().intents[0]["result"] == "Ada."
+    last = run.provider.bill[-1].request
+    assert last.results == ['{"path": "a.txt", "lines": ["It is", "Ada."]}'] and "larger task" not in last.system

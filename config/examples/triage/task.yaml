@@ -3,14 +3,15 @@
 goal: Summarize each customer report above in a bullet point.
 workspace: tickets
 
-model: local:ibm-granite/granite-4.0-350m
+model:
+  provider: local
+  name: HuggingFaceTB/SmolLM2-360M-Instruct
 
 workers:
   concurrency: 1 # the local model answers one request at a time
-  tools: none # each ticket comes with its intent
 
 budget:
-  task: {tokens: 3000} # too little for all 30 tickets
+  task: {tokens: 2500} # too little for all 30 tickets
   reserve: {tokens: 1000} # kept back for the digest; the default of 20,000 suits larger jobs
   estimate: {tokens: 150} # one ticket
 
