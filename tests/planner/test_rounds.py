@@ -170,8 +170,8 @@ def test_if_a_small_model_gives_no_plan_the_goal_is_the_intent(tmp_path):
     assert run.sql("SELECT description, status FROM intents") == [("Follow the script.", "done")]
 
 
-def test_a_small_worker_reads_json_and_is_asked_once_more_if_it_only_repeats_the_question(tmp_path):
-    model = steps(call("read_file", path="a.txt"), say("Who is it?"), say("Ada."))
+def test_a_small_worker_reads_pages_as_json_and_is_not_told_the_goal(tmp_path):
+    model = steps(call("read_file", path="a.txt"), say("Ada."))
     keys = {"planner": "none", "intents": ["Read a.txt. Who is it?"], "settings": {"name": "granite-4.0-350m"}}
     run = VirtualRun(tmp_path, Provider(model), **keys)
     (run.workspace / "a.txt").write_text("It is\nAda.\n")
