@@ -65,8 +65,6 @@ class ReplyJudge:
         has_turns = self.conversation.replies < self.max_turns
         if stop == "refused":
             return Outcome("failed", IntentStop.REFUSAL, text or "The model refused.")
-        if has_turns and self._only_repeats_the_question(text):
-            return AskAgain("echo", self.texts["echo"])
         if kind := unusable(reply):
             again = ask_again_if_unusable(self.conversation, self.texts) if has_turns else None
             return again or Outcome("failed", IntentStop.NO_RESULT, _UNUSABLE[kind])
@@ -80,12 +78,6 @@ class ReplyJudge:
             if len(self.conversation.notices("repair")) >= REPAIRS or not has_turns:
                 return Outcome("failed", IntentStop.OUTPUT_SCHEMA, f"Invalid output: {error}\n{text}")
             return AskAgain("repair", f"{self.texts['repair']} {error}")
-
-    def _only_repeats_the_question(self, text: str) -> bool:
-        """A small model may do this after reading. It is asked again only once, since that could be the result."""
-        conversation = self.conversation
-        is_echo = text.endswith("?") and conversation.entries[0].message.text.partition("\n\n")[0].endswith(text)
-        return is_echo and conversation.replies > 1 and not conversation.notices("echo")
 
     def result_of_write_back(self, reply: Entry) -> str | None:
         """A write-back's text is the whole result if it is valid output, or if there was nothing to look up."""
