@@ -15,9 +15,13 @@ def admits(ledger: Ledger, running: Collection[Meter], role: str, budget: Budget
         return not ledger.wrapping_up
     if min(ledger.spendable) <= 0:
         return False
-    if not running:
-        return True  # a forecast speaks only for intents like those that finished, so this one's first hold decides
     estimates, share = ledger.estimates, ledger.fair_share
+    if not running:
+        # Tasks that all start what none can finish would use up a pool on first calls, one at a time.
+        if ledger.sharers > 1 and estimates.observed(role):
+            forecast = estimates.forecast(role).at_most(budget.ceiling())
+            return share.covers(forecast.at_most(ledger.cap - ledger.spent - ledger.reserve))
+        return True  # a forecast speaks only for intents like those that finished, so this one's first hold decides
     # With money to spare, there is no need to look at each of a thousand workers.
     if share.covers(estimates.largest_forecast.times(len(running) + 1) + headroom + ledger.held):
         return True

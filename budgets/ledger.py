@@ -73,7 +73,7 @@ class Ledger(Account):
         # they only hold, and `granted` is what it has drawn. Otherwise both are the cap.
         self.limit = self._granted = self.cap
         self._shared_limit = UNCAPPED.ceiling()
-        self._sharers = 1  # the tasks that are drawing on that budget, this one included
+        self.sharers = 1  # the tasks that are drawing on that budget, this one included
         self._watchers: list[Callable[[], None]] = []
 
     def record(self, usage: Usage) -> None:
@@ -131,7 +131,7 @@ class Ledger(Account):
     @property
     def fair_share(self) -> Amount:
         """What is spendable, with a shared budget divided among those who draw on it."""
-        shared = _divided(self._shared_limit - self.spent - self.reserve, self._sharers)
+        shared = _divided(self._shared_limit - self.spent - self.reserve, self.sharers)
         return self.spendable.at_most(shared)
 
     def share_of(self, workers: int) -> Amount:
@@ -157,7 +157,7 @@ class Ledger(Account):
 
     def share(self, granted: Amount, limit: Amount, sharers: int = 1) -> None:
         """Take in what a shared budget has granted, and could at most, as totals of this task's spend."""
-        self._granted, self._shared_limit, self._sharers = granted.at_most(self.cap), limit, sharers
+        self._granted, self._shared_limit, self.sharers = granted.at_most(self.cap), limit, sharers
         self.limit = limit.at_least(where_capped(granted, limit)).at_most(self.cap)
         self._money_freed()
 

@@ -111,3 +111,13 @@ def test_a_bill_above_its_hold_widens_later_holds():
 
 def test_largest_fit():
     assert [largest_fit(10, 20, lambda n, top=top: n <= top) for top in (9, 10, 17, 99)] == [None, 10, 17, 20]
+
+
+def test_on_a_crowded_pool_a_task_starts_only_what_its_share_could_finish():
+    def would_start(pool_left, sharers):
+        ledger = Ledger(reserve=NOTHING)
+        ledger.estimates.count_run("worker", Amount(20_000, 5))
+        ledger.share(NOTHING, Budget(tokens=pool_left).ceiling(), sharers)
+        return admits(ledger, [], "worker", Budget(), NOTHING)
+
+    assert [would_start(100_000, 4), would_start(60_000, 4), would_start(10_000, 1)] == [True, False, True]

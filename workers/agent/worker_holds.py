@@ -144,6 +144,8 @@ class WorkerHolds:
         return await self._trimmer.show_part(self._turn_fits)
 
     def _economies(self) -> Iterator[Economy]:
+        if self._meter.ledger.sharers > 1 and self._turn_fits(self._conversation.input_bound):
+            return  # it was asked to give way, and every task on the pool waits until it does
         if self._note_taking.reliable and self._can_do_without_write_back:
             yield Economy.NO_WRITE_BACK  # a result that it does not note after all goes on the board as it is
         yield Economy.TIGHT_OUTPUT
