@@ -22,6 +22,7 @@ from workers.stopping import IntentStop, StopSignal
 from workers.tools.base import Tool
 
 STUBS_BYTES = 300  # room for the stubs that answer a few calls whose results cannot be paid for
+FAR_OFF = 16  # times what a worker has spent and needs now, for each worker
 DENSITY_SAMPLE = 500  # tokens; less text than this says little of a model's tokenizer
 
 
@@ -94,6 +95,8 @@ class WorkerHolds:
                 self._last_turn, self._spent = self._meter.spent - self._spent, self._meter.spent
             if (reply := self._conversation.last_reply) and reply.marks.model != self._conversation.model:
                 self._last_turn = NOTHING  # another model has other prices, and nothing in its cache
+            if held := self._hold_with_money_to_spare():
+                return held
             if self._trimmer.has_read:
                 self._note_taking.observe(self._trimmer.all_noted)
             self._forecast_new_text()
@@ -106,6 +109,20 @@ class WorkerHolds:
             self._last_forecast = self._conversation.replies, known, round(added * self._tokens_a_byte)
             return replace(held, keeps_rest=True) if held and Economy.OVERLAP in self._economy else held
         return None
+
+    def _hold_with_money_to_spare(self) -> CallHold | None:
+        """Hold the turn in full, with no forecast, while every cap is far off. That takes far less CPU."""
+        session, meter, queue, bound = self._session, self._meter, self._placer.queue, self._conversation.input_bound
+        if queue.waiting or self._placer.least_output or session.output_room(bound) < session.output_cap:
+            return None
+        self._tokens_a_byte = 1.0
+        call = session.bounds.worst(bound, session.output_cap)
+        write_back = self._write_back_hold(bound, session.bounds.most_output(session.output_cap))
+        ample = (call + write_back + meter.spent).times(FAR_OFF)
+        if not (meter.own_room.covers(ample) and meter.ledger.fair_share.covers(ample.times(queue.members))):
+            return None
+        hold = meter.place(call, write_back)
+        return CallHold(session, meter, hold, bound, session.output_cap) if hold else None
 
     async def _stand_by(self) -> bool:
         """Let workers that are further on finish first. Returns False if they need this one's prepaid money too."""
