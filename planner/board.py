@@ -6,7 +6,7 @@ import heapq
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from budgets.amounts import NOTHING, Amount, Budget
@@ -50,7 +50,7 @@ class Intent(Record):
     reused_from: str | None = None  # the id of what it took its result from, at no cost
     saved: Amount | None = None  # what that result had cost
     reuse_key: str | None = None
-    notes: list[Note] = field(default_factory=list)
+    notes: tuple[Note, ...] = ()
 
     @property
     def item(self) -> Any:
@@ -216,7 +216,7 @@ class Board:
 
     def take_note(self, note: Note) -> None:
         self.notes.append(note)
-        self.intents[int(note.intent_id.rpartition("-")[2]) - 1].notes.append(note)
+        self.intents[int(note.intent_id.rpartition("-")[2]) - 1].notes += (note,)
         self._learn(note.title + note.text)
         self.news += 1
         self.alarms += note.kind == "finding"

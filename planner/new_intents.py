@@ -148,7 +148,7 @@ def _expand(request: Json, roles: Mapping[str, Role], earlier: _Earlier) -> list
         raise _refusal(f"an intent can have at most {MOST_FILES} files. Give a smaller `split`")
     numbered = intent.name and len(groups) > 1
     return [
-        replace(intent, files=files, notes=[], name=f"{intent.name}[{position}]" if numbered else intent.name)
+        replace(intent, files=files, name=f"{intent.name}[{position}]" if numbered else intent.name)
         for position, files in enumerate(groups, 1)
     ]
 

@@ -58,7 +58,7 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
         has_no_keys = connection.execute(done.where(columns.reuse_key.is_(None)).limit(1)).first()
     if has_no_keys:
         seeded = [intent for intent in restore_task(db, task.id).intents if intent.seed is not None]
-        late_keys = KeyMaker(json.loads(task.spec), None).keys(seeded)
+        late_keys = list(KeyMaker(json.loads(task.spec), None).keys(seeded))
     with db.read() as connection:
         spent = IntentCosts(connection, task.id)
         for row in connection.execute(done.order_by(columns.number)):
@@ -77,9 +77,10 @@ def _add_models(connection: Connection, finished: Collection[Finished]) -> None:
     usage, task_ids = schema.llm_usage.c, {_task_of(result) for result in finished}
     replies = select(usage.intent_id, usage.model).where(usage.task_id.in_(task_ids), usage.status == "ok")
     with_model = cache(lambda models, model: models | {model})  # so that 100,000 results share a few sets
-    by_intent: dict[str, frozenset[str]] = defaultdict(frozenset)
+    by_intent = dict.fromkeys((result.paid_by for result in finished), frozenset[str]())
     for intent_id, model in connection.execute(replies, execution_options={"yield_per": 1000}):
-        by_intent[intent_id] = with_model(by_intent[intent_id], model)
+        if intent_id in by_intent:
+            by_intent[intent_id] = with_model(by_intent[intent_id], model)
     for result in finished:
         result.models = by_intent[result.paid_by]
 

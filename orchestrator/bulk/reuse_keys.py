@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,15 +49,18 @@ class KeyMaker:
         self._entry = cache(self._describe_entry)
         self._content = cache(self._digest_file)
 
-    def keys(self, intents: Sequence[Intent]) -> list[ReuseKey]:
-        """Return a key for each of the intents that the task file seeded, which are numbered from 1."""
-        own = [self._own_key(intent) for intent in intents]
-        # Those that it waits for need only their own keys here, since a result is reused only if theirs are too.
-        needed = cache(lambda numbers: ReuseKey(*map(_digest, zip(*(own[n - 1] for n in numbers), strict=True))))
-        return [
-            _joined(key, needed(intent.depends_on)) if intent.depends_on else key
-            for intent, key in zip(intents, own, strict=True)
-        ]
+    def keys(self, intents: Sequence[Intent]) -> Iterator[ReuseKey]:
+        """Yield a key for each of the intents that the task file seeded, which are numbered from 1."""
+
+        @cache
+        def needed(numbers: tuple[int, ...]) -> ReuseKey:
+            # Those that it waits for need only their own keys here, since a result is reused only if theirs are too.
+            own = (self._own_key(intents[number - 1]) for number in numbers)
+            return ReuseKey(*map(_digest, zip(*own, strict=True)))
+
+        for intent in intents:
+            key = self._own_key(intent)
+            yield _joined(key, needed(intent.depends_on)) if intent.depends_on else key
 
     def _own_key(self, intent: Intent) -> ReuseKey:
         assert intent.seed is not None

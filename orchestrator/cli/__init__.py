@@ -31,6 +31,8 @@ COMMAND_MODULES = {
 EXIT_REFUSED = 2
 # Python's default of 700 has it search the libraries for garbage again and again while they load.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_LARGE_BLOCK_BYTES = 1 << 20
 _HELP_FLAGS = ["-h", "--help"]
 _LOAD_USER_CODE = ("check", "run", "resume", "ask", "exec", "worker")
 
@@ -67,6 +69,15 @@ def _load_library() -> None:
     gc.enable()
 
 
+def _return_large_blocks() -> None:
+    """Have glibc give large blocks back when they are freed. Left alone, it keeps several times a table's size."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BLOCK_BYTES)
+
+
 def _refuse(message: str) -> NoReturn:
     print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(EXIT_REFUSED)
@@ -83,6 +94,7 @@ def main() -> None:
         app = build_app(command)
         if command in _LOAD_USER_CODE and set(sys.argv).isdisjoint(_HELP_FLAGS):
             _load_library()
+            _return_large_blocks()
         app(prog_name="orchestrate")
     except ConfigError as error:
         _refuse(str(error))

@@ -130,7 +130,10 @@ def _remove_keys(state: Stored, scope: ToolScope) -> None:
         skipped[index] = each._replace(item=each.item and scope.redact(each.item))
 
 
-def _intents(seeds: Sequence[Seed], task_id: str) -> list[Intent]:
+def _intents(seeds: list[Seed], task_id: str) -> list[Intent]:
+    """Empties `seeds` as it goes, so that a large table is never in memory in both forms."""
+    seeds.reverse()
+    taken = (seeds.pop() for _ in range(len(seeds)))
     return [
         Intent(
             number,
@@ -144,5 +147,5 @@ def _intents(seeds: Sequence[Seed], task_id: str) -> list[Intent]:
             seed=s.seed,
             files=s.files,
         )
-        for number, s in enumerate(seeds, 1)
+        for number, s in enumerate(taken, 1)
     ]
