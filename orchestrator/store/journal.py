@@ -24,6 +24,8 @@ from workers.records import Record, Row, StorageError
 __all__ = ["Fence", "Fenced", "SqlJournal", "open_journal"]
 
 LOCK_CHECK_SECONDS = 2.0
+# Writes that nobody waits for are kept this long, so that a reply can share a commit with the request that follows it.
+GATHER_SECONDS = 0.025
 _EPOCH, _TICK = datetime(2020, 1, 1), timedelta(microseconds=1)
 
 T = TypeVar("T")
@@ -34,6 +36,7 @@ class _Commit:
 
     def __init__(self) -> None:
         self.batch = Batch()
+        self.wanted = trio.Event()  # someone waits for it
         self.ended = trio.Event()
         self.saved = False
 
@@ -110,6 +113,7 @@ class SqlJournal:
         if commit is None or self.failure:
             await trio.lowlevel.checkpoint()
         else:
+            commit.wanted.set()
             await commit.ended.wait()
         if self.failure and not (commit and commit.saved):
             raise self._raised(self.failure)
@@ -170,6 +174,9 @@ class SqlJournal:
             if not self._next.batch:
                 await self._wait()
                 continue
+            if not (self._next.wanted.is_set() or self._closing):
+                with trio.move_on_after(GATHER_SECONDS):
+                    await self._next.wanted.wait()
             commit = self._current = self._next
             self._next = _Commit()
             await self._retry_db(self._commit_thread, self._commit, commit.batch)
@@ -211,6 +218,7 @@ class SqlJournal:
     async def _close(self) -> None:
         self._closing = True
         self._wake.set()
+        self._next.wanted.set()
         with trio.CancelScope(shield=True):
             await self._closed.wait()
 

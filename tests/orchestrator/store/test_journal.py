@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from orchestrator.pools.leases import open_lease
 from orchestrator.store import schema
-from orchestrator.store.journal import Fence, Fenced, open_journal
+from orchestrator.store.journal import GATHER_SECONDS, Fence, Fenced, open_journal
 from orchestrator.store.tasks import take_over
 from tests.support.rows import NOON, add, add_task, intent, query, tool_call, usage
 from workers.records import StorageError
@@ -160,3 +160,14 @@ async def test_inline_it_runs_on_virtual_time_with_ids_in_order(db, autojump_clo
         assert await journal.run(query, db, "SELECT id FROM facts") == [("f",)]
         assert journal.now() == NOON + timedelta(hours=1)
     assert ids == sorted(set(ids))
+
+
+async def test_a_write_that_nobody_waits_for_shares_the_next_commit_and_a_flush_does_not_wait(db, autojump_clock):
+    async with open_journal(db, "t1", inline=True) as journal:
+        journal.insert("facts", fact("a"))
+        await trio.sleep(GATHER_SECONDS / 2)
+        assert query(db, "SELECT id FROM facts") == []
+        journal.insert("facts", fact("b"))
+        await journal.flush()
+        assert query(db, "SELECT id FROM facts ORDER BY id") == [("a",), ("b",)]
+        assert trio.current_time() == GATHER_SECONDS / 2
