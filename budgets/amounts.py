@@ -23,6 +23,10 @@ def format_usd(nanousd: int) -> str:
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
+# Each call does some fifty sums, and a named tuple's own constructor would double their cost.
+_new = tuple.__new__
+
+
 class Amount(NamedTuple):
     """Something spent, held or reserved."""
 
@@ -35,13 +39,13 @@ class Amount(NamedTuple):
         return self.nanousd / NANO
 
     def __add__(self, other: Amount) -> Amount:  # type: ignore[override]
-        return Amount(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+        return _new(Amount, (self[0] + other[0], self[1] + other[1], self[2] + other[2]))
 
     def __sub__(self, other: Amount) -> Amount:
-        return Amount(self[0] - other[0], self[1] - other[1], self[2] - other[2])
+        return _new(Amount, (self[0] - other[0], self[1] - other[1], self[2] - other[2]))
 
     def times(self, factor: int) -> Amount:
-        return Amount(self[0] * factor, self[1] * factor, self[2] * factor)
+        return _new(Amount, (self[0] * factor, self[1] * factor, self[2] * factor))
 
     def covers(self, other: Amount) -> bool:
         """Whether `other` fits in this. A dimension that it does not use cannot refuse it."""
@@ -52,10 +56,10 @@ class Amount(NamedTuple):
         )
 
     def at_most(self, other: Amount) -> Amount:
-        return Amount(min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2]))
+        return _new(Amount, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2])))
 
     def at_least(self, other: Amount) -> Amount:
-        return Amount(max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2]))
+        return _new(Amount, (max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2])))
 
 
 NOTHING = Amount()

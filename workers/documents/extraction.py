@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import hashlib
 import json
+import os
 import pickle
 import signal
 import subprocess
@@ -13,7 +14,6 @@ import threading
 import zlib
 from collections import OrderedDict
 from contextlib import suppress
-from pathlib import PurePath
 
 from workers.decoding import Unreadable
 
@@ -45,7 +45,7 @@ def document_text(data: bytes, name: str, reader: str | None = None) -> str:
 
 
 def _reader(name: str, head: bytes) -> str | None:
-    return "pdf" if head.startswith(_PDF_SIGNATURE) else _READERS.get(PurePath(name).suffix.lower())
+    return "pdf" if head.startswith(_PDF_SIGNATURE) else _READERS.get(os.path.splitext(name)[1].lower())
 
 
 class _Child:
