@@ -185,7 +185,7 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
     notes = read_notes(connection, task.id)
     for note in notes:
         if note.intent_id in intents:
-            intents[note.intent_id].notes.append(note)
+            intents[note.intent_id].notes += (note,)
     # Each resume stores the system prompts again.
     receipts = {(row.conversation, row.role, row.digest): _receipt(row) for row in rows(schema.prompt_receipts)}
     return Record(
