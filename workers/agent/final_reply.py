@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from workers.agent.conversation import Conversation, Entry
+from workers.agent.write_back import COMPLETE
 from workers.assignment import Outcome
 from workers.schemas import REPAIRS, Invalid, Schema
 from workers.stopping import IntentStop
@@ -73,21 +74,28 @@ class ReplyJudge:
         if stop == "cut" and not self.schema:
             return Outcome("partial" if text else "failed", IntentStop.OUTPUT_CAP, text or NO_REPLY)
         try:
-            return Outcome("done", text=self._result(reply))
+            return Outcome("done", text=self._result(text))
         except Invalid as error:
             if len(self.conversation.notices("repair")) >= REPAIRS or not has_turns:
                 return Outcome("failed", IntentStop.OUTPUT_SCHEMA, f"Invalid output: {error}\n{text}")
             return AskAgain("repair", f"{self.texts['repair']} {error}")
 
-    def result_of_write_back(self, reply: Entry) -> str | None:
-        """A write-back's text is the whole result if it is valid output, or if there was nothing to look up."""
+    def result_of_write_back(self, reply: Entry, reason: str) -> str | None:
+        """A write-back's text is the whole result if there was nothing to look up, or if it is valid output.
+
+        A worker that is cut short among its look-ups can fit a schema with half of the facts, so it must also give the
+        signal. One that ends at `max_turns` has had all the turns that it was meant to have.
+        """
         if reply.message.calls or reply.marks.stop != "done" or (self.reads and not self.schema):
             return None
+        text = reply.message.text.strip()
+        was_cut_short = self.reads and self.conversation.replies > 1 and reason != IntentStop.MAX_TURNS
+        if was_cut_short and not text.startswith(COMPLETE):
+            return None
         try:
-            return self._result(reply) or None
+            return self._result(text.removeprefix(COMPLETE).strip()) or None
         except Invalid:
             return None
 
-    def _result(self, reply: Entry) -> str:
-        text = reply.message.text.strip()
+    def _result(self, text: str) -> str:
         return json.dumps(self.schema.read(text), ensure_ascii=False) if self.schema else text

@@ -5,13 +5,16 @@ import pytest
 from tests.support.provider import Provider, call, say
 from tests.support.virtual import VirtualRun
 
+TWO_TURNS = {"workers": {}, "budget": {"intent": {"turns": 2}}}
 
-def outcome(tmp_path, last_reply, text="The answer is 42.\n", **keys):
+
+def outcome(tmp_path, last_reply, text="The answer is 42.\n", schema=None, **keys):
     def model(request):
         return last_reply if request.told("[Budget reached]") else call("read_file", path="a.txt")
 
     keys = {"workers": {"max_turns": 2}} | keys
-    run = VirtualRun(tmp_path, Provider(model, counting=False), intents=["Find it."], planner="none", **keys)
+    intents = [{"description": "Find it.", "output_schema": schema}]
+    run = VirtualRun(tmp_path, Provider(model, counting=False), intents=intents, planner="none", **keys)
     (run.workspace / "a.txt").write_text(text)
     (intent,) = run.start().intents
     assert run.sql("SELECT phase FROM llm_usage ORDER BY started_at")[-1] == ("write_back",)
@@ -39,3 +42,18 @@ def test_a_write_back_that_saw_only_part_of_a_result_cannot_complete(tmp_path):
     long = "".join(f"Line {n} of a long file, with more to come after it.\n" for n in range(400))
     budget = {"intent": {"tokens": 12_000}}
     assert outcome(tmp_path, say("[Complete] It is 42."), long, budget=budget) == ("partial", "It is 42.")
+
+
+@pytest.mark.parametrize(
+    ("limit", "reply", "expected"),
+    [
+        ({"workers": {"max_turns": 2}}, '{"n": 42}', ("done", {"n": 42})),
+        ({"workers": {"max_turns": 2}}, '[Complete] {"n": 42}', ("done", {"n": 42})),
+        (TWO_TURNS, '[Complete]\n```json\n{"n": 42}\n```', ("done", {"n": 42})),
+        (TWO_TURNS, '{"n": 42}', ("partial", '{"n": 42}')),
+        (TWO_TURNS, "[Complete] It is 42.", ("partial", "It is 42.")),
+    ],
+)
+def test_valid_output_from_a_worker_that_its_budget_cut_short_needs_the_signal_too(tmp_path, limit, reply, expected):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    assert outcome(tmp_path, say(reply), schema=schema, **limit) == expected
