@@ -12,6 +12,8 @@ def upgrade() -> None:
     op.add_column("tasks", Column("stop_requested_at", DateTime))
     op.add_column("tasks", Column("pruned_at", DateTime))
 
+    op.add_column("top_ups", Column("earlier_answer", Text))
+
     op.add_column("intents", Column("files", Text))
     op.add_column("intents", Column("reuse_key", Text))
     op.add_column("intents", Column("reused_from", Text))

@@ -118,13 +118,15 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
             roles = () if row.stop_reason == StopReason.STOPPED else {intent.role for intent in waiting}
             _require_enough(compiled, sizing, ledger, roles, added)
         if reopened:
-            stored = replace(stored, ending=None, earlier_answer=stored.ending.answer if stored.ending else None)
+            answer = stored.ending.answer if stored.ending else None
+            stored = replace(stored, ending=None, earlier_answer=answer or stored.earlier_answer)
 
         async def first_writes(journal: SqlJournal) -> None:
             if never_seeded:
                 await threads.run(store_first_state, owner.db, row.id, stored, options.now())
             if reopened:
-                journal.insert("top_ups", {"id": journal.new_id(), "at": journal.now()} | cap_columns(added, ""))
+                top_up = {"id": journal.new_id(), "at": journal.now(), "earlier_answer": stored.earlier_answer}
+                journal.insert("top_ups", top_up | cap_columns(added, ""))
             if stored.ending is None:
                 running = {
                     "status": TaskStatus.RUNNING.value,

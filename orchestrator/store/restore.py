@@ -77,6 +77,7 @@ def restore_task(db: Database, task_id: str) -> Stored:
             priced=connection.scalar(calls.where(usage.c.cost_nanousd.is_(None))) is None,
             answered=models_that_answered(connection, task_id),
             ending=_ending(connection, task_id),
+            earlier_answer=_earlier_answer(connection, task_id),
         )
 
 
@@ -85,6 +86,13 @@ def models_that_answered(connection: Connection, task_id: str) -> frozenset[str]
     return frozenset(
         connection.scalars(select(usage.model).where(usage.task_id == task_id, usage.status == "ok").distinct())
     )
+
+
+def _earlier_answer(connection: Connection, task_id: str) -> str | None:
+    top_ups = schema.top_ups.c
+    answers = select(top_ups.earlier_answer).where(top_ups.task_id == task_id, top_ups.earlier_answer.is_not(None))
+    answer: str | None = connection.scalar(answers.order_by(top_ups.id.desc()).limit(1))
+    return answer
 
 
 def _ending(connection: Connection, task_id: str) -> StoredEnding | None:

@@ -66,6 +66,7 @@ top_ups = Table(
     Column("id", Text, primary_key=True),
     *_caps(),  # here null is "nothing added"
     Column("at", DateTime, nullable=False),
+    Column("earlier_answer", Text),  # the planner's, which the task's row gives up when it is reopened
 )
 
 goals = Table(

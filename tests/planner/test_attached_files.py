@@ -71,7 +71,16 @@ def test_one_line_of_the_planner_covers_every_file_and_each_is_paid_for_once(tmp
     assert all(request.opening.startswith("List the codes.") for request in worker_requests(run))
 
 
-def test_a_top_up_goes_on_with_the_stored_files_and_shows_the_earlier_answer(tmp_path):
+class Killed(BaseException):
+    pass
+
+
+def kill(request):
+    raise Killed
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_top_up_goes_on_with_the_stored_files_and_shows_the_earlier_answer(tmp_path, interrupted):
     survey, intents = Survey(40), [{"description": "List the codes.", "files": "*.txt", "split": 4}]
     budget = {"task": {"tokens": 20_000}, "reserve": {"tokens": 3000}}
     run = VirtualRun(tmp_path, Provider(team(handing_out(), reader)), intents=intents, budget=budget)
@@ -79,8 +88,14 @@ def test_a_top_up_goes_on_with_the_stored_files_and_shows_the_earlier_answer(tmp
     survey.write(run.workspace)
     first = run.start()
     assert first.status == "wrapped_up" and set() < codes_in(first.answer) < survey.codes
-    assert codes_in(run.resume(Budget(tokens=100_000)).answer) == survey.codes
-    assert sum(len(codes_in(request.text)) for request in worker_requests(run)) == 40
+    added = Budget(tokens=1_000_000 if interrupted else 100_000)  # the lost calls are charged at their holds
+    if interrupted:
+        run.provider.faults = kill
+        with pytest.raises(BaseExceptionGroup, check=lambda group: group.subgroup(Killed) is not None):
+            run.resume(added)
+        run.provider.faults, added = {}, Budget()
+    assert codes_in(run.resume(added).answer) == survey.codes
+    assert interrupted or sum(len(codes_in(request.text)) for request in worker_requests(run)) == 40
     assert f"the user has already:\n{first.answer}" in run.provider.bill[-1].request.opening
 
 
