@@ -48,6 +48,7 @@ class Case:
     outages: tuple = ()  # of the first model: (start, end, fault)
     patience: int = 600
     fallback: Fallback | None = None
+    stop_after: float | None = None  # seconds, when `orchestrate stop` is given
 
 
 def _seldom(values):
@@ -116,4 +117,5 @@ def cases(draw):
         outages=outages,
         patience=draw(st.sampled_from([600, 600, 10])),
         fallback=draw(st.none() | fallbacks if outages else _seldom(st.none() | fallbacks)),
+        stop_after=draw(st.sampled_from([None] * 9 + [0.5, 2.5, 6.5])),
     )

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections import defaultdict
 from contextlib import closing
+from datetime import timedelta
 
 from tests.simulation.endpoint import is_probe
 from tests.support.survey import assignment, codes_in, codes_paid_for
@@ -79,12 +80,19 @@ def _check_task(case, process, rows):
         assert billed == charged, "the rows are not the bill"
     assert task["seconds_used"] <= process.caps.get("seconds", float("inf")) + 1e-6, "the deadline was passed"
 
-    _check_wrap_ups(process, usage)
+    _check_wrap_ups(case, process, usage)
+    if process.stopped_at and not (case.crashes or process.top_ups or process.gave_up):
+        heard_by = str(process.stopped_at + timedelta(seconds=1.1))  # the row is read once a second
+        late = [row for row in usage if row["intent_id"] and row["started_at"] > heard_by]
+        assert all(row["phase"] == "write_back" for row in late), "work went on after a stop"
     if not case.fault_rate:
         _check_outages(case, process, task, rows)
     if not (_is_rough(case) or case.crashes or "seconds" in case.caps or case.output_cap < 1024):
         paid_for = set().union(*(codes_paid_for(endpoint.provider) for endpoint in process.endpoints))
-        assert codes_in(result.answer) >= paid_for, "what was paid for is not in the answer"
+        kept = result.answer
+        if case.outside_agent and "This answer did not see everything" in kept:  # raw results may not fit the wrap-up
+            kept += " ".join(row["text"] for row in rows("select text from facts where task_id = ?", task["id"]))
+        assert codes_in(kept) >= paid_for, "what was paid for is not in the answer"
     if task["stop_reason"].endswith("_budget") and not (
         case.pools or case.outside_agent or case.attached or case.fallback
     ):
@@ -131,16 +139,18 @@ def _check_outages(case, process, task, rows):
         assert not process.gave_up or _is_rough(case), "an outage was not waited out"
 
 
-def _check_wrap_ups(process, usage):
+def _check_wrap_ups(case, process, usage):
     """One answered wrap-up for each time that the budget ran out, and no work after it."""
+    withdrawn_stop = bool(process.stopped_at and (case.crashes or process.gave_up))  # a resume withdraws it
+    reopenings = process.top_ups + withdrawn_stop
     answered = [
         entry
         for entry, _ in _entries(process)
         if entry.request.told("[Task budget wrap-up]") and entry.delivered and entry.fault != "bad-arguments"
     ]
-    assert len(answered) <= 1 + process.top_ups, "there was more than one wrap-up"
+    assert len(answered) <= 1 + reopenings, "there was more than one wrap-up"
     phases = [row["phase"] for row in usage]
-    if "wrap_up" in phases and not process.top_ups:
+    if "wrap_up" in phases and not reopenings:
         assert set(phases[phases.index("wrap_up") :]) == {"wrap_up"}, "work went on after the wrap-up"
     undisturbed = all(row["status"] == "ok" for row in usage) and "seconds" not in process.caps
     if process.result.status == "wrapped_up" and undisturbed:

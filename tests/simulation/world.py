@@ -18,6 +18,7 @@ from orchestrator.pools.definitions import set_pool
 from orchestrator.pools.leases import Lease
 from orchestrator.store.database import open_database
 from orchestrator.store.journal import SqlJournal
+from orchestrator.store.tasks import set_stop_request
 from tests.simulation import outside_agent
 from tests.simulation.cases import FAULTS
 from tests.simulation.endpoint import Bucket, Endpoint
@@ -25,6 +26,7 @@ from tests.support.billing import PRICE
 from tests.support.provider import Provider, say
 from tests.support.survey import Survey, codes_in, file_name
 from workers.gateway.worker import AgentWorker
+from workers.nurseries import background
 
 DEADLOCK_SECONDS = 3000  # of virtual time; the slowest sound case takes a fraction of it
 START = datetime(2030, 1, 1, 12)
@@ -40,6 +42,7 @@ class Process:
     task_id: str | None = None
     result: object = None  # None if it was refused
     top_ups: int = 0
+    stopped_at: datetime | None = None
     gave_up: bool = False  # on its provider, and was then resumed
     commits_to_live: float = float("inf")
     life: trio.CancelScope = field(default_factory=trio.CancelScope)
@@ -107,7 +110,7 @@ class World:
             with trio.CancelScope() as process.life:
                 try:
                     if process.task_id is None:
-                        process.result = await start_task(self._task(process), options)
+                        process.result = await self._start(process, options)
                     else:
                         process.result = await resume_task(process.task_id, Budget(), options, env={})
                 except ConfigError:
@@ -120,6 +123,19 @@ class World:
             await self._resume_when_well(process, options)
         if self.case.top_up and process.caps and process.result and process.result.status == "wrapped_up":
             await self._top_up(process, options)
+
+    async def _start(self, process, options):
+        async def stop_later():
+            await trio.sleep(self.case.stop_after)
+            if process.task_id:
+                process.stopped_at = options.now()
+                with open_database(self.url) as db:
+                    set_stop_request(db, process.task_id, process.stopped_at)
+
+        async with background() as beside:
+            if self.case.stop_after:
+                beside.start_soon(stop_later)
+            return await start_task(self._task(process), options)
 
     async def _resume_when_well(self, process, options):
         process.gave_up = True
