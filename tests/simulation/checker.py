@@ -70,7 +70,8 @@ def _check_task(case, process, rows):
 
     (task,) = rows("select * from tasks where id = ?", process.task_id)
     assert task["answer"] and (task["answer"], task["status"]) == (result.answer, result.status), "there is no answer"
-    assert result.status in ("completed", "wrapped_up") or _is_rough(case), result.error
+    may_fail = _is_rough(case) or (case.outages and "turns" in case.caps)  # each refusal uses up a turn
+    assert result.status in ("completed", "wrapped_up") or may_fail, result.error
     assert (result.spent.tokens, result.spent.turns) == (charged["tokens"], charged["turns"])
     assert not [row for row in usage if row["status"] == "pending"], "a hold is still open"
     assert not rows("select 1 from leases where open and task_id = ?", task["id"]), "a lease is still open"
