@@ -177,4 +177,5 @@ def test_a_small_worker_reads_pages_as_json_and_is_not_told_the_goal(tmp_path):
     (run.workspace / "a.txt").write_text("It is\nAda.\n")
     assert run.start().intents[0]["result"] == "Ada."
     last = run.provider.bill[-1].request
-    assert last.results == ['{"path": "a.txt", "lines": ["It is", "Ada."]}'] and "larger task" not in last.system
+    assert last.results == ['{"path": "a.txt", "most_relevant_line": "It is", "lines": ["It is", "Ada."]}']
+    assert "larger task" not in last.system

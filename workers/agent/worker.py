@@ -71,7 +71,7 @@ class Worker:
         self._seen_files = SeenFiles(conversation, agent.tools, agent.tool_scope)
         tools = [*self._seen_files.tools(), *self._notebook.tools(), recall]
         if agent.plan.model.small and not assignment.files:  # attached text is plain, and should not come in two forms
-            tools = [with_json_pages(tool) for tool in tools]
+            tools = [with_json_pages(tool, assignment.description) for tool in tools]
         planned = {tool.name: tool for tool in tools if tool.name in agent.schemas}
         self._tool_runner = ToolRunner(
             context,
