@@ -14,6 +14,7 @@ from orchestrator.views.terminal import printable
 from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.stderr import Stderr, capture
 from orchestrator.views.watch.summary import ResumeInfo, resume_command, summary_lines
+from orchestrator.views.wording import label_of
 from workers.messages import Json
 
 
@@ -73,13 +74,23 @@ class PlainLines(Progress):
     def __init__(self, stderr: Stderr) -> None:
         super().__init__(stderr)
         self._started = False
+        self._turns_of_partial: dict[str, int] = {}
 
     def on_event(self, event: Json) -> None:
         self._started |= event["kind"] == "task_started"
         if event["kind"] == "warning" and not self._started:  # the first line has the task's id
             self.say(f"task {event['task_id']}: warning: {printable(event['message'])}")
+        elif event["kind"] == "intent_ended" and self._made_no_call(event):  # its totals again would read as a new cost
+            self.say(f"{label_of(event['intent_id'])} could not go on, and spent nothing more")
         elif line := line_of(event):
             self.say(line)
+
+    def _made_no_call(self, ended: Json) -> bool:
+        if ended["status"] != "partial":
+            return False
+        before = self._turns_of_partial.get(ended["intent_id"])
+        self._turns_of_partial[ended["intent_id"]] = ended["turns"]
+        return bool(before == ended["turns"])
 
     def on_output(self, line: str) -> None:
         self.say(printable(line))
