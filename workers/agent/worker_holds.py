@@ -139,7 +139,7 @@ class WorkerHolds:
         return self._trimmer.all_noted and not self._needs_write_back
 
     async def _hold_turn_as_it_is(self) -> CallHold | None:
-        gives_way = self._meter.prepaid != NOTHING and self._trimmer.all_noted
+        gives_way = self._meter.prepaid != NOTHING and self._can_do_without_write_back
         return await self._placer.hold(self._least_output(), self.output_cap(), self._write_back_hold, gives_way)
 
     async def _need_less(self) -> bool:
