@@ -12,31 +12,12 @@ import time
 from statistics import median
 from urllib.parse import urlsplit
 
-WORDS = [
-    "which",
-    "party",
-    "shall",
-    "renew",
-    "every",
-    "lease",
-    "under",
-    "these",
-    "terms",
-    "when",
-    "its",
-    "rent",
-    "falls",
-    "due",
-    "and",
-    "who",
-    "must",
-    "sign",
-]
+WORDS = "which party shall renew every lease under these terms when its rent falls due and who must sign"
 CALLS = 10
 
 
 def text(size):
-    return " ".join(random.choices(WORDS, k=size // 5))[:size]
+    return " ".join(random.choices(WORDS.split(), k=size // 5))[:size]
 
 
 def exchange(connection, body, headers):

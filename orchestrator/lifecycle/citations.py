@@ -24,36 +24,7 @@ _MOST_CHARS = 2_000_000
 _MOST_FILES = 200_000
 _MOST_NAMED = 10
 # A name with any other ending is taken for a file only if the workspace has such files: db.local:5432 is a host.
-_USUAL_SUFFIXES = frozenset(
-    [
-        ".c",
-        ".cpp",
-        ".cs",
-        ".csv",
-        ".docx",
-        ".go",
-        ".h",
-        ".html",
-        ".java",
-        ".js",
-        ".json",
-        ".log",
-        ".md",
-        ".pdf",
-        ".php",
-        ".py",
-        ".rb",
-        ".sql",
-        ".toml",
-        ".ts",
-        ".tsx",
-        ".txt",
-        ".xlsx",
-        ".xml",
-        ".yaml",
-        ".yml",
-    ]
-)
+_USUAL_SUFFIXES = "c cpp cs csv docx go h html java js json log md pdf php py rb sql toml ts tsx txt xlsx xml yaml yml"
 # A name with no line or page may be a proposal, or a product such as Node.js, unless it is given as a source.
 _AS_A_SOURCE = re.compile(r"(?:[(\[]|\b(?:sources?|see|per|according to|cited in)\b[*\"]*:?)[\s`*\"]*\Z", re.IGNORECASE)
 # In ASCII alone, since Chinese and Japanese put no space between a name and the words before it.
@@ -108,7 +79,7 @@ class _CitedFiles:
         self._scope, self._deadline = scope, deadline
         self._extents: dict[Parts, _Extent] = {}
         self._by_last_word: dict[str, list[tuple[str, Parts]]] = defaultdict(list)
-        self._suffixes = set(_USUAL_SUFFIXES)
+        self._suffixes = {f".{suffix}" for suffix in _USUAL_SUFFIXES.split()}
         self._listed_all = True
         for count, (path, parts) in enumerate(scope.files.walk(())):
             if count >= _MOST_FILES or time.monotonic() > deadline:
