@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.trial import HERE, OUT_OF_REACH, timed_product
+from benchmarks.trial import HERE, OUT_OF_REACH, timed, timed_product
 from tests.support.job import Job
 from tests.support.provider import Provider, call
 
@@ -18,14 +18,14 @@ class Overhead(NamedTuple):
     cpu: float
 
 
-def overhead(folder):
+def overhead(folder, bare=False):
     """CPU is that of a long run less that of a short one, so that starting up is not counted."""
-    (few_cpu, few), (many_cpu, many) = (run_agent(folder, conversations) for conversations in (FEW, MANY))
+    (few_cpu, few), (many_cpu, many) = (run_agent(folder, conversations, bare) for conversations in (FEW, MANY))
     return Overhead(1000 * many["added_seconds"], 1000 * (many_cpu - few_cpu) / (many["calls"] - few["calls"]))
 
 
-def run_agent(folder, conversations):
-    """The CPU of `orchestrate exec` without its agent's, and what the agent measured."""
+def run_agent(folder, conversations, bare=False):
+    """The CPU of `orchestrate exec`, or of the `bare` relay, without its agent's, and what the agent measured."""
 
     def model(request):
         return call("read_file", path=f"{request.step}.txt")
@@ -35,9 +35,12 @@ def run_agent(folder, conversations):
         Provider(model, keep_requests=False) as provider,
         Provider(model, keep_requests=False) as direct,
     ):
-        job = Job(Path(name), provider, budget={"task": {"tokens": OUT_OF_REACH}})
-        agent = [sys.executable, "-I", "-S", HERE / "peers" / "timing_agent.py", direct.url, conversations]
-        used, output = timed_product(job, "exec", "--quiet", "--task", job.write(), "--", *map(str, agent))
-        job.reconcile()
+        agent = [sys.executable, "-I", "-S", str(HERE / "peers" / "timing_agent.py"), direct.url, str(conversations)]
+        if bare:
+            used, output = timed([sys.executable, HERE / "peers" / "bare_relay.py", provider.url, *agent], Path(name))
+        else:
+            job = Job(Path(name), provider, budget={"task": {"tokens": OUT_OF_REACH}})
+            used, output = timed_product(job, "exec", "--quiet", "--task", job.write(), "--", *agent)
+            job.reconcile()
     measured = json.loads(output)
     return used.cpu - measured["cpu"], measured

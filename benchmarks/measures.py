@@ -269,13 +269,14 @@ def wrapped(bench):
 
 
 def gateway(bench):
-    runs = [overhead(bench.arena.folder) for _ in range(min(bench.runs, 3))]
-    for measure, figures, target in (
-        ("Time that the gateway adds to the first byte", [run.first_byte for run in runs], 5),
-        ("CPU of the gateway for a 50 kB call", [run.cpu for run in runs], 3),
+    runs = [[overhead(bench.arena.folder, bare) for bare in (False, True)] for _ in range(min(bench.runs, 3))]
+    for measure, field, target in (
+        ("Time that the gateway adds to the first byte", "first_byte", 5),
+        ("CPU of the gateway for a 50 kB call", "cpu", 3),
     ):
-        ours = f"{median(figures):.1f} ms ({span(figures, '.1f')})"
-        yield Row(measure, ours, "", f"under {target} ms", median(figures) < target)
+        ours, floor = ([getattr(run, field) for run in side] for side in zip(*runs, strict=True))
+        shown = [f"{median(figures):.1f} ms ({span(figures, '.1f')})" for figures in (ours, floor)]
+        yield Row(measure, shown[0], f"bare relay {shown[1]}", f"under {target} ms", median(ours) < target)
 
 
 def wall(bench):

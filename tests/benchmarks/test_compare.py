@@ -44,6 +44,7 @@ def test_attached_documents_take_one_call_for_ten(tmp_path):
     assert trial.codes == 20 and trial.calls <= 5
 
 
-def test_the_gateways_timing_agent_runs(tmp_path):
-    _, measured = gateway.run_agent(tmp_path, conversations=1)
+@pytest.mark.parametrize("bare", [False, True])
+def test_the_gateways_timing_agent_runs(tmp_path, bare):
+    _, measured = gateway.run_agent(tmp_path, conversations=1, bare=bare)
     assert measured["calls"] == 10
