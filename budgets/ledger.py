@@ -230,4 +230,6 @@ class Meter(Account):
 
 def _divided(amount: Amount, among: int) -> Amount:
     """An equal part of each dimension that has a cap."""
-    return Amount(*(left if left >= UNLIMITED_FROM else left // max(among, 1) for left in amount))
+    if among <= 1:
+        return amount
+    return Amount._make([left if left >= UNLIMITED_FROM else left // among for left in amount])

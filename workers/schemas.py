@@ -68,13 +68,16 @@ class Schema:
 
 def parse_json(text: str) -> Any:
     try:
-        return json.loads(text, strict=False, parse_constant=_not_json)
+        return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"not valid JSON ({error})") from None
 
 
 def _not_json(constant: str) -> None:
     raise ValueError(f"{constant} is not a JSON number")
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_constant=_not_json)
 
 
 def salvage(arguments: str, *fields: str) -> str:

@@ -11,6 +11,7 @@ from workers.agent.notes import NOTE_SPECS
 
 TURNS_AFTER_WARNING = 2
 _NOTE_TOOLS = {spec.name for spec in NOTE_SPECS}
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Repetition:
@@ -38,6 +39,6 @@ class Repetition:
 
 def _canonical(arguments: str) -> str:
     try:
-        return json.dumps(json.loads(arguments), sort_keys=True)
+        return _sorted_json(json.loads(arguments))
     except (ValueError, RecursionError):
         return arguments

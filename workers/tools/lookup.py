@@ -25,7 +25,7 @@ def find(files: Workspace, path: str) -> Found:
     """Resolve a path for reading. One that leads nowhere is corrected if exactly one visible path fits it."""
     try:
         parts = files.locate(path)
-        os.lstat(files.root.joinpath(*parts))
+        os.lstat(os.path.join(files.root, *parts))
     except (ToolError, FileNotFoundError):
         matches = {match for steps in _without_root(files, path) for match in _in_any_case(files, steps)}
         if len(matches) != 1:
