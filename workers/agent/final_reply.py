@@ -80,20 +80,12 @@ class ReplyJudge:
                 return Outcome("failed", IntentStop.OUTPUT_SCHEMA, f"Invalid output: {error}\n{text}")
             return AskAgain("repair", f"{self.texts['repair']} {error}")
 
-    def result_of_write_back(self, reply: Entry, reason: str) -> str | None:
-        """A write-back's text is the whole result if there was nothing to look up, or if it is valid output.
-
-        A worker that is cut short among its look-ups can fit a schema with half of the facts, so it must also give the
-        signal. One that ends at `max_turns` has had all the turns that it was meant to have.
-        """
+    def result_of_write_back(self, reply: Entry) -> str | None:
+        """A write-back's text is the whole result if it is valid output, or if there was nothing to look up."""
         if reply.message.calls or reply.marks.stop != "done" or (self.reads and not self.schema):
             return None
-        text = reply.message.text.strip()
-        was_cut_short = self.reads and self.conversation.replies > 1 and reason != IntentStop.MAX_TURNS
-        if was_cut_short and not text.startswith(COMPLETE):
-            return None
         try:
-            return self._result(text.removeprefix(COMPLETE).strip()) or None
+            return self._result(reply.message.text.strip().removeprefix(COMPLETE).strip()) or None
         except Invalid:
             return None
 

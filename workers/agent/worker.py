@@ -189,7 +189,7 @@ class Worker:
                 if reason in TASK_REASONS
                 else Outcome("failed", reason, NO_FIRST_CALL[reason])
             )
-        result = self._judge.result_of_write_back(reply, reason)
+        result = self._judge.result_of_write_back(reply)
         if result is None and not self._assignment.output_schema:
             result = completion(self._tool_runner)
         if result is not None and not saw_only_part(conversation):
