@@ -5,9 +5,11 @@ assert run.start().status == "completed"
 """
 
 import itertools
+import random
 import sqlite3
 from contextlib import asynccontextmanager, closing
 from datetime import datetime, timedelta
+from unittest import mock
 
 import trio
 import trio.testing
@@ -78,7 +80,9 @@ class VirtualRun:
                 self.result = await job()
             self._elapsed += trio.current_time()
 
-        trio.run(within_reason, clock=trio.testing.MockClock(autojump_threshold=0))
+        # Trio shuffles the tasks that wake together, and has no public way to seed that.
+        with mock.patch.multiple(trio._core._run, _r=random.Random(0), _ALLOW_DETERMINISTIC_SCHEDULING=True):
+            trio.run(within_reason, clock=trio.testing.MockClock(autojump_threshold=0))
         return self.result
 
     def _options(self, options):
