@@ -102,7 +102,7 @@ def test_with_no_model_the_key_that_is_set_picks_a_priced_one(variable):
 
 def test_with_no_key_the_model_is_local():
     model = resolve(None)
-    assert (model.provider, model.name) == ("local", "HuggingFaceTB/SmolLM2-360M-Instruct")
+    assert (model.provider, model.name) == ("local", "ibm-granite/granite-4.0-350m")
 
 
 @pytest.mark.parametrize(
