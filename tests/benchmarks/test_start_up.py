@@ -19,7 +19,7 @@ def test_help_imports_no_heavy_library(words):
     command = [sys.executable, "-X", "importtime", "-m", "orchestrator", *words, "--help"]
     modules = imported(subprocess.run(command, capture_output=True, text=True, check=True).stderr)
     assert "typer" in modules
-    assert not modules & {"pydantic", "rich", "sqlalchemy", "trio", "yaml"}
+    assert not modules & {"httpx2", "pydantic", "rich", "sqlalchemy", "trio", "yaml"}
 
 
 def test_a_plain_run_imports_no_library_that_it_does_not_use(tmp_path):
@@ -31,4 +31,4 @@ def test_a_plain_run_imports_no_library_that_it_does_not_use(tmp_path):
     assert outcome.codes == survey.codes
     modules = imported(outcome.stderr)
     assert "sqlalchemy" in modules
-    assert not modules & {"alembic", "genai_prices", "httpx2", "mcp", "opentelemetry", "psycopg", "rich", "tiktoken"}
+    assert not modules & {"alembic", "genai_prices", "mcp", "opentelemetry", "psycopg", "rich", "tiktoken"}

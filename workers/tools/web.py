@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import codecs
-import ssl
 import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from urllib.parse import unquote
 
 import httpx2
@@ -17,6 +15,7 @@ from budgets.errors import ConfigError
 from workers.decoding import Unreadable, decode
 from workers.documents.extraction import document_text, is_document
 from workers.messages import Json
+from workers.models.http.certificates import ssl_context
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.public_web import public_addresses, refuse_proxy
 from workers.tools.scope import ToolScope
@@ -37,6 +36,7 @@ def http_get(scope: ToolScope) -> Tool:
     names = scope.http.hosts
     if PUBLIC_WEB in names:
         refuse_proxy(scope.env)
+    ssl_context()  # so that certificates that cannot be read are refused before any spend
     hosts = ", ".join("the public web" if name == PUBLIC_WEB else name for name in names)
 
     async def run(arguments: Json) -> str:
@@ -70,12 +70,7 @@ def _is_web_address(url: httpx2.URL) -> bool:
 def http_client(url: httpx2.URL, headers: dict[str, str]) -> httpx2.AsyncClient:
     """Make a client with no deadline of its own, which uses the environment's proxy for all but this machine."""
     remote = url.host not in ("localhost", "127.0.0.1", "::1")
-    return httpx2.AsyncClient(headers=headers, timeout=None, verify=_certificates(), trust_env=remote)
-
-
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+    return httpx2.AsyncClient(headers=headers, timeout=None, verify=ssl_context(), trust_env=remote)
 
 
 async def _get(url: httpx2.URL, scope: ToolScope) -> str:
@@ -113,7 +108,7 @@ async def _open_public(url: httpx2.URL) -> AsyncIterator[httpx2.Response]:
     addresses = await public_addresses(host)
     headers = _HEADERS | {"Host": url.netloc.decode("ascii")}
     timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
-    async with httpx2.AsyncClient(headers=headers, timeout=timeout, verify=_certificates(), trust_env=False) as client:
+    async with httpx2.AsyncClient(headers=headers, timeout=timeout, verify=ssl_context(), trust_env=False) as client:
         for address in addresses:
             # The certificate is still checked against the name.
             request = client.build_request("GET", url.copy_with(host=address), extensions={"sni_hostname": host})
@@ -128,7 +123,7 @@ async def _open_public(url: httpx2.URL) -> AsyncIterator[httpx2.Response]:
 
 
 async def _download(response: httpx2.Response) -> tuple[bytes, bool]:
-    """Return the body and whether it was cut. It is inflated here, since the client would do so without a limit."""
+    """Return the body and whether it was cut. It is inflated here, so that the bytes as sent are limited too."""
     coding = response.headers.get("content-encoding", "").lower()
     if coding not in ("", "identity", "gzip", "x-gzip", "deflate"):
         raise ToolError(f"The server sent the page in {coding}, which was not asked for and cannot be read.")

@@ -13,7 +13,7 @@ from tests.support.programs import require
 from tests.workers.models.canned import HANG_UP, KEY, Server, ask, http, model_at, reply_of, serving, sse
 from workers.models.base import ModelError
 from workers.models.connect import connect
-from workers.models.http.connection import ConnectionLost
+from workers.models.http.connection import ConnectionLost, Unreachable
 from workers.models.http.transport import Transport, read_some
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -75,9 +75,12 @@ async def test_a_damaged_response_is_an_error_and_the_request_is_not_sent_again(
 
 
 @pytest.mark.parametrize("extra", [http(b"stale"), b"junk"], ids=["a response", "junk"])
-async def test_what_follows_a_response_never_answers_the_next_request(extra):
-    async with posting("direct", HELLO + extra, http(b"fresh")) as (post, _):
-        assert [await post(), await post()] == [b"hello", b"fresh"]
+async def test_what_follows_a_response_never_answers_the_next_request(route, extra):
+    async with posting(route, HELLO + extra, http(b"fresh")) as (post, _):
+        assert await post() == b"hello"
+        with pytest.raises(ConnectionLost):
+            await post()
+        assert await post() == b"fresh"
 
 
 async def test_a_body_that_was_left_unread_never_answers_the_next_request(route):
@@ -86,9 +89,9 @@ async def test_a_body_that_was_left_unread_never_answers_the_next_request(route)
         assert await post() == b"fresh"
 
 
-async def test_a_compressed_body_is_inflated_piece_by_piece():
+async def test_a_compressed_body_is_inflated_piece_by_piece(route):
     size = 8 << 20
-    async with posting("direct", http(gzip.compress(bytes(size)), headers={"content-encoding": "gzip"})) as (post, _):
+    async with posting(route, http(gzip.compress(bytes(size)), headers={"content-encoding": "gzip"})) as (post, _):
         assert len(await post(limit=10)) < size / 4
         assert await post() == bytes(size)
 
@@ -202,5 +205,36 @@ async def test_a_connection_sends_keepalives():
     async with serving(HELLO) as server:
         transport = Transport(server.url, {}, None, 60)
         async with transport.post("/path", b"{}") as response:
-            assert response._socket.getsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_KEEPALIVE)
+            socket = response._response.extensions["network_stream"].get_extra_info("socket")
+            assert socket.getsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_KEEPALIVE)
         await transport.aclose()
+
+
+async def test_a_request_whose_head_could_not_be_written_never_left():
+    async with serving(HELLO) as server:
+        transport = Transport(server.url, {}, None, 60)
+        with pytest.raises(Unreachable):
+            async with transport.post("/path", b"{}", {"x-note": "two\r\nlines"}):
+                pass
+        await transport.aclose()
+    assert not server.received
+
+
+async def test_a_request_that_crosses_the_close_of_a_kept_connection_may_have_arrived(route):
+    async with posting(route, HELLO, HANG_UP, HELLO) as (post, server):
+        await post()
+        with pytest.raises(ConnectionLost):
+            await post()
+    assert len(server.received) == 2
+
+
+@pytest.mark.parametrize("steps", range(1, 24, 2))
+async def test_a_request_cancelled_at_any_step_leaves_nothing_for_the_next(route, steps):
+    async with posting(route, [HELLO[:-1], trio.lowlevel.checkpoint, HELLO[-1:]]) as (post, _):
+        for _ in ("while connecting", "on a kept connection"):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(post)
+                for _ in range(steps):
+                    await trio.lowlevel.checkpoint()
+                nursery.cancel_scope.cancel()
+            assert await post() == b"hello"

@@ -1,67 +1,83 @@
-"""POST requests to one server, as many at once as are asked for."""
+"""Requests to one server, as many at once as are asked for."""
 
 from __future__ import annotations
 
-import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
+import httpx2
 import trio
 
 from budgets.errors import ConfigError
+from workers.models.http.certificates import ssl_context
 from workers.models.http.connection import Connection, Response
-from workers.models.http.direct import DirectConnection
 
-_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "orchestrate"}
+_HEADERS = {"accept-encoding": "identity", "user-agent": "orchestrate"}
 
 
 class Transport:
-    """A pool of connections, one for each request in flight. There are no redirects, cookies or retries."""
+    """A connection for each request in flight, as one large pool costs far more CPU. No redirects, cookies, retries."""
 
     def __init__(self, base_url: str, headers: Mapping[str, str], proxy: str | None, connect_timeout: float) -> None:
-        base = self._base = urlsplit(base_url)
+        self._base = urlsplit(base_url)
+        self._urls: dict[str, httpx2.URL] = {}
         self.set_headers(headers)
-        settings = base, _ssl_context() if base.scheme == "https" else None, connect_timeout
-        self._new: Callable[[], Connection] = partial(DirectConnection, *settings)
-        if proxy:
-            from workers.models.http.proxied import ProxiedConnection
-
-            self._new = partial(ProxiedConnection, *settings, proxy)
-        self._idle: list[Connection] = [self._new()]  # so that a proxy that cannot be used is refused now
-        self._targets: dict[str, str] = {}
+        try:
+            is_secure = self._url("").scheme == "https"
+        except httpx2.InvalidURL as error:
+            raise ConfigError(f"model.base_url: {error}") from None
+        tls = ssl_context() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # plain HTTP never uses it
+        proxy_tls = ssl_context() if proxy and proxy.lower().startswith("https:") else None
+        try:
+            via = httpx2.Proxy(proxy, ssl_context=proxy_tls) if proxy else None
+            self._new = partial(Connection, tls, via, connect_timeout)
+            self._idle = [self._new()]  # so that a proxy that cannot be used is refused now
+        except (ValueError, ImportError, httpx2.InvalidURL):  # their messages may hold the proxy's password
+            raise ConfigError(
+                "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. "
+                "Give an http:// or https:// address; socks5:// needs the socksio package."
+            ) from None
 
     def set_headers(self, headers: Mapping[str, str]) -> None:
         """Set the headers that go with every later request."""
         self._headers = {**_HEADERS, **headers}
 
-    @asynccontextmanager
-    async def post(
+    def _url(self, path: str) -> httpx2.URL:
+        """The address of a path under the base. One that starts with /.. replaces a final /v1."""
+        if path not in self._urls:
+            base = self._base.path.rstrip("/")
+            full = base.removesuffix("/v1") + path[3:] if path.startswith("/..") else base + path
+            self._urls[path] = httpx2.URL(self._base._replace(path=full, fragment="").geturl())
+        return self._urls[path]
+
+    def post(
         self, path: str, body: bytes, extra_headers: Mapping[str, str] | None = None
-    ) -> AsyncIterator[Response]:
-        """Send a request, or raise Unreachable or ConnectionLost. A path that starts with /.. replaces a final /v1."""
+    ) -> AbstractAsyncContextManager[Response]:
+        """Send a body of JSON."""
+        fields = {**(extra_headers or {}), "content-type": "application/json", **self._headers}
+        headers = httpx2.Headers(fields, encoding="utf-8")
+        return self._send(httpx2.Request("POST", self._url(path), headers=headers, content=body))
+
+    @asynccontextmanager
+    async def _send(self, request: httpx2.Request) -> AsyncIterator[Response]:
+        """Send any request, or raise Unreachable or ConnectionLost."""
         connection = self._idle.pop() if self._idle else self._new()
-        headers = {**extra_headers, **self._headers} if extra_headers else self._headers
         try:
-            await connection.post(self._target(path), headers, body)
-            yield connection
+            response = await connection.send(request)
+            try:
+                yield response
+            finally:
+                await response.aclose()
         finally:
-            await connection.release()
             self._idle.append(connection)
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
             while self._idle:
                 await self._idle.pop().aclose()
-
-    def _target(self, path: str) -> str:
-        if path not in self._targets:
-            base, query = self._base.path.rstrip("/"), self._base.query
-            full = base.removesuffix("/v1") + path[3:] if path.startswith("/..") else base + path
-            self._targets[path] = quote(f"{full}?{query}" if query else full, safe="!$%&'()*+,/:;=?@[]")
-        return self._targets[path]
 
 
 async def read_some(response: Response, limit: int) -> bytes:
@@ -70,19 +86,3 @@ async def read_some(response: Response, limit: int) -> bytes:
     while len(body) <= limit and (piece := await response.read()):
         body += piece
     return bytes(body)
-
-
-def _ssl_context() -> ssl.SSLContext:
-    """The system's certificates, or those that the environment names. Slow to import and to load."""
-    import httpx2
-
-    try:
-        context = httpx2.create_ssl_context()
-    except OSError as error:
-        raise ConfigError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be read: {error}") from None
-    if bundle := os.environ.get("REQUESTS_CA_BUNDLE", "").strip():
-        try:
-            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
-        except OSError as error:
-            raise ConfigError(f"REQUESTS_CA_BUNDLE cannot be read: {error}. Correct it, or unset it.") from None
-    return context
