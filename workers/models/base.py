@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from budgets.amounts import Usage
+from budgets.amounts import UNLIMITED_FROM, Amount, Usage
 from budgets.prices import Price
 from workers.messages import NO_RATE_LIMITS, Json, RateLimits, Reply, Request
+from workers.models.quirks import Quirks
 
 Wire = Literal["openai-chat", "openai-responses", "anthropic"]
 # transient, unreachable: retry. overflow: retry smaller. rejected: this request is at fault.
@@ -68,6 +69,7 @@ class Model:
     long_output_tokens: int | None = None  # the cap for a long answer; None if the user set max_output_tokens
     tools: bool = True  # whether it can call tools
     small: bool = False  # so small that it gets short prompts, and a simpler job as a planner
+    quirks: Quirks = field(default_factory=Quirks)
     json_schema: bool = False  # whether the server is known to enforce a schema
     reasoning: bool = False
     timeout: float = 600.0  # seconds for one whole request
@@ -79,6 +81,8 @@ class Model:
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
     tier_prices: Mapping[str, Price] | None = None  # by service tier; None unless `price` is from the price list
+    input_margin: int = 0  # tokens by which one prompt's size can differ between the hosts behind a router
+    unbounded: str = ""  # what it does that no hold can cover
     warnings: tuple[str, ...] = ()  # about its settings, to be shown before the task starts
 
     @property
@@ -90,6 +94,20 @@ class Model:
     def shows_schema(self) -> bool:
         """Whether a request's output schema reaches the model without being written into the prompt."""
         return all(model.dialect.shows_schema for model in self.chain)
+
+    def why_uncappable(self, cap: Amount) -> str | None:
+        """Why this cap could not be held on this model, and what to do, or None if it can."""
+        if self.unbounded and min(cap.tokens, cap.nanousd) < UNLIMITED_FROM:
+            return (
+                f"{self.name} {self.unbounded}, so a token or dollar cap could not be held. "
+                "Use another model, or cap only turns and seconds."
+            )
+        if self.price is None and cap.nanousd < UNLIMITED_FROM:
+            return (
+                f"the price of {self.name} is not known, so a dollar cap could not be held. Give its "
+                "`price: {input: ..., output: ...}` in the task, in USD per million tokens, or cap tokens instead."
+            )
+        return None
 
 
 class ModelError(Exception):

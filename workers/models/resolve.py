@@ -17,6 +17,7 @@ from workers.models.connect import read_key
 from workers.models.extras import KEY_HEADERS, expand_headers, merged
 from workers.models.presets import Preset, Presets, Profile, load_presets
 from workers.models.pricing import find_pricing
+from workers.models.quirks import Quirks
 from workers.models.settings import Effort, ModelSettings, RateLimitSettings, SingleModelSettings
 from workers.models.tokenizers import uses_o200k
 
@@ -79,7 +80,11 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         if settings.tier == "flex" or (settings.price and settings.price.multiplier):
             raise ConfigError("model: a local model has no listed price, so it takes no tier or multiplier. Remove it.")
         chosen: dict[str, Any] = {**dict(settings), "name": name, "tools": tools}
-        return replace(describe(ModelSettings.model_construct(**chosen), folder), small=profile.small)
+        return replace(
+            describe(ModelSettings.model_construct(**chosen), folder),
+            small=profile.small,
+            quirks=Quirks(**profile.quirks),
+        )
 
     base_url = _base_url(settings, preset)
     reasoning = _reasoning(settings, name, preset, profile, base_url, tools)
@@ -107,6 +112,7 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         long_output_tokens=None if settings.max_output_tokens else long_cap,
         tools=tools,
         small=profile.small,
+        quirks=Quirks(**profile.quirks),
         json_schema=preset.json_schema,
         reasoning=reasons,
         timeout=settings.timeout or (900.0 if settings.tier == "flex" else 600.0),
