@@ -22,8 +22,9 @@ def utf8_size(text: str) -> int:
 class Bounds:
     """Turns sizes into holds for one model, and widens them if that model is ever seen to bill more."""
 
-    def __init__(self, price: Price | None) -> None:
-        self.price = price
+    def __init__(self, price: Price | None, input_margin: int = 0) -> None:
+        """`input_margin` is for a router, which may send a request to a host with a longer template than the last."""
+        self.price, self._input_margin = price, input_margin
         self._input_factor, self._input_excess = 1.0, 0
         self._least_output = 0
         self._cost_factor = 1.0
@@ -41,6 +42,7 @@ class Bounds:
         return max(output_cap, self._least_output)
 
     def _worst(self, input_bound: int, output_cap: int) -> tuple[int, int, int]:
+        input_bound += self._input_margin
         if self._input_excess:
             input_bound = max(math.ceil(input_bound * self._input_factor), input_bound + self._input_excess)
         output = self.most_output(output_cap)
@@ -49,6 +51,7 @@ class Bounds:
 
     def learn(self, input_bound: int, output_cap: int, billed: Usage) -> None:
         """Widen later holds so that they would have covered this bill."""
+        input_bound += self._input_margin
         if billed.input_tokens > input_bound:
             self._input_factor = max(self._input_factor, billed.input_tokens / max(input_bound, 1) * WIDENING)
             self._input_excess = max(self._input_excess, math.ceil((billed.input_tokens - input_bound) * WIDENING))

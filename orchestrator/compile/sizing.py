@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from budgets.amounts import NOTHING, UNLIMITED, Amount, Budget, format_usd, to_nanousd
+from budgets.amounts import NOTHING, UNLIMITED, Amount, format_usd, to_nanousd
 from budgets.bounds import Bounds
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
@@ -43,7 +43,7 @@ def show(index: int, value: int) -> str:
 def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:
     """`pool` is the least cap among the pools above the task."""
     section, task = compiled.task.file.budget, compiled.budgets.task
-    _require_prices(compiled, pool)
+    _require_cappable(compiled, pool)
     ceiling, floor, wrap_up = task.ceiling().at_most(pool), NOTHING, NOTHING
     if LAST_ROUND in compiled.plans:
         floor = _given(section.reserve, RESERVE_FLOOR)
@@ -121,17 +121,13 @@ def least_cap(ceilings: Sequence[Amount]) -> Amount:
     return Amount(*map(min, zip(NO_CAP, *ceilings, strict=True)))
 
 
-def _require_prices(compiled: CompiledTask, pool: Amount) -> None:
-    shared_cap = compiled.budgets.task.usd is not None or pool.nanousd < UNLIMITED
+def _require_cappable(compiled: CompiledTask, pool: Amount) -> None:
+    shared = compiled.budgets.task.ceiling().at_most(pool)
     for name, plan in compiled.plans.items():
-        own = compiled.roles[name].budget if name in compiled.roles else Budget()
-        unpriced = next((model for model in plan.model.chain if model.price is None), None)
-        if unpriced and (shared_cap or own.usd is not None):
-            raise ConfigError(
-                f"{compiled.task.where('model')}: the price of {unpriced.name} is not known, so a dollar cap "
-                "could not be held. Give its `price: {input: ..., output: ...}` in USD per million tokens, "
-                "or cap tokens instead."
-            )
+        cap = shared.at_most(compiled.roles[name].budget.ceiling()) if name in compiled.roles else shared
+        for model in plan.model.chain:
+            if why := model.why_uncappable(cap):
+                raise ConfigError(f"{compiled.task.where('model')}: {why}")
 
 
 def _rounded_up(amount: Amount) -> Amount:
@@ -157,7 +153,8 @@ def _opening_tokens(compiled: CompiledTask, name: str) -> int:
 def _call(compiled: CompiledTask, name: str, output: int, added: int = 0) -> Amount:
     """The hold of a role's first call, on the dearest of its models."""
     tokens = _opening_tokens(compiled, name) + added
-    return reduce(Amount.at_least, (Bounds(m.price).worst(tokens, output) for m in compiled.plans[name].model.chain))
+    holds = (Bounds(m.price, m.input_margin).worst(tokens, output) for m in compiled.plans[name].model.chain)
+    return reduce(Amount.at_least, holds)
 
 
 def _first_hold(compiled: CompiledTask, role: str) -> Amount:

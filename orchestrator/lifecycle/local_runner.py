@@ -48,7 +48,7 @@ async def connect_models(
             if same := next((session for session in opened if session.model == model), None):
                 return ModelSession(model, same.client, same.bounds, same.throttle)
             client = await stack.enter_async_context(options.connect(model, compiled.task.env, events.warn))
-            opened.append(ModelSession(model, client, Bounds(model.price), throttles.of(model)))
+            opened.append(ModelSession(model, client, Bounds(model.price, model.input_margin), throttles.of(model)))
             opened[-1].throttle.has_answered |= model.name in answered
             return opened[-1]
 

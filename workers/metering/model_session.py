@@ -41,7 +41,7 @@ class ModelSession:
 
     def sibling(self, model: Model, client: Client) -> ModelSession:
         """A session for another model, under the task's throttle for it."""
-        return ModelSession(model, client, Bounds(model.price), self.throttle.throttles.of(model))
+        return ModelSession(model, client, Bounds(model.price, model.input_margin), self.throttle.throttles.of(model))
 
     @property
     def serving(self) -> ModelSession:
