@@ -1,8 +1,7 @@
-"""The random cases that the simulation runs."""
+"""The random cases that the simulation runs. Each is a function of its number."""
 
-from dataclasses import dataclass
-
-from hypothesis import strategies as st
+import random
+from dataclasses import dataclass, replace
 
 FAULTS = (429, 500, 502, "drop", "no-usage", "bad-arguments")
 OUTAGES = (429, 500, 502, 503, "unreachable", "drop", "quota")
@@ -51,71 +50,80 @@ class Case:
     stop_after: float | None = None  # seconds, when `orchestrate stop` is given
 
 
-def _seldom(values):
-    return st.integers(0, 2).flatmap(lambda choice: values if choice == 2 else st.none())
+def numbered(number):
+    """Every third case is calm: only its caps and its window stand in the way of the work."""
+    rng = random.Random(number)
+    case = _calm(number, rng)
+    return _troubled(case, rng) if number % 3 else case
 
 
-def _outages(latency):
-    """They begin within the first few calls, and last from a moment to many times as long as the work."""
-    one = st.tuples(st.integers(0, 12), st.sampled_from([0.3, 4, 40]), st.sampled_from(OUTAGES))
-    spans = one.map(lambda drawn: (drawn[0] * latency, drawn[0] * latency + drawn[1], drawn[2]))
-    return st.lists(spans, min_size=1, max_size=2).map(tuple)
+def _seldom(rng, value, otherwise=None):
+    return value if rng.random() < 1 / 3 else otherwise
 
 
-@st.composite
-def cases(draw):
+def _calm(number, rng):
     caps = {
-        "tokens": draw(st.integers(28_000, 130_000) | st.none()),
-        "turns": draw(_seldom(st.integers(5, 40))),
-        "usd": draw(_seldom(st.integers(15, 60).map(lambda cents: cents / 100))),
-        "seconds": draw(st.sampled_from([None] * 8 + [4, 12])),
+        "tokens": rng.choice([rng.randint(28_000, 60_000), rng.randint(28_000, 130_000), None]),
+        "turns": _seldom(rng, rng.randint(5, 40)),
+        "usd": _seldom(rng, rng.randint(15, 60) / 100),
     }
-    intent_caps = draw(
-        _seldom(
-            st.fixed_dictionaries({"tokens": st.integers(4_000, 25_000)})
-            | st.fixed_dictionaries({"turns": st.integers(1, 5)})
-            | st.fixed_dictionaries({"usd": st.integers(3, 12).map(lambda cents: cents / 100)})
-        )
-    )
-    pooled = draw(st.integers(0, 5)) == 5
-    latency = draw(st.sampled_from([0.001, 0.05] if pooled else [0.001, 0.1, 1.0]))
-    large_documents = draw(st.integers(0, 5)) == 5
-    outages = draw(_seldom(_outages(latency))) or ()
-    fallbacks = st.builds(
-        Fallback,
-        price_factor=st.sampled_from([0.2, 1, 2]),
-        window=st.sampled_from([128_000, 16_000]),
-        counting=st.booleans(),
-        outages=st.just(()) | _outages(latency),
-    )
+    intent_caps = [
+        {"tokens": rng.randint(4_000, 25_000)},
+        {"turns": rng.randint(1, 5)},
+        {"usd": rng.randint(3, 12) / 100},
+    ]
+    pooled, large_documents = rng.random() < 1 / 8, rng.random() < 1 / 6
     return Case(
-        seed=draw(st.integers(0, 2**32)),
+        seed=number,
         caps={name: cap for name, cap in caps.items() if cap},
-        intent_caps=intent_caps or {},
-        hopeful=draw(st.booleans()),
-        pools=tuple(draw(st.lists(st.integers(50_000, 160_000), min_size=1, max_size=2))) if pooled else (),
-        tasks=draw(st.integers(1, 3)) if pooled else 1,
-        intents=draw(st.sampled_from([12, 8, 4, 2, 1])),
-        documents_each=draw(st.sampled_from([2, 1] if large_documents else [4, 8, 2, 1])),
-        seeded=draw(st.booleans()),
-        concurrency=draw(st.sampled_from([16, 4, 2, 1])),
-        latency=latency,
-        padding=draw(st.sampled_from([0, 0, 150, 1500])),
-        output_cap=draw(st.sampled_from([300, 1024, 4096])),
-        window=draw(st.sampled_from([128_000, 128_000, 12_000])),
-        takes_notes=draw(st.booleans()),
-        counting=draw(st.booleans()),
-        fault_rate=draw(st.sampled_from([0, 0, 0.05, 0.3])),
-        crashes=tuple(draw(_seldom(st.lists(st.integers(1, 40), min_size=1, max_size=3))) or ()),
-        top_up=draw(st.booleans()),
+        intent_caps=_seldom(rng, rng.choice(intent_caps), {}),
+        hopeful=rng.random() < 0.5,
+        pools=tuple(rng.randint(50_000, 160_000) for _ in range(rng.randint(1, 2))) if pooled else (),
+        tasks=rng.randint(1, 3) if pooled else 1,
+        intents=rng.choice([12, 8, 4, 2, 1]),
+        documents_each=rng.choice([2, 1] if large_documents else [4, 8, 2, 1]),
+        seeded=rng.random() < 0.5,
+        concurrency=rng.choice([16, 4, 2, 1]),
+        latency=rng.choice([0.001, 0.05] if pooled else [0.001, 0.1, 1.0]),
+        padding=0,
+        output_cap=rng.choice([300, 1024, 4096]),
+        window=rng.choice([128_000, 128_000, 12_000]),
+        takes_notes=rng.random() < 0.5,
+        counting=rng.random() < 0.5,
+        fault_rate=0,
+        crashes=(),
+        top_up=rng.random() < 1 / 3,
         large_documents=large_documents,
-        reasoning=draw(st.sampled_from([0, 0, 0, 100, 2500])),
-        attached=draw(st.integers(0, 3)) == 3,
-        outside_agent=draw(st.integers(0, 4)) == 4,
-        rate=draw(st.sampled_from([None] * 5 + [(10, 2), (1, 5)])),
-        stated_rate=draw(st.sampled_from([None] * 7 + [120])),
-        outages=outages,
-        patience=draw(st.sampled_from([600, 600, 10])),
-        fallback=draw(st.none() | fallbacks if outages else _seldom(st.none() | fallbacks)),
-        stop_after=draw(st.sampled_from([None] * 9 + [0.5, 2.5, 6.5])),
+        attached=rng.random() < 1 / 4,
+        outside_agent=rng.random() < 1 / 5,
     )
+
+
+def _troubled(case, rng):
+    outages = _seldom(rng, _outages(rng, case.latency), ())
+    fallback = Fallback(
+        price_factor=rng.choice([0.2, 1, 2]),
+        window=rng.choice([128_000, 16_000]),
+        counting=rng.random() < 0.5,
+        outages=rng.choice([(), _outages(rng, case.latency)]),
+    )
+    return replace(
+        case,
+        caps=case.caps | rng.choice([{}] * 6 + [{"seconds": 4}, {"seconds": 12}]),
+        padding=rng.choice([0, 0, 150, 1500]),
+        reasoning=rng.choice([0, 0, 0, 100, 2500]),
+        fault_rate=rng.choice([0, 0, 0.05, 0.3]),
+        crashes=_seldom(rng, tuple(rng.randint(1, 40) for _ in range(rng.randint(1, 3))), ()),
+        rate=rng.choice([None] * 5 + [(10, 2), (1, 5)]),
+        stated_rate=rng.choice([None] * 4 + [120]),
+        outages=outages,
+        patience=rng.choice([600, 600, 10]),
+        fallback=fallback if rng.random() < (1 / 2 if outages else 1 / 6) else None,
+        stop_after=rng.choice([None] * 9 + [0.5, 2.5, 6.5]),
+    )
+
+
+def _outages(rng, latency):
+    """They begin within the first few calls, and last from a moment to many times as long as the work."""
+    starts = [rng.randint(0, 12) * latency for _ in range(rng.randint(1, 2))]
+    return tuple((start, start + rng.choice([0.3, 4, 40]), rng.choice(OUTAGES)) for start in starts)

@@ -68,6 +68,7 @@ class Endpoint:
 
     def __post_init__(self):
         self.probes_in_flight = self.most_probes_in_flight = 0
+        self._throttled = False
         self._usual_faults, self.provider.faults = replace(self.provider), self._fault
 
     def settings(self, **changes):
@@ -85,6 +86,9 @@ class Endpoint:
 
     def outage(self):
         return next((fault for start, end, fault in self.outages if start <= self.now() < end), None)
+
+    def recover(self):
+        self.outages, self.limit, self._throttled, self._usual_faults.faults = (), None, False, {}
 
     async def count(self, request):
         return await self._count(Request.of(request), _replayed(request))
@@ -108,14 +112,17 @@ class Endpoint:
         await trio.lowlevel.checkpoint()
         outage, entry = self.outage(), self.provider.answer(request)
         entry.at, limits = self.now(), self.limit.stated() if self.limit else RateLimits()
+        entry.of_endpoint = bool(outage or self._throttled)  # its fault, if it has one, is not the request's own
         wait = self.retry_after if outage else self.limit and self.limit.wait
         if entry.charge.tokens:
             entry.charge = entry.charge._replace(input=entry.charge.input + self._extra_input(request, replayed))
         if any(reasoning["by"] != self.name for reasoning in replayed):
             entry.rejected = "another model's reasoning"
+        entry.came_back = False  # and so it stays if its caller dies, or runs out of time
         await self._take_time(entry)
         if not entry.delivered:
             raise self._error(entry, outage, wait, limits)
+        entry.came_back = True
         reply, charge = entry.reply, entry.charge
         calls = tuple(ToolCall(made.id, made.name, made.arguments) for made in reply.calls)
         reasoning = {"by": self.name, "tokens": charge.reasoning} if charge.reasoning else None
@@ -138,7 +145,8 @@ class Endpoint:
     def _fault(self, request):
         if fault := self.outage():
             return 503 if fault == "unreachable" else fault
-        if self.limit and not self.limit.take(prefixes(request)[-1][1], self.now()):
+        self._throttled = self.limit and not self.limit.take(prefixes(request)[-1][1], self.now())
+        if self._throttled:
             return 429
         return self._usual_faults._draw_fault(request)
 

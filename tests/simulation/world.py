@@ -42,6 +42,8 @@ class Process:
     task_id: str | None = None
     result: object = None  # None if it was refused
     top_ups: int = 0
+    deaths: int = 0
+    lives_began: list = field(default_factory=lambda: [0])  # at these places on the first model's bill
     stopped_at: datetime | None = None
     gave_up: bool = False  # on its provider, and was then resumed
     commits_to_live: float = float("inf")
@@ -50,6 +52,11 @@ class Process:
     @property
     def dead(self):
         return self.life.cancel_called
+
+
+async def _resume(process, added, options):
+    process.lives_began.append(len(process.endpoints[0].bill))
+    return await resume_task(process.task_id, added, options, env={})
 
 
 @contextmanager
@@ -84,7 +91,9 @@ class World:
                 above = f"pool{level + 1}" if level + 1 < len(self.case.pools) else None
                 set_pool(db, f"pool{level}", tokens=tokens, parent=above)
         random.seed(self.case.seed)  # for the product's jitter
-        with self._mortal(), _without_programs():
+        # Trio shuffles the tasks that wake together, and has no public way to seed that.
+        order = patch.multiple(trio._core._run, _r=random.Random(self.case.seed), _ALLOW_DETERMINISTIC_SCHEDULING=True)
+        with self._mortal(), _without_programs(), order:
             trio.run(self._run_all, clock=trio.testing.MockClock(autojump_threshold=0))
 
     def _model(self, request):
@@ -112,17 +121,18 @@ class World:
                     if process.task_id is None:
                         process.result = await self._start(process, options)
                     else:
-                        process.result = await resume_task(process.task_id, Budget(), options, env={})
+                        process.result = await _resume(process, Budget(), options)
                 except ConfigError:
                     process.result = None
             if not process.dead:
                 break
+            process.deaths += 1
             await trio.sleep(self.rng.uniform(0, 1))
         process.commits_to_live = float("inf")
-        if process.result and process.result.stop_reason == "provider_error":
-            await self._resume_when_well(process, options)
+        await self._resume_when_well(process, options)
         if self.case.top_up and process.caps and process.result and process.result.status == "wrapped_up":
             await self._top_up(process, options)
+            await self._resume_when_well(process, options)
 
     async def _start(self, process, options):
         async def stop_later():
@@ -138,16 +148,18 @@ class World:
             return await start_task(self._task(process), options)
 
     async def _resume_when_well(self, process, options):
+        if not (process.result and process.result.stop_reason == "provider_error"):
+            return
         process.gave_up = True
         for endpoint in process.endpoints:
-            endpoint.outages = ()
+            endpoint.recover()
         with suppress(ConfigError):
-            process.result = await resume_task(process.task_id, Budget(), options, env={})
+            process.result = await _resume(process, Budget(), options)
 
     async def _top_up(self, process, options):
         added = {name: TOP_UP[name] for name in process.caps}
         try:
-            process.result = await resume_task(process.task_id, Budget(**added), options, env={})
+            process.result = await _resume(process, Budget(**added), options)
         except ConfigError:
             return
         process.top_ups += 1
