@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.support.provider import Provider, Reply, call, say, team
 
 
@@ -34,17 +36,23 @@ def test_the_planner_finds_the_files_and_every_renewal_clause_reaches_the_answer
     assert re.search(r"becomes 20 February.*support-desk-amendment\.txt", result.answer)
 
 
-def test_what_was_read_is_answered_from_when_two_dollars_run_out(example):
+@pytest.mark.parametrize("delay", [0, 0.5], ids=["in step", "one worker is late"])
+def test_what_was_read_is_answered_from_when_two_dollars_run_out(example, delay):
+    def latency(request):
+        return delay if request.opening.startswith("Read insurance") and not request.step else 0
+
     def brooding(request):
         if request.opening.startswith("List") or request.told("[Budget reached]"):
             return worker(request)
         step = call("search_files", pattern=f"clause {request.step}") if request.step > 1 else worker(request)
         return Reply(reasoning_tokens=request.max_output - 300) + step
 
-    with Provider(team(planner, brooding)) as provider:
+    with Provider(team(planner, brooding), latency=latency) as provider:
         job = example("contracts", provider)
         result = job.run_here()
     assert (result.status, result.stop_reason) == ("wrapped_up", "usd_budget") and 1.2 < job.billed_usd() <= 2
-    read = job.value("SELECT count(*) FROM tool_calls WHERE name = 'read_file' AND status = 'ok'")
-    assert len(result.answer.splitlines()) == read > 0
+    # A worker that falls behind may give its money to those further on, before its file is ever sent to the model.
+    readers = [request for request in provider.requests if request.opening.startswith("Read")]
+    shown = {request.opening.split()[1] for request in readers if "renew" in "".join(request.results[:1])}
+    assert shown and set(re.findall(r"(?m)([\w-]+\.txt)\)$", result.answer)) == shown
     assert result.undone and result.goals[0]["status"] == "unproven"
