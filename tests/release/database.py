@@ -1,4 +1,4 @@
-"""The database that release 0.1.0 wrote, as text: each dialect's tables, and one set of rows that fits both."""
+"""The database that each release wrote, as text: each dialect's tables, and one set of rows that fits both."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import sqlalchemy
 from tests.support.survey import Survey
 
 FIXTURES = Path(__file__).parent / "fixtures"
+RELEASES = ("c7b3371", "4adc90e")  # the commits, each with a folder in fixtures/
 SURVEY = Survey(documents=6, per_intent=2, size=120)
 POOL = "team"
 
@@ -17,19 +18,19 @@ def engine_for(url):
     return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
 
 
-def read_fixture(name, **places):
+def read_fixture(release, name, **places):
     """The text of a fixture, with each <place> filled in: the task's folder and its provider's address."""
-    text = (FIXTURES / name).read_text(encoding="utf-8")
+    text = (FIXTURES / release / name).read_text(encoding="utf-8")
     for place, value in places.items():
         text = text.replace(f"<{place}>", str(value))
     return text
 
 
-def restore(url, **places):
+def restore(release, url, **places):
     """Fill an empty database without any of today's code. Returns the rows, by table."""
-    engine, tables = engine_for(url), json.loads(read_fixture("rows.json", **places))
+    engine, tables = engine_for(url), json.loads(read_fixture(release, "rows.json", **places))
     with engine.begin() as connection:
-        for statement in filter(str.strip, read_fixture(f"{engine.dialect.name}.sql").split(";")):
+        for statement in filter(str.strip, read_fixture(release, f"{engine.dialect.name}.sql").split(";")):
             connection.exec_driver_sql(statement)
         for table, (columns, *rows) in tables.items():
             names, marks = ", ".join(f'"{name}"' for name in columns), ", ".join(f":{name}" for name in columns)

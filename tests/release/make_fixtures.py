@@ -1,11 +1,13 @@
-"""Writes fixtures/ with the released code. RELEASE is a checkout of c7b3371, installed with its `dev` extra:
+"""Writes a release's folder in fixtures/ with its own code. RELEASE is its checkout, with the `dev` extra:
 
-    PYTHONPATH=RELEASE:. RELEASE/.venv/bin/python -P tests/release/make_fixtures.py
+    only_tests=$(mktemp -d) && ln -s "$PWD/tests" "$only_tests"
+    PYTHONPATH=$only_tests:RELEASE RELEASE/.venv/bin/python -P tests/release/make_fixtures.py
 
 The fixtures record what was released, so a failing test is never a reason to write them with later code.
 """
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -15,7 +17,7 @@ from pathlib import Path
 
 import orchestrator
 from tests.release import surface
-from tests.release.database import FIXTURES, POOL, SURVEY, dump, engine_for
+from tests.release.database import FIXTURES, POOL, RELEASES, SURVEY, dump, engine_for
 from tests.support.job import Job
 from tests.support.postgres import Postgres
 from tests.support.promises import first
@@ -31,14 +33,23 @@ LEDGER = {
 CONSTRUCTED = ("Budget", "Usage", "Ledger", "Capability", "Stage", "Contribution", "Cache")  # by users
 
 
-def run_tasks(job):
+def run_tasks(job, release):
     """A task that its cap wrapped up, one that its pool wrapped up, and one killed in a call with a lease open."""
     job.task["workers"]["concurrency"] = 1
     job.task["goals"] = ["Every code is listed"]
     small = {"reserve": {"tokens": 2000, "turns": 1}, "estimate": {"tokens": 2500, "turns": 3}}
     job.task["budget"] = {"task": {"turns": 6, "tokens": "1M", "usd": 50}, **small}
-    wrapped_up = job.run().result
+    labelled = () if release == RELEASES[0] else ("--label", "customer=acme")
+    wrapped_up = job.run("run", "task.yaml", "--json", *labelled).result
     assert (wrapped_up["stop_reason"], bool(wrapped_up["undone"])) == ("turn_budget", True), wrapped_up
+
+    later = {}
+    if labelled:  # what format 0002 added: labels, reused results, attached files and follow-ups
+        job.task["intents"].append({"description": "Say what this is.", "files": [min(os.listdir(job.workspace))]})
+        job.task["budget"] = {"task": {"tokens": "1M"}}
+        later["reusing"] = job.run("run", "task.yaml", "--json", "--reuse", wrapped_up["task_id"]).result["task_id"]
+        later["follow_up"] = job.run("ask", later["reusing"], SURVEY.goal, "--json").result["task_id"]
+        job.task["intents"].pop()
 
     job.run("pool", "set", POOL, "--tokens", "16000")
     job.task["budget"] = {"pool": POOL, **small}
@@ -50,7 +61,7 @@ def run_tasks(job):
     job.provider.faults = first(1, lambda request: "2 through 3" in request.opening[:40] and request.step == 1, "stall")
     job.start().signal_when(lambda: any(entry.fault for entry in job.provider.bill), signal.SIGKILL)
     killed = job.value("SELECT id FROM tasks WHERE status = 'running'")
-    return {"wrapped_up": wrapped_up["task_id"], "pooled": pooled["task_id"], "killed": killed}
+    return {"wrapped_up": wrapped_up["task_id"], "pooled": pooled["task_id"], "killed": killed} | later
 
 
 def printed(job, ids):
@@ -99,12 +110,13 @@ def one_a_line(groups):
 
 
 def main(folder):
-    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=RELEASE, text=True)
-    if not commit.startswith("c7b3371"):
+    release = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=RELEASE, text=True)[:7]
+    if release not in RELEASES:
         sys.exit(__doc__)
     with Provider(SURVEY.note_taking_model) as provider:
         job = Job(folder / "tasks", provider, SURVEY, seeded=True)
-        ids = run_tasks(job)
+        ids = run_tasks(job, release)
+        (job.folder / "task.yaml").unlink()  # as in the tests, which have only the database
         texts = {"rows.json": one_a_line(dump(job.database))}
         texts["printed.json"] = one_a_line({"tasks": ids.items(), "commands": printed(job, ids).items()})
     for name, statements in (("sqlite.sql", sqlite_schema(job.database)), ("postgresql.sql", postgres_schema(job))):
@@ -117,8 +129,10 @@ def main(folder):
         "output_fields": surface.output_fields(folder / "outputs"),
     }
     texts["names.json"] = json.dumps({kind: sorted(found) for kind, found in names.items()}, indent=0) + "\n"
+    (FIXTURES / release).mkdir(exist_ok=True)
     for name, text in texts.items():
-        (FIXTURES / name).write_text(text.replace(str(job.folder), "<folder>").replace(provider.url, "<provider>"))
+        portable = text.replace(str(job.folder), "<folder>").replace(provider.url, "<provider>")
+        (FIXTURES / release / name).write_text(portable)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A database that release 0.1.0 wrote opens whole, reads as it did, and its tasks go on."""
+"""A database that a release wrote opens whole, reads as it did, and its tasks go on."""
 
 import json
 import os
@@ -13,22 +13,21 @@ from orchestrator.pools import leases
 from orchestrator.store.database import open_database, utc_now
 from orchestrator.store.prune import plan_prune, prune
 from orchestrator.views.report.page import write_report
-from tests.release.database import POOL, SURVEY, dump, read_fixture, restore
+from tests.release.database import POOL, RELEASES, SURVEY, dump, read_fixture, restore
 from tests.release.surface import command_json
 from tests.support.job import Job
 from tests.support.provider import Provider
 from tests.support.survey import assignment, codes_in
 
-PRINTED = json.loads(read_fixture("printed.json"))
-TASKS = dict(PRINTED["tasks"])
 
-
-@pytest.fixture
-def job(tmp_path, database_url, monkeypatch):
+@pytest.fixture(params=RELEASES)
+def job(request, tmp_path, database_url, monkeypatch):
     monkeypatch.setattr(leases, "RECONNECT_GRACE", timedelta(0))  # this Postgres has only just started
     with Provider(SURVEY.note_taking_model) as provider:
         job = Job(tmp_path, provider, SURVEY, database=database_url)
-        job.released = restore(database_url, folder=job.folder, provider=provider.url)
+        job.released = restore(request.param, database_url, folder=job.folder, provider=provider.url)
+        printed = json.loads(read_fixture(request.param, "printed.json"))
+        job.tasks, job.printed = dict(printed["tasks"]), printed["commands"]
         yield job
 
 
@@ -52,12 +51,12 @@ def test_the_upgrade_keeps_every_value(job):
 
 
 def test_the_commands_say_what_they_said(job):
-    for command, then in PRINTED["commands"]:
+    for command, then in job.printed:
         name, *arguments = command.split()
         if name == "resume":
             now = orchestrator.resume(*arguments, database=job.database).to_dict()
             for intent in then["intents"]:
-                intent.pop("facts", None)  # the release left them out of a stored result by mistake
+                intent.pop("facts", None)  # c7b3371 left them out of a stored result by mistake
         else:
             now = command_json(job.database, name, *arguments)
         assert as_released(now, then) == then, command
@@ -69,15 +68,15 @@ def test_each_task_has_a_report_and_can_be_pruned(job):
 
     before = bill()
     with open_database(job.database) as db:
-        for task_id in TASKS.values():
+        for task_id in job.tasks.values():
             assert codes_in(write_report(db, task_id, job.folder / "report.html", transcripts=False).read_text())
-        assert prune(db, plan_prune(db, datetime.max, unfinished=True), utc_now()) == len(TASKS)
+        assert prune(db, plan_prune(db, datetime.max, unfinished=True), utc_now()) == len(job.tasks)
     assert not codes_in(str(dump(job.database)))
     assert (bill(), command_json(job.database, "audit", "--verify")["problems"]) == (before, [])
 
 
 def test_each_task_goes_on_to_its_end_and_buys_nothing_twice(job):
-    for kind, task_id in TASKS.items():
+    for kind, task_id in job.tasks.items():
         spent = job.value("SELECT tokens FROM task_spend WHERE task_id = :id", id=task_id)
         done = job.rows("SELECT number FROM intents WHERE task_id = :id AND status = 'done'", id=task_id)
         job.provider.bill.clear()
@@ -89,7 +88,7 @@ def test_each_task_goes_on_to_its_end_and_buys_nothing_twice(job):
         worked_on = {mine.start // SURVEY.per_intent + 1 for r in job.provider.requests if (mine := assignment(r))}
         assert done and worked_on.isdisjoint(number for (number,) in done), kind
 
-    assert job.rows("SELECT task_id FROM llm_usage WHERE status <> 'ok'") == [(TASKS["killed"],)]
+    assert job.rows("SELECT task_id FROM llm_usage WHERE status <> 'ok'") == [(job.tasks["killed"],)]
     assert command_json(job.database, "audit", "--verify")["problems"] == []
     balance = command_json(job.database, "pool", "show", POOL)
     pooled = job.value("SELECT sum(tokens) FROM task_spend WHERE pool = :pool", pool=POOL)
