@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from budgets.amounts import Usage
-from budgets.prices import Price, Rates, nano_rate
+from budgets.prices import Rates, nano_rate
 
 if TYPE_CHECKING:
     from genai_prices.types import ConditionalPrice, ModelPrice
@@ -19,10 +19,22 @@ if TYPE_CHECKING:
 class Listing(NamedTuple):
     """What the price list knows of a model."""
 
-    price: Price | None = None
+    price: ListedPrice | None = None
     context_window: int | None = None
-    tier_prices: Mapping[str, Price] = {}  # for service tiers other than the standard one
+    tier_prices: Mapping[str, ListedPrice] = {}  # for service tiers other than the standard one
     dearer_above: int | None = None  # the input tokens beyond which a request costs more for each
+
+    def at_rates(self, given: Rates, tier: str | None) -> Listing:
+        """This listing's sizes, hours and service tiers, in proportion to the user's rates for a short prompt."""
+        if self.price is None:
+            return self
+        # The user may have meant peak hours or not, and the tier asked for or not. In doubt, the cheaper is assumed.
+        bases = sorted({*self.price.bases, *self.tier_prices.get(tier or "", self.price).bases})
+        base = next((rates for rates in bases if rates.input >= given.input), bases[-1])
+        tier_prices = {
+            name: price.scaled(base, given, Rates(0, 0, 0, 0, 0)) for name, price in self.tier_prices.items()
+        }
+        return self._replace(price=self.price.scaled(base, given, given), tier_prices=tier_prices)
 
 
 def look_up(name: str, *, provider: str | None = None, url: str | None = None, now: datetime | None = None) -> Listing:
@@ -48,13 +60,14 @@ class _Period(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class _ListedPrice:
+class ListedPrice:
     """Rates that depend on the size of the input, and on the date or the time of day."""
 
     thresholds: Sequence[int]  # input above the nth puts the whole request in tier n + 1
     periods: Sequence[_Period]  # the last that applies wins, and the first if none does
     dearest: Sequence[Rates]  # for each tier, over it and those below, in any period that is not over
     base: Rates
+    bases: Sequence[Rates]  # the lowest tier of each period that is not over
 
     def cost(self, usage: Usage, at: datetime) -> int:
         return _in_force(self.periods, at)[bisect_left(self.thresholds, usage.input_tokens)].cost(usage, at)
@@ -65,12 +78,23 @@ class _ListedPrice:
     def uncached(self, input_tokens: int) -> int:
         return self.base.uncached(input_tokens)
 
+    def scaled(self, base: Rates, given: Rates, least: Rates) -> ListedPrice:
+        """The price in which each rate is to `given` as this one's is to `base`, and no lower than `least`."""
+
+        def scale(rates: Rates) -> Rates:
+            each = zip(rates, base, given, strict=True)
+            return _dearest(least, Rates(*(-(-rate * new // old) if old else new for rate, old, new in each)))
+
+        periods = [_Period(period.applies, [*map(scale, period.tiers)]) for period in self.periods]
+        dearest, bases = [*map(scale, self.dearest)], [*map(scale, self.bases)]
+        return ListedPrice(self.thresholds, periods, dearest, scale(self.base), bases)
+
 
 def _in_force(periods: Sequence[_Period], at: datetime) -> Sequence[Rates]:
     return next((period for period in reversed(periods) if period.applies(at)), periods[0]).tiers
 
 
-def _price(prices: ModelPrice | list[ConditionalPrice], now: datetime) -> _ListedPrice | None:
+def _price(prices: ModelPrice | list[ConditionalPrice], now: datetime) -> ListedPrice | None:
     from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices
 
     entries = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]
@@ -91,7 +115,7 @@ def _price(prices: ModelPrice | list[ConditionalPrice], now: datetime) -> _Liste
     if not possible or not all(tiers[0].input and tiers[0].output for tiers in possible):
         return None  # the list has zeros for prices that it lacks, and a dollar cap must not take those for free
     dearest = accumulate((_dearest(*tier) for tier in zip(*possible, strict=True)), _dearest)
-    return _ListedPrice(thresholds, periods, list(dearest), _in_force(periods, now)[0])
+    return ListedPrice(thresholds, periods, list(dearest), _in_force(periods, now)[0], [t[0] for t in possible])
 
 
 def _dearest(*rates: Rates) -> Rates:

@@ -67,6 +67,14 @@ def announce_fallback(context: TaskContext, session: ModelSession, role: str) ->
         _emit_waiting(context, previous, "over", f"{previous.model.name} is no longer waited for.")
 
 
+def announce_stand_in(context: TaskContext, session: ModelSession, other: ModelSession) -> None:
+    """Say, once, that a fallback is taking single requests."""
+    if not session.throttle.has_stand_in:
+        session.throttle.has_stand_in = True
+        message = f"{session.model.name} keeps refusing some requests, and {other.model.name} is given those."
+        context.emit("warning", message=message)
+
+
 def why_given_up(session: ModelSession, was_patient: bool) -> str:
     throttle, now = session.throttle, trio.current_time()
     if throttle.stated_until > now:

@@ -63,6 +63,7 @@ class Attempts:
         self._is_write_back, self._lost_limit, self._last_round = phase == "write_back", lost_limit, last_round
         self._chooser = ModelChooser(context, sessions, stop_signal, role, conversation, last_round)
         self._failures: dict[ModelSession, _Failures] = {}
+        self._stood_in: list[ModelSession] = []
 
     @property
     def lost(self) -> int:
@@ -74,11 +75,15 @@ class Attempts:
     ) -> Reply | None:
         """Returns None if no hold could be placed, or after a stop. A ModelError that is fatal must stop the task."""
         hurried = self._is_write_back or self._last_round
-        while not self._stop_signal.halted and (session := await self._chooser.choose(hurried)):
+        stand_in = None
+        while not self._stop_signal.halted and (session := stand_in or await self._chooser.choose(hurried)):
+            stands_in, stand_in = session is stand_in, None
             as_probe = not session.throttle.available
             if self._failures and self._is_own_fault(session):
                 raise self._item_failed(session, self._failures[session].error)
             if (held := await place_hold(session)) is None:
+                if stands_in:
+                    continue
                 break
             if (permit := await self._admit(held, as_probe)) is None:
                 if self._stop_signal.reason and (not self._is_write_back or session.throttle.available):
@@ -87,15 +92,29 @@ class Attempts:
             try:
                 reply = await attempt(held)
             except ModelError as error:
+                if stands_in and error.cause == "item" and not error.billed and may_retry():
+                    continue  # the first model may well take it
                 self._take_failure(session, permit, error, as_probe)
                 if not may_retry():
                     raise
-                await self._back_off(session, error)
+                if (stand_in := None if hurried else self._stand_in(session, error)) is None:
+                    await self._back_off(session, error)
                 continue
             session.throttle.replied(permit, reply)
             announcements.announce_recovery(self._context, session)
             return reply
         return None
+
+    def _stand_in(self, session: ModelSession, error: ModelError) -> ModelSession | None:
+        """Another model for a request that was refused by one which keeps refusing. Each is tried so only once."""
+        pace = session.throttle.pace
+        if error.cause != "throttled" or not (pace.learned_rate or pace.chance) or not session.throttle.available:
+            return None
+        others = (s for s in self._sessions if s not in self._failures and s not in self._stood_in)
+        if other := next((s for s in others if s.throttle.available), None):
+            self._stood_in.append(other)
+            announcements.announce_stand_in(self._context, session, other)
+        return other
 
     async def _admit(self, held: CallHold, as_probe: bool) -> Permit | None:
         """Wait for the request's turn. If it does not come, the hold is given back."""

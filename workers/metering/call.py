@@ -15,6 +15,7 @@ from budgets.ledger import Meter
 from workers.messages import Json, Reply
 from workers.metering.model_session import ModelSession
 from workers.models.base import ModelError
+from workers.models.receipt import Receipt, keeping
 from workers.models.wire.jsontext import encode
 from workers.records import CallSettled, CallStarted, Phase
 from workers.task_context import TaskContext
@@ -63,14 +64,15 @@ class MeteredCall:
         except BaseException:
             self._settle("error", self._no_usage, None, "never sent")
             raise
-        sent = trio.current_time()
+        sent, receipts = trio.current_time(), [Receipt()]
         try:
-            reply = await send()
+            with keeping(receipts):
+                reply = await send()
         except ModelError as error:
-            self._settle_error(error)
+            self._settle_error(error, receipts[-1])
             raise
         except BaseException:
-            self._settle("unknown", self._worst, None, "cancelled before the reply came")
+            self._settle_lost(receipts[-1], "cancelled before the reply came")
             raise
         if self.origin.position is not None:
             self.context.latency.add(trio.current_time() - sent, reply.usage.output_tokens if reply.usage else 0)
@@ -100,16 +102,25 @@ class MeteredCall:
             )
         )
 
-    def _settle_error(self, error: ModelError) -> None:
+    def _settle_error(self, error: ModelError, receipt: Receipt) -> None:
         message = self.context.redact(str(error))[:2000]
+        request_id, raw_usage = error.request_id or receipt.request_id, error.raw_usage or receipt.raw_usage
         if error.usage:
-            self._settle("error", self._take_bill(error.usage), error.request_id, message, error.raw_usage)
+            self._settle("error", self._take_bill(error.usage), request_id, message, raw_usage)
         elif error.billed:
-            self._settle("unknown", self._worst, error.request_id, message, error.raw_usage)
+            self._settle_lost(Receipt(request_id, receipt.usage, raw_usage), message)
         else:
             # No intent is to blame for its endpoint or its dialect, so such a refusal is a turn of the task alone.
             blameless = error.cause != "item" or error.kind == "transient"
-            self._settle("error", self._no_usage, error.request_id, message, error.raw_usage, of_task=blameless)
+            self._settle("error", self._no_usage, request_id, message, raw_usage, of_task=blameless)
+
+    def _settle_lost(self, receipt: Receipt, message: str) -> None:
+        """Charge the hold, or more if the response had already reported more."""
+        held, worst, seen = self.held, self._worst, receipt.usage
+        if seen and (seen.input_tokens > worst.input_tokens or seen.output_tokens > worst.output_tokens):
+            self._take_bill(seen)
+            worst = held.session.bounds.worst_usage(held.input_bound, held.output_cap)  # now widened to cover it
+        self._settle("unknown", worst, receipt.request_id, message, receipt.raw_usage)
 
     @property
     def _no_usage(self) -> Usage:

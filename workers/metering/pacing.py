@@ -12,12 +12,15 @@ MINUTE = 60.0
 MARGIN = 1.02  # on the gaps of a stated limit, since requests do not arrive as evenly as they leave
 CATCH_UP_SECONDS = 0.05  # a request that left this late does not delay the next
 RECENT = 20
-REFUSALS_THAT_MATTER = 2  # among the recent requests; fewer are taken for chance
+REFUSALS_THAT_MATTER = 2  # among the recent requests; fewer are ignored
 LEAST_FIRST_GUESS = 5.0  # requests a second; light use says little of the limit, and a high guess is soon corrected
 SLOW_DOWN = 0.9
-STEEPEST_FALL = 3  # from the best rate that was measured, before it is measured afresh
+NEEDLESS_REFUSALS = 2  # at a pace that is known to be allowed, before refusals are put down to chance
+SURPRISE = 3  # standard deviations by which refusals must pass what chance explains, to count as a limit again
+MOST_CHANCE = 0.4
+TOLERATED = 4  # refusals among the recent requests, at such a pace, before it is lowered all the same
 SPEED_UP = 0.01  # for each reply, and more the longer there has been no refusal
-FAST_SPEED_UP = 0.3  # while the rate is a first guess, or has just fallen steeply
+FAST_SPEED_UP = 0.3  # while the rate is a first guess
 REQUESTS_TO_FORGET = 50  # a learned rate is dropped once it has delayed none of so many
 
 
@@ -69,7 +72,10 @@ class Pace:
         self._slowed_at = -math.inf
         self._recent: deque[bool] = deque(maxlen=RECENT)  # whether each outcome was a refusal
         self._replies_in_a_row = self._last_delayed = 0
-        self._first_guess = self._measured = self._proven = 0.0  # rates: the first, the last, and the best for sure
+        self._measured = self._proven = 0.0  # rates: the last, and the best for sure
+        self.chance = 0.0  # the share of requests that is refused whatever the pace
+        self._paced_from = self._unpaced_from = 0  # the number of the last request before each began
+        self._needless, self._needless_allowed = 0, NEEDLESS_REFUSALS
         self._confirmed = False  # whether two estimates of the rate in a row have about agreed
         self._tokens_a_bound = 1.0  # what requests have lately used in all, over their input bounds
 
@@ -141,12 +147,22 @@ class Pace:
         """Slow down to just under the rate that was accepted, once for all the requests that were then in flight."""
         self._correct(permit, 0)
         self._recent.append(True)
-        if permit.sent_at <= self._slowed_at or sum(self._recent) < REFUSALS_THAT_MATTER:
+        expected = self.chance * RECENT
+        if sum(self._recent) < REFUSALS_THAT_MATTER + expected + SURPRISE * math.sqrt(expected * (1 - self.chance)):
             return
-        if (before := self.learned_rate) is None:
+        before = self.learned_rate
+        if before and permit.number > self._paced_from and before < self._proven and self._is_chance():
+            return
+        if permit.sent_at <= self._slowed_at:
+            return
+        if before is None:
             used = (self._accepted(now - seconds, now) / seconds for seconds in (1, 10, MINUTE))
-            rate = self._first_guess = max(LEAST_FIRST_GUESS, *used)
-            self._confirmed, self._measured, self._proven = False, 0.0, 0.0
+            rate = max(LEAST_FIRST_GUESS, *used)
+            if self.chance:  # a quick return of refusals means that it was no chance, so the next needs more proof
+                was_wrong = self._last.number - self._unpaced_from < 3 * RECENT
+                self._needless_allowed = 2 * self._needless_allowed if was_wrong else NEEDLESS_REFUSALS
+            self._confirmed, self._measured, self._proven, self.chance = False, 0.0, 0.0, 0.0
+            self._paced_from, self._needless = self._last.number, 0
         elif accepted := self._accepted(self._slowed_at, permit.sent_at):
             rate = self._measure(accepted, permit.sent_at - self._slowed_at, before)
         else:
@@ -156,14 +172,24 @@ class Pace:
         self._learned = _Bucket(1 / (rate * SLOW_DOWN), full_at=now + 1 / rate)
         self._slowed_at, self._replies_in_a_row, self._last_delayed = now, 0, self._last.number
 
+    def _is_chance(self) -> bool:
+        """Whether to ignore a refusal at a pace that was accepted before. After a few, pacing is given up."""
+        self._needless += 1
+        if self._needless >= self._needless_allowed:
+            paced = [permit.failed for permit in self._sent if permit.number > self._paced_from]
+            if sum(paced) <= MOST_CHANCE * len(paced):
+                self.chance, self._learned, self._unpaced_from = sum(paced) / len(paced), _Bucket(), self._last.number
+                return True
+        if sum(self._recent) > TOLERATED:
+            self._proven *= SLOW_DOWN  # the limit may have fallen
+            return False
+        return True
+
     def _measure(self, accepted: int, seconds: float, most: float) -> float:
         """The allowance was empty at two refusals, so what got through between them is its rate, give or take one."""
         rate = max(min(accepted / seconds, most), 1 / MINUTE)
         self._confirmed, self._measured = rate / 2 < self._measured < rate * 2, rate
         self._proven = max(self._proven, rate * accepted / (accepted + 1))
-        if rate < self._proven / STEEPEST_FALL:  # so slowing down has not helped, or the limit has changed
-            self._proven = 0.0
-            return self._first_guess
         return rate
 
     def _correct(self, permit: Permit, tokens: int) -> None:

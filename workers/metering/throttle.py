@@ -20,6 +20,7 @@ FIRST_WAIT = 0.5
 LONGEST_WAIT = 60.0
 LONG_PAUSE = 3.0  # seconds of refusals, past or announced, after which a fallback takes over
 STALE_SECONDS = 120.0  # with no request for this long, an earlier failure is not the same trouble
+UNLIKELY = 0.001  # a run of refusals that chance would bring more often than this starts no pause
 OVERLOADED = (503, 529)
 RAMP = 0.8  # after an outage, each gap between requests is this much of the one before
 
@@ -87,6 +88,7 @@ class Throttle:
         self.takes_probes = True  # False once it has rejected one, as it may for so low an output cap
         self.stated_until = -math.inf  # the server asked for no request before this
         self.announced: WaitState = "over"  # by the last `waiting` event
+        self.has_stand_in = False  # a fallback has been given a request that this refused
         self.announced_try = 0.0  # and the time of the try that it named
         self._failed_at = self._recovered_at = self._paused_until = self._out_until = -math.inf
         self._pause, self._ramp_gap, self._ramp_until = 0.0, 0.0, -math.inf
@@ -190,7 +192,7 @@ class Throttle:
             failures = sum(other.sent_at >= self._recovered_at for other in run)
             if error.cause != "down" or slow or failures >= FAILURES_THAT_MEAN_AN_OUTAGE:
                 self.suspect()
-        elif len(run) > 1 and permit.sent_at >= self._paused_until:
+        elif len(run) > 1 and self.pace.chance ** len(run) < UNLIKELY and permit.sent_at >= self._paused_until:
             again = run[0].sent_at < self._paused_until
             self._pause = min(2 * self._pause, LONGEST_WAIT / 2) if again else FIRST_WAIT / 2
             self._paused_until, self._ramp_gap = now + self._pause, FIRST_WAIT / 2

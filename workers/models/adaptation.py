@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 
@@ -18,17 +19,16 @@ _NO_SYSTEM_ROLE = r"system (role|messages?|prompt).{0,20}not (supported|allowed)
 
 
 def in_dialect(body: Json, dialect: Dialect) -> Json:
-    """Another program's Chat body, with the two fields that the gateway writes as this server takes them."""
+    """Another program's Chat body, with the fields that the gateway writes as this server takes them."""
     return {
         dialect.cap_field if name in ("max_tokens", "max_completion_tokens") else name: value
         for name, value in body.items()
-        if name != "stream_options" or dialect.asks_usage
+        if (name != "stream_options" or dialect.asks_usage) and (name != "service_tier" or dialect.takes_tier)
     }
 
 
 def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
     """The dialect in which the request `sent` might be accepted. It is unchanged if the complaint suggests none."""
-    complaint = complaint.lower()
     is_unknown = re.search(_UNKNOWN_FIELD, complaint)
     if dialect.key_header is None and re.match(_TWO_KEYS, complaint):
         return replace(dialect, key_header="authorization")
@@ -40,8 +40,10 @@ def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
         return replace(dialect, asks_usage=False)
     if is_unknown and "max_completion_tokens" in complaint:
         return replace(dialect, cap_field="max_completion_tokens" if "max_tokens" in sent else "max_tokens")
+    if sent.get("service_tier") == "default" and re.search(r"service.tier", complaint):
+        return replace(dialect, takes_tier=False, fields=_without(dialect.fields, "service_tier"))
     if is_unknown and "include" in sent and re.search(r"\binclude\b|encrypted.content", complaint):
-        return replace(dialect, fields={key: value for key, value in dialect.fields.items() if key != "include"})
+        return replace(dialect, fields=_without(dialect.fields, "include"))
     if re.search(_NO_SYSTEM_ROLE, complaint):
         return replace(dialect, takes_system=False)
     roles = (message.get("role") for message in as_objects(sent.get("messages")))
@@ -52,3 +54,7 @@ def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
     if "thought_signature" in complaint and "missing" in complaint:
         return replace(dialect, needs_call_signatures=True)
     return dialect
+
+
+def _without(fields: Mapping[str, object], name: str) -> Json:
+    return {key: value for key, value in fields.items() if key != name}

@@ -36,6 +36,7 @@ class Dialect:
     key_header: str | None = None  # the one header for the key, if the protocol's own will not do
     fields: Mapping[str, Any] = field(default_factory=dict)  # sent with every request: service tier, reasoning effort
     asks_usage: bool = True  # Chat reports usage in a stream only if `stream_options` asks
+    takes_tier: bool = True  # whether it accepts `service_tier`
     counts: bool = True  # whether a counting endpoint is worth looking for
     reports_cost: bool = False  # `usage.cost` is the bill, in dollars
     needs_reasoning_content: bool = False  # on every assistant message, if only an empty one
@@ -80,7 +81,7 @@ class Model:
     patience: float = DEFAULT_PATIENCE  # seconds for which a throttle or an outage is waited out
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
-    tier_prices: Mapping[str, Price] | None = None  # by service tier; None unless `price` is from the price list
+    tier_prices: Mapping[str, Price] = field(default_factory=dict)  # by service tier, other than the standard one
     input_margin: int = 0  # tokens by which one prompt's size can differ between the hosts behind a router
     unbounded: str = ""  # what it does that no hold can cover
     warnings: tuple[str, ...] = ()  # about its settings, to be shown before the task starts

@@ -115,7 +115,7 @@ class HttpClient:
             may_be_ours = is_own_chat and failure.kind == "rejected" and not failure.billed
             if failure.status == 401:  # only the key's header and the fields that we wrote are ours to adapt
                 failure = self._adapted(failure, {}, dialect) or failure
-            elif may_be_ours and in_dialect(body, adapt_dialect(dialect, body, failure.detail)) != body:
+            elif may_be_ours and in_dialect(body, adapt_dialect(dialect, body, failure.complaint)) != body:
                 failure = self._adapted(failure, body, dialect) or failure
             raise self._exchanger.error(refused, failure) from None
         reply = to_reply(received.raw, replace(self._model, wire=wire), Request((), (), (), cap), received.request_id)
@@ -155,18 +155,18 @@ class HttpClient:
             return failure
         if failure.kind != "overflow" and (adapted := self._adapted(failure, sent, dialect)):
             return adapted
-        if failure.kind == "rejected" and self._overflow.explains(failure.detail, request, size):
+        if failure.kind == "rejected" and self._overflow.explains(failure.complaint, request, size):
             return replace(failure, kind="overflow", billed=dialect.bills_overflow)
-        names_schema = failure.kind != "overflow" and re.search(_ABOUT_A_SCHEMA, failure.detail.lower())
+        names_schema = failure.kind != "overflow" and re.search(_ABOUT_A_SCHEMA, failure.complaint)
         if (failure.kind == "rejected" or names_schema) and self._schemas.blame(request.output_schema, failure.detail):
             return _to_retry(failure)
         return failure
 
     def _adapted(self, failure: Failure, sent: Json, dialect: Dialect) -> Failure | None:
         """`dialect` is the one that was sent. Another request may have adapted the model's since."""
-        if adapt_dialect(dialect, sent, failure.detail) == dialect:
+        if adapt_dialect(dialect, sent, failure.complaint) == dialect:
             return None
-        self._model = replace(self._model, dialect=adapt_dialect(self._model.dialect, sent, failure.detail))
+        self._model = replace(self._model, dialect=adapt_dialect(self._model.dialect, sent, failure.complaint))
         self._transport.set_headers(self._headers())
         return _to_retry(failure)
 

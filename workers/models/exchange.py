@@ -17,6 +17,7 @@ from workers.models.failures import Failure, classify
 from workers.models.http.connection import ConnectionLost, Response, Unreachable
 from workers.models.http.transport import Transport, read_some
 from workers.models.rate_limits import read_rate_limits
+from workers.models.receipt import hand_in
 from workers.models.wire.jsontext import encode, fix_surrogates
 from workers.models.wire.protocol import RawReply, ReplyReader, ReportedError, short_id
 from workers.models.wire.stream import BodyParser, MalformedReply
@@ -98,7 +99,7 @@ class Exchanger:
                 problem = f"{'fell silent for' if is_stalled else 'sent no whole reply within'} {seconds:g} s"
         except ReportedError as error:
             error_body = encode(error.body)
-            failure = classify(200, headers, error_body, reader.dialect, after_output=reader.has_output)
+            failure = classify(200, headers, error_body, reader.dialect, body, after_output=reader.has_output)
             raise Refused(failure, headers, error_body, reader, in_stream=True) from None
         except Unreachable as error:
             raise self._unreachable(error) from None
@@ -108,8 +109,11 @@ class Exchanger:
             raise self._lost(f"sent a reply that is not {model.wire}", headers) from None
         except _TooLarge:
             raise self._too_large(output_cap, headers) from None
+        finally:
+            receipt = reader.receipt()
+            hand_in(receipt._replace(request_id=_request_id(headers) or short_id(receipt.request_id)))
         if status >= 300:  # it stands even if its body never came
-            failure = classify(status, headers, error_body, reader.dialect)
+            failure = classify(status, headers, error_body, reader.dialect, body)
             raise Refused(failure, headers, error_body, reader, in_stream=False)
         if (raw := reader.raw_reply()) is None:
             raise self._lost(problem, headers)
@@ -140,9 +144,10 @@ class Exchanger:
         """The ModelError for a refusal, as finally classified."""
         opening = f"{self.server} " + ("reported an error" if refused.in_stream else f"answered {failure.status}")
         detail = self.clean(failure.detail).rstrip(".")
-        usage, raw_usage = refused.reader.usage_so_far()
-        if usage and not usage.output_tokens and refused.reader.has_output:
-            usage = None  # something was written, so this count is a placeholder
+        reader = refused.reader
+        _, usage, raw_usage = reader.receipt()
+        if not reader.usage_is_final or (usage and not usage.output_tokens and reader.has_output):
+            usage = None  # a running total, or a placeholder beside something that was written
         return ModelError(
             f"{opening}: {detail}. {failure.advice}".strip() if detail else f"{opening}. {failure.advice}".strip(),
             kind=failure.kind,

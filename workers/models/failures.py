@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from workers.messages import Json
 from workers.models.base import Cause, Dialect, ErrorKind
 from workers.models.overflow import says_overflow
 from workers.models.rate_limits import retry_after
-from workers.models.wire.jsontext import as_object, as_objects, as_text, decode
+from workers.models.wire.jsontext import as_object, as_objects, as_text, decode, encode
 
-# Each is searched for in the whole body, in lower case, since gateways nest the first server's error in their own.
+# Each is searched for in the whole error, in lower case, since gateways nest the first server's in their own.
 _NO_CREDIT = (
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|usage_limit_exceeded|spend_limit_"
     r"|billing_error|credit balance is too low|specified (api |workspace api )?usage limits|insufficient balance"
     r"|budget_exceeded|budget has been exceeded|exceededbudget|quotaid\W+[\w-]*perday"
 )
+_IN_FLIGHT = r"in_flight_budget_exhausted|openrouter_in_flight_budget"
 _BAD_KEY = r"invalid_api_key|api_key_invalid|api key not valid|api key expired|valid api key|incorrect api key"
 _NO_MODEL = r"model_not_found|deploymentnotfound|not a valid model|invalid model|model not exist"
 _NO_TOOLS = r"does not support tools|enable-auto-tool-choice|requires --jinja"
@@ -37,8 +39,21 @@ _MODERATED = r"moderation|flagged"
 # The model wrote something that its server could not parse. It was generated, so it may be billed.
 _BAD_GENERATION = (
     r"tool_use_failed|json_validate_failed|output_parse_failed|malformed_function_call"
-    r"|(error parsing|failed to parse) tool.call"
+    r"|(error parsing|failed to parse) tool.call|failed to parse input at pos"
 )
+# Fields in which an error repeats the request or the model's output, and a quotation inside a message.
+_ECHOES = (
+    "failed_generation",
+    "flagged_input",
+    "input",
+    "prompt",
+    "messages",
+    "content",
+    "arguments",
+    "choices",
+    "delta",
+)
+_QUOTATION = re.compile(r"""(?<!\w)(['"`])(.{1,2000}?)\1(?!\w)""", re.DOTALL)
 
 _STATUS_OF = {
     r"rate.?limit|ramp_limit|too.many.requests|resource_(exhausted|unavailable)|^slow_down$": 429,
@@ -59,30 +74,41 @@ class Failure:
     """A server's error, classified."""
 
     status: int
-    detail: str  # the server's own words, which may hold the key
+    detail: str  # as the server gave it, which may hold the key
     kind: ErrorKind
     cause: Cause
     billed: bool
     advice: str = ""
     retry_after: float | None = None
     unbind: bool = False
+    complaint: str = ""  # `detail` in lower case, less what it quotes of the request
 
 
 def classify(
-    status: int, headers: Mapping[str, str], body: bytes, dialect: Dialect, *, after_output: bool = False
+    status: int,
+    headers: Mapping[str, str],
+    body: bytes,
+    dialect: Dialect,
+    sent: bytes = b"",
+    *,
+    after_output: bool = False,
 ) -> Failure:
     """Classify an error response. With a status of 200, `body` is the error that came inside the reply."""
     text = body[:_LONGEST_BODY].decode(errors="replace")
-    error, lower = _error_in(body), text.lower()
+    error = _error_in(body)
     detail = as_text(error.get("message")) or as_text(error.get("detail")) or re.sub(r"<[^<>]*>", " ", text)
     if nested := as_text(as_object(error.get("metadata")).get("raw")):
         detail += f" {nested}"
+    lower, said = (_own_words(words, sent).lower() for words in (body.decode(errors="replace"), detail))
     in_stream, is_explained = status == 200, True
+    if status in (200, 400, 422, 500) and re.search(_BAD_GENERATION, lower):
+        # The rest of such a message is what the model wrote, in whatever form.
+        return Failure(400 if in_stream else status, detail, "transient", "item", billed=True)
     if in_stream:
-        implied = _implied_status(error, detail.lower())
+        implied = _implied_status(error, said)
         status, is_explained = implied or 500, implied is not None
 
-    kind, cause, advice = _meaning(status, lower, detail[:_LONGEST_MESSAGE].lower())
+    kind, cause, advice = _meaning(status, lower, said[:_LONGEST_MESSAGE])
     unbind = status in (400, 404) and bool(re.search(_BOUND, lower))
     if unbind:
         kind, cause, advice = "rejected", "item", ""
@@ -96,9 +122,28 @@ def classify(
         or status == 408
         or (status >= 500 and status not in _UNBILLED_5XX)
         or (status == 400 and (bool(re.search(_FILTERED, lower)) or (kind == "overflow" and dialect.bills_overflow)))
-        or (status in (400, 422, 500) and bool(re.search(_BAD_GENERATION, lower)))
     )
-    return Failure(status, detail, kind, cause, billed, advice, retry_after(headers, text), unbind)
+    return Failure(status, detail, kind, cause, billed, advice, retry_after(headers, lower), unbind, said)
+
+
+def _own_words(value: object, sent: bytes, depth: int = 8) -> str:
+    """An error as text, less what it repeats of the model's output or of the request that was `sent`."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            if depth and value.lstrip().startswith(("{", "[")):
+                return _own_words(decode(value.encode(errors="replace")), sent, depth - 1)
+        return _QUOTATION.sub(lambda found: "" if _is_echo(found[2], sent) else found[0], value[:_LONGEST_BODY])
+    if isinstance(value, dict) and depth:
+        kept = (f'"{key}": {_own_words(part, sent, depth - 1)}' for key, part in value.items() if key not in _ECHOES)
+        return ", ".join(kept)[:_LONGEST_BODY]
+    if isinstance(value, list) and depth:
+        return ", ".join(_own_words(part, sent, depth - 1) for part in value)[:_LONGEST_BODY]
+    return str(value) if depth else ""
+
+
+def _is_echo(quotation: str, sent: bytes) -> bool:
+    """A single word is not, since servers quote their own codes and the names of fields."""
+    return bool(re.search(r"[\s/.]", quotation)) and encode(quotation)[1:-1] in sent
 
 
 def _implied_status(error: Json, detail: str) -> int | None:
@@ -127,6 +172,8 @@ def _meaning(status: int, text: str, detail: str) -> tuple[ErrorKind, Cause, str
     """The kind, the cause and any advice. `text` is the whole body and `detail` its message, both in lower case."""
     if status < 400:
         return "fatal", "setup", "Redirects are not followed: set base_url to the final address."
+    if status == 402 and re.search(_IN_FLIGHT, text):
+        return "transient", "throttled", ""
     if status == 402 or re.search(_NO_CREDIT, text):
         return "fatal", "credit", "The account's credit or spending limit is used up."
     if status == 403 and re.search(f"{_MODERATED}|{_FILTERED}", text):
@@ -139,12 +186,12 @@ def _meaning(status: int, text: str, detail: str) -> tuple[ErrorKind, Cause, str
         return "fatal", "setup", "Turn on tool calling in the server, or set `tools: false` for this model."
     if status == 400 and re.search(_NEEDS_RESPONSES, text):
         return "fatal", "setup", "Use the provider openai-responses, or azure-responses."
+    if status == 404 and re.search(r"max.price", text):
+        return "fatal", "setup", "No host is as cheap as the price that the holds assume. Give a higher `price`."
     if status in (404, 405, 410, 501, 505) or (status == 400 and re.search(_NO_MODEL, text)):
         return "fatal", "setup", "Check the model's name and base_url."
     if status == 407:
         return "fatal", "setup", "Check the proxy's credentials."
-    if status in (400, 422, 500) and re.search(_BAD_GENERATION, text):
-        return "transient", "item", ""
     if status in (400, 422, 500) and says_overflow(detail):
         return "overflow", "item", ""
     if status in (429, 498):  # 498 is Groq's, for a flex tier with no capacity

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from budgets.amounts import NANO, Usage
 from budgets.errors import ConfigError
 from budgets.price_list import Listing, look_up
-from budgets.prices import Price, Rates
+from budgets.prices import Rates
 from workers.models.presets import Presets, load_presets
+from workers.models.pricing import per_million
 from workers.models.settings import ModelSettings
-
-_SAMPLE_TOKENS = 1000  # few enough to be in every model's cheapest tier
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +48,7 @@ def _describe(settings: ModelSettings, presets: Presets, env: Mapping[str, str])
     name = settings.name or preset.default_model
     listing = look_up(name, provider=preset.price_list) if name and preset.price_list else Listing()
     price = Rates.per_million(0, 0) if provider == "local" else listing.price
+    input_usd, output_usd = per_million(price) if price else (None, None)
     return ModelOverview(
         provider=provider,
         model=name,
@@ -58,13 +56,9 @@ def _describe(settings: ModelSettings, presets: Presets, env: Mapping[str, str])
         base_url=preset.base_url,
         key_env=preset.key_env,
         key_is_set=preset.has_key(env),
-        input_usd=_per_million(price, Usage(input_tokens=_SAMPLE_TOKENS)),
-        output_usd=_per_million(price, Usage(output_tokens=_SAMPLE_TOKENS)),
+        input_usd=input_usd,
+        output_usd=output_usd,
         dearer_above=listing.dearer_above,
         context_window=preset.context_window or presets.profile(name or "").context_window or listing.context_window,
         is_default=provider == presets.default_provider(env) and name == preset.default_model,
     )
-
-
-def _per_million(price: Price | None, sample: Usage) -> float | None:
-    return price.cost(sample, datetime.now(UTC)) * 1_000_000 / (_SAMPLE_TOKENS * NANO) if price else None

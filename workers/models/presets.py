@@ -65,6 +65,7 @@ class Profile:
 class Presets:
     providers: Mapping[str, Preset]
     profiles: Sequence[Profile]
+    unbounded: Mapping[str, Sequence[str]]  # what no hold can cover, and patterns for the models that do it
 
     def provider(self, name: str) -> Preset:
         if name not in self.providers:
@@ -87,6 +88,11 @@ class Presets:
         bare = name.rstrip("/").rpartition("/")[2].lower()
         return next((profile for profile in self.profiles if re.match(profile.match, bare)), Profile())
 
+    def why_unbounded(self, name: str) -> str:
+        return next(
+            (why for why, patterns in self.unbounded.items() if re.search("|".join(patterns), name.lower())), ""
+        )
+
 
 @cache
 def load_presets(config: Path) -> Presets:
@@ -94,4 +100,5 @@ def load_presets(config: Path) -> Presets:
     return Presets(
         {name: Preset(**preset) for name, preset in data["providers"].items()},
         [Profile(**profile) for profile in data["profiles"]],
+        data["unbounded"],
     )

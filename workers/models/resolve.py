@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from budgets.bounds import HIDDEN_PROMPT
 from budgets.errors import ConfigError
 from workers.messages import Json
 from workers.models.addresses import is_loopback
@@ -27,6 +28,7 @@ Reasoning = bool | Effort | None
 _PLAIN_OUTPUT = (4_096, 1_024)
 _REASONING_OUTPUT = (16_384, 4_096)
 _LONG_PLAIN_OUTPUT, _LONG_REASONING_OUTPUT = 16_384, 32_000
+_HAS_SERVICE_TIERS = r"(^|/)(gpt-[4-9]|o[34](-|$))"
 _AWS_DOMAINS = (".api.aws", ".amazonaws.com")  # Bedrock refuses a request that has the key in two headers
 
 
@@ -116,19 +118,21 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         json_schema=preset.json_schema,
         reasoning=reasons,
         timeout=settings.timeout or (900.0 if settings.tier == "flex" else 600.0),
-        dialect=dialect,
+        dialect=replace(dialect, fields=merged(dialect.fields, pricing.fields)),
         tier_prices=pricing.tier_prices,
+        input_margin=HIDDEN_PROMPT if preset.routes else 0,
+        unbounded=presets.why_unbounded(name),
         warnings=pricing.warnings,
     )
 
 
 def _preset(settings: SingleModelSettings, presets: Presets) -> Preset:
     providers, preset = presets.providers, presets.provider(settings.provider)
-    if settings.provider == "openai" and settings.base_url:
+    owners = [other for other in providers.values() if settings.base_url and other.owns(settings.base_url)]
+    if settings.provider == "openai":
         # Vendors tell their users to point an OpenAI client at them, but each still speaks its own dialect.
-        owners = (other for other in providers.values() if other.wire == preset.wire and other.owns(settings.base_url))
-        return next(owners, preset)
-    return preset
+        preset = next((owner for owner in owners if owner.wire == preset.wire), preset)
+    return replace(preset, routes=True) if any(owner.routes for owner in owners) else preset
 
 
 def _base_url(settings: SingleModelSettings, preset: Preset) -> str:
@@ -198,6 +202,8 @@ def _dialect(
         traits["key_header"] = "authorization"
     dialect = Dialect(**traits)
     fields = {**dialect.fields, **_reasoning_fields(preset, profile, reasoning)}
+    if preset.price_list in ("openai", "azure") and re.search(_HAS_SERVICE_TIERS, name.lower()):
+        fields["service_tier"] = "default"  # a gateway's account or a deployment can default to a dearer one
     if settings.tier == "flex":
         if preset.wire == "anthropic":
             raise ConfigError("model.tier: the Messages protocol has no flex tier. Remove the key.")
@@ -205,8 +211,6 @@ def _dialect(
     if preset.routes:
         # A host that lacks a parameter would otherwise be used without it, even if it is the output cap.
         fields["provider"] = {"require_parameters": True}
-        if (price := settings.price) and price.multiplier is None:
-            fields["provider"]["max_price"] = {"prompt": price.input, "completion": price.output}
     return replace(dialect, fields=fields)
 
 

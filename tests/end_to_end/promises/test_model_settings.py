@@ -1,7 +1,10 @@
 """Model settings in a whole task: what is stored of them, what is warned of, and what they do to holds."""
 
+import pytest
+
 from budgets import Budget
 from budgets.bounds import PER_MESSAGE
+from budgets.errors import ConfigError
 from tests.support.provider import Reply, call, say, steps
 
 SECRET = "gate-0123456789abcdef"
@@ -21,11 +24,13 @@ def test_no_header_or_fallback_key_is_stored_and_a_resume_has_them_again(scripte
     assert not any(SECRET.encode() in path.read_bytes() for path in job.folder.glob("runs.db*"))
 
 
-def test_a_flat_price_on_a_tiered_model_is_among_the_results_warnings(scripted):
-    job = scripted(steps(say("Done.")), planner="none", intents=["Work."], protocol="anthropic")
-    job.task["model"]["name"] = "claude-haiku-5-5"
-    [warning] = job.run_here().warnings
-    assert "multiplier" in warning
+@pytest.mark.parametrize("budget", [{"task": {"usd": 1}}, {"intent": {"tokens": 100_000}}])
+def test_a_fallback_that_searches_by_itself_is_refused_under_a_cap(scripted, budget):
+    job = scripted(steps(say("Done.")), planner="none", intents=["Work."], budget=budget)
+    job.task["model"]["fallback"] = job.provider.settings() | {"name": "gpt-5-search-api"}
+    with pytest.raises(ConfigError, match="gpt-5-search-api searches the web"):
+        job.run_here()
+    assert not job.provider.bill
 
 
 def test_the_bound_after_a_reply_allows_for_reasoning_that_was_rounded_down(scripted):

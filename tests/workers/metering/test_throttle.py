@@ -45,11 +45,20 @@ def test_no_minute_has_more_than_the_rate_limit_with_the_planners_calls_counted(
     assert 0.8 * limit <= busiest <= limit
 
 
-def test_refusals_that_have_nothing_to_do_with_the_pace_do_not_bring_it_to_a_halt(tmp_path):
-    run = TroubledRun(tmp_path, {"provider": {"faults": {429: 0.2}}}, documents=48)
+@pytest.mark.parametrize("share", [0.1, 0.25])
+def test_refusals_that_slowing_down_does_not_lower_stop_slowing_it(tmp_path, share):
+    troubles = {"provider": {"faults": {429: share}}, "latency": 0.08}
+    run = TroubledRun(tmp_path, troubles, documents=100, each=1, workers=8)
     run.start()
     assert run.all_done
-    assert run.first.bill[-1].at < 5 * len(run.first.bill) / 4
+    assert run.first.bill[-1].at < 100 * share + 5
+
+
+def test_a_fallback_is_given_what_the_first_model_keeps_refusing(tmp_path):
+    run = TroubledRun(tmp_path, {"provider": {"faults": {429: 0.1}}}, {}, documents=48, each=1)
+    result = run.start()
+    assert run.all_done and 0 < len(run.second.bill) <= refusals(run)
+    assert sum("second is given those" in warning for warning in result.warnings) == 1
 
 
 def test_nobody_asks_before_the_time_that_the_server_named(tmp_path):

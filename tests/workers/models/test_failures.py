@@ -24,6 +24,7 @@ from tests.workers.models.canned import (
     sse,
     talking,
 )
+from workers.messages import Message
 from workers.models.base import ModelError
 from workers.models.connect import connect
 from workers.models.wire.anthropic import ANTHROPIC
@@ -90,6 +91,42 @@ async def test_a_status_says_whether_to_retry_and_whether_it_may_be_billed(statu
     found = await failure(http(body, status, {"x-request-id": "req_7"}))
     assert (found.kind, found.billed, found.request_id, found.unbind) == (kind, billed, "req_7", False)
     assert str(status) in str(found)
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"), [("in_flight_budget_exhausted", "throttled"), ("weight_exceeds_budget", "credit")]
+)
+async def test_a_402_for_requests_in_flight_is_a_throttle(reason, cause):
+    body = error(code=402, metadata={"reason": reason})
+    for answer in (http(body, 402), sse([body])):
+        found = await failure(answer)
+        assert (found.cause, found.billed) == (cause, False)
+
+
+@pytest.mark.parametrize(
+    "words", ["insufficient balance", "invalid model", "prompt is too long", "rate limit, try again in 5 hours"]
+)
+async def test_what_an_error_quotes_is_not_taken_for_the_servers_words(words):
+    unparsed = error("Failed to call a function.", code="tool_use_failed", failed_generation=words)
+    generated = [http(unparsed, 400), sse([unparsed]), http({"error": f"error parsing tool call: raw={words}"}, 500)]
+    echoed = [
+        http(error("Provider returned error", metadata={"raw": json.dumps(error(failed_generation=words))}), 400),
+        http(error("Moderation refused this", metadata={"flagged_input": words}), 403),
+        http({"detail": [{"msg": "Field required", "input": {"text": words}}]}, 422),
+        http(error(f"Invalid 'name': got '{words}'."), 400),
+    ]
+    async with talking("openai", *generated, *echoed) as (client, _):
+        for kind in ["transient"] * len(generated) + ["rejected"] * len(echoed):
+            with pytest.raises(ModelError) as raised:
+                await client.send(ask(Message("assistant", words), Message("user", "Go on.")))
+            assert (raised.value.kind, raised.value.cause, raised.value.retry_after) == (kind, "item", None)
+
+
+async def test_the_servers_words_count_though_the_prompt_has_them_too():
+    async with talking("openai", http(error("Insufficient Balance", code="x"), 400)) as (client, _):
+        with pytest.raises(ModelError) as raised:
+            await client.send(ask(Message("user", "Insufficient Balance")))
+    assert raised.value.cause == "credit"
 
 
 async def test_azure_may_bill_a_prompt_that_is_too_long():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.extras import merged
+from workers.models.receipt import Receipt
 from workers.models.wire.history import native, replayed_id, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
 from workers.models.wire.output_schema import anthropic_format
@@ -162,6 +163,9 @@ class _Reader(ReplyReader):
         self._message = message
         self._usage = as_object(message.get("usage"))
         self._blocks = {str(index): block for index, block in enumerate(as_objects(message.get("content")))}
+
+    def receipt(self) -> Receipt:
+        return Receipt(as_text(self._message.get("id")), anthropic_usage(self._usage), self._usage or None)
 
     def raw_reply(self) -> RawReply | None:
         if not self.ended or not self._message:

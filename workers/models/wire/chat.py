@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from budgets.amounts import Usage
 from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
+from workers.models.receipt import Receipt
 from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
 from workers.models.wire.output_schema import openai_format
@@ -139,10 +139,11 @@ class _Reader(ReplyReader):
         self._by_index: dict[int | None, _Call] = {}
         self._finish = ""
         self._usage: Json = {}
-        self._usage_is_final = False
+        self._id = ""
         self._timings: Json = {}
 
     def event(self, event: Json) -> None:
+        self._id = as_text(event.get("id")) or self._id
         was_cut = self._finish == "length"
         error = event if event.get("error") or event.get("object") == "error" else None
         for choice in as_objects(event.get("choices"))[:1]:
@@ -155,16 +156,16 @@ class _Reader(ReplyReader):
                 error = error or {"error": {"message": f"the reply ended with {self._finish}"}}
         # Running totals or one final report: either way the last is the whole.
         if usage := as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage")):
-            self._usage, self._usage_is_final = usage, bool(self._finish or error)
+            self._usage, self.usage_is_final = usage, bool(self._finish or error)
         self._timings = as_object(event.get("timings")) or self._timings
-        if error and was_cut and self._usage_is_final:
+        if error and was_cut and self.usage_is_final:
             self._finish = "length"  # OpenRouter can report a reply that reached its cap as an error too
         elif error:
             raise ReportedError({"error": error["error"]} if isinstance(error.get("error"), dict) else error)
 
-    def usage_so_far(self) -> tuple[Usage | None, Json | None]:
+    def receipt(self) -> Receipt:
         usage = chat_usage(self._usage, self._timings, reports_cost=self.dialect.reports_cost)
-        return usage if self._usage_is_final else None, self._usage or None
+        return Receipt(self._id, usage, self._usage or None)
 
     def whole(self, body: Json) -> None:
         for choice in as_objects(body.get("choices")):
@@ -213,7 +214,7 @@ class _Reader(ReplyReader):
 
     def raw_reply(self) -> RawReply | None:
         # Without [DONE], a finish reason and then the usage are as good: nothing else could have followed.
-        if not self._head or not (self.ended or self._usage_is_final):
+        if not self._head or not (self.ended or self.usage_is_final):
             return None
         texts = {key: "".join(parts) for key, parts in self._texts.items()}
         text, refusal = texts.pop("content", ""), texts.pop("refusal", "")
@@ -230,7 +231,7 @@ class _Reader(ReplyReader):
             stop="refused" if refusal else stop_for(self._finish),
             usage=chat_usage(self._usage, self._timings, reports_cost=self.dialect.reports_cost),
             raw_usage=self._usage,
-            id=as_text(self._head.get("id")),
+            id=self._id,
             served_model=as_text(self._head.get("model")),
             native=kept,
             reason=self._finish,

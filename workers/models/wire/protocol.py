@@ -14,6 +14,7 @@ from budgets.amounts import Usage
 from budgets.bounds import REASONING_STEP
 from workers.messages import Json, Message, Reply, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
+from workers.models.receipt import Receipt
 from workers.models.wire.history import author
 from workers.models.wire.jsontext import decode, encode, fix_surrogates, parse_object
 from workers.models.wire.near_misses import (
@@ -68,6 +69,7 @@ class ReplyReader(ABC):
         self.dialect = dialect
         self.ended = False  # the terminal event came
         self.has_output = False  # the model began to write, so an error after this may be billed
+        self.usage_is_final = False
 
     @abstractmethod
     def event(self, event: Json) -> None: ...
@@ -79,9 +81,9 @@ class ReplyReader(ABC):
     def raw_reply(self) -> RawReply | None:
         """The reply that was gathered, or None if it is incomplete."""
 
-    def usage_so_far(self) -> tuple[Usage | None, Json | None]:
-        """The final usage, read and raw, of a reply that ended in an error but reported one."""
-        return None, None
+    @abstractmethod
+    def receipt(self) -> Receipt:
+        """What has been said of the reply so far."""
 
     def done(self) -> None:  # noqa: B027
         """The stream said [DONE], which ends a reply only in Chat."""

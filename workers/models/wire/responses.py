@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from budgets.amounts import Usage
 from workers.messages import Json, Message, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.extras import merged
+from workers.models.receipt import Receipt
 from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
 from workers.models.wire.output_schema import openai_format
@@ -110,9 +110,11 @@ class _Reader(ReplyReader):
             self.whole({"status": kind.removeprefix("response."), **as_object(event.get("response"))})
         elif kind == "error" or event.get("error"):
             raise ReportedError(event)
+        elif kind in ("response.created", "response.in_progress"):
+            self._response = as_object(event.get("response"))
 
     def whole(self, body: Json) -> None:
-        self._response = body
+        self._response, self.usage_is_final = body, True
         self.has_output |= bool(body.get("output"))
         if body.get("error"):
             raise ReportedError({"error": body["error"]})  # the rest echoes the request, whose words would mislead
@@ -121,9 +123,9 @@ class _Reader(ReplyReader):
             raise ReportedError({"error": {"message": f"the response's status is {status}"}})
         self.ended = status in ("completed", "incomplete") or (status is None and isinstance(body.get("output"), list))
 
-    def usage_so_far(self) -> tuple[Usage | None, Json | None]:
+    def receipt(self) -> Receipt:
         raw = as_object(self._response.get("usage"))
-        return responses_usage(raw), raw or None
+        return Receipt(as_text(self._response.get("id")), responses_usage(raw), raw or None)
 
     def raw_reply(self) -> RawReply | None:
         if not self.ended:
