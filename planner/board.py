@@ -109,6 +109,7 @@ class Board:
         self._by_cost_class: dict[CostClass, list[tuple[int, int]]] = defaultdict(list)
         self._waiting_on: dict[int, set[int]] = {}
         self._dependents: dict[int, list[Intent]] = defaultdict(list)
+        self._continued_by: dict[int, list[Intent]] = {}
 
     @property
     def progress(self) -> int:
@@ -132,6 +133,8 @@ class Board:
         self.intents += intents
         self.counts.update(intent.status for intent in intents)
         for intent in intents:
+            if intent.continues:
+                self._continued_by.setdefault(intent.continues, []).append(intent)
             self._learn(intent.result if intent.status != "failed" else "")
             self._changed(intent)
         for note in notes:
@@ -144,7 +147,8 @@ class Board:
             if intent.status != "queued":
                 self._set(intent, "queued", None)
         for intent in intents:
-            unmet = [self.intents[n - 1] for n in intent.depends_on if not self.intents[n - 1].has_result]
+            needed = (self.intents[number - 1] for number in intent.depends_on if number != intent.continues)
+            unmet = [other for other in needed if not self._delivered(other)]
             if not unmet:
                 heapq.heappush(self._by_cost_class[intent.cost_class], (-intent.priority, intent.number))
             elif intent.status == "queued":
@@ -157,12 +161,12 @@ class Board:
 
     def reopen(self, intents: Sequence[Intent]) -> None:
         """Open intents that had ended, and with them whatever they had blocked."""
+        intents = [intent for intent in intents if not self._delivered(intent)]  # by one that continued it
         for intent in intents:
             if intent.status == "failed":
                 intent.result = intent.learned
                 self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))
-        blocked = [intent for intent in self.intents if intent.status == "blocked"]
-        self.enqueue([*intents, *blocked] if intents else ())
+        self.enqueue([*intents, *self._blocked()] if intents else ())
 
     def ready(self) -> list[Intent]:
         """The next intent of each cost class, most urgent first."""
@@ -199,12 +203,15 @@ class Board:
         self._learn(result)
         if status == "done":
             intent.conversation = None  # it will never go on
-        for dependent in self._dependents.pop(intent.number, ()) if intent.has_result else ():
-            waiting_on = self._waiting_on.get(dependent.number)
-            if waiting_on is not None and intent.number in waiting_on:
-                waiting_on.remove(intent.number)
-                if not waiting_on:
-                    self.enqueue([dependent])
+        if intent.has_result:
+            self._release_dependents(intent)
+
+    def inputs(self, intent: Intent) -> list[Intent]:
+        """The intents whose results this one is shown: those that it depends on, and those that continued them."""
+        found = [self.intents[number - 1] for number in intent.depends_on]
+        for other in found:
+            found += self._continued_by.get(other.number, ())
+        return [other for other in dict.fromkeys(found) if other is not intent]
 
     def noted_files(self, intent: Intent) -> list[str]:
         """Those of the intent's files that its own notes cite, or the notes of the intent that it continues."""
@@ -235,12 +242,36 @@ class Board:
             elif intent.status == "queued" and self._waiting_on.get(intent.number):
                 self._set(intent, "blocked", IntentStop.DEPENDENCY)
 
+    def _delivered(self, intent: Intent) -> bool:
+        """Whether it has a result, or else what continued it has: in every part, if that was split."""
+        if intent.has_result or not (later := self._continued_by.get(intent.number)):
+            return intent.has_result
+        parts = {(other.description, other.files) for other in later if self._delivered(other)}
+        lacking = {other.description for other in later if (other.description, other.files) not in parts}
+        return any(description not in lacking for description, _ in parts)
+
+    def _release_dependents(self, intent: Intent) -> None:
+        """Open what waited for this intent, or for one that it continues."""
+        for dependent in self._dependents.pop(intent.number, ()):
+            waiting_on = self._waiting_on.get(dependent.number)
+            if waiting_on is not None and intent.number in waiting_on:
+                waiting_on.remove(intent.number)
+                if not waiting_on:
+                    self.enqueue([dependent])
+        if intent.continues and self._delivered(earlier := self.intents[intent.continues - 1]):
+            self._release_dependents(earlier)
+        if not intent.has_result:  # it had blocked them. Those that have another cause are blocked again
+            self.enqueue(self._blocked())
+
+    def _blocked(self) -> list[Intent]:
+        return [intent for intent in self.intents if intent.status == "blocked"] if self.counts["blocked"] else []
+
     def _block_dependents(self, intent: Intent) -> None:
         causes = [intent]
         while causes:
             for dependent in self._dependents.pop(causes.pop().number, ()):
                 if dependent.status == "queued":
-                    del self._waiting_on[dependent.number]
+                    self._waiting_on.pop(dependent.number, None)
                     self.news += 1
                     self._set(dependent, "blocked", IntentStop.DEPENDENCY)
                     causes.append(dependent)
