@@ -136,6 +136,8 @@ def _expand(request: Json, roles: Mapping[str, Role], earlier: _Earlier) -> list
         intent.continues, intent.output_schema = before.number, before.output_schema
         intent.role, intent.files = before.role, before.files
     intent.role = request.get("role") or intent.role
+    if len(alike := [role for role in roles if role.casefold() == intent.role.casefold()]) == 1:
+        intent.role = alike[0]
     if intent.role not in roles:
         raise _refusal(f"there is no role {intent.role[:80]!r}. Use {', '.join(roles)}")
     intent.priority = max(min(int(request.get("priority") or 0), 10**6), -(10**6))

@@ -55,7 +55,7 @@ class Schema:
         return self.fit(parse_json(fenced[1] if fenced else text))
 
     def fit(self, value: Any) -> Any:
-        """The value if it is valid, or else the valid one that it means by quoting some of its parts."""
+        """The value if it is valid, or else the valid one that it means in other quotes or capitals."""
         try:
             self.check(value)
         except Invalid:

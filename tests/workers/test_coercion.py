@@ -11,6 +11,8 @@ SCHEMA = Schema(
             "share": {"type": "number"},
             "flag": {"type": "boolean"},
             "either": {"type": ["string", "integer"]},
+            "topic": {"enum": ["Late delivery", "US", "us", 5]},
+            "tags": {"type": "array", "items": {"anyOf": [{"const": "Größe"}, {"type": "null"}]}},
             "rows": {"type": "array", "items": {"$ref": "#/$defs/row"}},
             "maybe": {"anyOf": [{"$ref": "#/$defs/row"}, {"type": "null"}]},
         },
@@ -32,6 +34,15 @@ SCHEMA = Schema(
 )
 def test_a_string_is_unquoted_only_where_the_schema_rejects_it(written, meant):
     assert SCHEMA.fit(written) == meant
+
+
+def test_an_enums_value_in_other_capitals_is_that_value():
+    written = {"topic": "Late Delivery", "tags": '["GRÖSSE"]', "text": "LATE DELIVERY"}
+    assert SCHEMA.fit(written) == written | {"topic": "Late delivery", "tags": ["Größe"]}
+    assert [SCHEMA.fit({"topic": topic})["topic"] for topic in ("us", "US", "5")] == ["us", "US", 5]
+    for unclear in ("Us", "late"):
+        with pytest.raises(Invalid):
+            SCHEMA.fit({"topic": unclear})
 
 
 @pytest.mark.parametrize(
