@@ -14,6 +14,7 @@ from orchestrator.store import schema
 from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.views.wording import intent_error
 from workers.messages import Json
+from workers.schemas import Invalid, Schema, parse_json
 
 _FIELD_PREFIX, _OWN_PREFIX = "result_", "intent_"
 _BATCH = {"yield_per": 1000}
@@ -93,7 +94,8 @@ class ResultTable:
             last = self._continued[last.number]
             spent += self._spent.of(last.number)
         fields: Json = {}
-        if last.status == "done" and first.seed is not None and self._entries[first.seed].get("output_schema"):
+        wanted = None if first.seed is None else self._entries[first.seed].get("output_schema")
+        if wanted and (last.status == "done" or (last.status == "partial" and _fits(wanted, last.result or ""))):
             output = json.loads(last.result)
             fields = output if isinstance(output, dict) else {"result": output}
         elif last.result and last.status != "failed":
@@ -117,6 +119,14 @@ class ResultTable:
         if self._is_split(seed):
             return {"files": "\n".join(item)}
         return {"item" if seed in self._table_seeds else "file": item}
+
+
+def _fits(output_schema: Json, text: str) -> bool:
+    try:
+        Schema(output_schema).check(parse_json(text))
+    except Invalid:
+        return False
+    return True
 
 
 def _free_name(name: str, prefix: str, taken: set[str]) -> str:

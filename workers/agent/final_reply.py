@@ -80,14 +80,19 @@ class ReplyJudge:
                 return Outcome("failed", IntentStop.OUTPUT_SCHEMA, f"Invalid output: {error}\n{text}")
             return AskAgain("repair", f"{self.texts['repair']} {error}")
 
-    def result_of_write_back(self, reply: Entry) -> str | None:
-        """A write-back's text is the whole result if it is valid output, or if there was nothing to look up."""
-        if reply.message.calls or reply.marks.stop != "done" or (self.reads and not self.schema):
-            return None
+    def result_of_write_back(self, reply: Entry) -> tuple[str, bool]:
+        """What a write-back gives in the form of a result, if anything, and whether that is the whole result.
+
+        A worker that looks things up can fit a schema with half of the facts, so only its signal says that it is whole.
+        """
+        if reply.message.calls or reply.marks.stop != "done":
+            return "", False
+        text = reply.message.text.strip()
         try:
-            return self._result(reply.message.text.strip().removeprefix(COMPLETE).strip()) or None
+            result = self._result(text.removeprefix(COMPLETE).strip())
         except Invalid:
-            return None
+            return "", False
+        return result, bool(result) and (text.startswith(COMPLETE) or not self.reads)
 
     def _result(self, text: str) -> str:
         return json.dumps(self.schema.read(text), ensure_ascii=False) if self.schema else text

@@ -15,14 +15,17 @@ _sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Repetition:
-    """Watches for the same calls with the same results, as A-A-A or A-B-A-B. Polling whose result changes is not."""
+    """Watches for the same calls with the same results, as A-A-A or A-B-A-B. Patient polling is not that."""
 
     def __init__(self) -> None:
         self._turns: deque[int] = deque(maxlen=4)
         self._repeats = 0
 
-    def observe(self, conversation: Conversation) -> Literal["warn", "stop"] | None:
+    def observe(self, conversation: Conversation, waited: bool) -> Literal["warn", "stop"] | None:
+        """`waited` says that this turn's calls let time pass, so that asking again may well give something new."""
         assert conversation.last_reply is not None
+        if waited:
+            self._turns.clear()
         results = {entry.message.call_id: entry.message.text for entry in conversation.since_reply()}
         calls = conversation.last_reply.message.calls
         # Fresh notes beside the same old call do not make it progress.

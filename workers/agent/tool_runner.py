@@ -21,9 +21,11 @@ from workers.schemas import Invalid, Schema, parse_json
 from workers.stopping import StopSignal
 from workers.task_context import TaskContext
 from workers.tools.base import Tool, ToolError, ToolRefused
+from workers.tools.catalog import DEFAULT_TOOLS
 
 Status = Literal["ok", "error", "refused", "unknown", "duplicate"]
 SETTLE_SECONDS = 3.0  # what a running tool is given after a halt
+WAIT_SECONDS = 1.0  # a call that takes this long may be waiting for something outside
 LOST = "The run was interrupted during this call. It may or may not have taken effect: check before repeating it."
 COPY = "This repeats an earlier call of the same reply, so it was not run again. That call gave:"
 _LONGEST_QUOTED_RESULT = 300
@@ -56,10 +58,12 @@ class ToolRunner:
     needs_approval: Collection[str] = ()
     lost: Collection[str] = ()  # ids of calls that an earlier process started and never saw the end of
     unpaid_fee: int = 0  # the price of a call that the budget refused
+    waited: bool = False  # whether a call of the last reply did
 
     async def answer(self, write_back_only: bool = False) -> list[Status]:
         """Answer the last reply's open calls in order. After a halt, those with effects stay open for a resume."""
         conversation, statuses = self.conversation, []
+        self.waited = False
         if (reply := conversation.last_reply) is None:
             return []
         copies = find_copies(reply.message.calls, self.tools, self._meaning)
@@ -197,7 +201,7 @@ class ToolRunner:
             limit = self.stop_signal.until_halted if tool.write_back else self.stop_signal.until_stopped
             with limit(SETTLE_SECONDS) as scope:
                 scope.deadline = trio.current_time() + tool.timeout
-                return "ok", self.context.redact(await tool.run(arguments))
+                return "ok", self.context.redact(await self._timed(tool, arguments))
         except StorageError:
             raise
         except ToolError as error:
@@ -208,6 +212,15 @@ class ToolRunner:
             return None
         stopped_early = trio.current_time() < scope.deadline
         return "error", "Stopped: the budget ran out." if stopped_early else f"Timed out after {tool.timeout:g} s."
+
+    async def _timed(self, tool: Tool, arguments: Json) -> str:
+        """Note whether the call waits. One that hangs until its timeout does not, nor does a slow look at files."""
+        started = trio.current_time()
+        try:
+            return await tool.run(arguments)
+        finally:
+            in_time = started + WAIT_SECONDS <= trio.current_time() < trio.current_effective_deadline()
+            self.waited |= in_time and tool.name not in DEFAULT_TOOLS
 
     def _record(self, id: str, name: str, status: Status, started_at: datetime) -> None:
         """Store a call that has ended and cost nothing."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import trio
@@ -18,6 +19,7 @@ from workers.agent.json_pages import with_json_pages
 from workers.agent.notes import Notebook
 from workers.agent.opening import Opening
 from workers.agent.repetition import Repetition
+from workers.agent.reports import side_texts
 from workers.agent.seen_files import SeenFiles
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
@@ -102,10 +104,11 @@ class Worker:
     async def _run(self) -> Outcome:
         try:
             await self._open()
-            return self._opening.qualify(await self._work())
+            return self._opening.qualify(self._with_reports(await self._work()))
         except trio.Cancelled:
             if self._stop_signal.reason in (IntentStop.DEADLINE, IntentStop.INTENT_DEADLINE, IntentStop.STOPPED):
                 self._hand_in_unsaved_results()
+                self._with_reports(Outcome("partial"))
             raise
         except (PromptTooLarge, StageFailed) as error:
             return Outcome("failed", IntentStop.PROMPT, str(error))
@@ -114,11 +117,8 @@ class Worker:
                 raise
             if self._conversation.replies:  # the provider may yet serve a write-back
                 await self._stop_early(IntentStop.PROVIDER)
-            return Outcome(
-                "failed",
-                IntentStop.PROVIDER,
-                f"{self._context.redact(str(error))}\n{write_back_text(self._conversation)}",
-            )
+            text = f"{self._context.redact(str(error))}\n{write_back_text(self._conversation)}"
+            return self._with_reports(Outcome("failed", IntentStop.PROVIDER, text))
 
     async def _open(self) -> None:
         assignment, agent = self._assignment, self._agent
@@ -139,7 +139,7 @@ class Worker:
                 self._trimmer.cap_new_results()
                 if self._stop_signal.halted:
                     return Outcome("halted")
-                if (verdict := repetition.observe(conversation)) == "stop":
+                if (verdict := repetition.observe(conversation, tool_runner.waited)) == "stop":
                     return await self._stop_early(IntentStop.REPETITION)
                 if verdict == "warn":
                     conversation.add_notice("repeating", self._context.texts["repeating"])
@@ -189,14 +189,28 @@ class Worker:
                 if reason in TASK_REASONS
                 else Outcome("failed", reason, NO_FIRST_CALL[reason])
             )
-        result = self._judge.result_of_write_back(reply)
-        if result is None and not self._assignment.output_schema:
-            result = completion(self._tool_runner)
+        given, is_whole = self._judge.result_of_write_back(reply)
+        has_schema = bool(self._assignment.output_schema)
+        result = given if is_whole else None if has_schema else completion(self._tool_runner)
         if result is not None and not saw_only_part(conversation):
             return Outcome("done", text=result)
         self._hand_in_unsaved_results()
+        if given and has_schema:
+            return Outcome("partial", reason, given)
         text = "\n".join(filter(None, [self._caller.discarded_text, write_back_text(conversation)]))
         return Outcome("partial", reason, text or reply.message.text.strip())
+
+    def _with_reports(self, outcome: Outcome) -> Outcome:
+        """A report beside the last calls joins the result. Where it cannot, or may be none, it becomes a note."""
+        if outcome.status == "halted":
+            return outcome
+        joins = outcome.status == "done" and not self._assignment.output_schema
+        for text, is_result in side_texts(self._tool_runner, outcome.text):
+            if joins and is_result:
+                outcome = replace(outcome, text=f"{text}\n\n{outcome.text}")
+            else:
+                self._notebook.write("fact", text)
+        return outcome
 
     def _nothing_to_write_back(self) -> bool:
         begun = self._conversation.notices(NOTICE) or self._caller.discarded_text

@@ -47,13 +47,13 @@ def test_a_write_back_that_saw_only_part_of_a_result_cannot_complete(tmp_path):
 @pytest.mark.parametrize(
     ("limit", "reply", "expected"),
     [
-        ({"workers": {"max_turns": 2}}, '{"n": 42}', ("done", {"n": 42})),
+        ({"workers": {"max_turns": 2}}, '{"n": 42}', ("partial", '{"n": 42}')),
         ({"workers": {"max_turns": 2}}, '[Complete] {"n": 42}', ("done", {"n": 42})),
         (TWO_TURNS, '[Complete]\n```json\n{"n": 42}\n```', ("done", {"n": 42})),
-        (TWO_TURNS, '{"n": 42}', ("done", {"n": 42})),
+        (TWO_TURNS, '```json\n{"n": "42"}\n```', ("partial", '{"n": 42}')),
         (TWO_TURNS, "[Complete] It is 42.", ("partial", "It is 42.")),
     ],
 )
-def test_under_a_schema_a_write_back_completes_only_with_valid_output(tmp_path, limit, reply, expected):
+def test_under_a_schema_a_write_back_completes_only_with_the_signal_and_valid_output(tmp_path, limit, reply, expected):
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     assert outcome(tmp_path, say(reply), schema=schema, **limit) == expected
