@@ -53,6 +53,10 @@ SandboxOption = Annotated[
     bool | None,
     typer.Option("--sandbox/--no-sandbox", help="Allow it no network but the gateway, and no files but the workspace."),
 ]
+AllowOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Forward a field or type that the gateway does not know. May be repeated."),
+]
 
 
 def exec_command(
@@ -61,6 +65,7 @@ def exec_command(
     model: ModelOption = None,
     agent: AgentOption = None,
     sandbox: SandboxOption = None,
+    allow: AllowOption = None,
     tokens: Tokens = None,
     turns: Turns = None,
     usd: Usd = None,
@@ -76,7 +81,7 @@ def exec_command(
     database: DatabaseOption = None,
 ) -> None:
     """Run any agent under a cap. Its model calls go through a gateway, and its output is passed on."""
-    from orchestrator.cli.foreground import OutputFlags, run_in_terminal
+    from orchestrator.cli.foreground import EXIT_PARTIAL, OutputFlags, run_in_terminal
     from orchestrator.lifecycle.start import start_task
     from orchestrator.options import Options
     from orchestrator.task.command import command_caps, command_task
@@ -87,8 +92,8 @@ def exec_command(
         raise ConfigError("Give the agent's command, such as `orchestrate exec --usd 5 -- python my_agent.py`.")
     _refuse_misplaced_cap(words)
     open_missing_streams()
-    task, has_prompt = command_task(words, task_file, model, agent, sandbox, parse_settings(inputs))
-    console = _console(as_json, events, quiet, gives_stdin=not has_prompt)
+    task, has_prompt = command_task(words, task_file, model, agent, sandbox, allow or (), parse_settings(inputs))
+    console = _console(as_json, events, quiet, has_prompt)
     given = {"tokens": tokens, "turns": turns, "usd": usd, "seconds": seconds}
     caps = command_caps(task, {f"task.{name}": value for name, value in given.items() if value is not None})
     options = Options(database=database, caps=caps, labels=labels_of(label), pool=pool, console=console)
@@ -104,7 +109,8 @@ def exec_command(
         if quiet and not events and console.warning:
             typer.echo(f"warning: {console.warning}", err=True)
         its_own = results and results[0].status in ("completed", "failed") and console.exit_code
-        raise typer.Exit(its_own or ended.exit_code) from None
+        is_partial = fail_on_partial and results and results[0].undone
+        raise typer.Exit(its_own or ended.exit_code or (EXIT_PARTIAL if is_partial else 0)) from None
 
 
 def _refuse_misplaced_cap(words: list[str]) -> None:
@@ -119,14 +125,15 @@ def _refuse_misplaced_cap(words: list[str]) -> None:
             )
 
 
-def _console(as_json: bool, events: bool, quiet: bool, gives_stdin: bool) -> Console:
+def _console(as_json: bool, events: bool, quiet: bool, has_prompt: bool) -> Console:
     """While a task runs, what is written to descriptor 2 is shown above the live view, or becomes an event."""
-    from workers.gateway.console import Console
+    from workers.gateway.console import Console, Stdin, own_stdin
 
     has_live_view = os.isatty(STDERR) and not quiet
     stderr = STDERR if has_live_view or events else os.dup(STDERR)
     shares_the_view = has_live_view and os.path.sameopenfile(STDOUT, STDERR)
-    return Console(stderr if as_json or shares_the_view else os.dup(STDOUT), stderr, gives_stdin)
+    stdout = stderr if as_json or shares_the_view else os.dup(STDOUT)
+    return Console(Stdin.PROMPT if has_prompt else own_stdin(), stdout, stderr)
 
 
 def _not_yet_printed(result: Result, console: Console) -> str:

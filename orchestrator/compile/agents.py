@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tomllib
 from collections.abc import Mapping
@@ -33,6 +34,7 @@ from workers.tools.settings import ShellSettings
 from workers.tools.shell import check_sandbox
 
 AGENT_EFFECTS = frozenset({Effect.READ, Effect.WRITE, Effect.SHELL})
+_OF_THE_PROVIDER = ("base_url", "api_key_env", "headers", "parameters", "timeout", "patience")
 _GATEWAY_VARIABLES = {
     "OPENAI_BASE_URL": "${gateway}/v1",
     "OPENAI_API_BASE": "${gateway}/v1",  # the older name, which LiteLLM and LangChain read first
@@ -41,12 +43,11 @@ _GATEWAY_VARIABLES = {
     "ANTHROPIC_API_KEY": "${token}",
 }
 # Beside the providers' usual keys, these could let an agent spend behind the gateway's back, or rewrite the bill.
-_WITHHELD = (
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_API_BASE",
-    "CODEX_API_KEY",
-    "GOOGLE_API_KEY",
-    "ORCHESTRATE_DATABASE_URL",
+_WITHHELD = re.compile(
+    r"(\w+_)?(OPENAI|ANTHROPIC)_(\w+_)?(URL|BASE|HOST|ENDPOINT|RESOURCE|PROXY|TYPE|HEADERS|KEY|TOKEN|SOCKET)"
+    r"|CLAUDE_CODE_(USE_\w+|OAUTH_\w+)|(USE_)?LITELLM_PROXY\w*|AZURE_API_(BASE|KEY)|AWS_BEARER_TOKEN_BEDROCK"
+    r"|CODEX_API_KEY|GOOGLE_API_KEY|ORCHESTRATE_DATABASE_URL",
+    re.IGNORECASE,
 )
 
 
@@ -58,6 +59,7 @@ class AgentRole:
     program: Program | None  # None where the intents run on other machines
     max_turns: int | None  # only if the task file sets them
     max_output_tokens: int | None
+    allowed: list[str]  # fields and types that the gateway does not know
     model_settings: ModelSettings | None  # None if the task names no model
     task: Task = field(repr=False)
 
@@ -67,9 +69,7 @@ class AgentRole:
         if speaks(own, wire):
             kept = settings.model_dump(exclude_unset=True) if settings else {}
             multiplier = kept.get("price", {}).get("multiplier")
-            kept = {
-                key: kept[key] for key in ("base_url", "api_key_env", "headers", "timeout", "patience") if key in kept
-            }
+            kept = {key: kept[key] for key in _OF_THE_PROVIDER if key in kept}
             chosen = kept | {"provider": own.provider} | ({"price": {"multiplier": multiplier}} if multiplier else {})
         elif settings is None:
             chosen = {"provider": "anthropic" if wire == "anthropic" else "openai"}
@@ -114,6 +114,7 @@ def compile_agents(
             program=program,
             max_turns=section.max_turns or workers_turns,
             max_output_tokens=models[name].max_output_tokens if model and model.max_output_tokens else None,
+            allowed=settings.allow,
             model_settings=model,
             task=task,
         )
@@ -199,8 +200,8 @@ def _with_mounts(scope: ToolScope, paths: list[str]) -> ToolScope:
 
 def _inherited(scope: ToolScope) -> dict[str, str]:
     keys = {preset.key_env for preset in load_presets(resource_folder("config")).providers.values()}
-    withheld = keys.union(_WITHHELD)
-    return {name: value for name, value in os.environ.items() if name not in withheld and scope.redact(value) == value}
+    kept = {name: value for name, value in os.environ.items() if not (name in keys or _WITHHELD.fullmatch(name))}
+    return {name: value for name, value in kept.items() if scope.redact(value) == value}
 
 
 def _without_proxy(env: Mapping[str, str]) -> dict[str, str]:

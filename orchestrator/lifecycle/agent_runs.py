@@ -45,6 +45,6 @@ class AgentRuns:
                 return model, await clients.enter_async_context(options.connect(model, role.task.env, self._notify))
 
             routes = Routes(agent.session, open_model)
-            shared = GatewayRole(name, routes, role.max_turns, role.max_output_tokens, self._bounds[name])
+            shared = GatewayRole(name, routes, role.max_turns, role.max_output_tokens, self._bounds[name], role.allowed)
             worker = AgentWorker(agent, role.program, shared, assignment, meter, stop, on_note, options.console)
             return await worker.run()

@@ -40,6 +40,7 @@ def spec_of(compiled: CompiledTask, options: Options, items: ItemReport) -> Json
         "output_schema": compiled.output_schema and compiled.output_schema.definition,
         "from_python": _from_python(options),
         "temporal": options.temporal,
+        "stdin": options.console and options.console.stdin,  # of `orchestrate exec`
         "tables": [str(path) for path in items.tables],
         "columns": items.columns,
     }

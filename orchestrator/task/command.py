@@ -11,14 +11,14 @@ from typing import Any
 from budgets.amounts import DIMENSIONS
 from budgets.errors import ConfigError
 from budgets.rules import effective_budget
-from orchestrator.task.credentials import WITHHELD, secret_arguments
+from orchestrator.task.credentials import WITHHELD, secret_words
 from orchestrator.task.limits import resolve_budgets
 from orchestrator.task.load import Task, load_task
 from orchestrator.task.problems import Keys
 from orchestrator.task.variables import read_env
 
 _UNUSED_KEYS = ("roles", "intents", "output_schema")
-_AGENT_KEYS = ("env", "mounts", "inherit_env")
+_AGENT_KEYS = ("env", "mounts", "inherit_env", "allow")
 
 
 def command_task(
@@ -27,6 +27,7 @@ def command_task(
     model: str | None,
     recipe: str | None,
     sandbox: bool | None,
+    allow: Sequence[str],
     inputs: Mapping[str, object],
 ) -> tuple[Task, bool]:
     """Returns the task, and whether it has a prompt for the agent. `words` are the command, or a recipe's prompt."""
@@ -39,8 +40,11 @@ def command_task(
         if not isinstance(workers, dict):
             return data
         kept = workers["agent"] if isinstance(workers.get("agent"), dict) else {}
-        agent = {"recipe": recipe} if recipe else {"command": list(words), "inherit_env": True}
-        workers = workers | {"agent": agent | {key: kept[key] for key in _AGENT_KEYS if key in kept}}
+        agent: dict[str, Any] = {"recipe": recipe} if recipe else {"command": list(words), "inherit_env": True}
+        agent |= {key: kept[key] for key in _AGENT_KEYS if key in kept}
+        if allow and isinstance(allowed := kept.get("allow", []), list):
+            agent["allow"] = [*allowed, *allow]
+        workers = workers | {"agent": agent}
         goal = " ".join(words) if recipe else data.get("goal", _described(words))
         data = {key: value for key, value in data.items() if key not in _UNUSED_KEYS}
         data |= {"goal": goal, "planner": "none", "intents": [{"description": goal}], "workers": workers}
@@ -83,5 +87,5 @@ def _at_own_server(model: str) -> dict[str, str] | None:
 
 
 def _described(words: Sequence[str]) -> str:
-    secret = set(secret_arguments(words))
+    secret = set(secret_words(words))
     return shlex.join(WITHHELD if index in secret else word for index, word in enumerate(words))

@@ -22,6 +22,10 @@ _CREDENTIAL = re.compile(
     r"|\b[0-9a-f]{8}-[0-9a-f]{4}-|\b(?:sk|pk|ghp|glpat|xox[a-z])[-_]\w",  # a UUID, or a known key prefix
     re.IGNORECASE,
 )
+# A UUID, or a commit id that is no part of a URL. 32 digits are more often a key.
+_PLAIN_ID = re.compile(
+    r"(?<![\w/-])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,31}|[0-9a-f]{40})(?![\w-])"
+)
 
 
 def withhold(file: dict[str, Any]) -> list[Keys]:
@@ -56,7 +60,7 @@ def _secret_places(file: dict[str, Any]) -> Iterator[Keys]:
         agent = value_at(file, keys).get("agent") or {}
         yield from ((*keys, "agent", "env", name) for name, value in agent.get("env", {}).items() if _is_literal(value))
         for group in ("command", "args"):
-            yield from ((*keys, "agent", group, index) for index in secret_arguments(agent.get(group, [])))
+            yield from ((*keys, "agent", group, index) for index in secret_words(agent.get(group, [])))
 
 
 def secret_arguments(arguments: Sequence[str]) -> Iterator[int]:
@@ -65,6 +69,11 @@ def secret_arguments(arguments: Sequence[str]) -> Iterator[int]:
         after_flag = index > 0 and _SECRET_FLAG.fullmatch(arguments[index - 1])
         if _holds_credential(argument) or (after_flag and not _REFERENCE.search(argument)):
             yield index
+
+
+def secret_words(command: Sequence[str]) -> Iterator[int]:
+    """The same for an agent's command, which often names a commit or a session."""
+    return secret_arguments([_PLAIN_ID.sub("id", word) for word in command])
 
 
 def _sections(file: dict[str, Any]) -> list[Keys]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +20,7 @@ from workers.gateway.input_bounds import Exchange, InputBounds
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
 from workers.gateway.routes import Routes, forwarder
-from workers.gateway.unbounded import hidden_tokens
+from workers.gateway.unbounded import RequestCheck
 from workers.messages import Reply
 from workers.metering.attempts import Attempts, PlaceHold
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
@@ -40,6 +40,7 @@ class GatewayRole:
     max_turns: int | None = None
     max_output_tokens: int | None = None  # only if the task file sets it
     bounds: InputBounds = field(default_factory=InputBounds)
+    allowed: Collection[str] = ()  # fields and types that the gateway does not know
 
 
 class Answer(NamedTuple):
@@ -66,6 +67,8 @@ class AgentCalls:
         self.was_curtailed = False  # that has cost it a request, or made one its last turn
         self.failure: str | None = None  # why the latest request of its own work got no reply
         self.was_cut = False  # or got one that the output cap cut
+        # Why requests of its own work are still without a whole reply through our doing, by the hash of their items.
+        self.shortfalls: dict[int, IntentStop] = {}
         self.fatal: ModelError | StorageError | None = None
         self._turns = self._active = 0
         self._changed = trio.Event()
@@ -73,18 +76,19 @@ class AgentCalls:
         self._waiting_for_refusal = 0
         self._closed = False
         self._first_to_end: AgentConversation | None = None  # the first that was given a last turn
-        self._checked: dict[int, int] = {}
+        self._check = RequestCheck(self.conversations.reasoning_ids, role.allowed, meter.capped)
         self._warnings: set[str] = set()
 
     async def serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
         """Hold, forward and settle one request. Raises Refusal."""
         self.requests += 1
+        follows_answer = self.conversations.is_answered
         try:
             with downstream.waiting:
                 return await self._serve(request, downstream)
             raise Refusal("the request could not be sent in time. Try again.", "not_sent", 429)
         except (ModelError, StorageError, Refusal) as error:
-            raise self._failed(request, error) from None
+            raise self._failed(request, error, follows_answer) from None
 
     async def count(self, request: AgentRequest) -> int:
         """The provider's count of a request, which is free, or else an estimate."""
@@ -122,7 +126,7 @@ class AgentCalls:
     async def _serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
         if self._closed or self.fatal or self._stop_signal.halted:
             raise self._refusal()
-        hidden = hidden_tokens(request, self.conversations.reasoning_ids, self._checked)
+        hidden = self._check.hidden_tokens(request)
         sessions = await self._role.routes.find(request, self._meter)
         conversation = self.conversations.enter(request)
         if conversation.had_last_turn:
@@ -132,14 +136,14 @@ class AgentCalls:
             with self._working_on(conversation):
                 if answer := await self._take_turn(turn, sessions, downstream):
                     return answer
-                if not (self._is_afterthought(request) or self._closed or self._stop_signal.halted):
+                if not (self._closed or self._stop_signal.halted):
                     self.end_for(self._why_no_turn())
                     self.was_curtailed = True
                     is_owed = self._is_under_way(conversation)
                     if is_owed and (answer := await self._take_last_turn(turn, sessions, downstream)):
                         return answer
         else:
-            self.was_curtailed = self.was_curtailed or not self._is_afterthought(request)
+            self.was_curtailed = True
         await self._wait_for_others(conversation)
         raise self._refusal()
 
@@ -174,7 +178,7 @@ class AgentCalls:
         """The agent is gone, so its latest request stands in for the one that it would have made."""
         request = conversation.request
         with suppress(ModelError, Refusal):
-            turn = Turn(conversation, request, hidden_tokens(request, self.conversations.reasoning_ids, self._checked))
+            turn = Turn(conversation, request, self._check.hidden_tokens(request))
             await self._take_last_turn(turn, await self._role.routes.find(request, self._meter), Downstream())
 
     async def _forward(
@@ -215,21 +219,32 @@ class AgentCalls:
 
         origin = CallOrigin(self._role.name, phase, self._intent_id, conversation.id, conversation.position)
         with downstream.sending():
-            reply = await MeteredCall(self._context, held, origin).run(send, partial(self._store, turn, session))
+            reply = await MeteredCall(self._context, held, origin).run(send, partial(self._store, turn, held))
             answers.append(Answer(usage_filter.pass_on(rest, is_last=True) if usage_filter else rest, reply.request_id))
         return reply
 
-    def _store(self, turn: Turn, session: ModelSession, reply: Reply, usage: Usage) -> None:
-        conversation = turn.conversation
+    def _store(self, turn: Turn, held: CallHold, reply: Reply, usage: Usage) -> None:
+        conversation, session = turn.conversation, held.session
         conversation.had_last_turn = turn.notice is not None
+        if self.conversations.is_own_work(turn.request, conversation.follows_answer):
+            self.failure, self.was_cut = None, reply.stop == "cut"
+            self._note_cut(turn, held.output_cap)
         self.conversations.add_reply(
             conversation, Exchange(turn.request, reply, session.model.name, usage.output_tokens)
         )
         input_tokens = usage.input_tokens if reply.usage and reply.input_is_sound else None
         self.holds.settled(turn, session, input_tokens, usage.output_tokens)
         self.replies += 1
-        if self._is_own_work(turn.request):
-            self.failure, self.was_cut = None, reply.stop == "cut"
+
+    def _note_cut(self, turn: Turn, cap: int) -> None:
+        """A cut at a cap of ours stands until the agent asks again, or goes on with that conversation."""
+        request, previous = turn.request, turn.conversation.previous
+        for answered in (request, previous.request) if previous else (request,):
+            self.shortfalls.pop(answered.prefixes[-1], None)
+        if self.was_cut and cap != request.output_cap and turn.notice is None:
+            self.shortfalls[request.prefixes[-1]] = turn.lowered_by or IntentStop.OUTPUT_CAP
+            remedy = "the budget had no room for more" if turn.lowered_by else "`model.max_output_tokens` raises it"
+            self._warn(f"A reply to the agent was cut at an output cap that the gateway set: {remedy}.")
 
     async def _wait_for_others(self, refused: AgentConversation) -> None:
         """A refusal makes many agents exit, so it is kept until their other conversations have ended."""
@@ -267,35 +282,27 @@ class AgentCalls:
     def _why_no_turn(self) -> str:
         if self._stop_signal.reason:
             return self._stop_signal.reason
-        return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget()
+        return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget(self.holds.wanted)
 
     def _is_under_way(self, conversation: AgentConversation) -> bool:
         """A history that is new here counts only before any last turn. After one, it may be that one rewritten."""
         is_known = conversation.previous is not None
         return conversation.has_history and (is_known or self._first_to_end in (None, conversation))
 
-    def _is_own_work(self, request: AgentRequest) -> bool:
-        """False for a side call, such as for a title: one with no tools from an agent that has them."""
-        return bool(request.tools) or self.conversations.main is None
-
-    def _is_afterthought(self, request: AgentRequest) -> bool:
-        """Whether this is a side call after the answer, so that refusing it leaves no work undone."""
-        main = self.conversations.main
-        return not request.tools and bool(main and main.closing_text and not main.busy)
-
     def _refusal(self) -> Refusal:
         why = f" ({self.reason})" if self.reason else ""
         return Refusal(f"[Budget reached] This run may make no more requests{why}.", "budget_reached")
 
-    def _failed(self, request: AgentRequest, error: ModelError | StorageError | Refusal) -> Refusal:
+    def _failed(
+        self, request: AgentRequest, error: ModelError | StorageError | Refusal, follows_answer: bool
+    ) -> Refusal:
         message = self._context.redact(str(error))
         if isinstance(error, Refusal):
             refusal = error
             if error.code == "budget_reached":
                 return error
-            if error.status == 400 and message not in self._warnings and len(self._warnings) < 10:
-                self._warnings.add(message)
-                self._context.emit("warning", message=f"A request of the agent was refused: {message}")
+            if error.status == 400:
+                self._warn(f"A request of the agent was refused: {message}")
         elif isinstance(error, StorageError) or self._stops_the_task(request, error):
             self.fatal = self.fatal or error
             self._ending.set()
@@ -303,9 +310,16 @@ class AgentCalls:
         else:
             status = error.status if error.status and error.status >= 400 else 502
             refusal = Refusal(message, "provider_error", status, error.body)
-        if self._is_own_work(request):
+        if self.conversations.is_own_work(request, follows_answer):
             self.failure = message
+            if refusal.code in ("not_sent", "budget_busy"):
+                self.shortfalls[request.prefixes[-1]] = IntentStop.PROVIDER
         return refusal
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings and len(self._warnings) < 10:
+            self._warnings.add(message)
+            self._context.emit("warning", message=message)
 
     def _stops_the_task(self, request: AgentRequest, error: ModelError) -> bool:
         """That the provider lacks some other model, which only the agent named, is no reason to stop."""

@@ -2,16 +2,38 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
+import select
+import termios
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Stdin(StrEnum):
+    """What the command reads. The values are stored."""
+
+    PROMPT = "prompt"
+    PIPED = "piped"  # our stdin, which brings it input
+    INHERITED = "inherited"  # our stdin, which is a terminal or empty
 
 
 @dataclass
 class Console:
     """Where `orchestrate exec` shows its command's output, and learns how the command ended."""
 
-    stdout: int
-    stderr: int
-    gives_stdin: bool  # the command reads our stdin, in place of a prompt
+    stdin: Stdin
+    stdout: int | None = None  # a resume prints the result instead
+    stderr: int | None = None
     exit_code: int | None = None
     printed: str = ""
     warning: str | None = None  # too important to be left out under --quiet
+
+
+def own_stdin() -> Stdin:
+    """Whether this process's stdin has input, or may yet get some, found without reading any."""
+    try:
+        is_at_end = select.select([0], [], [], 0)[0] and not any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except OSError:  # such as /dev/null
+        return Stdin.INHERITED
+    return Stdin.INHERITED if is_at_end or os.isatty(0) else Stdin.PIPED

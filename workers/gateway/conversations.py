@@ -29,6 +29,7 @@ class AgentConversation:
     id: str
     request: AgentRequest  # the latest
     position: int = 0  # of the next stored message
+    follows_answer: bool = False  # it began when the main conversation had been answered
     busy: bool = False  # a request is waiting or in flight
     previous: Exchange | None = None
     last_turn_cost: Amount = NOTHING  # its part of what the meter has prepaid
@@ -80,10 +81,18 @@ class Conversations:
         successors = (c for c in self._all if c.previous and c.request.tools == self._main_tools)
         return max((self.main, *successors), key=lambda c: c.last_entered)
 
+    @property
+    def is_answered(self) -> bool:
+        return bool(self.main and self.main.closing_text and not self.main.busy)
+
+    def is_own_work(self, request: AgentRequest, follows_answer: bool) -> bool:
+        """False for a side call, such as for a title: one with no tools, beside a conversation that has them."""
+        return bool(request.tools) or self.main is None or follows_answer
+
     def closing_texts(self, but: AgentConversation | None = None) -> list[str]:
         """The prose that ended each conversation, less side calls' and what was passed to `but` and summed up there."""
         passed_on = b"".join(but.request.encoded) if but and but.closing_text else b""
-        own_work = (c for c in self._all if c is not but and (c.request.tools or self.main is None))
+        own_work = (c for c in self._all if c is not but and self.is_own_work(c.request, c.follows_answer))
         texts = dict.fromkeys(c.closing_text for c in own_work)
         return [text for text in texts if text and encode(text)[1:-1] not in passed_on]
 
@@ -162,7 +171,7 @@ class Conversations:
             conversation = self.main = AgentConversation(self._assignment.conversation, request, self._first_position)
             self._main_tools = request.tools
         else:
-            conversation = AgentConversation(self._journal.new_id(), request)
+            conversation = AgentConversation(self._journal.new_id(), request, follows_answer=self.is_answered)
         if len(self._all) >= 2 * MOST_IDLE and len(self._all) % MOST_IDLE == 0:
             self._forget_idle()
         self._all[conversation] = None

@@ -1,11 +1,13 @@
 """The hold rules of an outside agent.
 
 Each request has a strict hold. Beside it, a last turn is prepaid by a forecast for each conversation that is under way.
-A cut reply makes most agents fail, so the output cap stays high, and the agent ends early instead.
+A cut reply makes most agents fail, so a request waits for room for its whole output cap. Where there will be none the
+cap stays high, and the agent ends early instead.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +34,7 @@ from workers.stopping import IntentStop
 DEFAULT_OUTPUT = 16_384  # the cap where neither the agent nor the task file sets one
 OUTPUT_FLOOR = 4096
 LONGEST_WAIT = 100.0  # seconds; the least patient agent sends its request again after 120
+WHOLE_CAP_WAIT = 60.0  # of those, for the whole output cap; then the floor will do, if replies have sized it
 STUB_TOKENS = 300  # room for the results of a few tool calls, clipped to nothing
 MOST_ROUNDS = 3  # of calls, that sub-agents queue for when money is short; the others take their last turn at once
 IDLE_REQUESTS = 4  # for each request at once: after so many, a silent conversation is taken to be over
@@ -46,6 +49,7 @@ class Turn:
     hidden_tokens: int
     notice: str | None = None  # what makes it a last turn
     counted_for: str | None = None  # the model whose provider has been asked to count it
+    lowered_by: IntentStop | None = None  # the budget that had no room for its whole output cap
 
 
 class _OutputRange(NamedTuple):
@@ -101,12 +105,13 @@ class AgentHolds:
 
     async def hold_turn(self, turn: Turn, session: ModelSession, may_go: Callable[[], bool]) -> CallHold | None:
         """Hold an ordinary turn and prepay the last one, waiting while only others' holds are in the way."""
-        sizes = self._sizes(turn, session)
-        if not self._one_waiter.locked() and may_go() and self._meter.room.covers(needed := self._needed(turn, sizes)):
-            return await self._queue.acquire(self._meter, needed, partial(self._place, turn, session, sizes))
+        sizes, until = self._sizes(turn, session), trio.current_time() + WHOLE_CAP_WAIT
+        whole = self._needed_whole(turn, session, sizes)
+        if not self._one_waiter.locked() and may_go() and self._meter.room.covers(whole):
+            return await self._queue.acquire(self._meter, whole, partial(self._place, turn, session, sizes))
         with trio.move_on_after(LONGEST_WAIT):
             async with self._one_waiter:
-                return await self._wait_for_hold(turn, session) if may_go() else None
+                return await self._wait_for_hold(turn, session, until) if may_go() else None
         raise Refusal("other requests have the rest of the budget on hold. Try again.", "budget_busy", 429)
 
     async def hold_last_turn(self, turn: Turn, session: ModelSession, may_wait: bool) -> CallHold | None:
@@ -150,20 +155,28 @@ class AgentHolds:
             self._set_prepaid(conversation, NOTHING)
             self._meter.prepay(self._all_prepaid.at_most(self._meter.prepaid))
 
-    def whose_budget(self) -> IntentStop:
-        return IntentStop.TASK_BUDGET if self._meter.own_room.covers(self.wanted) else IntentStop.INTENT_BUDGET
+    def whose_budget(self, wanted: Amount) -> IntentStop:
+        return IntentStop.TASK_BUDGET if self._meter.own_room.covers(wanted) else IntentStop.INTENT_BUDGET
 
-    async def _wait_for_hold(self, turn: Turn, session: ModelSession) -> CallHold | None:
+    async def _wait_for_hold(self, turn: Turn, session: ModelSession, until: float) -> CallHold | None:
         while True:
             sizes = self._sizes(turn, session)
-            needed = self._needed(turn, sizes)
-            if not self._meter.room.covers(needed) and (self._release_idle() or await self._count(turn, session)):
+            needed, whole = self._needed(turn, sizes), self._needed_whole(turn, session, sizes)
+            if not self._meter.room.covers(needed) and self._release_idle():
+                continue
+            if not self._meter.room.covers(whole) and await self._count(turn, session):
                 continue
             self.wanted = needed
             if not self._meter.room.covers(needed) and self._are_too_many(sizes):
                 self.wanted = self._all_prepaid + sizes.likely_cost.times(self._at_once)
                 return None
-            held = await self._queue.acquire(self._meter, needed, partial(self._place, turn, session, sizes))
+            place = partial(self._place, turn, session, sizes)
+            with trio.move_on_at(until if self._longest_reply else math.inf):
+                if held := await self._queue.acquire(self._meter, whole, place, gives_way=True):
+                    return held
+            if self._longest_reply and trio.current_time() >= until:
+                place = partial(self._place, turn, session, self._sizes(turn, session), at_floor=True)
+            held = await self._queue.acquire(self._meter, needed, place)
             if held or self._needed(turn, sizes) == needed:  # else a reply has changed what is prepaid
                 return held
 
@@ -176,24 +189,25 @@ class AgentHolds:
     def _needed(self, turn: Turn, sizes: _Sizes) -> Amount:
         return sizes.least_hold + self._prepaid_beside(turn, sizes)
 
+    def _needed_whole(self, turn: Turn, session: ModelSession, sizes: _Sizes) -> Amount:
+        return session.bounds.worst(sizes.input_bound, sizes.most_output) + self._prepaid_beside(turn, sizes)
+
     def _prepaid_beside(self, turn: Turn, sizes: _Sizes) -> Amount:
         """What is to stay prepaid while this turn is in flight. A last turn need not make up what others lack."""
         others = self._all_prepaid - turn.conversation.last_turn_cost
         return others + sizes.last_turn if turn.notice is None else others.at_most(self._meter.prepaid)
 
-    def _place(self, turn: Turn, session: ModelSession, sizes: _Sizes) -> CallHold | None:
+    def _place(self, turn: Turn, session: ModelSession, sizes: _Sizes, at_floor: bool = False) -> CallHold | None:
         """Hold the turn with the largest output cap that there is room for at this moment."""
         meter, worst = self._meter, partial(session.bounds.worst, sizes.input_bound)
         prepaid, most = self._prepaid_beside(turn, sizes), sizes.most_output
-        # The full cap, unless money is too short for everyone to hold it with as much again to spare.
-        callers = self._queue.members + self._most_at_once - 1
-        if callers > 1 and most > sizes.least_output and turn.notice is None:
-            share = meter.ledger.fair_share.at_most(meter.own_room.times(self._queue.members))
-            most = most if share.covers(worst(most)._replace(turns=0).times(2 * callers)) else sizes.least_output
         room = meter.room - prepaid
-        cap = largest_fit(sizes.least_output, most, lambda cap: room.covers(worst(cap)))
+        cap = largest_fit(
+            sizes.least_output, sizes.least_output if at_floor else most, lambda cap: room.covers(worst(cap))
+        )
         if cap is None or not (hold := meter.place(worst(cap), prepaid)):
             return None
+        turn.lowered_by = self.whose_budget(worst(most) + prepaid) if cap < most else None
         self._set_prepaid(turn.conversation, sizes.last_turn)
         return CallHold(session, meter, hold, sizes.input_bound, cap)
 

@@ -30,6 +30,20 @@ def parts_of(item: Json) -> Iterator[Json]:
                     yield from parts_of(part)
 
 
+def tools_of(holder: Json) -> Iterator[Json]:
+    """The tools that a request, an item or a namespace defines. A `configuration_update` wraps each of its own."""
+    tools = holder.get("tools") or []
+    if isinstance(tools, dict) and kind_of(holder) == "configuration_update":
+        for change in tools.keys() - {"remove"}:
+            yield from tools_of({"tools": tools[change]})
+        return
+    for tool in tools if isinstance(tools, list) else [tools]:
+        if not isinstance(tool, dict):
+            yield {"type": str(tool)}
+        elif tool.keys() != {"reference"}:
+            yield as_object(tool["definition"]) if tool.keys() == {"definition"} else tool
+
+
 def text_of(content: object) -> str:
     if isinstance(content, str):
         return content

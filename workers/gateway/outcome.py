@@ -20,6 +20,7 @@ class Exit(NamedTuple):
     code: int | None  # None if it was killed
     stdout: str
     stderr: str
+    is_whole: bool  # no part of its stdout was left out
 
 
 def conclude(calls: AgentCalls, program: Program, ended: Exit, schema: Json | None) -> tuple[Outcome, list[str]]:
@@ -28,7 +29,9 @@ def conclude(calls: AgentCalls, program: Program, ended: Exit, schema: Json | No
     leading = conversations.leading
     said = leading.latest_text if leading else ""
     output = said if program.result == "reply" else ended.stdout
-    if calls.reason is None and ended.code == 0 and not (calls.failure or calls.was_cut):
+    is_cut = calls.was_cut or (program.result == "stdout" and ended.code == 0 and not ended.is_whole)
+    shortfall = next(iter(calls.shortfalls.values()), IntentStop.OUTPUT_CAP if is_cut else None)
+    if calls.reason is None and ended.code == 0 and not (calls.failure or shortfall):
         return _finished(output or said, schema), []
     others = conversations.closing_texts(but=leading)
     closing = leading.closing_text if leading else ""
@@ -36,10 +39,11 @@ def conclude(calls: AgentCalls, program: Program, ended: Exit, schema: Json | No
         return _never_started(calls), []
     if calls.reason:
         return Outcome("partial", calls.reason, closing or output), others
-    if calls.was_cut:
-        return Outcome("partial", IntentStop.OUTPUT_CAP, closing or output), others
     if calls.failure:
         return Outcome("failed", IntentStop.PROVIDER, f"{calls.failure}\n{closing}"), others
+    if shortfall and (ended.code == 0 or calls.was_cut):
+        result = output if ended.code == 0 and output else closing or output
+        return Outcome("partial", shortfall, result), [text for text in (*others, closing) if text not in result]
     hint = SANDBOX_HINT if program.is_sandboxed and not calls.requests else ""
     text = f"{program.name} exited with status {ended.code}.{hint}\n{ended.stderr}".strip()
     return Outcome("failed", IntentStop.ERROR, text), [*others, *filter(None, [closing])]

@@ -15,7 +15,7 @@ from typing import Literal
 
 import trio
 
-from workers.gateway.console import Console
+from workers.gateway.console import Console, Stdin
 from workers.tools.processes import process_tree
 from workers.tools.sandbox import sandboxed
 from workers.tools.scope import ToolScope
@@ -68,8 +68,8 @@ async def started(
             [*prefix, *(_filled(word, values) for word in program.argv)],
             cwd=program.scope.files.root,
             env=env,
-            stdin=0 if console and console.gives_stdin else subprocess.PIPE,
-            stderr=console.stderr if console else subprocess.PIPE,
+            stdin=0 if console and console.stdin is not Stdin.PROMPT else subprocess.PIPE,
+            stderr=console.stderr if console and console.stderr else subprocess.PIPE,
             pass_fds=descriptors,
         ) as process:
             if program.is_sandboxed:

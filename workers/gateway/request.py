@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
-from workers.gateway.items import is_from_model, unmarked
+from workers.gateway.items import is_from_model, tools_of, unmarked
 from workers.gateway.refusal import malformed
 from workers.messages import Json
 from workers.models.base import Model, Wire
+from workers.models.extras import merged
 from workers.models.wire.jsontext import as_object, as_objects, decode, encode
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -23,7 +24,8 @@ _NOT_INPUT = frozenset(
     {*CAP_FIELDS, "model", "stream", "stream_options", "temperature", "top_p", "seed", "user", "metadata"}
     | {"client_metadata", "prompt_cache_key", "store", "service_tier"}
 )
-_PINNED = ("service_tier", "inference_geo", "provider")  # the model's price assumes our values of these
+_PINNED = ("service_tier", "inference_geo")  # the model's price assumes our values of these
+_PRIVATE_ROUTING = {"zdr": True, "data_collection": "deny"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +83,8 @@ class AgentRequest:
     @cached_property
     def tools(self) -> list[Json]:
         """The tools on offer. Codex puts its own among the items."""
-        tools = as_objects(self.body.get("tools")) + as_objects(self.body.get("functions"))
-        if self.wire == "openai-responses":
-            tools += [tool for item in self.items if "tools" in item for tool in as_objects(item["tools"])]
-        return tools
+        added = (tool for item in self.items if "tools" in item for tool in tools_of(item))
+        return [*tools_of(self.body), *as_objects(self.body.get("functions")), *added]
 
     @cached_property
     def has_history(self) -> bool:
@@ -124,6 +124,8 @@ class AgentRequest:
         """The body to send: the agent's own, under our cap and tier. A `notice` makes it a last turn."""
         body = {name: value for name, value in self.body.items() if name not in CAP_FIELDS}
         body |= {name: value for name in _PINNED if (value := model.dialect.fields.get(name))}
+        if routing := as_object(model.dialect.fields.get("provider")):
+            body["provider"] = _routing(as_object(body.get("provider")), routing)
         body["model"] = model.name
         body[self._cap_field(model)] = output_cap
         if self.streams and not self.asks_usage and model.dialect.asks_usage:
@@ -149,6 +151,15 @@ class AgentRequest:
         if self.wire == "openai-chat" and must_join and isinstance(last.get("content"), str):
             return [*earlier, {**last, "content": f"{last['content']}\n\n{notice}"}]
         return [*self.items, {"role": "user", "content": notice}]
+
+
+def _routing(asked: Json, ours: Json) -> Json:
+    """A router's choice of hosts. The agent may narrow ours, as by `zdr` or a lower price, and may not widen it."""
+    routing = merged(asked, ours)
+    for name, price in as_object(asked.get("max_price")).items():
+        if isinstance(price, int | float) and name in as_object(ours.get("max_price")):
+            routing["max_price"][name] = min(price, ours["max_price"][name])
+    return routing | {name: asked[name] for name, strict in _PRIVATE_ROUTING.items() if asked.get(name) == strict}
 
 
 def _history_key(wire: Wire) -> str:

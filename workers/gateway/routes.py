@@ -7,7 +7,6 @@ from typing import cast
 
 import trio
 
-from budgets.amounts import UNLIMITED_FROM
 from budgets.errors import ConfigError
 from budgets.ledger import Meter
 from workers.gateway.refusal import Refusal
@@ -52,12 +51,8 @@ class Routes:
         if own := self._own(request):
             return own
         session = await self._other(request)
-        if session.model.price is None and min(meter.cap.nanousd, meter.ledger.limit.nanousd) < UNLIMITED_FROM:
-            raise Refusal(
-                f"the price of {request.model[:200]} is not known, so the dollar cap could not be held. Have the agent "
-                f"use {self._session.model.name}, or name that model in the task with its `price`.",
-                "unbounded_request",
-            )
+        if why := session.model.why_uncappable(meter.cap.at_most(meter.ledger.limit)):
+            raise Refusal(f"{why} The agent can use {self._session.model.name}.", "unbounded_request")
         return [session]
 
     def _own(self, request: AgentRequest) -> list[ModelSession]:

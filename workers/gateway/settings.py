@@ -26,6 +26,9 @@ class AgentSettings(Settings):
     mounts: list[Text] = Field(
         default=[], description="More paths to show read-only in the sandbox. Their bin folders go first on PATH."
     )
+    allow: list[Text] = Field(
+        default=[], description="Fields and types that the gateway does not know, and may forward under a cap."
+    )
 
     @model_validator(mode="before")
     @classmethod

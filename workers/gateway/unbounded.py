@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from workers.gateway.items import kind_of, parts_of
+from workers.gateway.items import kind_of, parts_of, tools_of
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import CAP_FIELDS, AgentRequest
 from workers.messages import Json
@@ -18,54 +18,154 @@ BUILT_IN_TOOL_TOKENS = 2000  # the provider's own definition of a tool that the 
 _SERVER_STATE = "refers to something that the provider keeps, whose size is unknown. Send the whole history"
 _DEARER = "is billed at a higher rate than the model's price allows for"
 
-# Fields that are looked into below or cannot raise the bill. Any other must pass the rule for `model.parameters`.
-_KNOWN_FIELDS = frozenset(
-    {*CAP_FIELDS, "model", "messages", "input", "system", "instructions", "stream", "stream_options", "include"}
-    | {"tools", "functions", "tool_choice", "function_call", "parallel_tool_calls", "thinking", "truncation"}
-    | {"response_format", "output_format", "output_config", "text", "cache_control", "context_management"}
-    | {"metadata", "client_metadata", "store", "temperature", "top_p", "prompt_cache_key", "prompt_cache_options"}
+# Fields that are looked into below, or cannot raise the bill. The SDKs' come first, and then other servers' own.
+_KNOWN_FIELDS = re.compile(
+    "|".join(CAP_FIELDS) + r"|model|messages|input|system|instructions|stream|stream_options|include|truncation|store"
+    r"|tools|functions|tool_choice|function_call|parallel_tool_calls|max_tool_calls|context_management"
+    r"|response_format|output_format|output_config|text|verbosity|thinking|reasoning_effort|moderation|diagnostics"
+    r"|temperature|top_[pka]|seed|stop|stop_sequences|(frequency|presence)_penalty|logit_bias|(top_)?logprobs"
+    r"|cache_control|prompt_cache_(key|options|retention)|inference_geo|server_timeout_minutes|fallback_credit_token"
+    r"|(client_)?metadata|user|safety_identifier|user_profile_id|workspace_id|access_programs|storage_routing"
+    r"|provider|usage|session_id|trace|debug|include_reasoning|user_security_context|safety_settings"
+    r"|min_p|typical_p|top_n_sigma|(repetition|repeat|length)_penalty|repeat_last_n|(mirostat|dry|xtc|dynatemp)\w*"
+    r"|samplers|min_keep|n_probs|grammar|json_schema|structured_outputs|guided_\w+|chat_template_kwargs|cache_prompt"
+    r"|cache_salt|id_slot|timings_per_token|stop_token_ids|bad_words|skip_special_tokens|include_stop_str_in_output"
+    r"|add_generation_prompt|continue_final_message|return_token_ids|request_id|keep_alive|think|enable_thinking"
+    r"|thinking_budget|reasoning_(format|budget)|promptCacheKey|reasoningSummary|textVerbosity"
 )
+_FIELD_GROUPS = ("reasoning", "extra_body", "options")  # known, if what they hold passes the rule for parameters
 _HARMLESS_VALUES: dict[str, Collection[object]] = {
     "n": [1],
     "service_tier": ["auto", "default", "flex", "standard_only"],
     "speed": ["standard"],
     "modalities": [["text"]],
+    "multi_agent": [{"enabled": False}],
 }
-_PLAIN_TOOLS = ("", "function", "custom", "namespace")
+_PLAIN_TOOLS = ("function", "custom", "namespace")
+_PLAIN_TOOL_KEYS = frozenset(
+    {"type", "name", "description", "function", "parameters", "input_schema", "input_examples", "strict"}
+    | {"cache_control", "defer_loading", "allowed_callers", "eager_input_streaming"}
+)
 _BUILT_IN_TOOLS = re.compile(r"(bash|text_editor|memory)_\d+|local_shell|apply_patch")
+_KNOWN_ITEMS = re.compile(
+    r"(function|custom_tool|local_shell|shell|apply_patch)_call(_output)?|tool_search_(call|output)"
+    r"|agent_message|additional_tools|configuration_update|current_time_reminder|reasoning_deadline"
+)
 _TEXT_PARTS = frozenset(
     {"text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal"}
     | {"thinking", "redacted_thinking", "tool_use", "tool_result", "tool_reference", "search_result"}
 )
-_STORED_ITEMS = re.compile(r"item_reference|compaction.*|mcp_.*|(web_search|file_search|code_interpreter)_call")
-_SEARCHING_MODELS = re.compile(r":online|-search-(preview|api)|deep-research|(^|/)sonar")
-_MEDIA_ITEMS = ("computer_call_output", "image_generation_call")
+# Types of tools, items and content that no `allow` lets through, and why.
+_REFUSED_TYPES = {
+    r"item_reference|compaction.*|container_upload|encrypted_content": _SERVER_STATE,
+    r".*(image|audio|video|computer|browser).*|(input_)?file|document": "is media, whose tokens cannot be known ahead",
+    r".*(search|web_fetch).*|(code_|mcp|advisor|program|multi_agent|clock|wait_|server_tool).*|shell|.*_tool_result": (
+        "runs at the provider, which bills whatever it reads. Turn it off"
+    ),
+}
 _LONG_CACHE = re.compile(rb'"(?:cache_control|prompt_cache_\w+)":\{[^{}]*"ttl":"(?!5m"|30m")')
 
 
-def hidden_tokens(
-    request: AgentRequest, known_reasoning: Collection[str], checked: dict[int, int] | None = None
-) -> int:
-    """The input tokens that the request's bytes do not cover. Raises Refusal if they or its price have no bound.
+class RequestCheck:
+    """Checks the requests of one run. Under a cap, what it does not know is refused unless it is `allowed` by name."""
 
-    `known_reasoning` has the ids of the reasoning items that came through the gateway. `checked` remembers the hidden
-    tokens of each item and head by its hash, since an agent sends them all again with each request.
-    """
-    checked = {} if checked is None else checked
-    _check_fields(request)
-    if any(b'"ttl"' in part and _LONG_CACHE.search(part) for part in (request.head, *request.encoded)):
-        raise _refusal("a cache that lasts longer than the default", _DEARER)
-    if request.head_hash not in checked:
-        tools = as_objects(request.body.get("tools"))
-        checked[request.head_hash] = sum(map(_tool_tokens, tools))
-    tokens, is_claude = checked[request.head_hash], request.wire == "anthropic" and "claude" in request.model
-    for item, item_hash in zip(request.items, request.item_hashes, strict=True):
-        if (item_tokens := checked.get(key := item_hash + is_claude)) is None:
-            _check_item(item, known_reasoning)
-            item_tokens = sum(map(_tool_tokens, as_objects(item.get("tools"))))
-            item_tokens = checked[key] = item_tokens + sum(_part_tokens(part, is_claude) for part in parts_of(item))
-        tokens += item_tokens
-    return tokens
+    def __init__(self, known_reasoning: Collection[str], allowed: Collection[str] = (), capped: bool = True) -> None:
+        """`known_reasoning` has the ids of the reasoning items that came through the gateway."""
+        self._known_reasoning, self._allowed, self._capped = known_reasoning, allowed, capped
+        self._checked: dict[int, int] = {}  # by the hash of each head and item, since every request repeats them
+
+    def hidden_tokens(self, request: AgentRequest) -> int:
+        """The input tokens that the request's bytes do not cover. Raises Refusal if they or its price have no bound."""
+        checked = self._checked
+        self._check_fields(request.body)
+        if any(b'"ttl"' in part and _LONG_CACHE.search(part) for part in (request.head, *request.encoded)):
+            raise _refusal("a cache that lasts longer than the default", _DEARER)
+        if request.head_hash not in checked:
+            checked[request.head_hash] = self._tools_tokens(request.body)
+        tokens, is_claude = checked[request.head_hash], request.wire == "anthropic" and "claude" in request.model
+        for item, item_hash in zip(request.items, request.item_hashes, strict=True):
+            if (key := item_hash + is_claude) not in checked:
+                self._check_item(item)
+                checked[key] = self._tools_tokens(item) + sum(self._part_tokens(p, is_claude) for p in parts_of(item))
+            tokens += checked[key]
+        return tokens
+
+    def _check_fields(self, body: Json) -> None:
+        for name, value in body.items():
+            if _KNOWN_FIELDS.fullmatch(name) or value is None or value in _HARMLESS_VALUES.get(name, ()):
+                continue
+            if name in ("service_tier", "speed"):
+                raise _refusal(f"`{name}: {value}`", _DEARER)
+            if name in ("previous_response_id", "conversation", "prompt"):
+                raise _refusal(f"`{name}`", _SERVER_STATE)
+            if name == "reasoning":
+                value = {key: inner for key, inner in as_object(value).items() if inner != "standard"}
+            if value is False or value == []:
+                if unbounded_parameter({name: None}):  # known, and turned off
+                    continue
+            else:
+                _check_parameter(name, None if name in self._allowed else value)
+            if name not in _FIELD_GROUPS:
+                self._check_unknown("the field", name)
+        management = body.get("context_management")
+        for edit in as_objects(management) + as_objects(as_object(management).get("edits")):
+            if not kind_of(edit).startswith("clear_"):
+                raise _refusal("compaction by the provider", "makes calls of its own. Let the agent compact")
+
+    def _tools_tokens(self, holder: Json) -> int:
+        return sum(map(self._tool_tokens, tools_of(holder)))
+
+    def _tool_tokens(self, tool: Json) -> int:
+        kind = kind_of(tool)
+        if kind in _PLAIN_TOOLS:
+            return self._tools_tokens(tool)
+        if not kind:  # the agent's own, or a provider's that is named by a key, as in {"googleSearch": {}}
+            for key in (others := tool.keys() - _PLAIN_TOOL_KEYS):
+                _check_parameter(key, None)
+                self._check_unknown("the tool", key)
+            return BUILT_IN_TOOL_TOKENS * len(others)
+        runs_here = tool.get("execution") == "client" or kind_of(as_object(tool.get("environment"))) == "local"
+        if not (_BUILT_IN_TOOLS.fullmatch(kind) or (runs_here and kind in ("shell", "tool_search"))):
+            self._check_type("the tool", kind)
+        return BUILT_IN_TOOL_TOKENS
+
+    def _check_item(self, item: Json) -> None:
+        kind = kind_of(item)
+        if kind in ("", "message"):
+            if item.get("audio") or ("role" not in item and "id" in item):
+                raise _refusal("an item that is given by its id", _SERVER_STATE)
+        elif kind == "reasoning":
+            is_whole = item.get("encrypted_content") or item.get("content")
+            if not (is_whole or as_text(item.get("id")) in self._known_reasoning):
+                raise _refusal("reasoning that is given by its id", _SERVER_STATE)
+        elif not _KNOWN_ITEMS.fullmatch(kind):
+            self._check_type("the item", kind)
+
+    def _part_tokens(self, part: Json, is_claude: bool) -> int:
+        kind = kind_of(part)
+        if kind == "image" and is_claude:
+            return CLAUDE_IMAGE_TOKENS
+        if not kind:
+            for key in part.keys() - {"text", "stdout", "stderr", "outcome"}:
+                self._check_type("the content", key)
+        elif not (kind in _TEXT_PARTS or (kind == "document" and kind_of(as_object(part.get("source"))) == "text")):
+            self._check_type("the content", kind)
+        return self._tools_tokens({"tools": part.get("tool")})
+
+    def _check_type(self, what: str, kind: str) -> None:
+        for pattern, why in _REFUSED_TYPES.items():
+            if re.fullmatch(pattern, kind):
+                raise _refusal(f"{what} `{kind}`", why)
+        self._check_unknown(what, kind)
+
+    def _check_unknown(self, what: str, name: str) -> None:
+        if self._capped and name not in self._allowed:
+            name = name[:80]
+            raise _refusal(
+                f"{what} `{name}`",
+                "is not known to the gateway. If it adds nothing to the bill, give `exec` the flag "
+                f"`--allow {name}`, or the task's `agent` the key `allow: [{name}]`",
+            )
 
 
 def is_edited_by_server(request: AgentRequest) -> bool:
@@ -74,61 +174,10 @@ def is_edited_by_server(request: AgentRequest) -> bool:
     return request.body.get("truncation") == "auto" or any(edit.get("keep") != "all" for edit in edits)
 
 
-def _check_fields(request: AgentRequest) -> None:
-    if _SEARCHING_MODELS.search(request.model):
-        raise _refusal(f"the model {request.model}", "searches the web, and bills whatever it reads")
-    body = request.body
-    for name in body.keys() - _KNOWN_FIELDS:
-        if (value := body[name]) in (None, False, []) or value in _HARMLESS_VALUES.get(name, ()):
-            continue
-        if name in ("service_tier", "speed"):
-            raise _refusal(f"`{name}: {value}`", _DEARER)
-        if name in ("previous_response_id", "conversation", "prompt"):
-            raise _refusal(f"`{name}`", _SERVER_STATE)
-        if name == "reasoning":
-            value = {key: inner for key, inner in as_object(value).items() if inner != "standard"}
-        if found := unbounded_parameter({name: value}):
-            path, reason = found
-            raise _refusal(f"`{path}`", reason.partition(". ")[0])  # what follows is advice for a task file
-    management = body.get("context_management")
-    for edit in as_objects(management) + as_objects(as_object(management).get("edits")):
-        if not kind_of(edit).startswith("clear_"):
-            raise _refusal("compaction by the provider", "makes calls of its own. Let the agent compact")
-
-
-def _tool_tokens(tool: Json) -> int:
-    kind = kind_of(tool)
-    if kind in _PLAIN_TOOLS:
-        return sum(map(_tool_tokens, as_objects(tool.get("tools"))))
-    runs_here = tool.get("execution") == "client" or kind_of(as_object(tool.get("environment"))) == "local"
-    if runs_here or _BUILT_IN_TOOLS.fullmatch(kind):
-        return BUILT_IN_TOOL_TOKENS
-    raise _refusal(f"the tool `{kind}`", "runs at the provider, which bills whatever it reads. Turn it off")
-
-
-def _check_item(item: Json, known_reasoning: Collection[str]) -> None:
-    kind = kind_of(item)
-    if kind in ("", "message"):
-        if item.get("audio") or ("role" not in item and "id" in item):
-            raise _refusal("an item that is given by its id", _SERVER_STATE)
-    elif kind == "reasoning":
-        if not (item.get("encrypted_content") or item.get("content") or as_text(item.get("id")) in known_reasoning):
-            raise _refusal("reasoning that is given by its id", _SERVER_STATE)
-    elif kind in _MEDIA_ITEMS:
-        raise _refusal(f"`{kind}`", "is media, whose tokens cannot be known beforehand")
-    elif _STORED_ITEMS.fullmatch(kind):
-        raise _refusal(f"`{kind}`", _SERVER_STATE)
-
-
-def _part_tokens(part: Json, is_claude: bool) -> int:
-    kind = kind_of(part)
-    if kind in _TEXT_PARTS or (kind == "document" and kind_of(as_object(part.get("source"))) == "text"):
-        return 0
-    if kind == "image" and is_claude:
-        return CLAUDE_IMAGE_TOKENS
-    if not kind and part.keys() <= {"text", "stdout", "stderr", "outcome"}:
-        return 0
-    raise _refusal(f"content of the type `{kind}`", "is not text, so its tokens cannot be known beforehand")
+def _check_parameter(name: str, value: object) -> None:
+    if found := unbounded_parameter({name: value}):
+        path, reason = found
+        raise _refusal(f"`{path}`", reason.partition(". ")[0])  # what follows is advice for a task file
 
 
 def _refusal(what: str, why: str) -> Refusal:

@@ -29,7 +29,7 @@ from workers.tools.processes import HeadAndTail
 
 GRACE_SECONDS = 3.0  # of silence, after which an agent that is being ended is killed
 GRACE_SHARE = 0.025  # of a deadline, if that is less: a quarter of the least time that is kept back
-STDOUT_BYTES = 200_000  # of each end
+STDOUT_BYTES = 4 << 20  # of each end; a longer result is partial
 STDERR_BYTES = 1000
 
 
@@ -71,7 +71,7 @@ class AgentWorker:
             return Outcome("failed", IntentStop.PROMPT, str(error))
         except OSError as error:
             return Outcome("failed", IntentStop.ERROR, f"{self._program.name} could not be started: {error.strerror}.")
-        except (trio.Cancelled, Exception):
+        except BaseException:  # a cancellation may come as a group
             self._hand_in_everything()
             raise
         if calls.fatal or (self._stop_signal.halted and self._exit_code is None):
@@ -113,7 +113,7 @@ class AgentWorker:
         assert process.stdout
         async for chunk in process.stdout:
             self._stdout.add(chunk)
-            if self._console:
+            if self._console and self._console.stdout:
                 await trio.to_thread.run_sync(_write_all, self._console.stdout, chunk, abandon_on_cancel=True)
 
     def _grace(self) -> float:
@@ -129,7 +129,8 @@ class AgentWorker:
     def _conclude(self) -> Outcome:
         if self._exit_code is None and self._stop_signal.reason:
             self._calls.end_for(self._stop_signal.reason)
-        ended = Exit(self._exit_code, self._clean(self._stdout.text), self._clean(self._stderr.text))
+        stdout, stderr = self._clean(self._stdout.text), self._clean(self._stderr.text)
+        ended = Exit(self._exit_code, stdout, stderr, is_whole=not self._stdout.dropped)
         outcome, other_texts = conclude(self._calls, self._program, ended, self._assignment.output_schema)
         for text in other_texts:
             self._notebook.write("fact", text)

@@ -16,7 +16,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_NAME = re.compile(r"key|token|secret|auth|passw|pwd|cookie|credential|signature|session", re.IGNORECASE)
 _RANDOM_RUN = re.compile(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{12}")
 
-# Body fields, at any depth, and why each is refused.
+# Body fields, at any depth, and why each is refused. The gateway holds an outside agent's requests to this table too.
 _REFUSED = {
     r"model|messages|input|prompt|system|instructions|stream|stream_options|include": "is set by orchestrate itself",
     r"(\w+_)?(max|min)_(\w+_)?(tokens|length)|n(um)?_predict|ignore_eos": (
@@ -30,8 +30,10 @@ _REFUSED = {
     r"tools|functions|tool_choice|function_call|mcp_servers|plugins|container|data_sources|(\w+_)?search(_\w+)?": (
         "changes which tools run, and a server's own have no bound. Use `workers.tools`"
     ),
-    r"previous_response_id|continuation_id|conversation|thread|resumption|background|cached_content|documents"
-    r"|chat_template|compaction|context_management|context_compression": "adds input that cannot be bounded",
+    r"multi_agent|agents?|sub_?agents|advisor|skills|connectors|compound_custom|persistent|url_context|google_maps"
+    r"|(enable_)?code_(execution|interpreter)|computer_use": "sets the provider to work of its own, which has no bound",
+    r"previous_response_id|continuation_id|conversation|thread|resumption|background(_options)?|cached_content"
+    r"|documents|chat_template|compaction|context_(management|compression)": "adds input that cannot be bounded",
     r"(\w+_)?fallbacks|models|route|preset|(num|max)_retries": "lets the server retry or switch model. Use `fallback`",
     r"truncation|transforms|truncate_prompt_tokens": "lets the server drop history without saying so",
     r"modalities|audio|image|image_config": "asks for output that is priced differently",
@@ -65,7 +67,10 @@ def unbounded_parameter(fields: Json) -> tuple[str, str] | None:
 
 def _fields(value: object, prefix: str = "") -> Iterator[tuple[str, str]]:
     """The path of each field at any depth, and its name in snake case."""
-    if isinstance(value, dict):
+    if isinstance(value, list):
+        for item in value:
+            yield from _fields(item, prefix)
+    elif isinstance(value, dict):
         for name, item in value.items():
             yield f"{prefix}{name}", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower()
             if name not in _FREE_FORM:

@@ -71,7 +71,7 @@ class HeadAndTail:
     def __init__(self, each_end: int) -> None:
         self._each_end = each_end
         self._kept = bytearray()
-        self._dropped = 0
+        self.dropped = 0
 
     async def drain(self, stream: trio.abc.ReceiveStream) -> None:
         async for chunk in stream:
@@ -81,9 +81,9 @@ class HeadAndTail:
         self._kept += chunk
         if (excess := len(self._kept) - 2 * self._each_end) > 0:
             del self._kept[self._each_end : self._each_end + excess]
-            self._dropped += excess
+            self.dropped += excess
 
     @property
     def text(self) -> str:
-        gap = f"\n[{self._dropped:,} bytes left out]\n" if self._dropped else ""
+        gap = f"\n[{self.dropped:,} bytes left out]\n" if self.dropped else ""
         return (self._kept[: self._each_end] + gap.encode() + self._kept[self._each_end :]).decode(errors="replace")

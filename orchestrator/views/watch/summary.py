@@ -16,11 +16,13 @@ from budgets.amounts import DIMENSIONS, NOTHING, format_usd, to_nanousd
 from budgets.errors import ConfigError
 from orchestrator.bulk.output import OUTPUT
 from orchestrator.compile.sizing import UNITS
+from orchestrator.lifecycle.exec_resume import why_not_resumable
 from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.pools.definitions import pool_chain, refills_at
 from orchestrator.result import Result
 from orchestrator.store import urls
 from orchestrator.store.database import Database, utc_now
+from orchestrator.store.tasks import find_task
 from orchestrator.task.variables import read_env
 from orchestrator.views.terminal import one_line, printable
 from orchestrator.views.wording import counted_of, gist, intent_reason, label_of, task_reason
@@ -144,6 +146,11 @@ def _ways_on(result: Result, resume_info: ResumeInfo) -> Iterator[str]:
         flags.append("--retry-failed")
     elif result.status == "completed":
         return
+    if resume_info.db:
+        with suppress(ConfigError, SQLAlchemyError), resume_info.db as db:
+            if why := why_not_resumable(find_task(db, result.task_id)):
+                yield why
+                return
     yield resume_command(result.task_id, resume_info, *flags)
     if resume_info.database_flag and urls.parse_url(resume_info.database_flag).password:
         yield "(The database's password is left out. Put it back, or set PGPASSWORD.)"

@@ -10,7 +10,7 @@ from workers.gateway.downstream import UsageFilter
 from workers.gateway.input_bounds import Exchange, InputBounds
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
-from workers.gateway.unbounded import CLAUDE_IMAGE_TOKENS, hidden_tokens
+from workers.gateway.unbounded import CLAUDE_IMAGE_TOKENS, RequestCheck
 from workers.messages import Message, Reply, ToolCall
 from workers.models.base import Dialect, Model
 
@@ -37,7 +37,6 @@ def with_part(**part):
         (request(RESPONSES, tools=[{"type": "shell", "environment": {"type": "container_auto"}}]), "shell"),
         (request(MESSAGES, tools=[{"type": "web_search_20250305", "name": "web_search"}]), "web_search"),
         (request(CHAT, web_search_options={}), "web_search_options"),
-        (request(CHAT, model="openai/gpt-5:online"), ":online"),
         (request(MESSAGES, mcp_servers=[{"url": "x"}]), "mcp_servers"),
         (request(RESPONSES, previous_response_id="resp_1"), "previous_response_id"),
         (request(RESPONSES, conversation="conv_1"), "conversation"),
@@ -63,7 +62,7 @@ def with_part(**part):
 )
 def test_what_cannot_be_bounded_is_refused_by_name(given, named):
     with pytest.raises(Refusal, match="cannot be bounded") as refused:
-        hidden_tokens(given, ())
+        RequestCheck(()).hidden_tokens(given)
     assert named in str(refused.value) and refused.value.status == 400
 
 
@@ -79,12 +78,12 @@ def test_what_cannot_be_bounded_is_refused_by_name(given, named):
     ],
 )
 def test_what_is_bounded_by_its_bytes_passes(given):
-    assert hidden_tokens(given, {"rs_1"}) == 0
+    assert RequestCheck({"rs_1"}).hidden_tokens(given) == 0
 
 
 def test_an_image_for_claude_is_held_at_its_most():
     given = request(MESSAGES, with_part(type="image", source={"type": "url"}), model="claude-sonnet-5-5")
-    assert hidden_tokens(given, ()) == CLAUDE_IMAGE_TOKENS
+    assert RequestCheck(()).hidden_tokens(given) == CLAUDE_IMAGE_TOKENS
 
 
 @pytest.mark.parametrize(

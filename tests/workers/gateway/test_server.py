@@ -39,9 +39,9 @@ class Agent:
 
 
 @contextmanager
-def running(job):
+def running(job, **keys):
     job.task |= {"planner": "none", "sandbox": "none", "intents": ["Wait."]}
-    job.task["workers"] = {"agent": {"command": ["sh", "-c", WAITS]}}
+    job.task["workers"] = {"agent": {"command": ["sh", "-c", WAITS], **keys}}
     with ThreadPoolExecutor(1) as thread:
         run, env = thread.submit(job.run_here), job.workspace / "env"
         while not env.exists():
