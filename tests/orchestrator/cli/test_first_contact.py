@@ -79,7 +79,7 @@ def test_windows_is_told_plainly_before_anything_of_unix_is_imported(tmp_path, m
 def test_the_command_for_an_extra_names_its_packages_and_never_ours():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert extras.install_command("mcp") == [sys.executable, "-m", "pip", "install", *declared["mcp"]]
-    assert extras.install_command("temporal")[4:] == [*declared["postgres"], "temporalio"]
+    assert extras.install_command("temporal")[4:] == [*declared["postgres"], *declared["temporal"][1:]]
     assert extras.needs_extra("Postgres", "postgres").endswith(f"pip install '{declared['postgres'][0]}'")
 
 
