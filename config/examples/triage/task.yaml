@@ -3,12 +3,11 @@
 goal: Summarize each customer report above in a bullet point.
 workspace: tickets
 
-model:
-  provider: local
-  name: HuggingFaceTB/SmolLM2-360M-Instruct
+model: local
 
 workers:
   concurrency: 1 # the local model answers one request at a time
+  tools: none # the ticket is in the prompt
 
 budget:
   task: {tokens: 2500} # too little for all 30 tickets

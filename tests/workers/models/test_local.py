@@ -42,16 +42,18 @@ def listens(url):
         return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
 
 
-def test_the_default_is_a_free_model_without_tools_and_describing_it_fetches_nothing(tmp_path, monkeypatch):
+def test_the_default_is_a_free_model_with_tools_and_describing_it_fetches_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     model = local(tmp_path)
-    assert (model.name, model.tools, model.json_schema) == ("HuggingFaceTB/SmolLM2-360M-Instruct", False, True)
+    assert (model.name, model.tools, model.json_schema) == ("ibm-granite/granite-4.0-350m", True, True)
     assert model.price.ceiling(10**6, 10**6) == 0
     assert not list(tmp_path.iterdir())
 
 
 def test_settings_override_the_profile(tmp_path):
-    model = local(tmp_path, tools=True, context_window=1024, max_output_tokens=64, price={"input": 1, "output": 2})
+    assert not local(tmp_path, name=SMALLEST).tools
+    sizes = {"context_window": 1024, "max_output_tokens": 64}
+    model = local(tmp_path, name=SMALLEST, tools=True, price={"input": 1, "output": 2}, **sizes)
     assert (model.tools, model.context_window, model.max_output_tokens, model.output_floor) == (True, 1024, 64, 64)
     assert model.price.uncached(10**6) == 10**9
     assert local(tmp_path, name="maker/other-GGUF:other.gguf").tools
@@ -65,7 +67,6 @@ def test_settings_override_the_profile(tmp_path):
         ({"name": "notes.txt"}, "not a GGUF file"),
         ({"name": "."}, "no model.safetensors"),
         ({"base_url": "http://127.0.0.1:1/v1"}, "llamacpp"),
-        ({"context_window": 100_000}, "8192"),
     ],
 )
 def test_a_model_that_cannot_work_is_refused_with_the_fix(tmp_path, settings, message):

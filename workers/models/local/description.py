@@ -14,19 +14,16 @@ from workers.models.base import Dialect, Model
 from workers.models.pricing import flat_rates
 from workers.models.settings import ModelSettings
 
-_DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "numpy")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(:.+)?")
-_SMOLLM2_WINDOW = 8192
 
 # (window, output cap, its floor). Below a hosted model's, since a window costs memory here, and output costs minutes.
-_SMOLLM2_SIZES = (_SMOLLM2_WINDOW, 512, 128)
 _PLAIN_SIZES = (8192, 1024, 512)
 _REASONING_SIZES = (16_384, 4096, 2048)
 
 
 def describe(settings: ModelSettings, folder: Path) -> Model:
-    """`folder` is the task file's, which a relative path starts from."""
+    """`settings` name the model. `folder` is the task file's, which a relative path starts from."""
     for key in ("base_url", "api_key_env"):
         if getattr(settings, key):
             raise ConfigError(
@@ -38,13 +35,11 @@ def describe(settings: ModelSettings, folder: Path) -> Model:
             f"{needs_extra('The local model', 'local')}\n"
             "Or use a hosted model: `orchestrate models` lists them, and the API key that each needs."
         )
-    name = settings.name or _DEFAULT
+    name = settings.name
+    assert name is not None
     path = _path(name, folder)
-    is_smollm2 = "smollm2" in name.lower()
-    window, cap, floor = _SMOLLM2_SIZES if is_smollm2 else _REASONING_SIZES if settings.reasoning else _PLAIN_SIZES
+    window, cap, floor = _REASONING_SIZES if settings.reasoning else _PLAIN_SIZES
     window = settings.context_window or window
-    if is_smollm2 and window > _SMOLLM2_WINDOW:
-        raise ConfigError(f"model.context_window: SmolLM2 reads {_SMOLLM2_WINDOW} tokens at most. Set that or less.")
     cap = min(settings.max_output_tokens, window // 2) if settings.max_output_tokens else min(cap, window // 4)
     thinking = {"chat_template_kwargs": {"enable_thinking": bool(settings.reasoning)}}
     return Model(
@@ -74,7 +69,7 @@ def _path(name: str, folder: Path) -> Path | None:
             return None
         raise ConfigError(
             f"model.name: {path} does not exist. Name a GGUF file, a folder of safetensors, "
-            f"or a hub repository such as {_DEFAULT}."
+            "or a hub repository as OWNER/NAME."
         )
     if not os.access(path, os.R_OK):
         raise ConfigError(f"model.name: {path} cannot be read. Check its permissions.")
