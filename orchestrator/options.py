@@ -37,6 +37,7 @@ class Options:
     reuse: str | None = None
     keep_finished: bool = False
     output: str | Path | None = None  # where the table of results goes
+    output_dir: Path | None = None  # where the command will write the result's files
     tools: Sequence[Callable[..., Any]] = ()
     capabilities: Sequence[Capability] = ()
     output_schema: type[BaseModel] | Json | None = None

@@ -58,6 +58,7 @@ class Result:
     artifacts: list[Json] = field(default_factory=list, repr=False)
     intents: Sequence[Json] = field(default_factory=list, repr=False)
     warnings: list[str] = field(default_factory=list)
+    has_failures: bool = False  # a goal's check failed, or an intent of the task file did
 
     def to_dict(self) -> Json:
         output = json.loads(self.answer) if isinstance(self.output, BaseModel) else self.output
@@ -95,6 +96,7 @@ def with_board(result: Result, intents: Sequence[Intent], notes: Sequence[Note],
             facts[note.intent_id].append({"text": note.text, "source": note.source})
     return replace(
         result,
+        has_failures=any(goal.status == "failed" for goal in goals) or _seed_failed(intents),
         undone=_Described(undone(intents), _about),
         goals=[{"goal": goal.text, "status": goal.status, "evidence": goal.evidence} for goal in goals],
         findings=[
@@ -105,6 +107,17 @@ def with_board(result: Result, intents: Sequence[Intent], notes: Sequence[Note],
         artifacts=[{"name": n.title, "content": n.text, "intent_id": n.intent_id} for n in latest_artifacts.values()],
         intents=_Described(intents, lambda intent: _outcome(intent, facts.get(intent.id, []), priced)),
     )
+
+
+def _seed_failed(intents: Sequence[Intent]) -> bool:
+    """Whether an intent of the task file failed and no other took its work over. What it blocks needs no look."""
+    taken_over = set()
+    for intent in reversed(intents):  # an intent continues only an earlier one
+        if intent.number in taken_over or intent.status not in ("failed", "dropped"):
+            taken_over.add(intent.continues)
+        elif intent.status == "failed" and intent.seed is not None:
+            return True
+    return False
 
 
 def _about(intent: Intent) -> Json:

@@ -10,7 +10,6 @@ import signal
 import sys
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
@@ -137,7 +136,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         signals.install()
         on_event = on_quiet_event if flags.quiet and not flags.events else progress.on_event
         on_patch = patches.append if flags.output_dir else None
-        watched = replace(options, on_event=on_event, approve=approver, on_patch=on_patch)
+        watched = replace(options, on_event=on_event, approve=approver, on_patch=on_patch, output_dir=flags.output_dir)
         view = Observer(on_start, lambda run: progress.follow(run.snapshot))
         with interrupter.scope:
             return await traced(job, watched, [interrupter.observer, view])
@@ -163,12 +162,8 @@ def exit_code(result: Result, flags: OutputFlags, received: int | None = None) -
         return EXIT_SIGNALLED + (received or signal.SIGINT)
     if status is TaskStatus.WRAPPED_UP and flags.fail_on_partial:
         return EXIT_PARTIAL
-    return EXIT_ERRORS if flags.fail_on_error and _has_failures(result) else 0
-
-
-def _has_failures(result: Result) -> bool:
-    """Whether a goal failed, or an intent whose work no other one took over."""
-    return any(entry["status"] == "failed" for entry in chain(result.goals, result.undone))
+    any_failed = flags.fail_on_error and any(intent["status"] == "failed" for intent in result.undone)
+    return EXIT_ERRORS if result.has_failures or any_failed else 0
 
 
 def _deliver(result: Result, patch: bytes | None, flags: OutputFlags, progress: Progress) -> bool:

@@ -22,7 +22,7 @@ OutputOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Also write the answer, the artifacts and each intent's result here.")
 ]
 PartialOption = Annotated[bool, typer.Option("--fail-on-partial", help="Exit 3 if the task was wrapped up.")]
-ErrorOption = Annotated[bool, typer.Option("--fail-on-error", help="Exit 4 if an intent or a goal failed.")]
+ErrorOption = Annotated[bool, typer.Option("--fail-on-error", help="Also exit 4 if a planner's intent failed.")]
 GraceOption = Annotated[
     str | None, typer.Option(metavar="SECONDS", help="How long calls in flight get after SIGTERM. Default: 25.")
 ]

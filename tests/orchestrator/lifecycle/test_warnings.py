@@ -47,11 +47,11 @@ def test_there_is_no_warning_if_some_work_was_done_or_none_was_needed(tmp_path, 
         ({"intents": ["Rest."], "goals": [{"text": "Passes", "check": "true"}], "planner": "none"}, 0),
     ],
 )
-def test_failed_intents_and_goals_change_the_exit_code_only_under_the_flag(tmp_path, keys, code):
+def test_failed_intents_and_goals_change_the_exit_code(tmp_path, keys, code):
     with Provider(team(in_stages(), lambda _: say("Done."))) as provider:
         provider.faults = lambda request: 400 if request.opening.startswith("Work") else None
         result = Job(tmp_path, provider, sandbox="none", **keys).run_here()
-    assert exit_code(result, OutputFlags(False, False, False, None, False)) == 0
+    assert exit_code(result, OutputFlags(False, False, False, None, False)) == code
     assert exit_code(result, OutputFlags(False, False, False, None, False, fail_on_error=True)) == code
 
 
