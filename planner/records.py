@@ -31,6 +31,12 @@ class IntentEnded(Record):
 
 
 @dataclass
+class IntentKeyed(Record):
+    id: str
+    reuse_key: str
+
+
+@dataclass
 class GoalJudged(Record):
     number: int
     status: str

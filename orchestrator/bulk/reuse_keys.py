@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,18 +50,24 @@ class KeyMaker:
         self._entry = cache(self._describe_entry)
         self._content = cache(self._digest_file)
 
-    def keys(self, intents: Sequence[Intent]) -> Iterator[ReuseKey]:
-        """Yield a key for each of the intents that the task file seeded, which are numbered from 1."""
+    def keys(self, intents: Sequence[Intent], among: Sequence[Intent] = ()) -> Iterator[ReuseKey]:
+        """Yield a key for each of the intents that the task file seeded. If they are only some, `among` has all."""
 
         @cache
         def needed(numbers: tuple[int, ...]) -> ReuseKey:
             # Those that it waits for need only their own keys here, since a result is reused only if theirs are too.
-            own = (self._own_key(intents[number - 1]) for number in numbers)
+            own = (self._own_key((among or intents)[number - 1]) for number in numbers)
             return ReuseKey(*map(_digest, zip(*own, strict=True)))
 
         for intent in intents:
             key = self._own_key(intent)
             yield _joined(key, needed(intent.depends_on)) if intent.depends_on else key
+
+    def key_now(self, intent: Intent, among: Sequence[Intent]) -> ReuseKey:
+        """One intent's key, from its files as they are at this moment."""
+        fresh = copy(self)
+        fresh._content = cache(self._digest_file)
+        return next(fresh.keys([intent], among))
 
     def _own_key(self, intent: Intent) -> ReuseKey:
         assert intent.seed is not None

@@ -12,6 +12,7 @@ from typing import cast
 import trio
 
 from orchestrator.bulk.early_failure import EarlyFailureWatch
+from orchestrator.bulk.rekeying import RekeyingRunner
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.events import Events
 from orchestrator.lifecycle.checks import CheckRunner
@@ -109,6 +110,7 @@ class TaskRun:
                 stored.planner_spent,
                 stored.earlier_answer,
             )
+        runner = RekeyingRunner(runner, self.board, compiled, db, options.threads)
         self.dispatcher = Dispatcher(self.context, self.board, runner, compiled.roles, concurrency)
         self.scheduler = Scheduler(
             self.context, self.board, self.dispatcher, judge, self.planner, keeper.refresh if keeper else None

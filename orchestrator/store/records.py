@@ -26,6 +26,7 @@ UPDATED: dict[type[Record], str] = {
     planning.IntentStatusSet: "intents",
     planning.IntentStarted: "intents",
     planning.IntentEnded: "intents",
+    planning.IntentKeyed: "intents",
     planning.GoalJudged: "goals",
     planning.PhaseEntered: "tasks",
     planning.TaskAnswered: "tasks",

@@ -155,5 +155,6 @@ def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
         result=row["result"] or "",
         spent=spent,
         reused_from=row["reused_from"],
+        reuse_key=None if row["status"] == "done" else row["reuse_key"],
         **{name: row[name] for name in plain},
     )

@@ -38,7 +38,8 @@ def store_first_state(db: Database, task_id: str, state: Stored, now: datetime) 
     if state.goals or state.intents:
         before_any_spend(store)
     for intent in state.intents:
-        intent.reuse_key = None  # only later tasks need it
+        if not (intent.files or (intent.item_json or "").startswith('"')):
+            intent.reuse_key = None  # with no file that could change, only later tasks need it
 
 
 def _rows(state: Stored, now: datetime) -> Iterator[tuple[str, Row]]:

@@ -119,6 +119,34 @@ def test_an_attached_file_is_part_of_the_input_and_what_depends_on_it_runs_again
     assert [intent["cost"]["turns"] for intent in job.run_here(reuse=first.task_id).intents] == [1, 0, 1]
 
 
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_file_that_is_edited_in_mid_run_is_keyed_as_it_was_read(table_job, keep):
+    def model(request):
+        if "a.txt" in request.opening:
+            (job.workspace / "b.txt").write_text("April.")
+        return say("April." if "April" in request.opening else "March.")
+
+    intents = [{"description": "Read.", "files": "*.txt", "split": 1}]
+    job = table_job(model, intents=intents, workers={"tools": "none", "concurrency": 1})
+    for name in "ab":
+        (job.workspace / f"{name}.txt").write_text("March.")
+    first = job.run_here()
+    assert first.intents[1]["text"] == "April."
+    assert job.run_here(reuse=first.task_id).spent.turns == 0
+    (job.workspace / "b.txt").write_text("March.")
+    assert job.run_here(reuse=first.task_id, keep_finished=keep).intents[1]["text"] == "March."
+
+
+def test_a_file_that_changes_under_its_worker_gives_no_result_to_reuse(table_job):
+    def model(request):
+        (job.workspace / "a.txt").write_text("March.")
+        return say("Fine.")
+
+    job = table_job(model, intents=[{"description": "Read.", "files": "a.txt"}])
+    (job.workspace / "a.txt").write_text("March.")
+    assert job.run_here(reuse=job.run_here().task_id).spent.turns == 1
+
+
 def test_work_with_a_tool_whose_input_cannot_be_checked_is_kept_only_on_request(table_job):
     def look_up() -> str:
         """Look it up."""
