@@ -8,8 +8,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from itertools import chain
@@ -20,11 +19,14 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.errors import ConfigError
 from orchestrator.bulk.result_table import ResultTable
+from orchestrator.options import Options
+from orchestrator.outputs import refuse_overwriting, replacing
 from orchestrator.result import Result
 from orchestrator.store.database import Database
 from orchestrator.store.faults import explain
 from orchestrator.store.tasks import find_task
 from orchestrator.views.formulas import not_a_formula
+from orchestrator.views.output_dir import replaced_in
 from planner.ending import StopReason
 
 OUTPUT = "--output: "  # opens what a result says of a table that was not written whole
@@ -34,14 +36,17 @@ _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARS, _EXCEL_INTEGERS = 1_048_576, 16_384, 
 _WIDEST_COLUMN = 60
 
 
-def prepare_output(given: str | os.PathLike[str], inputs: Iterable[str | Path]) -> Path:
-    """Find out before any spend whether the file can be written, and where it really is."""
+def prepare_output(options: Options, db: Database, inputs: Callable[[], Iterable[Path]]) -> Path | None:
+    """Find out before any spend whether the outputs may be written, and where the table's file really is."""
+    if options.output_dir:
+        refuse_overwriting("--output-dir", replaced_in(options.output_dir), chain(db.files, inputs()))
+    if (given := options.output) is None:
+        return None
     if not isinstance(given, str | os.PathLike) or not str(given).lower().endswith(_SUFFIXES):
         raise ConfigError(f"--output: the name must end in .csv or .xlsx, and {str(given)[:200]!r} does not.")
     try:
         path = Path(os.path.realpath(os.path.expanduser(given)))
-        if path.exists() and any(os.path.exists(table) and path.samefile(table) for table in inputs):
-            raise ConfigError(f"--output: {given} is the table that the task reads. Name another file.")
+        refuse_overwriting("--output", [path], chain(db.files, inputs()))
         if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
             raise OSError(errno.EACCES, "it is not a file that may be replaced")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,22 +58,16 @@ def prepare_output(given: str | os.PathLike[str], inputs: Iterable[str | Path]) 
 
 def write_output(db: Database, result: Result, path: Path) -> Result:
     """Write the table at the path that `prepare_output` gave. Returns the result, failed if that was not possible."""
-    draft = path.with_name(f".orchestrate-{os.urandom(6).hex()}")  # so that a reader never finds half a table
     try:
         if os.path.realpath(path.parent) != str(path.parent):  # in the workspace, a worker could have done that
             raise OSError(errno.ELOOP, "a link has taken its folder's place during the run")
         path.parent.mkdir(parents=True, exist_ok=True)
         spec = json.loads(find_task(db, result.task_id).spec)
-        with db.read() as connection:
+        with replacing(path) as draft, db.read() as connection:
             table = ResultTable(connection, result.task_id, spec, priced=result.spent.usd is not None)
             write = _write_csv if path.suffix.lower() == ".csv" else _write_xlsx
             warnings = write(draft, table.header, table.rows())
-        with suppress(FileNotFoundError):
-            draft.chmod(path.stat().st_mode & 0o777)
-        draft.replace(path)
     except (OSError, SQLAlchemyError) as error:
-        with suppress(OSError):
-            draft.unlink()
         problem = f"{OUTPUT}cannot write {path}: {_cause(error)}. The results are stored, and a resume writes them."
         if result.status == "failed":
             return replace(result, warnings=[*result.warnings, problem])

@@ -20,6 +20,7 @@ from orchestrator.changes.tracker import snapshot_folder, stored_patch
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import UNITS
 from orchestrator.events import Events
+from orchestrator.lifecycle.exec_resume import with_console
 from orchestrator.lifecycle.inherit import inherited_state
 from orchestrator.lifecycle.owner import Owner, open_run
 from orchestrator.lifecycle.prepare import prepare_task
@@ -28,6 +29,7 @@ from orchestrator.lifecycle.spec import attach_schemas, cap_columns, changed_fil
 from orchestrator.lifecycle.start import complete_first_state, first_state
 from orchestrator.lifecycle.workspace_review import hand_over_patch
 from orchestrator.options import Options
+from orchestrator.outputs import stored_files_read
 from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
@@ -61,8 +63,7 @@ async def resume_task(
         async with threads.opened(lock_for_owner, db, task_id) as lock:
             row = await threads.run(find_task, db, task_id)  # again, now that it cannot change
             refuse_pruned(row, "resumed")
-            tables = json.loads(row.spec).get("tables", ())
-            output = None if options.output is None else await threads.run(prepare_output, options.output, tables)
+            output = await threads.run(prepare_output, options, db, partial(stored_files_read, db, row))
             has_failures = await threads.run(has_failed_intents, db, task_id)
             retrying = retry_failed and has_failures
             if row.status == TaskStatus.COMPLETED and not (added.unlimited or retrying):
@@ -94,7 +95,7 @@ def _reopens(row: TaskRow, added: Budget) -> bool:
 @asynccontextmanager
 async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool) -> AsyncIterator[TaskRun]:
     threads = owner.options.threads
-    task, budgets, options = await threads.run(read_spec, row, owner.options)
+    task, budgets, options = await threads.run(read_spec, row, with_console(row, owner.options))
     budgets, owner = replace(budgets, task=_topped_up(budgets.task, added)), replace(owner, options=options)
     async with prepare_task(task, budgets, options, owner.db, owner.events.warn) as prepared:
         compiled, sizing = prepared

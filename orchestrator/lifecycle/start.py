@@ -19,6 +19,7 @@ from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
 from orchestrator.lifecycle.spec import attach_schemas, cap_columns, spec_of
 from orchestrator.options import Notify, Options
+from orchestrator.outputs import files_read
 from orchestrator.result import Result
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
@@ -54,10 +55,8 @@ async def start_task(source: TaskSource | Task, options: Options, observers: Seq
     threads, task_id = options.threads, new_task_id()
     task, budgets = await threads.run(read_task, source, options)
     new = NewTask(task_id, task, budgets, await threads.run(first_state, task, task_id))
-    output = (
-        None if options.output is None else await threads.run(prepare_output, options.output, new.state.items.tables)
-    )
     async with threads.opened(open_database, database_url(options.database, task.env)) as db:
+        output = await threads.run(prepare_output, options, db, lambda: files_read(task.to_json(), new.state))
         result = await run_new_task(db, new, options, observers)
         return await threads.run(write_output, db, result, output) if output else result
 

@@ -20,16 +20,17 @@ MAX_BYTES = 32 * MEGABYTE
 def read_context(
     file: TaskFile, folder: Path, task_file: Path | None, problems: Problems, warn: Warn
 ) -> tuple[ContextSection, ...]:
-    """Returns one entry for each text and each file, with `id` and `text` set. An empty file adds nothing."""
+    """Returns one entry for each text and each file, with `id` and `text` set. An empty one adds nothing."""
     entries: dict[str, ContextSection] = {}
     size = 0
     for index, section in enumerate(file.context):
         try:
             texts = (
-                (id, read_document(path, MAX_BYTES, name, file.encoding, warn))
+                (id, str(path), read_document(path, MAX_BYTES, name, file.encoding, warn))
                 for id, name, path in _files(section, folder, task_file)
             )
-            for name, text in [(section.id or f"context-{index + 1}", section.text)] if section.text else texts:
+            typed = section.text and [(section.id or f"context-{index + 1}", None, section.text)]
+            for name, source, text in typed or texts:
                 if name in entries:
                     raise ConfigError(f"{name!r} is already in the context. Remove one, or give it another `id`")
                 size += len(text)
@@ -38,7 +39,7 @@ def read_context(
                     problems.add(("context", index), f"the context passes {limit}. Let workers read these files")
                     return ()
                 if text.strip():
-                    entries[name] = section.model_copy(update={"id": name, "text": text, "file": None})
+                    entries[name] = section.model_copy(update={"id": name, "text": text, "file": source})
         except ConfigError as error:
             problems.add(("context", index, "file") if section.file else ("context", index), str(error))
     return tuple(entries.values())

@@ -7,15 +7,17 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
 from budgets.errors import ConfigError
+from orchestrator.outputs import replacing
 from orchestrator.result import Result
 from orchestrator.views.result_json import in_pieces, result_json
 
 LONGEST_NAME = 120
+_NAMES = ("answer.md", "answer.json", "result.json", "intents.jsonl", "changes.patch")
 
 
 def prepare_folder(folder: Path) -> Path:
@@ -28,27 +30,46 @@ def prepare_folder(folder: Path) -> Path:
     return folder.resolve()
 
 
+def replaced_in(folder: Path) -> list[Path]:
+    """The files that a run may write over or remove."""
+    return [*(folder / name for name in _NAMES), *folder.glob("artifacts/*")]
+
+
 def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> None:
     """`folder` is what `prepare_folder` gave. If it lies in the workspace, a worker may have removed or replaced it."""
     if os.path.realpath(folder) != str(folder):
         raise OSError(errno.ELOOP, "a link has taken its place during the run")
     folder.mkdir(parents=True, exist_ok=True)
-    structured = result.output is not None
-    _write(folder / ("answer.json" if structured else "answer.md"), chain(in_pieces(result.answer), "\n"))
-    (folder / ("answer.md" if structured else "answer.json")).unlink(missing_ok=True)
-    _write(folder / "result.json", result_json(result))
-    _write(folder / "intents.jsonl", (json.dumps(intent) + "\n" for intent in result.intents))
-    if patch is not None:
-        (folder / "changes.patch").unlink(missing_ok=True)
-        with (folder / "changes.patch").open("xb") as file:
-            file.write(patch)
+    answer, other = ("answer.md", "answer.json") if result.output is None else ("answer.json", "answer.md")
+    is_stale = _is_earlier_answer(folder / other)
+    texts = {
+        "result.json": result_json(result),
+        answer: chain(in_pieces(result.answer), "\n"),
+        "intents.jsonl": (json.dumps(intent) + "\n" for intent in result.intents),
+    }
     artifacts, taken = folder / "artifacts", set[str]()
+    texts |= {f"artifacts/{_file_name(each['name'], taken)}": iter([each["content"]]) for each in result.artifacts}
     if result.artifacts:
         if artifacts.is_symlink():
             artifacts.unlink()
         artifacts.mkdir(exist_ok=True)
-    for artifact in result.artifacts:
-        _write(artifacts / _file_name(artifact["name"], taken), [artifact["content"]])
+    with ExitStack() as drafts:  # no file is replaced until all are written
+        for name, pieces in texts.items():
+            with drafts.enter_context(replacing(folder / name)).open("xb") as file:
+                file.writelines(piece.encode(errors="replace") for piece in pieces)
+        if patch is not None:
+            drafts.enter_context(replacing(folder / "changes.patch")).write_bytes(patch)
+    if is_stale:
+        (folder / other).unlink()
+
+
+def _is_earlier_answer(path: Path) -> bool:
+    """Whether the file is as an earlier run wrote it, by the result.json beside it."""
+    record = path.with_name("result.json")
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if path.is_file() and record.is_file():
+            return path.read_bytes() == f"{json.loads(record.read_bytes())['answer']}\n".encode(errors="replace")
+    return False
 
 
 def _file_name(name: str, taken: set[str]) -> str:
@@ -61,10 +82,3 @@ def _file_name(name: str, taken: set[str]) -> str:
         candidate = f"{stem}-{number}{suffix}"
     taken.add(candidate.casefold())
     return candidate
-
-
-def _write(path: Path, pieces: Iterable[str]) -> None:
-    """Anew, so as not to follow a link that was left under this name."""
-    path.unlink(missing_ok=True)
-    with path.open("x", encoding="utf-8", errors="replace", newline="") as file:
-        file.writelines(pieces)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,9 @@ from sqlalchemy import Connection
 from budgets.amounts import NANO
 from budgets.bounds import largest_fit
 from budgets.errors import ConfigError
+from orchestrator.outputs import refuse_overwriting, replacing, stored_files_read
 from orchestrator.store.database import Database
+from orchestrator.store.tasks import find_task
 from orchestrator.views import wording
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report import captions, prose, spend
@@ -63,8 +66,11 @@ def write_report(db: Database, prefix: str, file: Path | None, *, transcripts: b
     try:
         if file.is_file() and (file.resolve() in map(Path.resolve, db.files) or not _replaceable(file)):
             raise ConfigError(f"-o: {file} exists and is not an HTML page. Name another file, such as report.html.")
+        refuse_overwriting("-o", [file], stored_files_read(db, find_task(db, record.task.id)))
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(page.encode())
+        is_special = file.exists() and not file.is_file()  # as /dev/stdout is
+        with nullcontext(file) if is_special else replacing(file.resolve()) as draft:
+            draft.write_bytes(page.encode())
     except OSError as error:
         raise ConfigError(f"-o: cannot write {file}: {error.strerror}. Name another file.") from None
     return file
