@@ -34,6 +34,8 @@ class PrivateGit:
         """Make the directory anew for a run, so that nothing found in its place is obeyed."""
         if os.path.lexists(self.directory):
             shutil.rmtree(self.directory)
+        for folder in reversed(self.directory.parents[:3]):  # snapshots hold copies of files that may be private
+            folder.mkdir(0o700, parents=True, exist_ok=True)
         (self.directory / "info").mkdir(parents=True)
         (self.directory / "info/attributes").write_text(_ATTRIBUTES)
         self.run("init", "--quiet", "--template=")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
 from workers.tools.scope import ToolScope
 
 _EDITORS = frozenset({"write_file", "edit_file", "shell"})
+# Under the vaguer names only a long value counts: a password such as "postgres" is also a word of ordinary text.
+_KEY_VARIABLE = re.compile(r"(?i)\w*API_?KEY=[^/\s]\S*|\w*(KEY|TOKEN|SECRET|PASSWORD)(_BEDROCK)?=[^/\s]\S{19,}")
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,14 @@ async def open_toolbox(
 ) -> AsyncIterator[Toolbox]:
     """Open every role's tools until the block ends. `private` names the database's files, which tools cannot see."""
     file = task.file
-    keys = model_secrets(models.values(), task.env)
+    keys = model_secrets(models.values(), task.env) | _keys_in(task.env)
     scope = ToolScope(
         workspace=task.workspace,
         folder=task.folder,
         hidden=(*private, task.folder / ".env"),
         read_only=(task.path,) if task.path else (),
         env=task.env,
-        secrets=tuple({key for key in keys if len(key) >= SHORTEST_SECRET}),
+        secrets=tuple(sorted((key for key in keys if len(key) >= SHORTEST_SECRET), key=len, reverse=True)),
         sandbox=file.sandbox,
         shell=file.shell,
         http=file.http,
@@ -72,6 +75,11 @@ async def open_toolbox(
                 raise ConfigError(f"{task.where('approve', index)}: no worker has a tool {name!r} to approve. {hint}")
         needs_approval = frozenset(tool.name for name in file.approve for tool in by_name[name])
         yield Toolbox(scope, by_role, needs_approval, _several_at_once(file) and not _EDITORS.isdisjoint(by_name))
+
+
+def _keys_in(env: Mapping[str, str]) -> set[str]:
+    """The keys that the task does not use, which a file or an outside agent may show all the same."""
+    return {value.strip() for name, value in env.items() if _KEY_VARIABLE.fullmatch(f"{name}={value.strip()}")}
 
 
 def _several_at_once(file: TaskFile) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -129,7 +129,9 @@ def _prepare_file(path: Path, *, create: bool, is_default: bool) -> None:
         raise ConfigError(
             f"There is no database at {path}. Run a task here first, or name one with --database or {VARIABLE}."
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)  # SQLite gives the -wal and -shm files the same mode
     if is_default:
         (DEFAULT_FILE.parent / ".gitignore").write_text("*\n")
 

@@ -72,14 +72,15 @@ class Lock(ABC):
 class _FileLock(Lock):
     """A lock on a file. Its owner holds it exclusively, and a probe holds it shared for an instant."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, database: Path) -> None:
+        self._path, self._database = path, database
         self._descriptor: int | None = None
 
     def take(self) -> bool:
         while self._descriptor is None:
-            self._path.parent.mkdir(exist_ok=True)
-            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            mode = self._database.stat().st_mode & 0o666  # for those who may use the database, and no others
+            self._path.parent.mkdir(mode | (mode & 0o444) >> 2, exist_ok=True)
+            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, mode)
             if _flock(descriptor, fcntl.LOCK_EX) and self._is_current(descriptor):
                 self._descriptor = descriptor
                 _held[descriptor] = self
@@ -189,7 +190,7 @@ def _path(db: Database, name: str) -> Path:
 
 def try_lock(db: Database, name: str) -> Lock | None:
     """Take a lock, or return None if a living process, this one included, holds it."""
-    lock = _FileLock(_path(db, name)) if db.path else _AdvisoryLock(db, _key(name))
+    lock = _FileLock(_path(db, name), db.path) if db.path else _AdvisoryLock(db, _key(name))
     try:
         return lock if lock.take() else None
     except OSError as error:

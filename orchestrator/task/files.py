@@ -13,6 +13,7 @@ from budgets.errors import ConfigError
 from workers.decoding import Unreadable, Warn, decode
 from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
 from workers.file_text import file_text
+from workers.tools.workspace import HIDDEN_FOLDERS, holds_keys
 
 MEGABYTE = 1_000_000
 
@@ -79,12 +80,11 @@ def is_glob(pattern: str) -> bool:
 
 def is_private(path: PurePath) -> bool:
     """Whether the path is, or lies in, something that holds keys or the record of runs."""
-    parts = [part.lower() for part in path.parts]
-    return any(part in (".env", ".git", ".orchestrate") or part.startswith(".env.") for part in parts)
+    return holds_keys(path.name) or any(part.lower() in (".env", ".git", *HIDDEN_FOLDERS) for part in path.parts)
 
 
 def refuse_private(path: Path, name: str) -> None:
-    if is_private(PurePath(name)) or is_private(PurePath(Path(os.path.realpath(path)).name)):
+    if is_private(PurePath(name)) or is_private(PurePath(*Path(os.path.realpath(path)).parts[-2:])):
         raise ConfigError(f"{name} may hold keys, so it is never shown to a model")
 
 

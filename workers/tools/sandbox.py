@@ -14,7 +14,7 @@ from pathlib import Path
 
 from budgets.errors import ConfigError
 from workers.tools.scope import ToolScope
-from workers.tools.workspace import ENV_TEMPLATES, STATE_FOLDER
+from workers.tools.workspace import HARMLESS_FILES, HIDDEN_FOLDERS, KEY_FILES
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 NO_SANDBOX = "or put `sandbox: none` in the task file to run commands with all of your own access"
@@ -135,7 +135,7 @@ def _within(path: Path, folders: Sequence[Path]) -> bool:
 
 def _git_ignore(scope: ToolScope) -> str:
     """`git add -A` fails on a covered file unless git ignores it."""
-    by_name = [STATE_FOLDER, ".env", ".env.*", *(f"!{name}" for name in ENV_TEMPLATES)]
+    by_name = [*HIDDEN_FOLDERS, *KEY_FILES, *(f"!{name}" for name in HARMLESS_FILES)]
     return "\n".join([*by_name, *(path.name for path in scope.files.hidden)]) + "\n"
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,16 +17,36 @@ from workers.decoding import Unreadable
 from workers.tools.base import ToolError, ToolRefused
 
 STATE_FOLDER = ".orchestrate"
-ENV_TEMPLATES = (".env.example", ".env.sample", ".env.template")
+HIDDEN_FOLDERS = (STATE_FOLDER, ".ssh", ".aws", ".azure", ".gnupg", ".kube", ".envs", ".secrets")
+KEY_FILES = (
+    *(".env", ".env.*", ".env-*", ".env_*", "*.env", "*.env.local", "*.env.bak", ".env~", ".envrc*", ".flaskenv"),
+    *(".dev.vars*", ".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".git-credentials", ".htpasswd"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks"),
+    *("credentials.json", "client_secret*.json", "service[-_]account*.json", "kubeconfig", ".vault-token", ".s3cfg"),
+    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "*.tfstate", "*.tfstate.backup"),
+    *("terraform.tfvars", "secret*.tfvars"),
+)
+# Templates, and the public halves of keys. Without its certificates, a program in the sandbox could not use TLS.
+HARMLESS_FILES = (
+    *("*.example", "*.sample", "*.template", "example.env", "sample.env", "template.env"),
+    *("*.pub", "*cert.pem", "*certs.pem", "ca.pem", "*bundle.pem", "*chain.pem", "roots.pem"),
+)
+_KEY_NAME, _HARMLESS_NAME = (
+    re.compile("|".join(map(fnmatch.translate, globs)), re.IGNORECASE) for globs in (KEY_FILES, HARMLESS_FILES)
+)
 # Listed, but entered only when asked for by path.
 _BULKY = frozenset({".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".ruff_cache", ".tox"})
 
 Parts = tuple[str, ...]  # a path below the workspace, free of links and of ".."
 
 
-def _is_env_name(name: str) -> bool:
-    name = name.casefold()
-    return (name == ".env" or name.startswith(".env.")) and name not in ENV_TEMPLATES
+def holds_keys(name: str) -> bool:
+    """Whether a file or a folder of this name is one that people keep keys in."""
+    return bool(_KEY_NAME.match(name)) and not _HARMLESS_NAME.match(name)
+
+
+def _is_key_store(name: str, path: str) -> bool:
+    return holds_keys(name) and not os.path.isdir(path)  # a folder .env is a virtualenv
 
 
 def _prefix(path: str | Path) -> str:
@@ -78,7 +100,7 @@ class Workspace:
         if not real.startswith(self._inside):
             raise ToolRefused(f"{path} is outside the workspace. Use a path relative to it.")
         parts = tuple(real[len(self._inside) :].split(os.sep)[:-1])
-        if self.is_hidden(parts) or (_is_env_name(os.path.basename(asked)) and not os.path.isdir(real)):
+        if self.is_hidden(parts) or _is_key_store(os.path.basename(asked), real):
             raise ToolRefused(f"{path} is hidden from tools.")
         if writing and real.casefold().startswith(self._read_only):
             raise ToolRefused(f"{path} is read-only.")
@@ -160,7 +182,7 @@ class Workspace:
         found = (
             Path(os.path.realpath(entry.path))
             for entry in _entries(self.root)
-            if entry.name == STATE_FOLDER or (_is_env_name(entry.name) and not os.path.isdir(entry.path))
+            if entry.name.casefold() in HIDDEN_FOLDERS or _is_key_store(entry.name, entry.path)
         )
         return (*self.hidden, *found)
 
@@ -178,6 +200,6 @@ class Workspace:
 
     def is_hidden(self, parts: Parts) -> bool:
         path = self._inside + os.sep.join(parts)
-        if _prefix(path).startswith(self._hidden) or STATE_FOLDER in map(str.casefold, parts):
+        if _prefix(path).startswith(self._hidden) or any(part.casefold() in HIDDEN_FOLDERS for part in parts):
             return True
-        return bool(parts) and _is_env_name(parts[-1]) and not os.path.isdir(path)  # a folder .env is a virtualenv
+        return bool(parts) and _is_key_store(parts[-1], path)
