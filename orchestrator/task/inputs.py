@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
+import subprocess
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +16,8 @@ from orchestrator.task.problems import Keys, Problems, suggest
 PLACEHOLDER = re.compile(r"\$\{input\.([^{}\n]*)\}")
 _AS_COLUMN = re.compile(rf"(?<=\$\{{item\.){PLACEHOLDER.pattern}")  # as in ${item.${input.column}}
 _NAME = re.compile(r"\w[\w-]*")
-_SHELL_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(['"])""", re.DOTALL)
+_LITERAL_DOCUMENT = re.compile(r"""<<-?\s*['"\\]""")
+_SUBSCRIPT = re.compile(r"\w\[.*(\$\(|`)", re.DOTALL)  # which bash runs wherever it takes the value for a number
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, str]:
@@ -75,7 +78,10 @@ def _fill(value: Any, keys: Keys, data: Any, values: Mapping[str, str], problems
             # The others are filled together with the item's, so that a value is never read for placeholders.
             return _AS_COLUMN.sub(lambda found: values[found[1]], value)
         case ("goals", _, "check") if not PLACEHOLDER.fullmatch(value):
-            return PLACEHOLDER.sub(lambda found: _for_shell(values[found[1]], value[: found.start()]), value)
+            try:
+                return _for_shell(value, values)
+            except ConfigError as error:
+                problems.add(keys, str(error))
         case ("mcpServers", *_) | (*_, "env" | "headers" | "mounts" | "command" | "args", _) if any(
             "${" in values[name] for name in names
         ):
@@ -83,7 +89,32 @@ def _fill(value: Any, keys: Keys, data: Any, values: Mapping[str, str], problems
     return PLACEHOLDER.sub(lambda found: values[found[1]], value)
 
 
-def _for_shell(value: str, before: str) -> str:
-    """Quotes a value as one word of a command. A quote that is open at its place is closed around it."""
-    open_quote = next((found[1] for found in _SHELL_QUOTED.finditer(before) if found[1]), "")
-    return f"{open_quote}{shlex.quote(value)}{open_quote}"
+def _for_shell(command: str, values: Mapping[str, str]) -> str:
+    """Returns a command that exports its inputs and then refers to them, so that the shell never parses a value."""
+    variables = {name: f"INPUT_{n}" for n, name in enumerate(dict.fromkeys(PLACEHOLDER.findall(command)), 1)}
+    if any(_SUBSCRIPT.search(values[name]) for name in variables):
+        raise ConfigError("an input here may not hold $( or ` after a [, which the shell could run")
+
+    def reference(found: re.Match[str]) -> str:
+        before, after, variable = command[: found.start()], command[found.end() :], variables[found[1]]
+        word = f'${{{variable}+"${variable}"}}'  # one word, whether or not it stands in double quotes
+        if not _parses(f'{before}"{after}'):  # a stray quote matters here, so the place is one that the shell expands
+            return word
+        if _parses(f"{before}')('{after}"):  # a comment or a here-document
+            if not _LITERAL_DOCUMENT.search(before):
+                return word
+        elif before.endswith("'") and after.startswith("'"):
+            return f"'{word}'"
+        raise ConfigError(
+            f"the shell replaces nothing in single quotes or under <<'END'. Write \"{found[0]}\", in double quotes, "
+            "and hand it to a script as an argument"
+        )
+
+    exports = " ".join(f"{variable}={shlex.quote(values[name])}" for name, variable in variables.items())
+    return f"export {exports}; {PLACEHOLDER.sub(reference, command)}"
+
+
+def _parses(command: str) -> bool:
+    """Asks the shell, which runs none of it."""
+    argv = [shutil.which("bash") or "/bin/sh", "-n"]
+    return not subprocess.run(argv, input=command.encode(errors="replace"), capture_output=True, env={}).returncode

@@ -55,11 +55,40 @@ def test_neither_an_input_nor_an_item_is_read_for_placeholders(write):
     assert expand_intents(task).seeds[0].description == "${item.id} ${input.column}"
 
 
-@pytest.mark.parametrize("check", ["printf %s ${input.a}", 'printf %s "${input.a}"', "printf '%s' '${input.a}'"])
-def test_a_value_stays_one_word_in_a_check(check):
-    value = 'a b\'; echo "$HOME" `id` \\'
-    [goal] = load_task({"goal": "g", "inputs": {"a": value}, "goals": [{"text": "t", "check": check}]}).file.goals
-    assert subprocess.run(["sh", "-c", goal.check], capture_output=True, text=True).stdout == value
+def check_with(check, value):
+    task = load_task({"goal": "g", "inputs": {"a": value}, "goals": [{"text": "t", "check": check}]})
+    return task.file.goals[0].check
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "printf %s ${input.a}",
+        'printf %s "${input.a}"',
+        "printf '%s' '${input.a}' # it's so",
+        'printf %s "$(printf %s "${input.a}")"',
+        'printf %s "`printf %s ${input.a}`"',
+        "cat <<END\n${input.a}\nEND",
+        "# it's a comment on ${input.a}\nprintf %s ${input.a}",
+    ],
+)
+def test_a_value_stays_one_word_in_a_check(check, tmp_path):
+    value = 'a  b\'; echo "$HOME" `touch ran` $(touch ran) /* \\\nEND\ntouch ran'
+    ran = subprocess.run(["bash", "-c", check_with(check, value)], capture_output=True, text=True, cwd=tmp_path)
+    assert (ran.stdout.removesuffix("\n"), (tmp_path / "ran").exists()) == (value, False)
+
+
+@pytest.mark.parametrize(
+    ("check", "value"),
+    [
+        ("sh -c 'echo ${input.a}'", "b"),
+        ("python <<'END'\nprint(${input.a})\nEND", "b"),
+        ("[[ ${input.a} -gt 1 ]]", "b[$(touch ran)]"),
+    ],
+)
+def test_a_value_that_could_not_stay_text_in_a_check_is_refused(check, value):
+    with pytest.raises(ConfigError, match=r"goals\[0\].check"):
+        check_with(check, value)
 
 
 def test_set_takes_a_name_and_any_value():
