@@ -16,6 +16,8 @@ from orchestrator.task.tables.table import Reading, Table, places
 _DELIMITERS = ",;\t|"
 _DELIMITER_NAMES = {"tab": "\t", "none": ONE_COLUMN}
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[ ,;\t]*\s*', re.IGNORECASE)
+_QUOTED = re.compile(r'"[^"]*"')
+_MOST_COLUMNS = 100_000
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -27,6 +29,9 @@ def read_delimited(text: str, reading: Reading) -> Table:
         lines.pop()
     if lines and lines[0].startswith("```"):
         raise ConfigError(f"{reading.name}:1: this is a Markdown code fence. Remove the lines that start with ```")
+    for number, line in enumerate(lines, 1):
+        if len(line) > _MOST_COLUMNS and max(map(_QUOTED.sub("", line).count, _DELIMITERS)) > _MOST_COLUMNS:
+            raise ConfigError(f"{reading.name}:{number}: this line has more than {_MOST_COLUMNS:,} cells")
     delimiters = _DELIMITERS + ONE_COLUMN
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
         delimiters, lines[0] = declared[1] + ONE_COLUMN, "\n"

@@ -9,12 +9,14 @@ from pathlib import Path, PurePath
 
 from budgets.errors import ConfigError
 from orchestrator.task.files import MEGABYTE, read_bytes, readable
+from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables.delimited import read_delimited
 from orchestrator.task.tables.records import read_json, read_parquet
 from orchestrator.task.tables.sheets import read_sheet
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table
 from workers.decoding import decode
 
+MAX_LINES, MAX_CELLS = 3_000_000, 10_000_000
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 _JSON_LINES = (".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -42,11 +44,24 @@ def read_table(path: Path, reading: Reading) -> Table:
         elif suffix in _WORKBOOKS or data.startswith(_ZIP_SIGNATURE):  # people rename a workbook to .csv
             table = read_sheet(data, reading)
         else:
-            reader = read_json if suffix in (*_JSON_LINES, ".json") else read_delimited
-            table = reader(decode(data, name, reading.encoding, reading.warn), reading)
+            is_json = suffix in (*_JSON_LINES, ".json")
+            _refuse_too_many_parts(data, name, is_json)
+            text = decode(data, name, reading.encoding, reading.warn)
+            del data
+            table = (read_json if is_json else read_delimited)(text, reading)
     if len(table.rows) == len(table.skipped):
         raise ConfigError(f"{name} has no rows{' below its header' if table.columns else ''}")
     return table
+
+
+def _refuse_too_many_parts(data: bytes, name: str, is_json: bool) -> None:
+    """Each line or cell takes some 60 bytes of memory however short it is, so they are counted before any is parsed."""
+    advice = f"A task takes at most {MAX_INTENTS:,} rows: split the table, or remove what is not needed"
+    if max(map(data.count, b"\r\n")) > (MAX_CELLS if is_json else MAX_LINES):
+        raise ConfigError(f"{name} has more than {MAX_CELLS if is_json else MAX_LINES:,} lines. {advice}")
+    filled = data if is_json else data.rstrip(b",;\t| \r\n")  # Excel can add a million empty rows
+    if (sum(map(filled.count, b",[{")) if is_json else max(map(filled.count, b",;\t|"))) > MAX_CELLS:
+        raise ConfigError(f"{name} has more than {MAX_CELLS:,} cells or values. {advice}")
 
 
 def _unpacked(data: bytes, name: str) -> bytes:

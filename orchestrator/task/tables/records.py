@@ -15,6 +15,7 @@ from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, column_key, too_many_intents
 from workers.extras import command_to_add
 
+_MOST_OBJECTS = 10 * MAX_INTENTS
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
 
 
@@ -33,8 +34,13 @@ def read_json(text: str, reading: Reading) -> Table:
 
 def _values(text: str, reading: Reading) -> Iterator[tuple[int, Any]]:
     keys: dict[str, str] = {}
+    objects = 0  # in the value that is being read
 
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal objects
+        if (objects := objects + 1) > _MOST_OBJECTS:
+            advice = f"A task takes at most {MAX_INTENTS:,} rows. Split the table, or save it as JSON Lines"
+            raise ConfigError(f"{reading.name} has more than {_MOST_OBJECTS:,} objects in one value. {advice}")
         row = {keys.setdefault(key, key): value for key, value in pairs}  # so that rows share their keys' memory
         if len(row) < len(pairs):
             reading.warn(f"{reading.name}: an object repeats a key, and its last value was taken.")
@@ -43,9 +49,11 @@ def _values(text: str, reading: Reading) -> Iterator[tuple[int, Any]]:
     decoder = json.JSONDecoder(parse_constant=lambda _: None, object_pairs_hook=as_object, strict=False)
     line, start, end = 1, 0, 0
     while (position := _next_value(text, end)) < len(text):
-        line, start = line + text.count("\n", start, position), position
+        line, start, objects = line + text.count("\n", start, position), position, 0
         try:
             value, end = decoder.raw_decode(text, start)
+        except ConfigError:
+            raise
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "too large or too deep")
             line = getattr(error, "lineno", line) if text[start] == "[" else line
