@@ -161,7 +161,8 @@ class Dispatcher:
                 self._board.enqueue([intent])
         elif outcome.status != "halted":
             got_further = len(intent.notes) > run.notes_before or outcome.text.strip() not in ("", intent.result)
-            self._keep_earlier_text(intent, outcome.text.strip())
+            if not (intent.output_schema and outcome.status == "done"):
+                self._keep_earlier_text(intent, outcome.text.strip())
             self._board.end(intent, outcome.status, outcome.reason, outcome.text.strip())
             if got_further or not intent.paused:
                 self.funds_came_back()
@@ -187,7 +188,7 @@ class Dispatcher:
 
     def _keep_earlier_text(self, intent: Intent, new_text: str) -> None:
         """A later run was told not to repeat an earlier one's closing text, so that must outlive the new one."""
-        if intent.result and new_text and intent.result not in new_text and not intent.output_schema:
+        if intent.result and new_text and intent.result not in new_text:
             text = f"{self._context.texts['earlier-run']} {intent.result}"
             note = Note(self._context.journal.new_id(), "fact", intent.id, "", text, None)
             self._context.journal.write(note)
@@ -206,11 +207,11 @@ class Dispatcher:
         intents, earlier = self._board.intents, [intent]
         while earlier[-1].continues:
             earlier.append(intents[earlier[-1].continues - 1])
-        parts = []
+        parts, continuing = [], self._context.texts["continuing-output" if intent.output_schema else "continuing"]
         for run in reversed(earlier):
             lines = _knowledge(run) if run is intent else [f"Its intent was: {run.description}", *_knowledge(run)]
-            parts.append((f"notes of {run.label}", self._context.texts["continuing"], lines))
-        for other in (intents[number - 1] for number in intent.depends_on):
+            parts.append((f"notes of {run.label}", continuing, lines))
+        for other in self._board.inputs(intent):
             heading = f"Result ({other.status}) of: {other.description[:200]}"
             parts.append((f"result of {other.label}", heading, _knowledge(other)))
         return [(id, "\n".join([heading, *lines])) for id, heading, lines in parts if lines]
