@@ -42,3 +42,14 @@ def test_a_field_that_only_the_gateway_added_does_not_fail_the_agent(tmp_path, m
     with Provider(lambda _: say("Hi.")) as provider, running(Job(tmp_path, provider)) as agent:
         assert [agent.post("/v1/chat/completions", body)[0] for _ in range(2)] == [200, 200]
     assert len(refused) == 1 and [sent.max_output for sent in provider.requests] == [50, 50]
+
+
+def test_under_a_cap_an_unknown_field_needs_leave_and_a_model_that_searches_is_refused(tmp_path):
+    body = {"model": "scripted", "messages": [HELLO]}
+    with Provider(lambda _: say("Hi.")) as provider:
+        job = Job(tmp_path, provider)
+        job.task["budget"] = {"task": {"tokens": "100k"}}
+        with running(job, allow=["mood"]) as agent:
+            changes = {"mood": 1}, {"other": 1}, {"model": "gpt-5-search-api"}, {"model": "openai/gpt-5:online"}
+            statuses = [agent.post("/v1/chat/completions", body | change)[0] for change in changes]
+    assert statuses == [200, 400, 400, 400] and len(provider.bill) == 1
