@@ -24,6 +24,7 @@ class Assignment:
     lost_calls: Collection[str] = ()  # tool calls that were running when the last process died
     files: Sequence[str] = ()  # paths in the workspace, whose text opens the conversation
     noted_files: Sequence[str] = ()  # those of them that an earlier run of this work took notes from
+    side_history: Sequence[Mapping[str, Any]] = ()  # like `history`, of an outside agent's other conversations
 
 
 @dataclass(frozen=True, slots=True)
