@@ -1,16 +1,18 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from math import ceil
 
 import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ConditionalPrice, ModelPrice, StartDateConstraint
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from budgets.amounts import NANO, Usage
 from budgets.price_list import look_up
-from budgets.prices import Rates
+from budgets.prices import Rates, ScaledPrice
 
 NOW = datetime(2026, 12, 25, 12, tzinfo=UTC)
 VARYING = [
@@ -35,6 +37,32 @@ def test_a_cost_is_rounded_up_once():
 def test_missing_cache_rates_never_undercharge():
     assert Rates.per_million(4, 8) == Rates.per_million(4, 8, cache_read=4, cache_write=5)
     assert Rates.per_million(4, 8, 0, 0).cost(Usage(10, 0, 5, 5), NOW) == 0
+
+
+@pytest.mark.parametrize("dearest", ["input", "cache_read", "cache_write"])
+def test_a_ceiling_takes_the_dearest_rate_of_each_side(dearest):
+    rates = Rates(*[10**6] * 5)._replace(**{dearest: 7 * 10**6})
+    assert rates._replace(reasoning=3 * 10**6).ceiling(10, 100) == 70 + 300
+    assert rates._replace(output=3 * 10**6).ceiling(10, 100) == 70 + 300
+
+
+def test_reasoning_has_its_own_rate_and_is_never_more_than_the_output():
+    rates = Rates(0, 10**6, 0, 0, reasoning=3 * 10**6)
+    assert [rates.cost(Usage(0, 100, reasoning_tokens=n), NOW) for n in (40, 500)] == [60 + 120, 300]
+
+
+def test_a_share_of_a_price_is_rounded_up_to_whole_nano_dollars():
+    third = ScaledPrice(Rates(*[10**6] * 5), Fraction(1, 3), margin=Fraction(3, 2))
+    assert (third.cost(Usage(10), NOW), third.ceiling(10, 0), third.uncached(10)) == (4, 6, 4)
+    assert Rates.per_million(1e-9, 0).cache_write == 2
+
+
+def test_a_price_that_is_zero_in_any_period_to_come_is_not_taken_for_free(monkeypatch):
+    paid, free = ModelPrice(input_mtok=Decimal(1), output_mtok=Decimal(1)), ModelPrice()
+    later = StartDateConstraint((NOW + timedelta(days=9)).date())
+    _, model = get_snapshot().find_provider_model("o3", None, "openai", None)
+    monkeypatch.setattr(model, "prices", [ConditionalPrice(prices=paid), ConditionalPrice(later, prices=free)])
+    assert look_up("o3", provider="openai", now=NOW).price is None
 
 
 def test_listed_costs_agree_with_genai_prices():

@@ -93,6 +93,18 @@ def test_closing_cuts_a_lease_to_its_rows_once_and_fences_it(db, start):
     assert verify(db) == []
 
 
+def test_closed_leases_add_up_in_their_own_pool_alone(db, start):
+    for name in ("team", "apart"):
+        set_pool(db, name, tokens=1000)
+    for lease in (start("a"), start("b", "apart"), start("c")):
+        pay(lease, 100, output_tokens=10, cost_nanousd=5)
+        lease.close()
+    assert query(db, "SELECT pool, tokens, nanousd FROM pool_spend ORDER BY 1") == [
+        ("apart", 110, 5),
+        ("team", 220, 10),
+    ]
+
+
 def test_a_dead_tasks_slice_comes_back_but_not_its_possibly_billed_calls(db, start):
     set_pool(db, "team", tokens=1000)
     add(db, "intents", intent(task_id="a"), task_id="a")
@@ -163,6 +175,70 @@ def test_a_fleet_shares_its_tasks_caps(db):
     pay(b, 50)
     grant = c.draw(NOTHING, Amount(5000, 50, 9), NOTHING, True, NOON)
     assert grant == Grant(Amount(400, 5, 9), Amount(650, 7, UNLIMITED), others=1, others_busy=1)
+
+
+def test_a_coordinator_is_told_what_its_pool_could_let_the_whole_task_reach(db, start):
+    set_pool(db, "team", tokens=1000)
+    rival, coordinator = start("rival"), start("a", shares_task=True)
+    done, working = (open_lease(db, id=id, task_id="a", pool="team", shares_task=True, now=NOON) for id in "xy")
+    draw(rival, 500, firm=200)
+    pay(done, 100)
+    done.close()
+    draw(working, 300, firm=50)
+    assert draw(coordinator, 0).task_limit is None
+    coordinator.leads = True
+    assert draw(coordinator, 0).task_limit.tokens == 1000 - 200
+
+
+def test_a_lease_counts_the_tasks_on_its_widest_level(db, start):
+    set_pool(db, "company", tokens=1000)
+    for name in ("team", "other"):
+        set_pool(db, name, tokens=500, parent="company")
+    ours, _, _ = start("a"), start("b"), start("c", "other")
+    assert (draw(ours, 1).others, draw(ours, 1).others_busy, ours.sharers) == (2, 2, 3)
+
+
+def test_a_draw_closes_the_dead_leases_of_its_own_pools_only(db, start):
+    for name in ("team", "apart"):
+        set_pool(db, name, tokens=1000)
+    ours = start("a")
+    for dead in (start("b"), start("c", "apart")):
+        dead.lock.release()
+    draw(ours, 1)
+    assert query(db, "SELECT id FROM leases WHERE open ORDER BY id") == [("a",), ("c",)]
+
+
+def test_taking_over_keeps_for_a_fleets_worker_exactly_what_its_lease_had_left(db, start):
+    set_pool(db, "team", tokens=1000)
+    worker, rival = start("a", intent_id="a-1"), start("b")
+    draw(worker, 600)
+    pay(worker, 250, status="pending")
+    for _ in range(2):
+        take_over(db, "a", "next")
+        assert tokens_of(db) == (250, 350, 400)
+    assert draw(rival, 1000) == Grant(Amount(400), Amount(400, UNLIMITED, UNLIMITED), others=1, others_busy=0)
+
+
+def test_a_call_on_the_stroke_of_the_refill_counts_in_the_new_period(db, start):
+    set_pool(db, "team", tokens=1000, per="day")
+    lease = start("a")
+    pay(lease, 300, started_at=TOMORROW.replace(hour=0))
+    assert draw(lease, 5000, now=TOMORROW).amount.tokens == 1000
+    assert tokens_of(db, now=TOMORROW) == (300, 700, 0)
+
+
+def test_a_balance_takes_in_the_pools_inside_it_and_is_no_freer_than_those_above(db, start):
+    set_pool(db, "company", tokens=1000, nanousd=50)
+    for name in ("team", "other"):
+        set_pool(db, name, tokens=800, parent="company")
+    ours, theirs = start("a"), start("b", "other")
+    draw(theirs, 500)
+    pay(theirs, 100, cost_nanousd=10)
+    draw(ours, 50)
+    for _ in range(2):
+        pay(ours, 40, status="pending")
+    assert [tokens_of(db, name) for name in ("company", "team")] == [(100, 480, 420), (0, 80, 420)]
+    assert balances(db, NOON)["company"].percents_used == {"tokens": 10, "usd": 20}
 
 
 def test_setting_a_pool_keeps_what_is_left_out_and_refuses_cycles(db):
