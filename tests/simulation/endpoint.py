@@ -68,7 +68,7 @@ class Endpoint:
 
     def __post_init__(self):
         self.probes_in_flight = self.most_probes_in_flight = 0
-        self._throttled = False
+        self._throttled = self.refused_a_count = False
         self._usual_faults, self.provider.faults = replace(self.provider), self._fault
 
     def settings(self, **changes):
@@ -106,6 +106,7 @@ class Endpoint:
     async def _count(self, request, replayed):
         await trio.sleep(self.latency / 10)
         works = self.provider.counting and not self.outage()
+        self.refused_a_count |= not works
         return prefixes(request)[-1][1] + self._extra_input(request, replayed) if works else None
 
     async def _answer(self, request, replayed):

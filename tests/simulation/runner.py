@@ -1,6 +1,7 @@
 """Runs cases one after another in this process, and adds up what their checks found."""
 
 import os
+import sys
 import tempfile
 import traceback
 from collections import Counter
@@ -77,4 +78,6 @@ def run_cases(numbers):
                 tally.failures[number] = str(broken)
             except Exception as crash:
                 tally.failures[number] = traceback.format_exception_only(crash)[-1].strip()
+            if number in tally.failures:  # a long run need not be waited for
+                print(f"Case {number}: {tally.failures[number]}", file=sys.stderr)
     return tally

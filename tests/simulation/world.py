@@ -148,7 +148,9 @@ class World:
             return await start_task(self._task(process), options)
 
     async def _resume_when_well(self, process, options):
-        if not (process.result and process.result.stop_reason == "provider_error"):
+        result = process.result
+        in_last_round = result and result.status == "failed" and "round failed" in result.error
+        if not (in_last_round or (result and result.stop_reason == "provider_error")):
             return
         process.gave_up = True
         for endpoint in process.endpoints:

@@ -122,7 +122,7 @@ def _own(text, mine):
 
 
 def _recorded(request):
-    return codes_in("".join(made.arguments for made in request.calls if made.name == "record_fact"))
+    return codes_in("".join(str(made.args) for made in request.calls if made.name == "record_fact"))
 
 
 def _number(code):
