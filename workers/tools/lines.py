@@ -16,8 +16,8 @@ from workers.documents.extraction import MAX_DOCUMENT_BYTES, document_text, is_d
 from workers.tools.scope import ToolScope
 
 LINE_CHARS = 10_000  # a longer line counts as several, so that line numbers can page through a file with no line ends
-_HEAD_BYTES = 32 * 1024 * 1024  # a larger text file is read in the encoding of this much of it
-_WHOLE_BYTES = 1024 * 1024  # a larger one is streamed
+_WHOLE_BYTES = 1024 * 1024  # a larger text file is streamed
+_SEARCHED_BYTES = 32 * 1024 * 1024  # how far it is searched for text that shows its encoding
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,19 +32,28 @@ class FileLines:
 def file_lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
     """Read an open file in bounded memory. Blocks, and raises Unreadable."""
     size = os.fstat(file.fileno()).st_size
-    head = file.read(min(size + 1, _HEAD_BYTES))
+    head = file.read(min(size + 1, _WHOLE_BYTES))
     if is_document(name, head):
         text = document_text(head + file.read(min(size, MAX_DOCUMENT_BYTES)), name)
         return FileLines(split_lines(text), len(text), is_document=True)
     if len(head) < _WHOLE_BYTES:
         text = decode(head, name, scope.encoding, scope.warn_once)
         return FileLines(split_lines(text), len(text))
-    encoding = detect_encoding(head, name, scope.encoding, scope.warn_once)
+    encoding = detect_encoding(_telling_part(file, head), name, scope.encoding, scope.warn_once)
     return FileLines(_streamed(file, encoding, has_lf=b"\n" in head), size)
 
 
 def split_lines(text: str) -> Iterator[str]:
     return iter(partial(io.StringIO(text).readline, LINE_CHARS), "")
+
+
+def _telling_part(file: BinaryIO, head: bytes) -> bytes:
+    """The first part of a file that is more than plain ASCII, or else its head."""
+    part = head
+    while part.isascii() and b"\0" not in part:
+        if file.tell() >= _SEARCHED_BYTES or not (part := file.read(_WHOLE_BYTES)):
+            return head
+    return part + file.read(_WHOLE_BYTES)  # what tells may begin at the part's very end
 
 
 def _streamed(file: BinaryIO, encoding: str, has_lf: bool) -> Iterator[str]:

@@ -145,10 +145,11 @@ async def test_offset_and_limit_count_lines(scope, root):
 
 async def test_a_huge_file_is_not_loaded(scope, root):
     os.truncate(put(root / "huge", "x" * 34_000_000), 300_000_000)
+    await call(scope, "read_file", path=put(root / "tiny", "x").name)  # what is imported on first use is not measured
     tracemalloc.start()
     try:
         assert (await call(scope, "read_file", path="huge")).startswith("xxx")
-        assert tracemalloc.get_traced_memory()[1] < 150_000_000
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
     finally:
         tracemalloc.stop()
 
