@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from planner.small_model import SmallModelPlanner
+from planner.plan_once import PlanOncePlanner
 from workers.messages import Reply
 
 MOST_INTENTS = 20
 
 
-class NoToolsPlanner(SmallModelPlanner):
+class NoToolsPlanner(PlanOncePlanner):
     def _take_plan(self, reply: Reply, tool_failed: bool) -> bool:
         lines = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s*", "", line).strip() for line in reply.message.text.splitlines())
         tasks = [line for line in dict.fromkeys(lines) if len(line) > 8 and not line.endswith(":")]

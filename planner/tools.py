@@ -47,8 +47,8 @@ PROVE_GOAL = ToolSpec(
 )
 
 
-def add_intents_spec(roles: Mapping[str, Role], budgeted: bool, small_model: bool) -> ToolSpec:
-    """Offers only the options that apply. A small model fills in all that it is offered, so it gets the fewest."""
+def add_intents_spec(roles: Mapping[str, Role], budgeted: bool, fills_options: bool) -> ToolSpec:
+    """Offers only the options that apply. A model that fills in all that it is offered gets the fewest."""
     options = _INTENT_OPTIONS | {"role": {"type": "string", "enum": list(roles)}}
     if len(roles) < 2:
         del options["role"]
@@ -57,7 +57,7 @@ def add_intents_spec(roles: Mapping[str, Role], budgeted: bool, small_model: boo
     if not budgeted:
         del options["budget"]
     required = _DESCRIPTION
-    if small_model:
+    if fills_options:
         # Left to choose, it may attach nothing, and its workers then make up what they could not find.
         required = required | ({"files": options["files"] | {"minItems": 1}} if "files" in options else {})
         options = {"role": options["role"]} if "role" in options else {}

@@ -23,9 +23,9 @@ from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
 from orchestrator.task.schema import Limits, RoleSection, TaskFile
 from planner.no_tools import NoToolsPlanner
+from planner.plan_once import PlanOncePlanner
 from planner.roles import Role
 from planner.rounds import CALLS_A_ROUND, Planner
-from planner.small_model import SmallModelPlanner
 from planner.tools import PROVE_GOAL, add_intents_spec, finish_spec
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.notes import NOTE_SPECS
@@ -39,6 +39,7 @@ from workers.models.settings import ModelSettings
 from workers.models.tokenizers import NamedEstimator, load_estimator
 from workers.schemas import REPAIRS, Schema
 from workers.tools.base import Effect, Tool
+from workers.tools.reading import without_limit
 from workers.tools.shell import check_sandbox
 
 PLANNER = "planner"
@@ -66,7 +67,7 @@ class CompiledTask:
     @property
     def planner_class(self) -> type[Planner]:
         model = self.plans[PLANNER].model
-        return NoToolsPlanner if not model.tools else SmallModelPlanner if model.small else Planner
+        return NoToolsPlanner if not model.tools else PlanOncePlanner if model.quirks.plans_once else Planner
 
     def counter(self, name: str) -> TokenCounter:
         model = self.plans[name].model
@@ -110,7 +111,8 @@ async def compile_task(
             )
         if file.planner != "none":
             budgeted = not (budgets.task.unlimited and all(role.budget.unlimited for role in roles.values()))
-            adding = add_intents_spec(roles, budgeted or file.budget.pool is not None, models[PLANNER].small)
+            budgeted |= file.budget.pool is not None
+            adding = add_intents_spec(roles, budgeted, models[PLANNER].quirks.fills_options)
             plans |= compiler.planner_plans(adding, output_schema.definition if output_schema else None)
             estimators[LAST_ROUND] = estimators[PLANNER]
         for index, intent in enumerate(file.intents):
@@ -121,14 +123,6 @@ async def compile_task(
         effects |= AGENT_EFFECTS if agents else set()
         files = WorkspaceFiles(toolbox.scope.files, not effects.isdisjoint((Effect.WRITE, Effect.SHELL)), threads.run)
         yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema, files, agents)
-
-
-def _worker_prompt(model: Model, lean: bool) -> str:
-    if not model.tools:
-        return "worker-plain"
-    if lean:
-        return "worker-small-lean" if model.small else "worker-lean"
-    return "worker-small" if model.small else "worker"
 
 
 def _takes_files(file: TaskFile, options: Options, tools: Sequence[Tool]) -> bool:
@@ -211,8 +205,11 @@ class _Compiler:
         workers, model = self.task.file.workers, self.models[role]
         instructions = workers.instructions if section.instructions is None else section.instructions
         lean = (workers.tools if section.tools is None else section.tools) == "none"
-        parts = self._parts(_worker_prompt(model, lean), instructions, {"workers", role})
-        if model.tools and not model.small:  # a small model answers worse when it is also told the goal
+        prompt = "worker-plain" if not model.tools else "worker-lean" if lean else "worker"
+        parts = self._parts(role, prompt, instructions)
+        if model.quirks.fills_options:
+            tools = [replace(tool, spec=without_limit(tool.spec)) for tool in tools]
+        if model.tools and model.quirks.sees_goal:
             goal = f"The larger task: {self.task.file.goal}"
             parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))
         if self.shares_tree and any(not tool.effects.isdisjoint((Effect.READ, Effect.WRITE)) for tool in tools):
@@ -225,7 +222,7 @@ class _Compiler:
         """An outside agent has a system prompt and tools of its own. This text follows its intent."""
         file = self.task.file
         instructions = file.workers.instructions if section.instructions is None else section.instructions
-        parts = self._parts(None, instructions, {"workers", role})
+        parts = self._parts(role, None, instructions)
         if [intent.description for intent in file.intents] != [file.goal]:
             parts.append(Contribution("goal", f"The larger task: {file.goal}", layer=Layer.CONTEXT, pinned=True))
         return self._plan(role, parts, [], section.max_turns or file.workers.max_turns, None)
@@ -235,12 +232,8 @@ class _Compiler:
         assert file.planner != "none"
         finish = finish_spec(schema, bool(file.goals))
         rounds: dict[str, tuple[str, list[ToolSpec], int, Json | None]]
-        if self.models[PLANNER].tools and self.models[PLANNER].small:
-            rounds = {
-                PLANNER: ("planner-small", [add_intents], 1, None),
-                LAST_ROUND: ("planner-plain-finish", [], 1 + REPAIRS, schema),
-            }
-        elif self.models[PLANNER].tools:
+        model = self.models[PLANNER]
+        if model.tools and not model.quirks.plans_once:
             rounds = {
                 PLANNER: (
                     "planner",
@@ -252,21 +245,20 @@ class _Compiler:
             }
         else:
             rounds = {
-                PLANNER: ("planner-plain", [], 1, None),
+                PLANNER: ("planner-small", [add_intents], 1, None) if model.tools else ("planner-plain", [], 1, None),
                 LAST_ROUND: ("planner-plain-finish", [], 1 + REPAIRS, schema),
             }
         plans = {}
         for name, (prompt, specs, calls, response_format) in rounds.items():
-            parts = self._parts(prompt, file.planner.instructions, {PLANNER})
+            parts = self._parts(PLANNER, prompt, file.planner.instructions)
             plans[name] = self._plan(PLANNER, parts, [PlannedTool(spec) for spec in specs], calls, response_format)
         return plans
 
-    def _parts(self, prompt: str | None, instructions: str, audiences: set[str]) -> list[Contribution]:
-        parts = []
+    def _parts(self, role: str, prompt: str | None, instructions: str) -> list[Contribution]:
+        parts, audiences = [], {PLANNER} if role == PLANNER else {"workers", role}
         if prompt:
-            parts.append(
-                Contribution("system", load_texts()[prompt], layer=Layer.SYSTEM, trust=Trust.SYSTEM, pinned=True)
-            )
+            text = load_texts()[self.models[role].quirks.prompts.get(prompt, prompt)]
+            parts.append(Contribution("system", text, layer=Layer.SYSTEM, trust=Trust.SYSTEM, pinned=True))
         parts += [Contribution("instructions", instructions, pinned=True)] if instructions.strip() else []
         for entry in self.task.context:
             if entry.to is None or not audiences.isdisjoint(entry.to):

@@ -160,7 +160,7 @@ def test_a_small_model_plans_once_with_a_worker_for_each_file_and_its_faulty_int
     intents = [{"description": "Look.", "files": ["*.txt"]}, {"description": "Workers:", "files": ["worker"]}]
     run = small_planner(tmp_path, call("add_intents", intents=intents))
     assert run.sql("SELECT files FROM intents") == [('["a.txt"]',), ('["b.txt"]',)]
-    assert run.provider.bill[-1].request.opening.endswith("Answer for all 2 notes, as a numbered list.")
+    assert run.provider.bill[-1].request.opening.endswith("Goal: Follow the script.")
     [plan] = [entry.request for entry in run.provider.bill if "add_intents" in entry.request.tools]
     assert list(plan.tools) == ["add_intents"] and "priority" not in plan.tools["add_intents"]
 
@@ -170,12 +170,12 @@ def test_if_a_small_model_gives_no_plan_the_goal_is_the_intent(tmp_path):
     assert run.sql("SELECT description, status FROM intents") == [("Follow the script.", "done")]
 
 
-def test_a_small_worker_reads_pages_as_json_and_is_not_told_the_goal(tmp_path):
+def test_a_small_worker_is_offered_no_limit_and_is_not_told_the_goal(tmp_path):
     model = steps(call("read_file", path="a.txt"), say("Ada."))
     keys = {"planner": "none", "intents": ["Read a.txt. Who is it?"], "settings": {"name": "granite-4.0-350m"}}
     run = VirtualRun(tmp_path, Provider(model), **keys)
     (run.workspace / "a.txt").write_text("It is\nAda.\n")
     assert run.start().intents[0]["result"] == "Ada."
     last = run.provider.bill[-1].request
-    assert last.results == ['{"path": "a.txt", "most_relevant_line": "It is", "lines": ["It is", "Ada."]}']
+    assert last.results == ["1|It is\n2|Ada.\n"] and "limit" not in last.tools["read_file"]
     assert "larger task" not in last.system

@@ -15,7 +15,6 @@ from workers.agent.attachments import recalling_attachments
 from workers.agent.budget_line import BudgetLine
 from workers.agent.conversation import Conversation
 from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
-from workers.agent.json_pages import with_json_pages
 from workers.agent.notes import Notebook
 from workers.agent.opening import Opening
 from workers.agent.repetition import Repetition
@@ -72,8 +71,6 @@ class Worker:
         recall = recalling_attachments(recall_tool(conversation), agent.tool_scope, assignment.files)
         self._seen_files = SeenFiles(conversation, agent.tools, agent.tool_scope)
         tools = [*self._seen_files.tools(), *self._notebook.tools(), recall]
-        if agent.plan.model.small and not assignment.files:  # attached text is plain, and should not come in two forms
-            tools = [with_json_pages(tool, assignment.description) for tool in tools]
         planned = {tool.name: tool for tool in tools if tool.name in agent.schemas}
         self._tool_runner = ToolRunner(
             context,

@@ -13,7 +13,7 @@ import trio
 
 from workers.documents.extraction import is_document
 from workers.documents.marks import MARK
-from workers.messages import Json
+from workers.messages import Json, ToolSpec
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError, tool_spec
 from workers.tools.lines import FileLines, file_lines, split_lines, until_cancelled
 from workers.tools.lookup import find
@@ -26,8 +26,6 @@ LINE_NUMBER = re.compile(r"^(\d+)\|", re.MULTILINE)
 _NUMBERED_EVERY = 5  # no line is more than two from a number, for a fifth of the cost of numbering all
 _ALL_NUMBERED_SIZE = 2000  # characters; here numbers cost little, and small models answer better with them
 _QUICK_BYTES = 128 * 1024  # reading this much text is cheaper than a trip to a thread
-_SMALL_SIZE = 4000  # characters; another turn would cost about as much as reading them
-_TINY_LIMIT = 10
 _EMPTY = "[The file is empty.]"
 _NOTES = re.compile(r"(?:\n\[(?:Lines \d+-\d+\. There is more|Its path in the workspace)[^\n]*\])+\Z")
 _DESCRIPTION = "Read text, PDF or Office files, 40000 characters a call. N| marks line N."
@@ -47,6 +45,13 @@ def read_file(scope: ToolScope) -> Tool:
 
     spec = tool_spec("read_file", _DESCRIPTION, {"path": "string"}, {"offset": "integer", "limit": "integer"})
     return Tool(spec, run, frozenset({Effect.READ}), repeatable=True)
+
+
+def without_limit(spec: ToolSpec) -> ToolSpec:
+    """read_file as it is offered to a model that would fill in `limit`, and then never ask for the rest."""
+    if spec.description != _DESCRIPTION:
+        return spec
+    return tool_spec(spec.name, _DESCRIPTION, {"path": "string"}, {"offset": "integer"})
 
 
 async def workspace_text(scope: ToolScope, path: str) -> str:
@@ -97,8 +102,6 @@ async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], st
 
 def _page(source: FileLines, offset: int, limit: int) -> str:
     """Return one page. A document is cited by its marks, so only a text file's lines are numbered throughout."""
-    if source.size <= _SMALL_SIZE and offset == 1 and limit <= _TINY_LIMIT:
-        limit = 0  # small models fill in every argument, and then never ask for the rest
     every = 1 if source.size <= _ALL_NUMBERED_SIZE else _NUMBERED_EVERY
     page: list[str] = []
     size = number = 0

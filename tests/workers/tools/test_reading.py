@@ -29,9 +29,9 @@ async def test_the_numbers_shown_are_true_and_cheap(scope, arguments):
     assert list(lines_shown(arguments, page[:70])) == [int(true) for _, true in lines[:3]]
 
 
-async def test_a_tiny_limit_is_ignored_only_at_the_start_of_a_small_file(scope, root):
+async def test_a_limit_is_obeyed_however_small(scope, root):
     (root / "small").write_text("a\nb\nc\n")
-    assert await call(scope, "read_file", path="small", offset=0, limit=1) == "1|a\n2|b\n3|c\n"
+    assert (await call(scope, "read_file", path="small", offset=0, limit=1)).startswith("1|a\n[Lines 1-1.")
     assert (await call(scope, "read_file", path="small", offset=2, limit=1)).startswith("2|b\n[Lines 2-2.")
     assert "[Lines 1-1." in await call(scope, "read_file", path="long.txt", limit=1)
 
@@ -125,3 +125,10 @@ async def test_line_numbers_are_not_written_back_into_a_file(scope, root):
     (root / "table").write_text("1|one\n")
     await call(scope, "write_file", path="table", content="1|one\n2|two\n")
     assert (root / "table").read_text() == "1|one\n2|two\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("plain_bytes", [2**20 - 4, 2_500_000])
+async def test_a_large_files_encoding_is_found_after_a_long_run_of_ascii(scope, root, encoding, plain_bytes):
+    (root / "log").write_bytes(("ok.\n" * (plain_bytes // 4) + "Café à côté, déjà fermé.\n" * 20).encode(encoding))
+    assert "Café à côté" in await call(scope, "read_file", path="log", offset=plain_bytes // 4 + 1, limit=1)

@@ -1,4 +1,4 @@
-"""The planner for a very small model. It plans once and then answers, and is spared the board's bookkeeping."""
+"""The planner for a model whose profile says `plans_once`. It plans, then answers, and is spared the bookkeeping."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class ResultsText(BoardText):
         return "\n".join(lines)
 
 
-class SmallModelPrompt(RoundPrompt):
+class GoalLastPrompt(RoundPrompt):
     """A round's message with the goal at its end, since a small model follows best what it read last."""
 
     board_text_class = ResultsText
@@ -41,26 +41,17 @@ class SmallModelPrompt(RoundPrompt):
             return super()._frame(agent, kind, view)
         context = agent.context
         status = [context.ledger.state().line(), context.texts["wrap-up-plain"] if kind == "wrap-up" else ""]
-        # Granite ends its answer with the budget line if that comes after the board.
-        status_layer = Layer.TASK if agent.plan.model.small else Layer.VOLATILE
         return [
             *self._failed_checks(),
-            *pinned("status", status, status_layer),
-            *pinned("goal", [f"Goal: {context.goal}", self._cover_all(agent)], Layer.VOLATILE),
+            *pinned("status", status, Layer.TASK),
+            *pinned("goal", [f"Goal: {context.goal}"], Layer.VOLATILE),
         ]
 
-    def _cover_all(self, agent: Agent) -> str:
-        """Unless it is told how many there are, Granite answers from the first note and stops."""
-        count = sum(bool(intent.notes or intent.learned) for intent in self._board.intents)
-        if count < 2 or not agent.plan.model.small or agent.plan.response_format:
-            return ""
-        return f"Answer for all {count} notes, as a numbered list."
 
-
-class SmallModelPlanner(Planner):
+class PlanOncePlanner(Planner):
     """Takes what is usable of the model's one plan. If nothing is, the goal itself becomes the intent."""
 
-    prompt_class = SmallModelPrompt
+    prompt_class = GoalLastPrompt
 
     @property
     def has_more_to_say(self) -> bool:
