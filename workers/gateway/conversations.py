@@ -6,6 +6,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from budgets.amounts import NOTHING, Amount
@@ -142,8 +143,13 @@ class Conversations:
         return results
 
     def take_earlier_results(self) -> list[str]:
-        """The same for a run that a crash ended, from the stored messages of its main conversation."""
-        results = _last_results(self._assignment.history)
+        """The same for a run that a crash ended, from the stored messages of all its conversations."""
+        history = self._assignment.history
+        results = _last_results(history)
+        handed_in = [row["at"] for row in history if json.loads(row["extra"] or "{}").get("notice") == _HANDED_IN]
+        newer = (row for row in self._assignment.side_history if not handed_in or row["at"] > handed_in[-1])
+        for _, rows in groupby(newer, key=lambda row: row["conversation"]):
+            results += _last_results(list(rows))
         if results:
             stopped = Message("user", "[The agent was stopped.]")
             self._write(self._assignment.conversation, self._first_position, "user", stopped, {"notice": _HANDED_IN})
