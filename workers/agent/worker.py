@@ -23,7 +23,15 @@ from workers.agent.seen_files import SeenFiles
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
 from workers.agent.worker_holds import WorkerHolds
-from workers.agent.write_back import NOTICE, completion, saw_only_part, unsaved_results, write_back, write_back_text
+from workers.agent.write_back import (
+    NOTICE,
+    as_note,
+    clipped_for_write_back,
+    completion,
+    unsaved_results,
+    write_back,
+    write_back_text,
+)
 from workers.assignment import Assignment, Outcome
 from workers.intent_clock import intent_deadline
 from workers.metering.holds import HoldPlacer
@@ -102,7 +110,7 @@ class Worker:
         try:
             await self._open()
             return self._opening.qualify(self._with_reports(await self._work()))
-        except trio.Cancelled:
+        except (trio.Cancelled, BaseExceptionGroup):  # as it comes out of the nursery of parallel tools
             if self._stop_signal.reason in (IntentStop.DEADLINE, IntentStop.INTENT_DEADLINE, IntentStop.STOPPED):
                 self._hand_in_unsaved_results()
                 self._with_reports(Outcome("partial"))
@@ -169,6 +177,8 @@ class Worker:
     async def _stop_early(self, reason: str) -> Outcome:
         conversation, started = self._conversation, self._conversation.replies > 0
         if started and reason == IntentStop.TASK_BUDGET and self._nothing_to_write_back():
+            if self._may_have_lost_a_reply:
+                self._hand_in_unsaved_results()
             return Outcome("partial", reason)
         # A write-back can serve as a run's only call, where its own limits leave room for no other.
         only_call = (
@@ -189,7 +199,7 @@ class Worker:
         given, is_whole = self._judge.result_of_write_back(reply)
         has_schema = bool(self._assignment.output_schema)
         result = given if is_whole else None if has_schema else completion(self._tool_runner)
-        if result is not None and not saw_only_part(conversation):
+        if result is not None and not clipped_for_write_back(conversation):
             return Outcome("done", text=result)
         self._hand_in_unsaved_results()
         if given and has_schema:
@@ -209,13 +219,21 @@ class Worker:
                 self._notebook.write("fact", text)
         return outcome
 
+    @property
+    def _may_have_lost_a_reply(self) -> bool:
+        """Whether results that the model seems not to have seen may have been paid for, here or before a resume."""
+        return bool(self._caller.lost or self._assignment.history)
+
     def _nothing_to_write_back(self) -> bool:
         begun = self._conversation.notices(NOTICE) or self._caller.discarded_text
         return self._holds.reads and not begun and not self._holds.write_back_pays()
 
     def _hand_in_unsaved_results(self) -> None:
         """With no result and no write-back, what the worker was paid to read goes on the board as it is."""
-        for text, source in unsaved_results(self._tool_runner):
+        results = dict(unsaved_results(self._tool_runner))
+        if self._may_have_lost_a_reply:  # and that request may have shown more than the write-back could
+            results |= map(as_note, clipped_for_write_back(self._conversation))
+        for text, source in results.items():
             self._notebook.write("fact", f"{self._context.texts['unprocessed']} {text}", source=source)
 
 

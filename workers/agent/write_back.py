@@ -58,11 +58,11 @@ def completion(tool_runner: ToolRunner) -> str | None:
     return result if result or reply.message.calls else None
 
 
-def saw_only_part(conversation: Conversation) -> bool:
-    """Whether the results that only the write-back was shown were clipped, as they may be to pay for it."""
+def clipped_for_write_back(conversation: Conversation) -> list[Entry]:
+    """The results that only the write-back was shown, where they were clipped to pay for it."""
     notices = conversation.notices(NOTICE)
     newest_first = reversed(conversation.entries[: notices[0].position if notices else 0])
-    return any(entry.shown is not None for entry in takewhile(lambda e: e.message.role != "assistant", newest_first))
+    return [e for e in takewhile(lambda e: e.message.role != "assistant", newest_first) if e.shown is not None]
 
 
 def unsaved_results(tool_runner: ToolRunner) -> list[tuple[str, str | None]]:
@@ -73,18 +73,25 @@ def unsaved_results(tool_runner: ToolRunner) -> list[tuple[str, str | None]]:
         return []
     unsaved: dict[str, str | None] = {}
     names: dict[str | None, str] = {}
-    asked_at = 0
+    asked_at, full_at = 0, {notice.position for notice in conversation.notices("context_full")}
     for entry in conversation.entries:
         message = entry.message
         if message.role == "assistant":
-            names, asked_at = {call.id: call.name for call in message.calls}, len(unsaved)
+            names = {call.id: call.name for call in message.calls}
+            if entry.position - 1 not in full_at:  # else the newest results may have been held back from this reply
+                asked_at = len(unsaved)
         elif message.role == "tool" and not message.is_error:
             tool = tool_runner.tools.get(names.get(message.call_id, ""))
             if tool and tool.write_back:
                 unsaved, asked_at = dict(list(unsaved.items())[asked_at:]), 0
             else:
-                unsaved[message.text[:UNSAVED_CHARS]] = next(iter(entry.marks.sources), None)
+                unsaved |= [as_note(entry)]
     return list(unsaved.items())[-MOST_UNSAVED:]
+
+
+def as_note(result: Entry) -> tuple[str, str | None]:
+    """The text and source under which a tool's result goes on the board."""
+    return result.message.text[:UNSAVED_CHARS], next(iter(result.marks.sources), None)
 
 
 def write_back_text(conversation: Conversation) -> str:
