@@ -13,7 +13,7 @@ from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables.delimited import read_delimited
 from orchestrator.task.tables.records import read_json, read_parquet
 from orchestrator.task.tables.sheets import read_sheet
-from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table
+from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, too_many_intents
 from workers.decoding import decode
 
 MAX_LINES, MAX_CELLS = 3_000_000, 10_000_000
@@ -60,6 +60,9 @@ def _refuse_too_many_parts(data: bytes, name: str, is_json: bool) -> None:
     if max(map(data.count, b"\r\n")) > (MAX_CELLS if is_json else MAX_LINES):
         raise ConfigError(f"{name} has more than {MAX_CELLS if is_json else MAX_LINES:,} lines. {advice}")
     filled = data if is_json else data.rstrip(b",;\t| \r\n")  # Excel can add a million empty rows
+    # With no quotes each line is a row, and a table may skip ten for each that it keeps.
+    if not is_json and b'"' not in filled and filled.count(b"\n") > 11 * MAX_INTENTS:
+        raise too_many_intents()
     if (sum(map(filled.count, b",[{")) if is_json else max(map(filled.count, b",;\t|"))) > MAX_CELLS:
         raise ConfigError(f"{name} has more than {MAX_CELLS:,} cells or values. {advice}")
 

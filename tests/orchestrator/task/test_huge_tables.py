@@ -12,6 +12,7 @@ from orchestrator.task.seeds import expand_intents
     [
         ("rows.csv", "text\n", "\n", 3_000_001, "3,000,000 lines"),
         ("rows.csv", "text\r", "a\r", 3_000_001, "3,000,000 lines"),
+        ("rows.csv", "id,text\n", "\n" * 1000 + "1,a\n", 1100, "100,000 intents"),
         ("rows.tsv", "text\n", "\ta", 10_000_001, "10,000,000 cells"),
         ("rows.csv", "text", ",a", 100_001, "100,000 cells"),
         ("rows.json", "[", "[],", 5_000_001, "10,000,000 cells"),
