@@ -300,4 +300,6 @@ class TaskRun:
 
 
 def _resuming(history: History) -> Callable[[Assignment], Assignment]:
-    return lambda fresh: replace(fresh, history=history.messages, lost_calls=history.lost_calls)
+    return lambda fresh: replace(
+        fresh, history=history.messages, lost_calls=history.lost_calls, side_history=history.side_messages
+    )

@@ -27,6 +27,7 @@ class History:
 
     messages: Sequence[Mapping[str, Any]]
     lost_calls: frozenset[str]
+    side_messages: Sequence[Mapping[str, Any]] = ()  # of the conversations that its intent began beside it
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,13 @@ def read_history(connection: Connection, task_id: str, conversation: str) -> His
     of_conversation = select(messages).where(messages.c.task_id == task_id, messages.c.conversation == conversation)
     lost = select(calls.c.id).where(calls.c.task_id == task_id, calls.c.status.in_(("unknown", "running")))
     rows = connection.execute(of_conversation.order_by(messages.c.position)).mappings()
-    stored = [dict(row) for row in rows]
-    return History(stored, frozenset(connection.scalars(lost) if stored else ()))
+    if not (stored := [dict(row) for row in rows]):
+        return History([], frozenset())
+    of_intent = select(messages).where(messages.c.task_id == task_id, messages.c.intent_id == stored[0]["intent_id"])
+    beside = of_intent.where(messages.c.conversation != conversation, messages.c.at >= stored[0]["at"])
+    rows = connection.execute(beside.order_by(messages.c.conversation, messages.c.position)).mappings()
+    side_messages = [dict(row) for row in rows]
+    return History(stored, frozenset(connection.scalars(lost)), side_messages)
 
 
 def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
