@@ -6,7 +6,7 @@ import math
 import socket
 import ssl
 from collections.abc import AsyncGenerator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 import trio
@@ -39,7 +39,9 @@ class Response:
         self.status = response.status_code
         self.headers = {name.lower().decode("latin-1"): value.decode("latin-1") for name, value in response.headers.raw}
         self._response = response
-        self._pieces: AsyncGenerator[bytes] = response.aiter_bytes()
+        # Compression is never asked for, but some gateways apply it. Without it, the decoder only costs time.
+        pieces = response.aiter_bytes() if "content-encoding" in self.headers else aiter(cast(Any, response.stream))
+        self._pieces: AsyncGenerator[bytes] = pieces
 
     async def read(self) -> bytes:
         """The next piece of the body, or nothing at its end. Raises ConnectionLost."""
@@ -50,10 +52,8 @@ class Response:
 
     async def aclose(self) -> None:
         """Ends the request, even under cancellation. Hangs up if the body was not read to its end."""
-        if not self._response.is_closed:
-            with trio.CancelScope(shield=True):
-                await self._response.aclose()
-                await self._pieces.aclose()
+        await self._response.aclose()  # which httpx2 shields
+        await self._pieces.aclose()
 
 
 class Connection:

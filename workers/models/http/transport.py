@@ -24,12 +24,14 @@ class Transport:
     def __init__(self, base_url: str, headers: Mapping[str, str], proxy: str | None, connect_timeout: float) -> None:
         self._base = urlsplit(base_url)
         self._urls: dict[str, httpx2.URL] = {}
-        self.set_headers(headers)
         try:
-            is_secure = self._url("").scheme == "https"
+            base = self._url("")
         except httpx2.InvalidURL as error:
             raise ConfigError(f"model.base_url: {error}") from None
-        tls = ssl_context() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # plain HTTP never uses it
+        self._host = base.netloc.decode()
+        self.set_headers(headers)
+        # Plain HTTP never uses its context, so it gets an empty one.
+        tls = ssl_context() if base.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         proxy_tls = ssl_context() if proxy and proxy.lower().startswith("https:") else None
         try:
             via = httpx2.Proxy(proxy, ssl_context=proxy_tls) if proxy else None
@@ -43,7 +45,7 @@ class Transport:
 
     def set_headers(self, headers: Mapping[str, str]) -> None:
         """Set the headers that go with every later request."""
-        self._headers = {**_HEADERS, **headers}
+        self._headers = {"host": self._host, **_HEADERS, **headers}
 
     def _url(self, path: str) -> httpx2.URL:
         """The address of a path under the base. One that starts with /.. replaces a final /v1."""
@@ -57,9 +59,11 @@ class Transport:
         self, path: str, body: bytes, extra_headers: Mapping[str, str] | None = None
     ) -> AbstractAsyncContextManager[Response]:
         """Send a body of JSON."""
-        fields = {**(extra_headers or {}), "content-type": "application/json", **self._headers}
-        headers = httpx2.Headers(fields, encoding="utf-8")
-        return self._send(httpx2.Request("POST", self._url(path), headers=headers, content=body))
+        framing = {"content-type": "application/json", "content-length": str(len(body))}
+        fields = {**(extra_headers or {}), **framing, **self._headers}
+        headers = [(name.encode(), value.encode()) for name, value in fields.items()]
+        # Given a stream, httpx2 spends no time working out headers of its own.
+        return self._send(httpx2.Request("POST", self._url(path), headers=headers, stream=httpx2.ByteStream(body)))
 
     @asynccontextmanager
     async def _send(self, request: httpx2.Request) -> AsyncIterator[Response]:
