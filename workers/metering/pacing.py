@@ -14,7 +14,9 @@ CATCH_UP_SECONDS = 0.05  # a request that left this late does not delay the next
 RECENT = 20
 REFUSALS_THAT_MATTER = 2  # among the recent requests; fewer are ignored
 LEAST_FIRST_GUESS = 5.0  # requests a second; light use says little of the limit, and a high guess is soon corrected
+SHORTEST_MEASURE = 0.1  # seconds, since the first requests all leave at once
 SLOW_DOWN = 0.9
+STEEPEST_FALL = 2  # from the best rate that was measured, since a pause spoils a measure
 NEEDLESS_REFUSALS = 2  # at a pace that is known to be allowed, before refusals are put down to chance
 SURPRISE = 3  # standard deviations by which refusals must pass what chance explains, to count as a limit again
 MOST_CHANCE = 0.4
@@ -156,7 +158,8 @@ class Pace:
         if permit.sent_at <= self._slowed_at:
             return
         if before is None:
-            used = (self._accepted(now - seconds, now) / seconds for seconds in (1, 10, MINUTE))
+            so_far = max(now - self._sent[0].sent_at, SHORTEST_MEASURE)
+            used = (self._accepted(now - seconds, now) / min(seconds, so_far) for seconds in (1, 10, MINUTE))
             rate = max(LEAST_FIRST_GUESS, *used)
             if self.chance:  # a quick return of refusals means that it was no chance, so the next needs more proof
                 was_wrong = self._last.number - self._unpaced_from < 3 * RECENT
@@ -190,7 +193,7 @@ class Pace:
         rate = max(min(accepted / seconds, most), 1 / MINUTE)
         self._confirmed, self._measured = rate / 2 < self._measured < rate * 2, rate
         self._proven = max(self._proven, rate * accepted / (accepted + 1))
-        return rate
+        return max(rate, self._proven / STEEPEST_FALL)
 
     def _correct(self, permit: Permit, tokens: int) -> None:
         self._tokens.full_at += (tokens - permit.tokens) * self._tokens.seconds_each / self.share

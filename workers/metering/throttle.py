@@ -192,7 +192,7 @@ class Throttle:
             failures = sum(other.sent_at >= self._recovered_at for other in run)
             if error.cause != "down" or slow or failures >= FAILURES_THAT_MEAN_AN_OUTAGE:
                 self.suspect()
-        elif len(run) > 1 and self.pace.chance ** len(run) < UNLIKELY and permit.sent_at >= self._paused_until:
+        elif len(run) > 2 and self.pace.chance ** len(run) < UNLIKELY and permit.sent_at >= self._paused_until:
             again = run[0].sent_at < self._paused_until
             self._pause = min(2 * self._pause, LONGEST_WAIT / 2) if again else FIRST_WAIT / 2
             self._paused_until, self._ramp_gap = now + self._pause, FIRST_WAIT / 2

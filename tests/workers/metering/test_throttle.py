@@ -51,7 +51,7 @@ def test_refusals_that_slowing_down_does_not_lower_stop_slowing_it(tmp_path, sha
     run = TroubledRun(tmp_path, troubles, documents=100, each=1, workers=8)
     run.start()
     assert run.all_done
-    assert run.first.bill[-1].at < 100 * share + 5
+    assert run.first.bill[-1].at < 100 * share
 
 
 def test_a_fallback_is_given_what_the_first_model_keeps_refusing(tmp_path):
