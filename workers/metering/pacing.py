@@ -152,6 +152,8 @@ class Pace:
         expected = self.chance * RECENT
         if sum(self._recent) < REFUSALS_THAT_MATTER + expected + SURPRISE * math.sqrt(expected * (1 - self.chance)):
             return
+        if sum(self._recent) > len(self._recent) / 2:
+            self._proven = 0.0  # it is no longer accepted, or was measured from requests that were yet to be refused
         before = self.learned_rate
         if before and permit.number > self._paced_from and before < self._proven and self._is_chance():
             return
