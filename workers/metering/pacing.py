@@ -14,7 +14,7 @@ CATCH_UP_SECONDS = 0.05  # a request that left this late does not delay the next
 RECENT = 20
 REFUSALS_THAT_MATTER = 2  # among the recent requests; fewer are ignored
 LEAST_FIRST_GUESS = 5.0  # requests a second; light use says little of the limit, and a high guess is soon corrected
-SHORTEST_MEASURE = 0.1  # seconds, since the first requests all leave at once
+SHORTEST_MEASURE = 0.25  # seconds, since the first requests all leave at once
 SLOW_DOWN = 0.9
 STEEPEST_FALL = 2  # from the best rate that was measured, since a pause spoils a measure
 NEEDLESS_REFUSALS = 2  # at a pace that is known to be allowed, before refusals are put down to chance
@@ -155,9 +155,7 @@ class Pace:
         if sum(self._recent) > len(self._recent) / 2:
             self._proven = 0.0  # it is no longer accepted, or was measured from requests that were yet to be refused
         before = self.learned_rate
-        if before and permit.number > self._paced_from and before < self._proven and self._is_chance():
-            return
-        if permit.sent_at <= self._slowed_at:
+        if permit.sent_at <= self._slowed_at or (before and before < self._proven and self._is_chance()):
             return
         if before is None:
             so_far = max(now - self._sent[0].sent_at, SHORTEST_MEASURE)
