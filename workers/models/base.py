@@ -69,7 +69,6 @@ class Model:
     price: Price | None
     long_output_tokens: int | None = None  # the cap for a long answer; None if the user set max_output_tokens
     tools: bool = True  # whether it can call tools
-    small: bool = False  # so small that it gets short prompts, and a simpler job as a planner
     quirks: Quirks = field(default_factory=Quirks)
     json_schema: bool = False  # whether the server is known to enforce a schema
     reasoning: bool = False

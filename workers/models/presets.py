@@ -50,7 +50,6 @@ class Profile:
 
     match: str = ""
     tools: bool = True
-    small: bool = False
     quirks: Mapping[str, Any] = field(default_factory=dict)
     reasons: bool = False
     off: str | None = None

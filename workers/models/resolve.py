@@ -84,7 +84,6 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         chosen: dict[str, Any] = {**dict(settings), "name": name, "tools": tools}
         return replace(
             describe(ModelSettings.model_construct(**chosen), folder),
-            small=profile.small,
             quirks=Quirks(**profile.quirks),
         )
 
@@ -113,7 +112,6 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         price=pricing.price,
         long_output_tokens=None if settings.max_output_tokens else long_cap,
         tools=tools,
-        small=profile.small,
         quirks=Quirks(**profile.quirks),
         json_schema=preset.json_schema,
         reasoning=reasons,
