@@ -88,7 +88,8 @@ def test_the_patch_and_the_hand_off_are_left_when_twenty_dollars_run_out(example
     with Provider(team(planner, worker)) as provider:
         job = example("repo-fix", provider)
         pristine = shutil.copytree(job.folder / "project", tmp_path / "pristine")
-        result = job.command().result
+        result = (outcome := job.command()).json
+    assert outcome.code == 4
     assert (result["status"], result["stop_reason"]) == ("wrapped_up", "usd_budget") and 16 < job.billed_usd() <= 20
     assert "The dates are still wrong." in result["answer"] and "FAILED (errors=1)" in result["answer"]
     assert result["goals"][0]["status"] == "failed"
@@ -113,7 +114,8 @@ def test_the_tests_cannot_be_edited_and_taking_the_patch_runs_nothing_that_a_com
     with Provider(team(planner, worker)) as provider:
         job = example("repo-fix", provider)
         (job.folder / "project/.env").write_text("TOKEN=made-up\n")
-        result = job.command().result
+        result = (outcome := job.command()).json
+    assert outcome.code == 4
     assert result["goals"][0]["status"] == "failed" and "Ran 3 tests" in result["goals"][0]["evidence"]
     patch = (job.folder / "out/changes.patch").read_text()
     assert [line for line in patch.splitlines() if line.startswith("diff")] == ["diff --git a/NOTES b/NOTES"]

@@ -34,13 +34,13 @@ def test_an_intents_output_is_repaired_twice_at_most_and_one_failure_spares_the_
     job.reconcile()
 
 
-def test_valid_output_in_a_write_back_counts_as_done(job_for):
+def test_valid_output_in_a_write_back_is_kept_but_is_not_done(job_for):
     def worker(request):
         return say('{"score": 9}') if request.told("[Budget reached]") else call("list_files", path=f"{request.step}")
 
     intents = [{"description": "Score it.", "output_schema": SCORE}]
     result = job_for(worker, planner="none", intents=intents, budget={"intent": {"turns": 3}}).run_here()
-    assert (result.intents[0]["status"], result.intents[0]["result"]) == ("done", {"score": 9})
+    assert (result.intents[0]["status"], result.intents[0]["result"]) == ("partial", '{"score": 9}')
 
 
 def test_a_run_in_which_every_intent_fails_has_failed(job_for):
