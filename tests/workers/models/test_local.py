@@ -100,7 +100,7 @@ async def test_the_server_answers_only_with_its_key_within_its_window_and_prints
 
 async def test_granite_is_counted_with_its_own_tokenizer_as_its_server_counts(tmp_path):
     model = local(tmp_path, name="ibm-granite/granite-4.0-350m", context_window=512)
-    assert model.tools and model.small
+    assert model.tools and model.quirks.plans_once
     text = "Invoice  2024-031789 for the café: 1,299.50 €.\r\n\n\tIT'S 遅い!   "
     async with serve(model, print) as (url, key), httpx2.AsyncClient(timeout=120, trust_env=False) as http:
         http.headers["Authorization"] = f"Bearer {key}"
