@@ -121,6 +121,7 @@ class Attempt:
             claim.history.lost_calls,
             terms.files,
             terms.noted_files,
+            claim.history.side_messages,
         )
         work = self._local_runner.prepare(
             assignment, meter, self._stop_signal, lambda note: self._report("note", asdict(note))
