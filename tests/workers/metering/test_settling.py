@@ -18,6 +18,7 @@ from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.model_session import ModelSession
 from workers.metering.queue import HoldQueue
 from workers.models.base import Model, ModelError
+from workers.models.receipt import Receipt, hand_in
 from workers.records import StorageError
 from workers.task_context import TaskContext
 
@@ -43,8 +44,9 @@ async def one_call(db, phase="normal", price=PRICE):
     def emit(kind, **data):
         events.append((kind, data))
 
-    async def run(outcome):
+    async def run(outcome, receipt=None):
         async def send():
+            hand_in(receipt or Receipt())
             await trio.sleep(2)
             if isinstance(outcome, Exception):
                 raise outcome
@@ -103,6 +105,15 @@ async def test_a_call_that_is_cancelled_in_flight_is_charged_its_hold(db, autoju
     assert query(db, ROW) == [("unknown", 1100, 1_200_000, "t1-1")]
 
 
+@pytest.mark.parametrize("seen", [Usage(3000, 1), Usage(1, 2000)])
+async def test_a_lost_call_is_charged_no_less_than_its_response_had_reported(db, seen, autojump_clock):
+    async with one_call(db) as call:
+        with pytest.raises(ModelError):
+            await call.run(error(billed=True), Receipt("req_1", seen))
+    assert call.meter.spent.covers(HOLD.at_least(seen.amount))
+    assert query(db, "SELECT status, request_id FROM llm_usage") == [("unknown", "req_1")]
+
+
 async def test_a_call_whose_row_cannot_be_stored_is_not_sent_and_costs_nothing(db, monkeypatch, autojump_clock):
     async def flush(journal):
         raise StorageError("The disk is full.")
@@ -125,9 +136,15 @@ async def test_a_model_with_no_price_has_no_cost_in_its_rows(db, outcome, autoju
 
 @pytest.mark.parametrize(
     ("outcome", "kept"),
-    [(error(cause="item"), 1100), (error("unreachable"), 1100), (reply(None), 0), (reply(Usage(5, 5)), 0)],
+    [
+        (error(cause="item"), 1100),
+        (error("unreachable"), 1100),
+        (error(billed=True, usage=Usage(500, 0)), 600),
+        (reply(None), 0),
+        (reply(Usage(5, 5)), 0),
+    ],
 )
-async def test_a_write_back_that_was_refused_at_no_cost_stays_paid_for(db, outcome, kept, autojump_clock):
+async def test_a_write_back_that_was_refused_keeps_what_is_left_of_its_hold(db, outcome, kept, autojump_clock):
     async with one_call(db, "write_back") as call:
         with suppress(ModelError):
             await call.run(outcome)
