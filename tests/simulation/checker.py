@@ -16,8 +16,11 @@ from tests.support.survey import assignment, codes_in
 DIMENSIONS = ("tokens", "turns", "usd")
 DEAREST_INPUT, OUTPUT = 3750, 15_000  # nano-dollars a token
 LONGEST_NOTE = 1000  # characters; every document is longer
+HANDED_IN = 8000  # characters of a result that no reply summed up
 PADDING = "and so on"
 ADMISSION = "This answer did not see everything"
+_REPLIES_THAT_DIED = """select number from llm_usage u join intents i on i.id = u.intent_id
+    where u.status = 'unknown' and u.ended_at is null and u.task_id = ?"""
 
 
 def check(world, database):
@@ -134,7 +137,7 @@ class _Task:
         if not (last := next((entry for entry in reversed(self.bill) if entry.request.is_planner), None)):
             return False
         is_cut = last.reply and last.reply.cut and last.request.max_output >= self.case.output_cap
-        return is_cut or (last.fault not in (None, "no-usage") and not last.of_endpoint)
+        return is_cut or (last.fault not in (None, "no-usage") and (last.charge.tokens or not last.of_endpoint))
 
     def _check_what_was_paid_for(self):
         notes = self.rows("select text from facts where task_id = ?")
@@ -151,17 +154,20 @@ class _Task:
                 self.expect(Check.IN_ANSWER, answered >= paid_for, sorted(paid_for - answered))
 
     def _paid_for(self):
-        """The codes in workers' billed requests. Attached files reach the board only by way of a whole reply."""
+        """The codes in workers' billed requests.
+
+        Once one of its replies is lost, cut or garbled, a worker may have no way to write back. What is promised then
+        is the start of each tool result, as it is, and nothing of attached files.
+        """
         of_workers = [entry for entry in self.bill if assignment(entry.request)]
         spoiled = {assignment(entry.request) for entry in of_workers if not _came_whole(entry)}
+        unstored = self.rows(_REPLIES_THAT_DIED)  # they came back, but their process did not live to store them
+        starts_at = {(row["number"] - 1) * self.case.documents_each for row in unstored}
+        spoiled |= {assignment(entry.request) for entry in of_workers if assignment(entry.request).start in starts_at}
         codes = set()
-        for entry in of_workers:
-            # Not kept yet: what only a lost request showed, and what sub-agents had read when their process died.
-            if not entry.came_back or (self.case.outside_agent and self.process.deaths):
-                continue
-            if entry.charge.tokens:
-                request = entry.request
-                codes |= codes_in(" ".join(request.results) if assignment(request) in spoiled else request.text)
+        for request in (entry.request for entry in of_workers if entry.charge.tokens):
+            starts = " ".join(result[:HANDED_IN] for result in request.results)
+            codes |= codes_in(starts if assignment(request) in spoiled else request.text)
         return codes
 
     def _check_wrap_ups(self):
@@ -173,8 +179,14 @@ class _Task:
         if answered := [entry for entry in wrap_ups if entry.delivered and entry.fault != "bad-arguments"]:
             self.expect(Check.ONE_WRAP_UP, len(answered) <= 1 + reopenings)
         phases = [row["phase"] for row in self.usage]
-        if "wrap_up" in phases and not reopenings:
-            self.expect(Check.WRAP_UP_LAST, set(phases[phases.index("wrap_up") :]) == {"wrap_up"})
+        # One that the endpoint refused at no cost has ended nothing, if the task is then resumed.
+        made = [
+            n
+            for n, row in enumerate(self.usage)
+            if row["phase"] == "wrap_up" and not (process.gave_up and row["status"] == "error")
+        ]
+        if made and not reopenings:
+            self.expect(Check.WRAP_UP_LAST, set(phases[made[0] :]) == {"wrap_up"})
         undisturbed = all(row["status"] == "ok" for row in self.usage) and not self._time_ran_out()
         if self.result.status == "wrapped_up" and undisturbed:
             self.expect(Check.WRAP_UP_MADE, phases[-1:] == ["wrap_up"])
@@ -222,14 +234,15 @@ class _Task:
         ]
         # A run that goes on after a pause is counted again, so the dearest run is the estimate's only simple bound.
         repeated = len({run["intent_id"] for run in runs}) < len(runs)
-        first_input = 2000 if case.counting else 7000
+        first_input = 2000 if case.counting and not process.endpoints[0].refused_a_count else 7000
+        document = 11_000 if case.large_documents else 0  # a worker that cannot be shown one buys nothing
         # An output cap is not lowered below the model's usual reply and a quarter more.
         longest = max((row["output_tokens"] for row in usage if row["status"] == "ok"), default=0)
         floor = min(max(1024, longest * 5 // 4), case.output_cap)
         first_hold = {
-            "tokens": 2 * first_input + 3 * floor,
+            "tokens": 2 * first_input + document + 3 * floor,
             "turns": 2,
-            "usd": (2 * first_input + floor) * DEAREST_INPUT + 2 * floor * OUTPUT,
+            "usd": (2 * first_input + document + floor) * DEAREST_INPUT + 2 * floor * OUTPUT,
         }
         for name, cap in caps.items():
             left, reserve = cap - spent[name], task[f"reserve_{'nanousd' if name == 'usd' else name}"]

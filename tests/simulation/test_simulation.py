@@ -13,6 +13,7 @@ from tests.simulation.runner import Tally, open_runner, run_cases
 from workers.agent.conversation import Conversation
 
 CASES = 200
+FOUND_FAULTS = (332, 340, 524, 752)  # in long runs
 CROWDED = Case(
     seed=0,
     caps={"turns": 30},
@@ -43,7 +44,7 @@ def runner():
 
 
 def test_the_promises_hold_and_every_check_runs_often_enough():
-    problems = run_cases(range(CASES)).problems()
+    problems = run_cases([*range(CASES), *FOUND_FAULTS]).problems()
     assert not problems, "\n".join(problems)
 
 
