@@ -74,6 +74,16 @@ async def test_money_on_its_way_back_to_the_pool_cannot_be_held(task, moment, au
     assert (task.ledger.held.tokens, task.rival_draws(1000)) == (200, 1000 - 200 - RESERVE)
 
 
+async def test_news_from_another_process_does_not_revive_money_on_its_way_back(task, autojump_clock):
+    await task.keeper.refresh(Amount(900))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(task.keeper.refresh, Amount(200))
+        await trio.sleep(0.015)
+        for _ in range(2):
+            task.keeper.spent_elsewhere(task.meter, Amount(30))
+        assert task.meter.room.tokens == 200
+
+
 async def test_money_that_has_only_been_asked_for_cannot_be_held(task, autojump_clock):
     await task.keeper.refresh(Amount(50))
     task.rival_draws(800)
