@@ -9,9 +9,9 @@ from typing import Protocol
 
 import trio
 
-from budgets.admission import admits
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.ledger import Meter
+from budgets.policy.admission import admits
 from budgets.rules import effective_budget
 from planner.board import Board, CostClass, Intent, Status
 from planner.roles import Role

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from budgets.bounds import largest_fit
-from workers.metering.holds import HoldPlacer
 from workers.metering.model_session import ModelSession
+from workers.metering.placer import HoldPlacer
 from workers.models.base import ModelError
 
 SHARE_WHILE_WORKING = 8  # a call that runs beside workers holds at most an eighth of the money for a long answer

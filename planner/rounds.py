@@ -30,7 +30,7 @@ from workers.agent.final_reply import ask_again_if_unusable
 from workers.agent.tool_runner import InternalTool, ToolRunner
 from workers.messages import Json, Reply
 from workers.metering.call import CallHold
-from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
+from workers.metering.placer import LAST_RESORT_OUTPUT, HoldPlacer
 from workers.metering.retry import ModelCaller
 from workers.models.base import Model, ModelError
 from workers.records import Note

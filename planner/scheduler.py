@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import trio
 
-from budgets.admission import tightest_dimension
+from budgets.policy.admission import tightest_dimension
 from planner.board import Board, Intent, Status
 from planner.deadline import TimePlan, plan_time
 from planner.dispatch import PUT_ASIDE, Dispatcher, Run

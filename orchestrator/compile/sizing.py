@@ -9,6 +9,7 @@ from budgets.amounts import NOTHING, UNLIMITED, Amount, format_usd, to_nanousd
 from budgets.bounds import Bounds
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
+from budgets.policy.sizing import BudgetSizing
 from budgets.rules import (
     CAUTION,
     FIRST_ESTIMATE,
@@ -18,7 +19,6 @@ from budgets.rules import (
     where_capped,
     wrapup_margin,
 )
-from budgets.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.pools.balances import Balance

@@ -11,8 +11,8 @@ from functools import partial
 import trio
 
 from budgets.ledger import Ledger
+from budgets.policy.sizing import BudgetSizing
 from budgets.rules import where_capped
-from budgets.sizing import BudgetSizing
 from orchestrator.compile.sizing import least_cap, pool_refusal
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner, connect_models

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from budgets.errors import ConfigError
-from budgets.sizing import BudgetSizing
+from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask, compile_task
 from orchestrator.compile.sizing import least_cap, size_budget
 from orchestrator.options import Notify, Options

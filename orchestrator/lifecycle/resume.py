@@ -13,8 +13,8 @@ from pathlib import Path
 from budgets.amounts import DIMENSIONS, NANO, Amount, Budget
 from budgets.errors import ConfigError
 from budgets.ledger import Ledger
+from budgets.policy.sizing import BudgetSizing
 from budgets.rules import RESERVE_PERCENT, wind_down_after
-from budgets.sizing import BudgetSizing
 from orchestrator.bulk.output import prepare_output, write_output
 from orchestrator.changes.tracker import snapshot_folder, stored_patch
 from orchestrator.compile.compiled_task import CompiledTask

@@ -3,9 +3,9 @@
 import pytest
 
 from budgets import Budget, Ledger, Usage
-from budgets.admission import admits
 from budgets.amounts import NOTHING, Amount
 from budgets.bounds import Bounds, largest_fit
+from budgets.policy.admission import admits
 from budgets.prices import Rates
 
 

@@ -14,7 +14,7 @@ from workers.agent.notes import SAVED
 from workers.agent.tool_runner import InternalTool
 from workers.citations import Citation, find_citations
 from workers.messages import Json, ToolSpec
-from workers.metering.holds import HoldPlacer
+from workers.metering.placer import HoldPlacer
 from workers.schemas import object_schema
 from workers.task_context import TaskContext
 from workers.tools.base import Tool, ToolError

@@ -34,7 +34,7 @@ from workers.agent.write_back import (
 )
 from workers.assignment import Assignment, Outcome
 from workers.intent_clock import intent_deadline
-from workers.metering.holds import HoldPlacer
+from workers.metering.placer import HoldPlacer
 from workers.metering.retry import ModelCaller
 from workers.models.base import ModelError
 from workers.records import Note

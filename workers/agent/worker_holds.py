@@ -16,8 +16,8 @@ from budgets.counting import likely_tokens
 from workers.agent.agent import Agent
 from workers.agent.trimming import ResultTrimmer
 from workers.metering.call import CallHold
-from workers.metering.holds import LAST_RESORT_OUTPUT, HoldPlacer
 from workers.metering.model_session import ModelSession
+from workers.metering.placer import LAST_RESORT_OUTPUT, HoldPlacer
 from workers.stopping import IntentStop, StopSignal
 from workers.tools.base import Tool
 

@@ -26,8 +26,8 @@ from workers.gateway.request import LEAST_OUTPUT, AgentRequest
 from workers.gateway.routes import forwarder
 from workers.gateway.unbounded import is_edited_by_server
 from workers.metering.call import CallHold
-from workers.metering.holds import LAST_RESORT_OUTPUT
 from workers.metering.model_session import NOTES_TOKENS, ModelSession
+from workers.metering.placer import LAST_RESORT_OUTPUT
 from workers.metering.queue import HoldQueue
 from workers.stopping import IntentStop
 

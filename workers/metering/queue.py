@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import trio
 
-from budgets.admission import can_finish
 from budgets.amounts import NOTHING, Amount
 from budgets.ledger import Ledger, Meter
+from budgets.policy.admission import can_finish
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from budgets.amounts import Usage
 from workers.messages import Reply
 from workers.metering.attempts import LOST_ATTEMPTS, Attempts
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
-from workers.metering.holds import HoldPlacer
 from workers.metering.model_session import ModelSession
+from workers.metering.placer import HoldPlacer
 from workers.models.base import ModelError
 from workers.records import Phase
 from workers.stopping import StopSignal

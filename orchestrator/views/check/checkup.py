@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
-from budgets.sizing import BudgetSizing
+from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import NO_CAP, least_cap, pool_refusal, require_workable
 from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task

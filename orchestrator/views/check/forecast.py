@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount
-from budgets.sizing import BudgetSizing
+from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.views.check.history import EarlierRun
 from orchestrator.views.check.openings import Opening
