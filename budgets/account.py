@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from budgets.amounts import NOTHING, Amount
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Hold:
-    """Money that an account has set aside until it is settled or released, which happens once."""
+    """Money that an account has set aside: for a request in flight or, as a prepayment, for a last call to come."""
 
-    amount: Amount
+    is_prepayment: bool = False
+    amount: Amount = field(default=NOTHING, init=False)  # set by its account, and never negative
+    id: int = field(default_factory=itertools.count(1).__next__, init=False)
 
 
 class Account:
-    """A cap, with what has been spent and is held against it. Its spend and its holds count in every ancestor too.
-
-    It may have any number of holds in flight. Beside them it keeps one prepaid amount, for its last request.
-    """
+    """A cap, with what has been spent and is held against it. Its spend and its holds count in every ancestor too."""
 
     def __init__(self, cap: Amount, parent: Account | None = None, spent: Amount = NOTHING) -> None:
         """`spent` is earlier spend, which the parent has counted already."""
         self.cap = cap
         self._spent, self._held, self._prepaid = spent, NOTHING, NOTHING
-        self._holds: set[Hold] = set()
+        self._in_flight: set[Hold] = set()
+        self._prepayments: set[Hold] = set()
         self._ancestors: tuple[Account, ...] = (parent, *parent._ancestors) if parent else ()
 
     @property
@@ -33,59 +35,98 @@ class Account:
 
     @property
     def held(self) -> Amount:
-        """All that is set aside here and below, the prepaid amounts included."""
+        """All that is set aside here and below, the prepayments included."""
         return self._held
 
     @property
     def prepaid(self) -> Amount:
+        """The sum of the prepayments here and below."""
         return self._prepaid
 
     @property
-    def in_flight(self) -> int:
-        return len(self._holds)
+    def in_flight(self) -> Collection[Hold]:
+        return self._in_flight
+
+    @property
+    def prepayments(self) -> Collection[Hold]:
+        return self._prepayments
+
+    @property
+    def left(self) -> Amount:
+        """Its own cap, less its spend."""
+        return self.cap - self._spent
 
     @property
     def room(self) -> Amount:
-        """The most that every level would accept now as one more hold and a new prepaid amount together."""
-        room = self._available(self._prepaid)
+        """The most that every level would accept now as one more hold."""
+        return self.room_with(None)
+
+    def room_with(self, prepayment: Hold | None) -> Amount:
+        """The room, if this prepayment may be drawn on too."""
+        freed = prepayment.amount if prepayment else NOTHING
+        room = self._available(freed)
         for account in self._ancestors:
-            room = room.at_most(account._available(self._prepaid))
+            room = room.at_most(account._available(freed))
         return room
 
-    def place(self, amount: Amount, prepay: Amount = NOTHING) -> Hold | None:
-        """Hold `amount`, and make `prepay` the prepaid amount. Returns None, and changes nothing, if they don't fit."""
-        if not self.room.covers(amount + prepay):
+    def place(self, amount: Amount) -> Hold | None:
+        """Hold `amount`. Returns None, and changes nothing, if it does not fit."""
+        return self.draw_on(Hold(is_prepayment=True), amount, NOTHING)
+
+    def draw_on(self, prepayment: Hold, amount: Amount, keep: Amount) -> Hold | None:
+        """Hold `amount` out of the room and this prepayment, which is left with `keep`. All of it happens, or none."""
+        _refuse_negative(amount, keep)
+        if not self.room_with(prepayment).covers(amount + keep):
             return None
-        self._holds.add(hold := Hold(amount))
-        self._move(NOTHING, amount, prepay)
+        self._in_flight.add(hold := Hold())
+        self._resize({hold: amount, prepayment: keep})
         return hold
 
-    def settle(self, hold: Hold, charge: Amount = NOTHING, keep: Amount = NOTHING) -> None:
-        """End a hold, and charge its cost in full, even above it. The part of it to `keep` becomes prepaid."""
-        self._holds.remove(hold)
-        self._move(charge, NOTHING - hold.amount, self._prepaid + keep.at_most(hold.amount))
+    def prepay(self, prepayment: Hold, amount: Amount) -> None:
+        """Make a prepayment as near to `amount` as there is room for."""
+        _refuse_negative(amount)
+        if not prepayment.amount.covers(amount):
+            amount = amount.at_most(self.room_with(prepayment)).at_least(NOTHING)
+        self._resize({prepayment: amount})
 
-    def prepay(self, amount: Amount) -> None:
-        """Make the prepaid amount as near to this as there is room for."""
-        if not self._prepaid.covers(amount):
-            amount = amount.at_most(self.room).at_least(NOTHING)
-        self._move(NOTHING, NOTHING, amount)
+    def settle(
+        self, hold: Hold, charge: Amount = NOTHING, *, rest_to: Hold | None = None, blameless: bool = False
+    ) -> None:
+        """End a hold, and charge its cost in full, even above it. What it did not cost may go to a prepayment.
+
+        A `blameless` charge counts only above this account.
+        """
+        self._in_flight.remove(hold)
+        for account in self._ancestors if blameless else (self, *self._ancestors):
+            account._spent += charge
+        kept = {rest_to: rest_to.amount + (hold.amount - charge).at_least(NOTHING)} if rest_to else {}
+        self._resize({hold: NOTHING, **kept})
 
     def charge(self, amount: Amount) -> None:
         """Count spend for which nothing was held here."""
-        self._move(amount, NOTHING, self._prepaid)
+        for account in (self, *self._ancestors):
+            account._spent += amount
 
     def release_all(self) -> None:
-        """End this account's own holds at no charge, and give back what is prepaid."""
-        holds, self._holds = self._holds, set()
-        self._move(NOTHING, NOTHING - sum((hold.amount for hold in holds), NOTHING), NOTHING)
+        """End this account's own holds and prepayments, at no charge."""
+        holds, self._in_flight = self._in_flight | self._prepayments, set()
+        self._resize(dict.fromkeys(holds, NOTHING))
 
-    def _move(self, charge: Amount, held: Amount, prepaid: Amount) -> None:
-        held, self._prepaid = held + prepaid - self._prepaid, prepaid
+    def _resize(self, amounts: dict[Hold, Amount]) -> None:
+        """Nobody hears of freed money before all of these have changed."""
+        held = prepaid = NOTHING
+        for hold, amount in amounts.items():
+            if amount is hold.amount:
+                continue
+            change, hold.amount = amount - hold.amount, amount
+            held += change
+            if hold.is_prepayment:
+                prepaid += change
+                (self._prepayments.discard if amount == NOTHING else self._prepayments.add)(hold)
         for account in (self, *self._ancestors):
-            if charge is not NOTHING:
-                account._spent += charge
             account._held += held
+            if prepaid is not NOTHING:
+                account._prepaid += prepaid
         if min(held) < 0:
             account._money_freed()
 
@@ -95,3 +136,8 @@ class Account:
 
     def _money_freed(self) -> None:
         """Called on the root whenever a hold anywhere below it has ended or shrunk."""
+
+
+def _refuse_negative(*amounts: Amount) -> None:
+    if min(map(min, amounts)) < 0:
+        raise ValueError(f"a hold cannot be negative: {amounts}")

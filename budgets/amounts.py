@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Literal
 
 Dimension = Literal["tokens", "turns", "usd", "seconds"]
 DIMENSIONS: tuple[Dimension, ...] = ("tokens", "turns", "usd", "seconds")
@@ -23,12 +24,9 @@ def format_usd(nanousd: int) -> str:
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
-# Each call does some fifty sums, and a named tuple's own constructor would double their cost.
-_new = tuple.__new__
-
-
-class Amount(NamedTuple):
-    """Something spent, held or reserved."""
+@dataclass(frozen=True, slots=True)
+class Amount:
+    """Something spent, held or reserved. Iterating or indexing it gives its parts, in the order of `PARTS`."""
 
     tokens: int = 0
     turns: int = 0
@@ -38,30 +36,44 @@ class Amount(NamedTuple):
     def usd(self) -> float:
         return self.nanousd / NANO
 
-    def __add__(self, other: Amount) -> Amount:  # type: ignore[override]
-        return _new(Amount, (self[0] + other[0], self[1] + other[1], self[2] + other[2]))
+    def __iter__(self) -> Iterator[int]:
+        return iter((self.tokens, self.turns, self.nanousd))
+
+    def __getitem__(self, index: int) -> int:
+        return (self.tokens, self.turns, self.nanousd)[index]
+
+    def __add__(self, other: Amount) -> Amount:
+        return Amount(self.tokens + other.tokens, self.turns + other.turns, self.nanousd + other.nanousd)
 
     def __sub__(self, other: Amount) -> Amount:
-        return _new(Amount, (self[0] - other[0], self[1] - other[1], self[2] - other[2]))
+        return Amount(self.tokens - other.tokens, self.turns - other.turns, self.nanousd - other.nanousd)
 
-    def times(self, factor: int) -> Amount:
-        return _new(Amount, (self[0] * factor, self[1] * factor, self[2] * factor))
+    def __mul__(self, factor: int) -> Amount:
+        return Amount(self.tokens * factor, self.turns * factor, self.nanousd * factor)
+
+    def __floordiv__(self, among: int) -> Amount:
+        """An equal part. What is unlimited stays so."""
+        return self if among == 1 else Amount(*[part if part >= UNLIMITED_FROM else part // among for part in self])
+
+    def with_turns(self, turns: int) -> Amount:
+        return Amount(self.tokens, turns, self.nanousd)
 
     def covers(self, other: Amount) -> bool:
         """Whether `other` fits in this. A dimension that it does not use cannot refuse it."""
         return (
-            (other[0] <= self[0] or other[0] <= 0)
-            and (other[1] <= self[1] or other[1] <= 0)
-            and (other[2] <= self[2] or other[2] <= 0)
+            (other.tokens <= self.tokens or other.tokens <= 0)
+            and (other.turns <= self.turns or other.turns <= 0)
+            and (other.nanousd <= self.nanousd or other.nanousd <= 0)
         )
 
     def at_most(self, other: Amount) -> Amount:
-        return _new(Amount, (min(self[0], other[0]), min(self[1], other[1]), min(self[2], other[2])))
+        return Amount(min(self.tokens, other.tokens), min(self.turns, other.turns), min(self.nanousd, other.nanousd))
 
     def at_least(self, other: Amount) -> Amount:
-        return _new(Amount, (max(self[0], other[0]), max(self[1], other[1]), max(self[2], other[2])))
+        return Amount(max(self.tokens, other.tokens), max(self.turns, other.turns), max(self.nanousd, other.nanousd))
 
 
+PARTS = ("tokens", "turns", "nanousd")
 NOTHING = Amount()
 # Stands for "no cap" in arithmetic. Nothing that can be spent brings it near UNLIMITED_FROM.
 UNLIMITED = 1 << 62

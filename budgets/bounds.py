@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from budgets.amounts import Amount, Usage
 from budgets.prices import Price
@@ -17,6 +18,20 @@ WIDENING = 1.1
 def utf8_size(text: str) -> int:
     """A bound on the text's tokens, since a byte-level tokenizer spends at least a byte on each."""
     return len(text) if text.isascii() else len(text.encode("utf-8", "surrogatepass"))
+
+
+class InputSize(NamedTuple):
+    """A request's input in tokens. Only the bound protects a cap."""
+
+    known: int  # the part that a provider has billed or counted
+    likely: int
+    bound: int
+
+    def clipped_to(self, bound: int) -> InputSize:
+        """The same request, with less of the text that is not known."""
+        known = min(self.known, bound)
+        added = (bound - known) * (self.likely - self.known) // max(self.bound - self.known, 1)
+        return InputSize(known, known + added, bound)
 
 
 class Bounds:

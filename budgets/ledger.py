@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from budgets.account import Account
+from budgets.account import Account, Hold
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount, Budget, Usage, format_usd
 from budgets.estimates import Estimates
 from budgets.rules import FIRST_ESTIMATE, effective_budget, where_capped, wrapup_margin
@@ -128,20 +128,10 @@ class Ledger(Account):
         """What work could still get if every hold came back unspent."""
         return self.limit - self.spent - self.reserve
 
-    @property
-    def fair_share(self) -> Amount:
-        """What is spendable, with a shared budget divided among those who draw on it."""
-        shared = _divided(self._shared_limit - self.spent - self.reserve, self.sharers)
-        return self.spendable.at_most(shared)
-
-    def share_of(self, workers: int) -> Amount:
-        """What each of this many workers can expect."""
-        return _divided(self.fair_share, workers)
-
-    @property
-    def free(self) -> Amount:
-        """What can be held at this moment."""
-        return self._granted - self._spent - self._held - self._reserve
+    def share_of(self, workers: int = 1) -> Amount:
+        """An equal part of what is spendable, once a shared budget is divided among the tasks that draw on it."""
+        shared = (self._shared_limit - self.spent - self.reserve) // max(self.sharers, 1)
+        return self.spendable.at_most(shared) // max(workers, 1)
 
     def want_reserve(self, wrap_up_hold: Amount, ceiling: Amount | None = None) -> None:
         """Aim the reserve at the wrap-up call's hold. It grows out of free funds only, now or as they come back."""
@@ -155,7 +145,7 @@ class Ledger(Account):
         """Let the last round spend what was kept for it. It stays wanted, so that no shared budget takes it back."""
         self._reserve, self._reserve_released = NOTHING, True
 
-    def share(self, granted: Amount, limit: Amount, sharers: int = 1) -> None:
+    def take_grant(self, granted: Amount, limit: Amount, sharers: int = 1) -> None:
         """Take in what a shared budget has granted, and could at most, as totals of this task's spend."""
         self._granted, self._shared_limit, self.sharers = granted.at_most(self.cap), limit, sharers
         self.limit = limit.at_least(where_capped(granted, limit)).at_most(self.cap)
@@ -163,8 +153,10 @@ class Ledger(Account):
 
     def _available(self, freed: Amount) -> Amount:
         # After an overrun, what was paid in advance may eat into the reserve, but not past the cap.
-        room = (free := self.free) + freed
-        return room if min(free) >= 0 else room.at_least(freed.at_most(room + self._reserve))
+        free = self._granted - self._spent - self._held - self._reserve
+        if freed is NOTHING:
+            return free
+        return free + freed if min(free) >= 0 else (free + freed).at_least(freed.at_most(free + freed + self._reserve))
 
     def _money_freed(self) -> None:
         self._top_up_reserve()
@@ -173,7 +165,7 @@ class Ledger(Account):
 
     def _top_up_reserve(self) -> None:
         if self._reserve != self._wanted_reserve and not self._reserve_released:
-            self._reserve = self._wanted_reserve.at_most(self._reserve + self.free.at_least(NOTHING))
+            self._reserve = self._wanted_reserve.at_most(self._reserve + self.room.at_least(NOTHING))
 
 
 class Meter(Account):
@@ -191,7 +183,7 @@ class Meter(Account):
     def remaining(self) -> Budget:
         if self.ledger.wrapping_up:
             return Budget(0, 0, 0, 0)
-        own = Budget.of(self.own_room, self.budget.seconds)
+        own = Budget.of(self.left, self.budget.seconds)
         return effective_budget(own, Budget.of(self.ledger.spendable))
 
     @property
@@ -217,19 +209,7 @@ class Meter(Account):
     def capped(self) -> bool:
         return min(self.cap) < UNLIMITED_FROM or self.ledger.capped
 
-    @property
-    def own_room(self) -> Amount:
-        """What its own cap has left."""
-        return self.cap - self._spent
-
-    @property
-    def eventual_room(self) -> Amount:
-        """The most that it could hold once all other holds came back."""
-        return self.ledger.spendable.at_most(self.own_room).at_least(self.room)
-
-
-def _divided(amount: Amount, among: int) -> Amount:
-    """An equal part of each dimension that has a cap."""
-    if among <= 1:
-        return amount
-    return Amount._make([left if left >= UNLIMITED_FROM else left // among for left in amount])
+    def spendable_with(self, prepayment: Hold | None) -> Amount:
+        """The most that one request could hold once all others' holds came back, its own prepayment included."""
+        kept = self.prepaid - prepayment.amount if prepayment else self.prepaid
+        return (self.ledger.spendable.at_most(self.left) - kept).at_least(self.room_with(prepayment))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from budgets.rules import time_reserve, wind_down_after
+from budgets.policy.deadline import time_reserve, wind_down_after
 from workers.task_context import TaskContext
 
 

@@ -11,7 +11,7 @@ import trio
 
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.ledger import Meter
-from budgets.policy.admission import admits
+from budgets.policy.admission import Admission, Obstacle, Setback, admit, within_reach
 from budgets.rules import effective_budget
 from planner.board import Board, CostClass, Intent, Status
 from planner.roles import Role
@@ -40,7 +40,7 @@ class Run:
     stop_signal: StopSignal
     work: Callable[[], Awaitable[Outcome]]
     counted_until: float  # on trio's clock, less its waits: the time up to which `intent.seconds_used` is right
-    endings_before: int
+    alone: bool  # no other worker has run beside it
     notes_before: int
     spent_before: Amount
     seconds_before: float
@@ -60,10 +60,9 @@ class Dispatcher:
         self._context, self._board, self._runner, self._roles = context, board, runner, roles
         self._ledger, self._concurrency = context.ledger, concurrency
         self.running: dict[Meter, Run] = {}
-        self._starved: set[CostClass | Intent] = set()  # those whose first call could not be held
-        self._too_little: dict[CostClass | Intent, Amount] = {}  # what a run had all to itself, and got nowhere with
-        self._endings = 0
-        self._put_back: dict[Intent, tuple[int, int]] = {}  # how many times, and the endings before the last try
+        self.held_back = Admission()  # the answer for the most urgent intent, while a free worker is not given one
+        self._announced: set[Obstacle | None] = {None}
+        self._setbacks: dict[CostClass | Intent, Setback] = {}
         self._paused: dict[Intent, bool] = {}  # whether each is still owed its one turn ahead of new intents
 
     @property
@@ -72,45 +71,43 @@ class Dispatcher:
 
     def next(self) -> Run | None:
         """Start the most urgent intent that may start now."""
-        if self.has_free_workers and not (self._context.queue.waiting and self.running):
+        if not self.has_free_workers:
+            self.held_back = Admission()
+        elif not (self._context.queue.waiting and self.running):
             self._requeue_paused()
-            ready = self._board.ready()
+            ready, refusals = self._board.ready(), []
             if len(self._roles) > 1:  # the free workers are left to the roles whose models are up
                 stalled = {run.intent.role for run in self.running.values() if run.stop_signal.waits.in_outage}
                 ready = [intent for intent in ready if intent.role not in stalled]
-            if self._put_back:
-                ready.sort(key=self._tried_lately)
             for intent in ready:
-                if not (self.running and self._tried_lately(intent)) and self.affordable(intent):
+                if admission := self.admission(intent):
                     self._board.start(intent)
                     return self.take_on(intent)
+                refusals.append(admission)
+            self._hold_back(next(iter(refusals), Admission()))
         return None
 
-    def _tried_lately(self, intent: Intent) -> bool:
-        """Each try stores its opening again, so one that cannot be paid for is tried ever less often."""
-        times, endings = self._put_back.get(intent, (0, 0))
-        return times > 1 and self._endings < endings + (1 << times)
+    def _hold_back(self, admission: Admission) -> None:
+        """Say, once for each obstacle, why fewer workers run than were asked for."""
+        self.held_back = admission
+        if self.running and admission.obstacle not in self._announced:
+            self._announced.add(admission.obstacle)
+            workers = {"running": len(self.running), "concurrency": self._concurrency}
+            self._context.emit("held_back", **workers, **admission.as_data())
 
     def _requeue_paused(self) -> None:
         """Finish few rather than start many: work that the task's budget cut short goes on first, but only once."""
         for intent, owed in self._paused.items():
-            if owed and intent.paused and self.affordable(intent):
+            if owed and intent.paused and self.admission(intent):
                 self._paused[intent] = False
                 self._board.enqueue([intent])
                 return
 
-    def affordable(self, intent: Intent) -> bool:
-        for like in (intent, intent.cost_class) if self._too_little else ():
-            if like in self._too_little and self._too_little[like].covers(self._ledger.spendable):
-                return False
+    def admission(self, intent: Intent) -> Admission:
+        likes = (intent, intent.cost_class) if self._setbacks else ()
+        setbacks = [self._setbacks[like] for like in likes if like in self._setbacks]
         headroom = self._context.queue.largest_hold
-        return self._starved.isdisjoint((intent, intent.cost_class)) and admits(
-            self._ledger, self.running, intent.role, self._budget(intent), headroom
-        )
-
-    def funds_came_back(self) -> None:
-        self._endings += 1
-        self._starved.clear()
+        return admit(self._ledger, self.running, intent.role, self._budget(intent), headroom, setbacks)
 
     def take_on(self, intent: Intent, resumed: Callable[[Assignment], Assignment] = lambda fresh: fresh) -> Run:
         assert intent.conversation is not None
@@ -125,13 +122,15 @@ class Dispatcher:
         )
         assignment = replace(assignment, files=intent.files, noted_files=self._board.noted_files(intent))
         work = self._runner.prepare(resumed(assignment), meter, stop_signal, self._take_note)
+        if len(self.running) == 1:
+            next(iter(self.running.values())).alone = False
         run = self.running[meter] = Run(
             intent,
             meter,
             stop_signal,
             work,
             trio.current_time(),
-            self._endings,
+            not self.running,
             len(intent.notes),
             intent.spent,
             intent.seconds_used,
@@ -147,14 +146,11 @@ class Dispatcher:
         del self.running[meter]
         run.count_time()
         intent.spent = _shared(meter.spent)
-        times, _ = self._put_back.pop(intent, (0, 0))
         if outcome.reason == IntentStop.INTENT_BUDGET and meter.spent == run.spent_before != NOTHING:
             outcome = Outcome("partial", outcome.reason)  # its earlier runs used up its budget, which is no failure
         if outcome.status == "unstarted":
-            self._put_back[intent] = times + 1, run.endings_before
             ran_before = bool(intent.notes or intent.result)  # then its notes make it dearer than others of its class
-            if run.endings_before == self._endings:
-                self._starved.add(intent if ran_before else intent.cost_class)
+            self._set_back(run, intent if ran_before else intent.cost_class)
             if ran_before:
                 self._board.end(intent, "partial", outcome.reason, "")
             else:
@@ -164,13 +160,10 @@ class Dispatcher:
             if not (intent.output_schema and outcome.status == "done"):
                 self._keep_earlier_text(intent, outcome.text.strip())
             self._board.end(intent, outcome.status, outcome.reason, outcome.text.strip())
-            if got_further or not intent.paused:
-                self.funds_came_back()
-            elif run.endings_before == self._endings:  # on the same money, its like would get no further either
-                self._starved |= {intent, intent.cost_class}
-            if intent.paused and not (got_further or self.running):
-                had = self._ledger.spendable + meter.spent - run.spent_before
-                self._too_little |= {intent: had, intent.cost_class: had}
+            if intent.paused and not got_further:  # on the same money, its like would get no further either
+                self._set_back(run, intent, intent.cost_class)
+            elif self._setbacks and not intent.paused:
+                self._setbacks.pop(intent.cost_class, None)
             if intent.paused:
                 self._paused.setdefault(intent, True)
             if meter.spent.tokens:
@@ -185,6 +178,11 @@ class Dispatcher:
         spent = {"tokens": meter.spent.tokens, "turns": meter.spent.turns, "cost_nanousd": meter.spent.nanousd}
         ending = {"status": intent.status, "reason": intent.stop_reason, "result": intent.result[:200]}
         self._context.emit("intent_ended", intent_id=intent.id, **ending, **spent)
+
+    def _set_back(self, run: Run, *likes: CostClass | Intent) -> None:
+        """Each try stores its opening again, so one that got nowhere is not repeated on the same money."""
+        had = within_reach(self._ledger, run.meter.prepaid + run.meter.spent - run.spent_before)
+        self._setbacks |= dict.fromkeys(likes, Setback(had, run.alone))
 
     def _keep_earlier_text(self, intent: Intent, new_text: str) -> None:
         """A later run was told not to repeat an earlier one's closing text, so that must outlive the new one."""

@@ -8,16 +8,17 @@ from functools import partial
 from typing import Any
 
 from budgets.amounts import NOTHING, UNLIMITED_FROM, Amount
-from budgets.bounds import largest_fit
 from budgets.counting import CHARS_PER_TOKEN
 from budgets.ledger import Meter
-from budgets.rules import ANSWER_PERCENT
+from budgets.policy.holds import Economy
+from budgets.policy.last_call import answer_input_limit, likely_answer
+from budgets.policy.tuning import COUNT_MARGIN, PLAN_TOKENS, QUEUED_INTENT_TOKENS
 from planner.board import Board, Intent
 from planner.board_text import View
 from planner.ending import StopReason
 from planner.fallback_answer import Answer, with_caveats
 from planner.goals import GoalJudge
-from planner.long_answers import AnswerCap
+from planner.long_answers import AnswerCap, PlannerRequest
 from planner.new_intents import new_intents
 from planner.records import StopReasonSet, TaskAnswered
 from planner.roles import Role
@@ -30,9 +31,9 @@ from workers.agent.final_reply import ask_again_if_unusable
 from workers.agent.tool_runner import InternalTool, ToolRunner
 from workers.messages import Json, Reply
 from workers.metering.call import CallHold
-from workers.metering.placer import LAST_RESORT_OUTPUT, HoldPlacer
+from workers.metering.placer import HoldPlacer
 from workers.metering.retry import ModelCaller
-from workers.models.base import Model, ModelError
+from workers.models.base import ModelError
 from workers.records import Note
 from workers.schemas import REPAIRS, Invalid, Schema, salvage
 from workers.stopping import StopSignal
@@ -44,11 +45,6 @@ LOST_LAST_ROUNDS = 2
 LARGEST_PROMPT = 2_000_000  # tokens, where neither a window nor a budget says
 CUT_ANSWER = "The answer was cut off at its output cap. A larger max_output_tokens or budget would leave it more room."
 NO_WORK = "The planner answered without any work being done, so the answer rests on its word alone."
-
-
-def shortest_answer(model: Model) -> int:
-    """The least output that is kept for the wrap-up, with some reasoning for a model that reasons."""
-    return min(2048 if model.reasoning else 1024, model.max_output_tokens)
 
 
 class Planner:
@@ -100,12 +96,10 @@ class Planner:
             self._context.ledger.want_reserve(session.worst_on_any(tokens, self.likely_answer()))
 
     def likely_answer(self) -> int:
-        """The output tokens to keep money and time for. The wrap-up itself may use all that is left."""
-        session, ledger = self._finisher.session, self._context.ledger
-        least = shortest_answer(session.model)
-        most = min(max(least, self._board_text.last_round_bytes // 3), session.output_cap)
-        share = Amount(*(cap * ANSWER_PERCENT // 100 for cap in ledger.limit))._replace(turns=1)
-        return largest_fit(least, most, lambda cap: share.covers(session.worst_on_any(0, cap))) or min(least, most)
+        """The output tokens to keep money and time for."""
+        session, board_bytes = self._finisher.session, self._board_text.last_round_bytes
+        reasons = bool(session.model.reasoning)
+        return likely_answer(session.worst_on_any, session.caps, reasons, board_bytes, self._context.ledger.limit)
 
     async def tighten_reserve(self) -> None:
         """Have the wrap-up's prompt counted, before a mere bound on it stops the work."""
@@ -115,7 +109,8 @@ class Planner:
             limit = self._window_limit(self._finisher)
             briefing = await self._round_prompt.compile(self._finisher, "wrap-up", limit, always_count=True)
             if briefing and briefing.tokens < limit * 0.9:  # else the board was cut to fit, and its count says little
-                self._overestimate = max(self._overestimate, self._last_round_bound - briefing.tokens * 21 // 20)
+                counted = int(briefing.tokens * COUNT_MARGIN)
+                self._overestimate = max(self._overestimate, self._last_round_bound - counted)
                 self.board_changed()
 
     @property
@@ -123,12 +118,12 @@ class Planner:
         return self._finisher.usual_preamble.bound + self._frame_bytes + self._board_text.last_round_bytes
 
     def expected_round(self) -> Amount:
-        unstarted = 40 * self._board.counts["queued"]
+        unstarted = QUEUED_INTENT_TOKENS * self._board.counts["queued"]
         size = self._frame_bytes + self._board_text.last_round_bytes
         tokens = self._agent.usual_preamble.bound + size // CHARS_PER_TOKEN
         tokens = min(tokens + unstarted, self._window_limit(self._agent))
         price = self._agent.session.model.price
-        return Amount(tokens, 1, price.ceiling(tokens, 200) if price else 0)
+        return Amount(tokens, 1, price.ceiling(tokens, PLAN_TOKENS) if price else 0)
 
     async def round(self, kind: Kind, stop_signal: StopSignal) -> bool:
         """Run one round. Returns False if no call could be paid for, and raises ModelError if the provider fails."""
@@ -142,14 +137,14 @@ class Planner:
                 if briefing is None:
                     break
                 conversation = briefing.start(agent)
-                placer = HoldPlacer(agent.session, conversation, self.meter, self._context.queue)
+                request = PlannerRequest(conversation, agent.session, HoldPlacer(self.meter, self._context.queue))
                 caller = ModelCaller(
-                    self._context, placer, stop_signal, "planner", cache_history=False, last_round=kind != "normal"
+                    self._context, request, stop_signal, "planner", cache_history=False, last_round=kind != "normal"
                 )
                 turns = self.meter.spent.turns
                 await self._converse(agent, kind, briefing.view, caller, LOST_LAST_ROUNDS - lost)
                 replies, lost = conversation.replies, lost + caller.lost
-                unchanged = self.meter.spent.turns == turns and placer.session is serving
+                unchanged = self.meter.spent.turns == turns and request.session is serving
                 if replies or unchanged or lost >= LOST_LAST_ROUNDS or stop_signal.reason:
                     break
         finally:
@@ -162,25 +157,24 @@ class Planner:
         return LARGEST_PROMPT if session.window is None else session.window - session.output_cap
 
     def _input_limit(self, agent: Agent, kind: Kind) -> int:
-        """The most input that a round may have. Only the last is cut to the money left, half of which is for output."""
-        session, room, limit = agent.session.serving, self.meter.eventual_room, self._window_limit(agent)
+        """The most input that a round may have. Only the last is cut to the money left."""
+        session, room, limit = agent.session.serving, self.meter.spendable_with(None), self._window_limit(agent)
         if kind == "normal" or min(room) >= UNLIMITED_FROM:
             return limit
-        half = Amount(room.tokens // 2, room.turns, room.nanousd // 2)
-        least = min(session.output_floor, LAST_RESORT_OUTPUT)
-        output = largest_fit(least, session.output_cap, lambda cap: half.covers(session.bounds.worst(0, cap))) or least
-        return largest_fit(0, limit, lambda tokens: room.covers(session.bounds.worst(tokens, output))) or 0
+        return answer_input_limit(session.bounds.worst, session.caps, room, limit)
 
     async def _place_hold(self, caller: ModelCaller, last: bool) -> CallHold | None:
-        placer, session = caller.placer, caller.placer.session
+        request = caller.request
+        assert isinstance(request, PlannerRequest)
         with caller.stop_signal.until_stopped():
             if not caller.stop_signal.reason:
-                least = min(session.output_floor, LAST_RESORT_OUTPUT) if last else session.output_floor
-                if last and not self.meter.room.covers(placer.quote(session.output_cap)):
-                    await placer.tighten()
-                long_board = last and self._board_text.last_round_bytes // 2 > session.output_cap
+                full = request.session.bounds.worst(request.conversation.input_bound, request.session.output_cap)
+                if last and not self.meter.room.covers(full):
+                    await request.tighten()
                 working = not last and self._board.counts["running"] > 0
-                return await placer.hold(least, self._answer_cap.choose(placer, working=working, long_board=long_board))
+                board_bytes = self._board_text.last_round_bytes if last else 0
+                request.most_output = self._answer_cap.choose(request, working, board_bytes)
+                return await request.placer.hold(request, Economy.LAST_RESORT if last else Economy.NONE)
         return None
 
     async def _ask(self, caller: ModelCaller, kind: Kind, lost_limit: int) -> Reply | None:
@@ -193,24 +187,24 @@ class Planner:
                     raise
 
     async def _converse(self, agent: Agent, kind: Kind, view: View, caller: ModelCaller, lost_limit: int) -> None:
-        placer, last = caller.placer, kind != "normal"
+        conversation, last = caller.request.conversation, kind != "normal"
         tools = self._tools(agent, kind, view)
         tool_runner = ToolRunner(
-            self._context, placer.conversation, self.meter, caller.stop_signal, tools, self._arguments
+            self._context, conversation, caller.request.placer, caller.stop_signal, tools, self._arguments
         )
         for _ in range(1 + REPAIRS if last else CALLS_A_ROUND):
             if (reply := await self._ask(caller, kind, lost_limit)) is None:
                 return
             # While workers are busy, saying nothing is a way to wait, and another round will follow anyway.
             may_wait = not last and reply.stop == "done" and self._board.counts["running"]
-            if not may_wait and (again := ask_again_if_unusable(placer.conversation, self._context.texts)):
-                placer.conversation.add_notice(again.kind, again.notice)
+            if not may_wait and (again := ask_again_if_unusable(conversation, self._context.texts)):
+                conversation.add_notice(again.kind, again.notice)
                 continue
             statuses = await tool_runner.answer(write_back_only=last)
             if self.answer:
                 return
             if last:
-                if not self._needs_repair(reply, kind, view, placer.conversation):
+                if not self._needs_repair(reply, kind, view, conversation):
                     return
             elif self._take_plan(reply, tool_failed="error" in statuses):
                 return

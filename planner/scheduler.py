@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import trio
 
-from budgets.policy.admission import tightest_dimension
+from budgets.policy.admission import Obstacle, refusal
 from planner.board import Board, Intent, Status
 from planner.deadline import TimePlan, plan_time
 from planner.dispatch import PUT_ASIDE, Dispatcher, Run
@@ -147,7 +147,7 @@ class Scheduler:
     async def _when_idle(self, nursery: trio.Nursery, ready: list[Intent]) -> None:
         """Decide what to do when nothing runs and nothing could be started."""
         paused = [intent for intent in self._board.intents if intent.paused] if self._board.counts["partial"] else []
-        if affordable := [intent for intent in paused if self._dispatcher.affordable(intent)]:
+        if affordable := [intent for intent in paused if self._dispatcher.admission(intent)]:
             self._board.enqueue(affordable[:1])
         elif ready or paused or self._round_unpaid:
             before = self._ledger.spendable
@@ -155,17 +155,13 @@ class Scheduler:
             if self._look_for_funds:
                 await self._look_for_funds()
             if not before.covers(self._ledger.spendable):
-                self._funds_came_back()
+                self._round_unpaid = False
             else:
                 self._end(self._what_ran_out())
         elif self._wakeups and self._wakeups.has_news:
             self._start_round(nursery)
         else:
             self._end(StopReason.STALLED if self._wakeups and self._wakeups.stalled else StopReason.ALL_DONE)
-
-    def _funds_came_back(self) -> None:
-        self._round_unpaid = False
-        self._dispatcher.funds_came_back()
 
     async def _tighten_reserve(self) -> None:
         """This opens a round's prompt, so a capability may fail it. The reserve then stays as it is."""
@@ -177,7 +173,7 @@ class Scheduler:
             self._context.emit("warning", message=self._context.redact(f"The wrap-up could not be sized: {error}"))
 
     def _what_ran_out(self) -> StopReason:
-        index = tightest_dimension(self._ledger, self._context.queue.largest_hold)
+        index = refusal(Obstacle.TOO_LITTLE, self._ledger, self._context.queue.largest_hold).dimension
         return StopReason.POOL if self._ledger.limit[index] < self._ledger.cap[index] else CAP_REASONS[index]
 
     def _end(self, reason: StopReason) -> None:
@@ -260,7 +256,7 @@ class Scheduler:
                 other.halt(StopReason.FINISHED)
         elif result.replied:
             self._failed_rounds = 0
-            self._funds_came_back()
+            self._round_unpaid = False
         else:
             self._wakeups.round_unheard()
             # Either way there is no use in asking again until a worker has ended.

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from budgets.amounts import Amount
 from budgets.ledger import Ledger
-from budgets.rules import where_capped
+from budgets.policy.admission import planning_is_within_share
 from planner.board import Board
 from planner.rounds import Planner
 
-PLANNING_SHARE = 0.08  # of the task's spend; with the rounds that cannot be skipped, under a tenth
 ALARMS_HEARD_AT_ONCE = 3  # later ones wait, like other news, until planning is within its share
 ROUNDS_WITHOUT_PROGRESS = 3
 
@@ -47,8 +45,4 @@ class Wakeups:
         self._fruitless_rounds = max(self._fruitless_rounds - 1, 0)
 
     def _within_share(self) -> bool:
-        """Counting this round and the final one. Tokens always count, and the other dimensions where capped."""
-        expected = self._planner.expected_round()
-        planning = self._planner.meter.spent + expected + expected
-        counted = where_capped(planning, self._ledger.limit)._replace(tokens=planning.tokens)
-        return Amount(*(int(spent * PLANNING_SHARE) for spent in self._ledger.spent)).covers(counted)
+        return planning_is_within_share(self._ledger, self._planner.meter.spent, self._planner.expected_round())

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from budgets.rules import wind_down_after
+from budgets.policy.deadline import wind_down_after
 from workers.latency import CallLatency
 from workers.nurseries import background
 from workers.stopping import IntentStop, StopSignal

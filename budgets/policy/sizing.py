@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.ledger import Ledger
+from budgets.policy.admission import Admission, Obstacle
+from budgets.rules import where_capped
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,12 @@ class BudgetSizing:
             ledger.estimates.count_for_forecast(role, cost)
         return ledger
 
-    def needed(self, estimate: Amount = NOTHING) -> Amount:
-        """What must be left of a pool, or of a cap after a top-up, for one worker and the wrap-up."""
-        return (self.reserve.at_least(self.wrap_up) + self.work).at_least(self.minimum).at_least(estimate)
+    def admit(self, left: Amount, estimate: Amount = NOTHING) -> Admission:
+        """Whether what is left of a cap or a pool pays for one worker and the wrap-up."""
+        needed = (self.reserve.at_least(self.wrap_up) + self.work).at_least(self.minimum).at_least(estimate)
+        return Admission.of(where_capped(needed, left), left, Obstacle.TOO_LITTLE)
 
-    def shortfall(self, ledger: Ledger, estimate: Amount) -> Amount:
-        """How much the task's own caps must be raised to pay for one more worker and the wrap-up."""
-        return (self.needed(estimate) - (ledger.cap - ledger.spent)).at_least(NOTHING)
+
+def affordable_estimate(estimate: Amount, spendable: Amount) -> Amount:
+    """A first estimate low enough to let a small budget start a worker at all."""
+    return estimate.at_most(spendable.at_least(NOTHING) // 2)

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 
 from budgets.amounts import NOTHING, UNLIMITED, Amount, format_usd, to_nanousd
-from budgets.bounds import Bounds
+from budgets.bounds import Bounds, InputSize
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
-from budgets.policy.sizing import BudgetSizing
-from budgets.rules import (
-    CAUTION,
-    FIRST_ESTIMATE,
-    RESERVE_FLOOR,
-    RESERVE_PERCENT,
-    affordable_estimate,
-    where_capped,
-    wrapup_margin,
-)
+from budgets.policy.admission import Admission
+from budgets.policy.holds import Demand, Economy, least_hold
+from budgets.policy.last_call import LastCall, shortest_answer
+from budgets.policy.output import ReplySizes, UnseenOutput, output_caps
+from budgets.policy.sizing import BudgetSizing, affordable_estimate
+from budgets.policy.tuning import CAUTION
+from budgets.rules import FIRST_ESTIMATE, RESERVE_FLOOR, RESERVE_PERCENT, where_capped, wrapup_margin
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.pools.balances import Balance
 from orchestrator.task.schema import Amounts
-from planner.rounds import shortest_answer
 from workers.agent.capabilities import instructions_of
 from workers.agent.conversation import Preamble
-from workers.agent.worker_holds import reads, write_back_margin
-from workers.metering.model_session import NOTES_TOKENS
+from workers.agent.worker_holds import reads
+from workers.models.base import Model
 
 NO_CAP = Amount(UNLIMITED, UNLIMITED, UNLIMITED)
 UNITS = ("tokens", "turns", "usd")
@@ -47,12 +44,13 @@ def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:
     ceiling, floor, wrap_up = task.ceiling().at_most(pool), NOTHING, NOTHING
     if LAST_ROUND in compiled.plans:
         floor = _given(section.reserve, RESERVE_FLOOR)
-        wrap_up = _call(compiled, LAST_ROUND, shortest_answer(compiled.plans[LAST_ROUND].model))
+        model = compiled.plans[LAST_ROUND].model
+        wrap_up = _call(compiled, LAST_ROUND, shortest_answer(bool(model.reasoning), model.max_output_tokens))
     # With no planner there is no wrap-up to pay for.
     reserve = wrapup_margin(task, floor).at_least(where_capped(floor, ceiling)) if wrap_up.turns else NOTHING
 
     roles = {intent.role or DEFAULT_ROLE for intent in compiled.task.file.intents} or set(compiled.roles)
-    work = min((_first_hold(compiled, role) for role in roles), key=lambda hold: (hold.nanousd, hold.tokens))
+    work = min((least_hold(first_demand(compiled, role), Economy.NONE) for role in roles), key=_by_price)
     if PLANNER in compiled.plans and not compiled.task.file.intents:
         work += _call(compiled, PLANNER, FIRST_MESSAGE_TOKENS)
     share = RESERVE_PERCENT if wrap_up.turns else 0
@@ -63,7 +61,7 @@ def size_budget(compiled: CompiledTask, pool: Amount = NO_CAP) -> BudgetSizing:
     price = compiled.plans[DEFAULT_ROLE].model.price
     estimate = _given(section.estimate, FIRST_ESTIMATE)
     if section.estimate.usd is None and price:
-        estimate = estimate._replace(nanousd=price.uncached(estimate.tokens))
+        estimate = replace(estimate, nanousd=price.uncached(estimate.tokens))
     spendable = ceiling - reserve.at_least(wrap_up)
     with_fees = {
         role: affordable_estimate(estimate + Amount(nanousd=fee * estimate.turns), spendable)
@@ -107,8 +105,9 @@ def require_workable(compiled: CompiledTask, sizing: BudgetSizing) -> None:
                 )
 
 
-def pool_refusal(level: Balance, index: int, left: int, needed: int) -> ConfigError:
-    name = level.pool.name
+def pool_refusal(level: Balance, refusal: Admission) -> ConfigError:
+    name, index = level.pool.name, refusal.dimension
+    left, needed = refusal.available[index], refusal.needed[index]
     when = f"refills at {level.refills_at:%Y-%m-%d %H:%M} UTC" if level.refills_at else "never refills"
     return ConfigError(
         f"Pool {name!r} cannot admit the task: it has {show(index, max(left, 0))} left, and one worker and the wrap-up "
@@ -133,7 +132,7 @@ def _require_cappable(compiled: CompiledTask, pool: Amount) -> None:
 def _rounded_up(amount: Amount) -> Amount:
     """To the digits that are shown, so that a minimum which is named is accepted."""
     step = 100_000 if amount.nanousd >= 10**7 else 1_000
-    return amount._replace(nanousd=-(-amount.nanousd // step) * step)
+    return replace(amount, nanousd=-(-amount.nanousd // step) * step)
 
 
 def _given(section: Amounts, default: Amount) -> Amount:
@@ -150,18 +149,24 @@ def _opening_tokens(compiled: CompiledTask, name: str) -> int:
     return min(estimate, preamble.bound) + FIRST_MESSAGE_TOKENS
 
 
-def _call(compiled: CompiledTask, name: str, output: int, added: int = 0) -> Amount:
-    """The hold of a role's first call, on the dearest of its models."""
-    tokens = _opening_tokens(compiled, name) + added
-    holds = (Bounds(m.price, m.input_margin).worst(tokens, output) for m in compiled.plans[name].model.chain)
-    return reduce(Amount.at_least, holds)
+def _call(compiled: CompiledTask, name: str, output: int) -> Amount:
+    """The hold of a role's first call."""
+    return _on_dearest(compiled.plans[name].model, _opening_tokens(compiled, name), output)
 
 
-def _first_hold(compiled: CompiledTask, role: str) -> Amount:
-    floor = compiled.plans[role].model.output_floor
-    call = _call(compiled, role, floor)
-    if not reads(compiled.toolbox.by_role[role]):
-        return call
-    return call + _call(
-        compiled, role, min(floor, NOTES_TOKENS), floor + write_back_margin(load_texts()["budget-reached"])
-    )
+def _on_dearest(model: Model, tokens: int, output: int) -> Amount:
+    return reduce(Amount.at_least, (Bounds(m.price, m.input_margin).worst(tokens, output) for m in model.chain))
+
+
+def _by_price(hold: Amount) -> tuple[int, int]:
+    return hold.nanousd, hold.tokens
+
+
+def first_demand(compiled: CompiledTask, role: str) -> Demand:
+    """A worker's first request, to the dearest of its models."""
+    model, tokens = compiled.plans[role].model, _opening_tokens(compiled, role)
+    bounds = max((Bounds(m.price, m.input_margin) for m in model.chain), key=lambda b: _by_price(b.worst(tokens, 1000)))
+    caps = output_caps(ReplySizes(), UnseenOutput(), model.output_floor, model.max_output_tokens)
+    write_back = LastCall(partial(_on_dearest, model), load_texts()["budget-reached"], caps.last_call)
+    size = InputSize(tokens, tokens, tokens)
+    return Demand(bounds, size, caps, last_call=write_back if reads(compiled.toolbox.by_role[role]) else None)

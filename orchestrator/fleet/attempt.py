@@ -129,10 +129,11 @@ class Attempt:
         self._local_runner.context.queue.join()
         if self._keeper:
             # A resumed worker has taken back its write-back from a ledger that knows no lease yet. Draw that first.
-            prepaid = meter.prepaid
+            prepayments = {hold: hold.amount for hold in meter.prepayments}
             meter.release_all()
-            await self._keeper.refresh(prepaid)
-            meter.prepay(prepaid)
+            await self._keeper.refresh(sum(prepayments.values(), NOTHING))
+            for hold, amount in prepayments.items():
+                meter.prepay(hold, amount)
         return work
 
     async def _keep_reporting(self) -> None:

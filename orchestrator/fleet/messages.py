@@ -48,7 +48,7 @@ class Terms:
     noted_files: Sequence[str] = ()
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(asdict(self) | {"spent": [*self.spent]})
 
     @classmethod
     def from_json(cls, text: str) -> Terms:
@@ -67,7 +67,7 @@ class Report:
     largest_hold: Amount = NOTHING
 
     def to_json(self) -> str:
-        return json.dumps([self.kind, self.data, self.spent, self.held, self.largest_hold])
+        return json.dumps([self.kind, self.data, [*self.spent], [*self.held], [*self.largest_hold]])
 
     @classmethod
     def from_json(cls, text: str) -> Report:

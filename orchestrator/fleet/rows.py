@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, tuple_, update
 
-from budgets.amounts import Amount
+from budgets.amounts import PARTS, Amount
 from orchestrator.fleet.messages import Report, Terms, Ticket
 from orchestrator.pools.definitions import read_chain
 from orchestrator.pools.leases import close_lease, hand_over, leases_of
@@ -148,5 +148,5 @@ def _lock_levels(connection: Connection, task_id: str, pool: str | None) -> str 
 def _spent_under(connection: Connection, ticket: Ticket) -> Amount:
     """Sum this offer's spend from its closed leases, which equal their rows."""
     ours = (leases.c.intent_id == ticket.intent_id) & leases.c.id.startswith(ticket.id) & ~leases.c.open
-    sums = select(*(func.sum(leases.c[name]) for name in Amount._fields)).where(ours)
+    sums = select(*(func.sum(leases.c[name]) for name in PARTS)).where(ours)
     return Amount(*(int(value or 0) for value in connection.execute(sums).one()))

@@ -9,7 +9,6 @@ from functools import partial
 
 import trio
 
-from budgets.bounds import Bounds
 from budgets.ledger import Ledger, Meter
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
@@ -46,9 +45,9 @@ async def connect_models(
 
         async def open_session(model: Model) -> ModelSession:
             if same := next((session for session in opened if session.model == model), None):
-                return ModelSession(model, same.client, same.bounds, same.throttle)
+                return ModelSession(model, same.client, same.throttle, same)
             client = await stack.enter_async_context(options.connect(model, compiled.task.env, events.warn))
-            opened.append(ModelSession(model, client, Bounds(model.price, model.input_margin), throttles.of(model)))
+            opened.append(ModelSession(model, client, throttles.of(model)))
             opened[-1].throttle.has_answered |= model.name in answered
             return opened[-1]
 

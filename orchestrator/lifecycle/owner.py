@@ -11,8 +11,8 @@ from functools import partial
 import trio
 
 from budgets.ledger import Ledger
+from budgets.policy.admission import Admission, Obstacle
 from budgets.policy.sizing import BudgetSizing
-from budgets.rules import where_capped
 from orchestrator.compile.sizing import least_cap, pool_refusal
 from orchestrator.events import Events
 from orchestrator.lifecycle.local_runner import LocalRunner, connect_models
@@ -98,13 +98,12 @@ async def _admit(owner: Owner, pool: str, keeper: LeaseKeeper, sizing: BudgetSiz
     chain = await threads.run(retry_db, pool_chain, owner.db, pool)
     ceiling = least_cap([level.ceiling for level in chain])
     ledger.want_reserve(sizing.wrap_up, ceiling)
-    needed = where_capped(sizing.needed(), ceiling)
-    if await keeper.admit(needed):
+    if await keeper.admit(needed := sizing.admit(ceiling).needed):
         return
-    index = next((i for i in range(3) if keeper.room[i] < needed[i]), 0)
+    refusal = Admission(Obstacle.TOO_LITTLE, needed, keeper.room)
     levels = await threads.run(retry_db, chain_balances, owner.db, chain, now)
-    emptiest = min(levels, key=lambda level: left_of(level.pool.ceiling, level.spent + level.held)[index])
-    raise pool_refusal(emptiest, index, keeper.room[index], needed[index])
+    emptiest = min(levels, key=lambda level: left_of(level.pool.ceiling, level.spent + level.held)[refusal.dimension])
+    raise pool_refusal(emptiest, refusal)
 
 
 @asynccontextmanager

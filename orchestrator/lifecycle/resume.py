@@ -13,8 +13,9 @@ from pathlib import Path
 from budgets.amounts import DIMENSIONS, NANO, Amount, Budget
 from budgets.errors import ConfigError
 from budgets.ledger import Ledger
+from budgets.policy.deadline import wind_down_after
 from budgets.policy.sizing import BudgetSizing
-from budgets.rules import RESERVE_PERCENT, wind_down_after
+from budgets.rules import RESERVE_PERCENT
 from orchestrator.bulk.output import prepare_output, write_output
 from orchestrator.changes.tracker import snapshot_folder, stored_patch
 from orchestrator.compile.compiled_task import CompiledTask
@@ -174,7 +175,7 @@ def _require_enough(
     """Refuse a top-up that could not start a worker, since it would only pay for a second wrap-up."""
     estimates = [ledger.estimate(role, compiled.roles[role].budget) for role in roles]
     flags = []
-    for index, lacking in enumerate(sizing.shortfall(ledger, min(estimates, default=sizing.work))):
+    for index, lacking in enumerate(sizing.admit(ledger.left, min(estimates, key=tuple, default=sizing.work)).lacking):
         if lacking > 0:
             # The reserve grows with the cap.
             total = (

@@ -11,6 +11,7 @@ from typing import cast
 
 import trio
 
+from budgets.amounts import PARTS
 from orchestrator.bulk.early_failure import EarlyFailureWatch
 from orchestrator.bulk.rekeying import RekeyingRunner
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
@@ -285,7 +286,7 @@ class TaskRun:
         self.scheduler.count_time()
         values: dict[str, float] = {"seconds_used": self.ledger.seconds}
         if any(self.ledger.reserve):  # once it is released, the row keeps what it had grown to
-            values |= {f"reserve_{name}": value for name, value in self.ledger.reserve._asdict().items()}
+            values |= {f"reserve_{name}": value for name, value in zip(PARTS, self.ledger.reserve, strict=True)}
         self._journal.update("tasks", {}, values)
         for run in self.dispatcher.running.values():
             if run.meter.budget.seconds is not None:

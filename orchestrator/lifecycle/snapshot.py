@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from budgets.amounts import Amount
+from budgets.policy.admission import Admission
 from orchestrator.lifecycle.prepare import PreparedTask
 from planner.board import Board
 from planner.dispatch import Dispatcher
@@ -47,6 +48,7 @@ class Snapshot:
     deadline: float | None
     intent_counts: Mapping[str, int]  # by status
     waiting_for_funds: int
+    held_back: Admission  # why a free worker is given no intent
     planner_spent: Amount
     planning: bool  # the planner has a call in flight
     running: int
@@ -76,12 +78,13 @@ def take_snapshot(
         held=ledger.held,
         reserve=ledger.reserve,
         limit=ledger.limit,
-        shortfall=sizing.shortfall(ledger, ledger.estimate()),
+        shortfall=sizing.admit(ledger.left, ledger.estimate()).lacking,
         seconds=ledger.seconds,
         reserve_seconds=plan.reserve if (plan := scheduler.time_plan()) else 0,
         deadline=deadline,
         intent_counts=dict(board.counts),
         waiting_for_funds=context.queue.waiting,
+        held_back=dispatcher.held_back,
         planner_spent=planner.meter.spent if planner else Amount(),
         planning=bool(planner and planner.meter.held.turns),
         running=len(running),

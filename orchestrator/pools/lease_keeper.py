@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import random
-from functools import reduce
 
 import trio
 
 from budgets.amounts import NOTHING, Amount
 from budgets.ledger import Ledger, Meter
+from budgets.policy.leases import lease_slack
 from budgets.rules import where_capped
 from orchestrator.pools.leases import Grant, Lease
 from orchestrator.store.journal import SqlJournal
@@ -18,7 +18,6 @@ REFRESH_SECONDS = 0.5
 RETRY_SECONDS = 0.05
 # Draws take turns at one lock, so among many leases each asks less often.
 REFRESH_SECONDS_A_LEASE, RETRY_SECONDS_A_LEASE = 0.05, 0.02
-AMPLE_HOLDS = 8  # how far to draw ahead where that deprives nobody
 PATIENCE_SECONDS = 660.0  # longer than a request may take, so a holder that is still silent has been paused
 
 
@@ -109,16 +108,10 @@ class LeaseKeeper:
             await self._journal.run(self._lease.draw, kept, kept, kept, False, self._journal.now())
 
     def _slack(self) -> Amount:
-        """Enough for the next few calls, but with what is held no more than a fair share, and a newcomer's besides."""
-        ledger, queue = self._ledger, self._queue
         if self._idle:
             return NOTHING
-        shortfalls = queue.shortfalls()
-        ahead = sum(shortfalls, queue.largest_hold + Amount(*(held // 2 for held in ledger.held)))
-        fair = Amount(*(left // (self._grant.others + 2) for left in self.room - ledger.reserve)) - ledger.held
-        ample = Amount(*(n * AMPLE_HOLDS for n in queue.largest_hold)).at_most(Amount(*(n // 4 for n in fair)))
-        slack = ahead.at_least(ample).at_most(fair).at_least(NOTHING)
-        return reduce(Amount.at_least, shortfalls, slack) if self._stuck else slack
+        holds = self._queue.largest_hold, self._queue.shortfalls()
+        return lease_slack(self._ledger, self.room, self._grant.others, *holds, self._stuck)
 
     async def _draw(self, slack: Amount) -> None:
         async with self._one_draw:
@@ -140,4 +133,4 @@ class LeaseKeeper:
         unshared = eventual - where_capped(eventual, eventual)
         # A coordinator hears of its workers' spend a moment late, so its limit takes the draw's own count of it.
         limit = self._grant.task_limit or self.outside + eventual
-        self._ledger.share(self.outside + granted.at_least(unshared), limit, self._lease.sharers)
+        self._ledger.take_grant(self.outside + granted.at_least(unshared), limit, self._lease.sharers)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, case, cast, func, insert, select, text, update
 
-from budgets.amounts import NOTHING, Amount, Budget
+from budgets.amounts import NOTHING, PARTS, Amount, Budget
 from orchestrator.pools.definitions import Pool, all_pools, ceiling_of, family, left_of, period_start, read_chain
 from orchestrator.store.database import Database
 from orchestrator.store.faults import PATIENCE_SECONDS, Fenced
@@ -34,7 +34,7 @@ from orchestrator.store.writer import Fence
 RECLAIM_EVERY_SECONDS = 5.0
 RECONNECT_GRACE = timedelta(seconds=PATIENCE_SECONDS + 15)  # by then an owner that was cut off has given up
 _NO_CAP = Budget().ceiling()
-_AMOUNTS = [prefix + name for prefix in ("", "firm_") for name in Amount._fields]
+_AMOUNTS = [prefix + name for prefix in ("", "firm_") for name in PARTS]
 _SUMS = [
     *(cast(func.sum(leases.c[name]), BigInteger).label(name) for name in _AMOUNTS),
     func.count().label("number"),
@@ -76,7 +76,7 @@ def _number_of(groups: Sequence[LeaseRow]) -> int:
 
 
 def _columns(amount: Amount, firm: Amount) -> dict[str, int]:
-    return amount._asdict() | {f"firm_{name}": value for name, value in firm._asdict().items()}
+    return dict(zip(_AMOUNTS, (*amount, *firm), strict=True))
 
 
 @dataclass
@@ -157,7 +157,7 @@ class Lease:
     def _task_level(self, connection: Connection, cap: Amount) -> _Level:
         of_task = leases.c.task_id == self.task_id
         # A closed lease equals its rows, and there are far fewer leases than rows.
-        sums = select(*(func.sum(leases.c[name]) for name in Amount._fields)).where(of_task, ~leases.c.open)
+        sums = select(*(func.sum(leases.c[name]) for name in PARTS)).where(of_task, ~leases.c.open)
         closed = Amount(*(int(value or 0) for value in connection.execute(sums).one()))
         unleased = spend(connection, lambda table: (table.c.task_id == self.task_id) & table.c.lease_id.is_(None))
         return _Level(cap, closed + unleased, self._others(connection, of_task), {})

@@ -6,7 +6,7 @@ from array import array
 
 from sqlalchemy import Connection, func, literal, select
 
-from budgets.amounts import Amount
+from budgets.amounts import PARTS, Amount
 from orchestrator.store.schema import intents, llm_usage, tool_calls
 
 
@@ -15,7 +15,7 @@ class IntentCosts:
 
     def __init__(self, connection: Connection, task_id: str) -> None:
         last = connection.scalar(select(func.max(intents.c.number)).where(intents.c.task_id == task_id)) or 0
-        self._sums = [array("q", [0]) * (last + 1) for _ in Amount._fields]
+        self._sums = [array("q", [0]) * (last + 1) for _ in PARTS]
         usage, calls = llm_usage.c, tool_calls.c
         requests = select(usage.intent_id, usage.input_tokens + usage.output_tokens, literal(1), usage.cost_nanousd)
         fees = select(calls.intent_id, literal(0), literal(0), calls.cost_nanousd).where(calls.cost_nanousd != 0)

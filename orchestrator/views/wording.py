@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from budgets.amounts import Amount, format_usd
+from collections.abc import Mapping
+from typing import Any
+
+from budgets.amounts import Amount, format_usd, to_nanousd
 from orchestrator.views.terminal import one_line
 
 PHASES = {
@@ -49,6 +52,23 @@ _INTENT_REASONS = {
     "earlier_task": "the task that this one follows up left it unfinished",
     "error": "an error stopped it",
 }
+_OBSTACLES = {
+    "wrap_up": "the task is being wrapped up",
+    "too_little": "one more is likely to need {needed}, and {available} can still be spent",
+    "running_workers": "with one more they are likely to need {needed}, and {available} can still be spent",
+    "pool_share": "one more is likely to need {needed}, and this task's share of the pool is {available}",
+    "got_nowhere": "the next intent was tried, and {available} did not pay for it",
+}
+
+
+def why_held_back(refusal: Mapping[str, Any]) -> str:
+    """Why no more workers start, as a clause. `refusal` is an Admission's data."""
+    unit = refusal["dimension"]
+    figures = {
+        name: format_usd(to_nanousd(refusal[name])) if unit == "usd" else counted(refusal[name], unit[:-1])
+        for name in ("needed", "available")
+    }
+    return _OBSTACLES[refusal["reason"]].format(**figures)
 
 
 def task_reason(reason: str | None, status: str | None = None) -> str:

@@ -1,11 +1,11 @@
-"""Holds, the growing reserve, admission and bounds."""
+"""Holds, prepayments, the growing reserve and bounds."""
 
 import pytest
 
 from budgets import Budget, Ledger, Usage
+from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
 from budgets.bounds import Bounds, largest_fit
-from budgets.policy.admission import admits
 from budgets.prices import Rates
 
 
@@ -13,14 +13,20 @@ def ledger_of(tokens=100_000, estimate=10_000):
     return Ledger(Budget(tokens=tokens), estimate=Amount(estimate, 1))
 
 
+def prepay(meter, tokens):
+    meter.prepay(prepayment := Hold(is_prepayment=True), Amount(tokens))
+    return prepayment
+
+
 def test_siblings_cannot_both_hold_the_last_tokens():
     ledger = ledger_of()
     first, second = ledger.start_intent(), ledger.start_intent()
     hold = first.place(Amount(50_000))
     assert second.place(Amount(30_001)) is None
-    assert (second.room.tokens, second.eventual_room.tokens) == (30_000, 80_000)
-    first.settle(hold, Amount(5_000, 1), keep=Amount(7_000))
-    assert (second.room.tokens, second.eventual_room.tokens) == (68_000, 75_000)
+    assert (second.room.tokens, second.spendable_with(None).tokens) == (30_000, 80_000)
+    first.settle(hold, Amount(5_000, 1))
+    prepay(first, 7_000)
+    assert (second.room.tokens, second.spendable_with(None).tokens) == (68_000, 75_000)
     first.finish()
     assert ledger.held == NOTHING
 
@@ -28,14 +34,15 @@ def test_siblings_cannot_both_hold_the_last_tokens():
 def test_a_meter_cannot_hold_more_than_its_own_budget():
     meter = ledger_of().start_intent(Budget(tokens=9_000))
     meter.charge(Amount(4_000, 1))
-    assert meter.room.tokens == meter.eventual_room.tokens == 5_000
+    assert meter.room.tokens == meter.spendable_with(None).tokens == 5_000
 
 
 def test_several_holds_of_one_intent_count_against_its_cap_and_the_tasks():
     ledger = ledger_of()
     meter = ledger.start_intent(Budget(tokens=9_000))
-    first, second = meter.place(Amount(4_000, 1)), meter.place(Amount(4_000, 1), prepay=Amount(500))
-    assert meter.place(Amount(1_001)) is None
+    first, second = meter.place(Amount(4_000, 1)), meter.place(Amount(4_000, 1))
+    prepay(meter, 500)
+    assert meter.place(Amount(501)) is None
     assert ledger.held == meter.held == Amount(8_500, 2)
     meter.settle(second, Amount(100, 1))
     meter.settle(first, Amount(200, 1))
@@ -51,6 +58,70 @@ def test_a_hold_is_settled_once():
     assert meter.spent == Amount(100, 1)
 
 
+def test_placing_a_hold_changes_no_other():
+    meter = ledger_of().start_intent()
+    one, other = prepay(meter, 30_000), prepay(meter, 20_000)
+    assert meter.place(Amount(30_001)) is None
+    hold = meter.place(Amount(30_000))
+    assert [each.amount.tokens for each in (one, other, hold)] == [30_000, 20_000, 30_000]
+    assert len({one.id, other.id, hold.id}) == 3
+
+
+def test_a_call_draws_on_its_own_prepayment_alone_and_wholly_or_not_at_all():
+    ledger = ledger_of()
+    meter = ledger.start_intent()
+    one, other = prepay(meter, 30_000), prepay(meter, 40_000)
+    assert meter.spendable_with(one).tokens == meter.room_with(one).tokens == 40_000
+    assert meter.draw_on(one, Amount(35_000), keep=Amount(5_001)) is None
+    assert (one.amount.tokens, ledger.held.tokens) == (30_000, 70_000)
+    hold = meter.draw_on(one, Amount(35_000), keep=Amount(5_000))
+    assert (one.amount.tokens, other.amount.tokens, ledger.prepaid.tokens) == (5_000, 40_000, 45_000)
+    meter.settle(hold, Amount(10_000, 1), rest_to=one)
+    assert (one.amount, ledger.held, ledger.spent) == (Amount(30_000), Amount(70_000), Amount(10_000, 1))
+    meter.release_all()
+    assert one.amount == ledger.held == ledger.prepaid == NOTHING and not meter.prepayments
+
+
+def test_nobody_is_offered_a_prepayment_while_its_call_draws_on_it():
+    ledger = ledger_of()
+    meter, offered = ledger.start_intent(), []
+    prepayment = prepay(meter, 80_000)
+    ledger.watch(lambda: offered.append(ledger.room.tokens))
+    meter.draw_on(prepayment, Amount(70_000), keep=NOTHING)
+    assert offered == [10_000]
+
+
+def test_a_prepayment_grows_only_as_far_as_there_is_room():
+    ledger = ledger_of()
+    meter = ledger.start_intent()
+    meter.place(Amount(50_000))
+    assert prepay(meter, 31_000).amount == Amount(30_000) and ledger.room.tokens == 0
+
+
+@pytest.mark.parametrize("amount", [Amount(-5_000_000), Amount(1, -1), Amount(1, 1, -1)])
+def test_a_hold_is_never_negative(amount):
+    meter, prepayment = ledger_of().start_intent(), Hold(is_prepayment=True)
+    attempts = [(meter.place, amount), (meter.prepay, prepayment, amount), (meter.draw_on, prepayment, NOTHING, amount)]
+    for attempt, *arguments in attempts:
+        with pytest.raises(ValueError, match="negative"):
+            attempt(*arguments)
+    assert meter.room.tokens == 80_000
+
+
+def test_a_blameless_charge_is_the_tasks_alone():
+    ledger = ledger_of()
+    meter = ledger.start_intent()
+    meter.settle(meter.place(Amount(100, 1)), Amount(0, 1), blameless=True)
+    assert (meter.spent, ledger.spent, ledger.held) == (NOTHING, Amount(0, 1), NOTHING)
+
+
+def test_an_amount_is_a_quantity_and_no_tuple():
+    assert Amount(1, 2, 3) * 2 == Amount(2, 4, 6) and Amount(5, 2, 7) // 2 == Amount(2, 1, 3)
+    assert Budget.of(Budget(tokens=10).ceiling() // 4) == Budget(tokens=2)
+    with pytest.raises(TypeError):
+        min(Amount(1, 9), Amount(9, 1))
+
+
 def test_the_reserve_grows_only_out_of_free_funds_and_takes_them_first():
     ledger = ledger_of()
     meter = ledger.start_intent()
@@ -64,34 +135,18 @@ def test_the_reserve_grows_only_out_of_free_funds_and_takes_them_first():
 def test_after_an_overrun_a_prepaid_hold_may_use_the_reserve_but_not_pass_the_cap():
     ledger = ledger_of()
     prepaid, greedy = ledger.start_intent(), ledger.start_intent()
-    prepaid.prepay(Amount(10_000))
+    prepayment = prepay(prepaid, 10_000)
     greedy.charge(Amount(85_000, 1))
-    assert prepaid.room.tokens == 10_000
+    assert prepaid.room_with(prepayment).tokens == 10_000
     greedy.charge(Amount(9_000, 1))
-    assert prepaid.room.tokens == 6_000
+    assert prepaid.room_with(prepayment).tokens == 6_000
 
 
 def test_under_a_shared_budget_only_what_was_drawn_can_be_held():
     ledger = Ledger(reserve=Amount(20_000))
-    unlimited = ledger.cap
-    ledger.share(unlimited._replace(tokens=30_000), unlimited._replace(tokens=90_000))
+    ledger.take_grant(Budget(30_000).ceiling(), Budget(90_000).ceiling())
     meter = ledger.start_intent()
-    assert (meter.room.tokens, meter.eventual_room.tokens) == (10_000, 70_000)
-
-
-def test_an_intent_starts_only_if_the_running_ones_can_still_finish():
-    ledger = ledger_of(estimate=25_000)
-    running = []
-    while admits(ledger, running, "worker", Budget(), headroom=NOTHING):
-        running.append(ledger.start_intent())
-    assert len(running) == 3
-    assert not admits(ledger, running[:2], "worker", Budget(), headroom=Amount(6_000))
-
-
-def test_with_nothing_running_the_dispatch_rule_decides_alone():
-    ledger = ledger_of(estimate=25_000)
-    ledger.record(Usage(75_000))
-    assert admits(ledger, [], "worker", Budget(), headroom=Amount(50_000))
+    assert (meter.room.tokens, meter.spendable_with(None).tokens) == (10_000, 70_000)
 
 
 def test_a_hold_is_priced_at_the_dearest_input_rate():
@@ -111,13 +166,3 @@ def test_a_bill_above_its_hold_widens_later_holds():
 
 def test_largest_fit():
     assert [largest_fit(10, 20, lambda n, top=top: n <= top) for top in (9, 10, 17, 99)] == [None, 10, 17, 20]
-
-
-def test_on_a_crowded_pool_a_task_starts_only_what_its_share_could_finish():
-    def would_start(pool_left, sharers):
-        ledger = Ledger(reserve=NOTHING)
-        ledger.estimates.count_run("worker", Amount(20_000, 5))
-        ledger.share(NOTHING, Budget(tokens=pool_left).ceiling(), sharers)
-        return admits(ledger, [], "worker", Budget(), NOTHING)
-
-    assert [would_start(100_000, 4), would_start(60_000, 4), would_start(10_000, 1)] == [True, False, True]

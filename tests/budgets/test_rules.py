@@ -4,7 +4,8 @@ import pytest
 
 from budgets import Budget, Ledger, Usage, effective_budget, wrapup_margin
 from budgets.amounts import Amount, format_usd, to_nanousd
-from budgets.rules import affordable_estimate, time_reserve, wind_down_after
+from budgets.policy.deadline import time_reserve, wind_down_after
+from budgets.policy.sizing import affordable_estimate
 
 
 def ledger_with(spent, **caps):

@@ -1,6 +1,7 @@
 """Which intent starts when, and what it is told, on virtual time."""
 
 from budgets import Budget
+from orchestrator.views.watch.lines import line_of
 from tests.support.provider import Provider, call, say
 from tests.support.virtual import VirtualRun
 
@@ -66,3 +67,27 @@ def test_an_intent_whose_first_run_used_up_its_own_budget_stays_partial(tmp_path
     assert run.start().intents[0]["stop_reason"] == "task_budget"
     (intent,) = run.resume(Budget(turns=20)).intents
     assert (intent["status"], intent["stop_reason"]) == ("partial", "intent_budget")
+
+
+def test_a_budget_that_keeps_workers_back_says_so_once(tmp_path):
+    keys = {"intents": ["One.", "Two.", "Three."], "planner": "none", "workers": {"concurrency": 3}}
+    run = VirtualRun(tmp_path, Provider(lambda request: say("Done.")), budget={"task": {"usd": 0.4}}, **keys)
+    assert run.start().status == "completed"
+    [event] = [event for event in run.events if event["kind"] == "held_back"]
+    assert (event["running"], event["concurrency"], event["reason"]) == (1, 3, "running_workers")
+    assert line_of(event) == "1 of 3 workers: with one more they are likely to need $1.20, and $0.40 can still be spent"
+
+
+def test_a_dependent_is_shown_the_result_of_the_intent_that_continued_a_failed_one(tmp_path):
+    def model(request):
+        if not request.is_planner:
+            return say("The sum is 42." if request.opening.startswith("Again") else "Seen.")
+        if "Again" in request.text:
+            return call("finish", answer="Done.") if "Seen." in request.text else say("Waiting.")
+        return call("add_intents", intents=[{"description": "Again.", "continues": "i1"}])
+
+    intents = [{"name": "sum", "description": "Add."}, {"description": "Report.", "depends_on": "sum"}]
+    provider = Provider(model, faults=lambda request: 400 if request.opening.startswith("Add.") else None)
+    run = VirtualRun(tmp_path, provider, intents=intents)
+    run.start()
+    assert "The sum is 42." in next(text for text in openings(run) if text.startswith("Report."))

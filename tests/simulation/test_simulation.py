@@ -72,7 +72,7 @@ def test_a_process_that_dies_at_any_commit_leaves_no_lease_open_once_resumed(run
 def test_the_checker_catches_a_ledger_that_ignores_holds(runner, monkeypatch):
     runner.simulate(CROWDED)
 
-    monkeypatch.setattr(Ledger, "free", property(lambda ledger: ledger.cap - ledger.spent - ledger.reserve))
+    monkeypatch.setattr(Ledger, "_available", lambda ledger, freed: ledger.left - ledger.reserve)
     with pytest.raises(AssertionError, match="a task's cap was passed: turns"):
         runner.simulate(CROWDED)
 
@@ -81,7 +81,7 @@ def test_the_checker_catches_an_intent_whose_holds_do_not_add_up(runner, monkeyp
     sub_agents = replace(CROWDED, caps={}, intent_caps={"turns": 3}, intents=1, outside_agent=True)
     runner.simulate(sub_agents)
 
-    monkeypatch.setattr(Meter, "_available", lambda meter, freed: meter.own_room)
+    monkeypatch.setattr(Meter, "_available", lambda meter, freed: meter.left)
     with pytest.raises(AssertionError, match="an intent's cap was passed: turns"):
         runner.simulate(sub_agents)
 

@@ -12,7 +12,6 @@ from budgets.counting import TokenCounter
 from budgets.prompt import CompiledPrompt, Contribution, Layer, compile_prompt
 from workers.agent.capabilities import Capability, Scope, Turn, instructions_of, prompting
 from workers.agent.conversation import Preamble
-from workers.agent.note_taking import NoteTaking
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
 from workers.caller_loop import on_caller_loop
@@ -79,7 +78,6 @@ class Agent:
         capabilities: Sequence[Capability] = (),
     ) -> None:
         self.plan, self.context, self.session, self.counter = plan, context, session, counter
-        self.note_taking = NoteTaking()
         self.tool_scope, self.tools, self.needs_approval = tool_scope, tools, needs_approval
         self.specs = tuple(tool.spec for tool in plan.tools)
         self.schemas = {spec.name: Schema(spec.parameters) for spec in self.specs}

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from budgets.amounts import Amount, Budget, format_usd
 from budgets.ledger import Meter
+from budgets.policy.admission import is_nearly_spent
 from workers.metering.queue import HoldQueue
 
-LAST_TURNS = 3  # a share that pays for fewer turns like the last one is nearly spent
 LOW_OUTPUT_CAP = 1500
 
 
@@ -27,10 +27,10 @@ class BudgetLine:
         last_turn, self._spent = meter.spent - self._spent, meter.spent
         if not (meter.capped or seconds):
             return None
-        share = meter.own_room.at_most(meter.ledger.share_of(self._queue.members))
+        share = meter.left.at_most(meter.ledger.share_of(self._queue.members))
         if min(share) <= 0:
             return None
-        warns = not self._warned and not (share - meter.prepaid).covers(last_turn.times(LAST_TURNS))
+        warns = not self._warned and is_nearly_spent(share - meter.prepaid, last_turn)
         if told and not warns and all(2 * now > before for now, before in zip(share, told, strict=True)):
             return None
         self._told, self._warned = share, self._warned or warns

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from budgets.amounts import Usage
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, REASONING_STEP, utf8_size
 from workers.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
 from workers.records import Journal, MessageAdded, MessageChanged
@@ -116,6 +117,7 @@ class Conversation:
         self.last_reply: Entry | None = None
         self.replies = 0
         self.model = 0  # that the next request is for. Another model's counts are no bounds for it
+        self.cached_turn: Usage | None = None  # the last, unless an edit or another model has lost what it cached
         self._journal = journal
         self._views: list[Message] = []
         self._size = 0
@@ -131,7 +133,7 @@ class Conversation:
 
     def use_model(self, model: int) -> None:
         if model != self.model:
-            self.model, self._counted = model, None
+            self.model, self._counted, self.cached_turn = model, None, None
 
     def request(self, max_output_tokens: int, cache_history: bool = True) -> Request:
         """Reasoning is sent back only to the model that wrote it."""
@@ -153,8 +155,9 @@ class Conversation:
     def add_notice(self, kind: str, text: str, reason: str | None = None) -> None:
         self.add(Message("user", text), Marks(notice=kind, reason=reason))
 
-    def add_reply(self, reply: Reply, input_tokens: int, output_tokens: int) -> None:
-        """The token counts are the reported ones, or their bounds where none were reported."""
+    def add_reply(self, reply: Reply, usage: Usage) -> None:
+        """`usage` is what was reported, or its bound where nothing was."""
+        self.cached_turn, input_tokens, output_tokens = usage, usage.input_tokens, usage.output_tokens
         for entry in self.entries:
             if entry.marks.unseen and entry.shown != 0:
                 entry.marks.unseen = False
@@ -239,6 +242,7 @@ class Conversation:
                     later.marks.tokens += growth
                     self.save(later)
         if self.last_reply and entry.position < self.last_reply.position:
+            self.cached_turn = None
             self.unbind()
 
     def unbind(self) -> bool:

@@ -24,6 +24,7 @@ SAVE_ARTIFACT = ToolSpec(
     "save_artifact", "Save a file for the user.", object_schema({"name": "string", "content": "string"})
 )
 NOTE_SPECS = (RECORD_FACT, REPORT_FINDING, SAVE_ARTIFACT)
+NOTE_TOOLS = {spec.name for spec in NOTE_SPECS}
 SAVED = "Saved."
 
 

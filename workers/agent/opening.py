@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from budgets.amounts import Amount
-from budgets.bounds import largest_fit
 from budgets.ledger import Meter
+from budgets.policy.holds import affordable_input
+from budgets.policy.tuning import FILES_SHARE_OF_WINDOW, LATE_IN_TASK
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
 from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed, schema_rule
 from workers.agent.attachments import Attachment, characters_within, read_attachments, size_at
@@ -116,15 +117,11 @@ class Opening:
         session, meter = self.agent.session.serving, self.meter
         window, calls = (session.window or UNKNOWN_WINDOW) - session.output_cap, 1
         if self._can_recall:  # it needs room for its tools' results, and money for a write-back
-            window, calls = window * 2 // 3, 2
-
-        def paid_by(room: Amount) -> int:
-            each, output = Amount(room.tokens // calls, 1, room.nanousd // calls), session.useful_output * calls
-            return largest_fit(0, window, lambda size: each.covers(session.bounds.worst(size, output))) or 0
-
-        limits = [(window, IntentStop.CONTEXT_WINDOW), (paid_by(meter.own_room), IntentStop.INTENT_BUDGET)]
+            window, calls = int(window * FILES_SHARE_OF_WINDOW), 2
+        paid_by = partial(affordable_input, session.bounds.worst, session.caps.least, calls, most=window)
+        limits = [(window, IntentStop.CONTEXT_WINDOW), (paid_by(meter.left), IntentStop.INTENT_BUDGET)]
         # Late in the task, or on a second run, files are better left for a top-up than paid for in part.
         for_task = paid_by(meter.ledger.spendable)
-        if not meter.spent.tokens and for_task * 3 >= paid_by(meter.ledger.cap):
+        if not meter.spent.tokens and for_task * LATE_IN_TASK >= paid_by(meter.ledger.cap):
             limits.append((for_task, IntentStop.TASK_BUDGET))
         return min(limits, key=lambda limit: limit[0])

@@ -7,10 +7,9 @@ from collections import deque
 from typing import Literal
 
 from workers.agent.conversation import Conversation
-from workers.agent.notes import NOTE_SPECS
+from workers.agent.notes import NOTE_TOOLS
 
 TURNS_AFTER_WARNING = 2
-_NOTE_TOOLS = {spec.name for spec in NOTE_SPECS}
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -29,7 +28,7 @@ class Repetition:
         results = {entry.message.call_id: entry.message.text for entry in conversation.since_reply()}
         calls = conversation.last_reply.message.calls
         # Fresh notes beside the same old call do not make it progress.
-        work = [call for call in calls if call.name not in _NOTE_TOOLS] or calls
+        work = [call for call in calls if call.name not in NOTE_TOOLS] or calls
         turns = self._turns
         turns.append(hash(frozenset((call.name, _canonical(call.arguments), results.get(call.id)) for call in work)))
         same = len(turns) >= 3 and turns[-1] == turns[-2] == turns[-3]

@@ -6,16 +6,17 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Literal, NamedTuple
 
 import trio
 
 from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
-from budgets.ledger import Meter
 from workers.agent.conversation import Conversation, Marks
 from workers.agent.copies import find_copies
 from workers.messages import Json, Message, ToolCall
+from workers.metering.placer import HoldPlacer
 from workers.records import StorageError, ToolCalled, ToolEnded
 from workers.schemas import Invalid, Schema, parse_json
 from workers.stopping import StopSignal
@@ -51,7 +52,7 @@ class ToolRunner:
 
     context: TaskContext
     conversation: Conversation
-    meter: Meter
+    placer: HoldPlacer
     stop_signal: StopSignal
     tools: Mapping[str, Tool]
     schemas: Mapping[str, Schema]  # a tool with none checks its own arguments
@@ -163,10 +164,13 @@ class ToolRunner:
         raise ToolRefused("Refused: this tool needs a person's approval, which was not given.")
 
     async def _hold_price(self, tool: Tool, from_prepaid: bool) -> Hold:
-        meter, price = self.meter, Amount(nanousd=tool.price_nanousd)
-        prepay = (meter.prepaid - price).at_least(NOTHING) if from_prepaid else meter.prepaid
+        meter, price = self.placer.meter, Amount(nanousd=tool.price_nanousd)
+        # A write-back's own fees were prepaid with it.
+        prepayment = self.placer.prepayment if from_prepaid else Hold(is_prepayment=True)
+        keep = (prepayment.amount - price).at_least(NOTHING)
+        place = partial(meter.draw_on, prepayment, price, keep)
         with self.stop_signal.until_halted() if tool.write_back else self.stop_signal.until_stopped():
-            if hold := await self.context.queue.acquire(meter, price + prepay, lambda: meter.place(price, prepay)):
+            if hold := await self.context.queue.acquire(meter, price + keep, place, prepayment):
                 return hold
         self.unpaid_fee = tool.price_nanousd
         raise ToolRefused("Refused: the budget cannot pay for this call.")
@@ -191,7 +195,7 @@ class ToolRunner:
             cost = 0 if status == "refused" else tool.price_nanousd
             journal.write(ToolEnded(id, status, cost, journal.now()))
             if hold:
-                self.meter.settle(hold, Amount(nanousd=cost))
+                self.placer.meter.settle(hold, Amount(nanousd=cost))
 
     async def _run(self, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
         """None if a halt cut it short."""

@@ -9,12 +9,13 @@ from typing import Literal
 from budgets.amounts import UNLIMITED_FROM, Usage
 from budgets.bounds import largest_fit, utf8_size
 from budgets.counting import CHARS_PER_TOKEN
+from budgets.policy.tuning import COUNT_MARGIN
 from workers.agent.conversation import Conversation, Entry
+from workers.agent.next_request import NextRequest
 from workers.agent.notes import SAVED
 from workers.agent.tool_runner import InternalTool
 from workers.citations import Citation, find_citations
 from workers.messages import Json, ToolSpec
-from workers.metering.placer import HoldPlacer
 from workers.schemas import object_schema
 from workers.task_context import TaskContext
 from workers.tools.base import Tool, ToolError
@@ -25,6 +26,7 @@ RECALL_CHARS = 40_000
 WORTH_MASKING = 300  # characters; a shorter result saves too little beside its stub
 STUB_BYTES = 64
 SMALLEST_PART = 3000  # characters; a turn that shows less than this is mostly its fixed cost
+NOTICE_ROOM = 600  # tokens that a result leaves of the window, so that it can still be shown when notes are asked for
 FULL_AT = 0.8  # of what the window leaves for input
 
 RECALL = ToolSpec("recall", "Show a hidden result.", object_schema({"id": "integer"}, {"offset": "integer"}))
@@ -50,9 +52,9 @@ def recall_tool(conversation: Conversation) -> Tool:
 class ResultTrimmer:
     """Clips and hides one conversation's tool results. The whole text stays stored, for `recall`."""
 
-    def __init__(self, context: TaskContext, placer: HoldPlacer, masking: Masking, max_turns: int) -> None:
-        self._context, self._placer, self._masking, self._max_turns = context, placer, masking, max_turns
-        self._conversation = placer.conversation
+    def __init__(self, context: TaskContext, request: NextRequest, masking: Masking, max_turns: int) -> None:
+        self._context, self._request, self._masking, self._max_turns = context, request, masking, max_turns
+        self._conversation = request.conversation
         self._cited: dict[Entry, int] = {}  # with the number of replies after which each may be hidden
         self._noted_files: set[str] = set()  # of those that were attached to the intent
 
@@ -71,14 +73,9 @@ class ResultTrimmer:
                     self._cited[entry] = 0 if 2 * covered >= len(lines) else self._conversation.replies + 1
 
     @property
-    def has_read(self) -> bool:
-        """Whether the model has seen a result that is long enough to be worth a note."""
-        return any(len(entry.message.text) > WORTH_MASKING for entry in self._conversation.results(seen=True))
-
-    @property
     def all_noted(self) -> bool:
         """Whether a note cites every result that the model has seen, so that a write-back would add nothing."""
-        if not self._noted_files.issuperset(self._conversation.entries[0].marks.sources):
+        if not all(self._noted_files.issuperset(first.marks.sources) for first in self._conversation.entries[:1]):
             return False
         seen = (entry for entry in self._conversation.results(seen=True) if not entry.message.is_error)
         return all(entry.shown == 0 or entry in self._cited or entry.message.text == SAVED for entry in seen)
@@ -121,7 +118,7 @@ class ResultTrimmer:
         if conversation.known_and_added()[1]:
             self.clip_unseen(fits)
         else:
-            await self._clip_by_count(lambda tokens: fits(tokens * 21 // 20))
+            await self._clip_by_count(lambda tokens: fits(int(tokens * COUNT_MARGIN)))
         return self._unseen_size < before
 
     def cap_new_results(self) -> None:
@@ -137,12 +134,12 @@ class ResultTrimmer:
         due = [entry for entry, after in self._cited.items() if after <= conversation.replies]
         if due and self._masking_pays(due):
             self._mask(due)
-        if self._placer.session.window is None:
+        if self._request.session.window is None:
             return True
         self._act_on_context_full()
-        limit = self._placer.session.window - self._placer.session.output_cap
+        limit = self._request.session.window - self._request.session.output_cap
         if conversation.input_bound > limit:
-            await self._placer.tighten()
+            await self._request.tighten()
         known, added = conversation.known_and_added()
         filling = known + added > limit or known + added // CHARS_PER_TOKEN > FULL_AT * limit
         if filling and self._worth_a_turn(limit) and not self._asked_this_turn():
@@ -154,10 +151,11 @@ class ResultTrimmer:
                     if len(entry.message.text) > WORTH_MASKING:
                         conversation.show(entry, 0, held_back=True)
         if self._asked_this_turn():
-            self._hold_back_newest(self._placer.session.window - self._placer.session.output_floor)
+            self._hold_back_newest(self._request.session.window - self._request.session.output_floor)
         counted, added = conversation.known_and_added()
-        if not added and counted > self._placer.session.window - self._placer.session.output_floor:
-            await self._clip_by_count(lambda tokens: tokens <= limit)
+        most = self._request.session.window - self._request.session.output_floor - NOTICE_ROOM
+        if not added and counted > most:
+            await self._clip_by_count(lambda tokens: tokens <= min(limit, most))
         return self.fit_window()
 
     def _hold_back_newest(self, limit: int) -> None:
@@ -178,14 +176,14 @@ class ResultTrimmer:
             size = sum(entry.size for entry in unseen)
             rest = conversation.input_bound - size
             self.clip_unseen(lambda bound: fits(rest + (bound - rest) * (counted - rest) // size))
-            await self._placer.tighten()
+            await self._request.tighten()
 
     def fit_window(self) -> bool:
         """Shrink the request, whatever is lost by it, until the window leaves room for the least output."""
-        window, conversation = self._placer.session.window, self._conversation
+        window, conversation = self._request.session.window, self._conversation
         if window is None:
             return True
-        limit = window - self._placer.session.output_floor
+        limit = window - self._request.session.output_floor
         if conversation.input_bound > limit and not self.clip_unseen(lambda bound: bound <= limit):
             for entry in self._maskable():
                 if conversation.input_bound > limit:
@@ -242,7 +240,7 @@ class ResultTrimmer:
             conversation.show(entry, min(RESULT_CHARS, TURN_CHARS // len(held_back)))
 
     def _masking_pays(self, entries: list[Entry]) -> bool:
-        meter, price = self._placer.meter, self._placer.session.model.price
+        meter, price = self._request.placer.meter, self._request.session.model.price
         caps = meter.cap.at_most(meter.ledger.limit)
         if self._masking == "always" or caps.tokens < UNLIMITED_FROM:
             return True

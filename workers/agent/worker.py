@@ -15,6 +15,7 @@ from workers.agent.attachments import recalling_attachments
 from workers.agent.budget_line import BudgetLine
 from workers.agent.conversation import Conversation
 from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
+from workers.agent.next_request import NextRequest
 from workers.agent.notes import Notebook
 from workers.agent.opening import Opening
 from workers.agent.repetition import Repetition
@@ -69,11 +70,12 @@ class Worker:
         conversation.restore(assignment.history)
         self._conversation = conversation
 
-        placer = self._placer = HoldPlacer(agent.session, conversation, meter, context.queue)
-        self._trimmer = ResultTrimmer(context, placer, masking, self._max_turns)
-        self._holds = WorkerHolds(agent, placer, self._trimmer, stop_signal, bool(assignment.output_schema))
+        placer = self._placer = HoldPlacer(meter, context.queue)
+        request = NextRequest(conversation, agent.session, placer)
+        self._trimmer = ResultTrimmer(context, request, masking, self._max_turns)
+        self._holds = WorkerHolds(agent, request, self._trimmer, stop_signal, bool(assignment.output_schema))
         self._budget_line = BudgetLine(meter, context.queue, context.texts["nearly-spent"])
-        self._caller = ModelCaller(context, placer, stop_signal, agent.plan.role, cache_history=self._holds.reads)
+        self._caller = ModelCaller(context, request, stop_signal, agent.plan.role, cache_history=self._holds.reads)
         self._notebook = Notebook(context.journal, assignment.intent_id, partial(_noted, on_note, self._trimmer))
         self._opening = Opening(agent, assignment, conversation, meter)
         recall = recalling_attachments(recall_tool(conversation), agent.tool_scope, assignment.files)
@@ -83,7 +85,7 @@ class Worker:
         self._tool_runner = ToolRunner(
             context,
             conversation,
-            meter,
+            placer,
             stop_signal,
             planned,
             agent.schemas,
@@ -95,7 +97,7 @@ class Worker:
 
     def restore_prepaid(self) -> None:
         """On a resume, hold the write-back that the last process had paid for, before anyone else can spend it."""
-        self._holds.restore_write_back_hold()
+        self._placer.prepay(self._holds.owed())
 
     async def run(self) -> Outcome:
         """Raises only what must stop the whole task: a fatal ModelError, or a StorageError."""

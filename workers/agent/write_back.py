@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import takewhile
 
 from workers.agent.conversation import Conversation, Entry
+from workers.agent.notes import NOTE_TOOLS
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.worker_holds import WorkerHolds
 from workers.metering.retry import ModelCaller
@@ -95,13 +96,13 @@ def as_note(result: Entry) -> tuple[str, str | None]:
 
 
 def write_back_text(conversation: Conversation) -> str:
-    """The text of the write-back's replies, with whatever can be read of a note that was cut off."""
+    """The text of the write-back's replies, with whatever can be read of a note that was cut off or garbled."""
     notices, texts = conversation.notices(NOTICE), []
     for entry in conversation.entries[notices[0].position :] if notices else ():
         if entry.message.role == "assistant":
             texts.append(entry.message.text.strip().removeprefix(COMPLETE).strip())
-            if entry.marks.stop == "cut" and entry.message.calls:
-                texts.append(salvage(entry.message.calls[-1].arguments, "title", "text", "evidence", "content"))
+        elif entry.call and entry.message.is_error and entry.call.name in NOTE_TOOLS:
+            texts.append(salvage(entry.call.arguments, "title", "text", "evidence", "content"))
     return "\n".join(dict.fromkeys(filter(None, texts)))
 
 

@@ -12,10 +12,11 @@ import trio
 
 from budgets.amounts import Usage
 from budgets.ledger import Meter
+from budgets.policy.tuning import AGENT_PATIENCE
 from workers.assignment import Assignment
 from workers.gateway.conversations import AgentConversation, Conversations
 from workers.gateway.downstream import Downstream, UsageFilter
-from workers.gateway.holds import LONGEST_WAIT, AgentHolds, Turn
+from workers.gateway.holds import AgentHolds, Turn
 from workers.gateway.input_bounds import Exchange, InputBounds
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
@@ -200,7 +201,7 @@ class AgentCalls:
         self, turn: Turn, downstream: Downstream, phase: Phase, answers: list[Answer], held: CallHold
     ) -> Reply:
         if downstream.waiting.cancel_called:  # the client went just as the hold was placed
-            held.meter.settle(held.hold)
+            held.settle(to_be_retried=turn.notice is not None)
             await trio.lowlevel.checkpoint()
         request, conversation, session = turn.request, turn.conversation, held.session
         body = request.for_provider(session.model, held.output_cap, turn.notice)
@@ -229,11 +230,8 @@ class AgentCalls:
         if self.conversations.is_own_work(turn.request, conversation.follows_answer):
             self.failure, self.was_cut = None, reply.stop == "cut"
             self._note_cut(turn, held.output_cap)
-        self.conversations.add_reply(
-            conversation, Exchange(turn.request, reply, session.model.name, usage.output_tokens)
-        )
-        input_tokens = usage.input_tokens if reply.usage and reply.input_is_sound else None
-        self.holds.settled(turn, session, input_tokens, usage.output_tokens)
+        self.conversations.add_reply(conversation, Exchange(turn.request, reply, session.model.name, usage))
+        self.holds.settled(turn, session, usage, bool(reply.usage and usage.input_tokens and reply.input_is_sound))
         self.replies += 1
 
     def _note_cut(self, turn: Turn, cap: int) -> None:
@@ -251,7 +249,7 @@ class AgentCalls:
         if self.reason and any(c.busy or c.is_open for c in self.conversations.all if c is not refused):
             self._waiting_for_refusal += 1
             try:
-                with trio.move_on_after(LONGEST_WAIT):
+                with trio.move_on_after(AGENT_PATIENCE):
                     await self._refusing_new.wait()
             finally:
                 self._waiting_for_refusal -= 1
@@ -282,7 +280,7 @@ class AgentCalls:
     def _why_no_turn(self) -> str:
         if self._stop_signal.reason:
             return self._stop_signal.reason
-        return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget(self.holds.wanted)
+        return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget
 
     def _is_under_way(self, conversation: AgentConversation) -> bool:
         """A history that is new here counts only before any last turn. After one, it may be that one rewritten."""

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from budgets.amounts import NOTHING, Amount
+from budgets.account import Hold
+from budgets.amounts import NOTHING
 from workers.assignment import Assignment
 from workers.gateway.input_bounds import Exchange
 from workers.gateway.items import is_from_model, kind_of, messages_of, text_of
@@ -33,7 +34,7 @@ class AgentConversation:
     follows_answer: bool = False  # it began when the main conversation had been answered
     busy: bool = False  # a request is waiting or in flight
     previous: Exchange | None = None
-    last_turn_cost: Amount = NOTHING  # its part of what the meter has prepaid
+    prepayment: Hold = field(default_factory=lambda: Hold(is_prepayment=True))  # for its last turn
     had_last_turn: bool = False
     closing_text: str = ""  # of its latest reply, if that was prose
     latest_text: str = ""  # the last that the model wrote, even beside tool calls
@@ -127,11 +128,11 @@ class Conversations:
         if conversation.closing_text and reply.stop == "done":
             conversation.results.clear()
         if message.native or reply.replay_margin:
-            self.reasoning_tokens += exchange.output_tokens + reply.replay_margin
+            self.reasoning_tokens += exchange.usage.output_tokens + reply.replay_margin
             kept = as_objects((message.native or {}).get("openai-responses"))
             self.reasoning_ids.update(as_text(item.get("id")) for item in kept if kind_of(item) == "reasoning")
         self._stored_messages.add(_identity(message))
-        self._store(conversation, message, output=exchange.output_tokens, stop=reply.stop)
+        self._store(conversation, message, output=exchange.usage.output_tokens, stop=reply.stop)
 
     def take_results(self) -> list[str]:
         """The tool results that no reply has summed up. They are given once, even across a resume."""
@@ -185,7 +186,7 @@ class Conversations:
 
     def _forget_idle(self) -> None:
         idle = [
-            c for c in self._all if not (c.busy or c.had_last_turn or c is self.main) and c.last_turn_cost == NOTHING
+            c for c in self._all if not (c.busy or c.had_last_turn or c is self.main) and c.prepayment.amount == NOTHING
         ]
         for conversation in idle[:-MOST_IDLE]:
             del self._all[conversation]

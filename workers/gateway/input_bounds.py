@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE
+from budgets.amounts import Usage
+from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, InputSize
 from budgets.counting import likely_tokens
 from workers.gateway.items import is_from_model, kind_of, parts_of
 from workers.gateway.request import AgentRequest
@@ -17,18 +18,17 @@ _OPAQUE_KEYS = ("encrypted_content", "signature", "thought_signature", "data")
 _REASONING_MARKS = (b'"reasoning', b'"signature"', b'"thought_signature"', b'"redacted_thinking"')
 
 
-class InputSize(NamedTuple):
-    bound: int
-    likely: int  # a forecast, which protects no cap
-
-
 class Exchange(NamedTuple):
     """A settled request with its reply, which the next request of the conversation sends back."""
 
     request: AgentRequest
     reply: Reply
     model: str
-    output_tokens: int  # as charged
+    usage: Usage  # as charged
+
+    def is_extended_by(self, request: AgentRequest, model: str) -> bool:
+        count = len(self.request.items)
+        return model == self.model and request.prefixes[count - 1 : count] == self.request.prefixes[-1:]
 
 
 class InputBounds:
@@ -61,7 +61,7 @@ class InputBounds:
             echo_bytes = sum(map(len, added[:echoed]))
             # The reply's own words cost what was billed for them, which is less than their bytes but for reasoning.
             rest = _without_reply(b"".join(added[:echoed]), previous.reply)
-            tokens = previous.output_tokens + previous.reply.replay_margin + len(rest)
+            tokens = previous.usage.output_tokens + previous.reply.replay_margin + len(rest)
             has_reasoning = any(map(_has_reasoning, added[:echoed]))
             known = (known or 0) + (tokens if has_reasoning else min(tokens, echo_bytes)) + PER_MESSAGE * echoed
             added = added[echoed:]
@@ -73,7 +73,7 @@ class InputBounds:
             text += request.head
             known = HIDDEN_PROMPT * (2 if request.tools or b'"schema"' in request.head else 1)
             known += PER_MESSAGE * len(request.tools)
-        return InputSize(known + fixed + len(text), known + fixed + likely_tokens(text.decode()))
+        return InputSize(known + fixed, known + fixed + likely_tokens(text.decode()), known + fixed + len(text))
 
     def _known_prefix(self, request: AgentRequest, model: str) -> tuple[int | None, int]:
         """The tokens of the longest prefix that has been billed, and how many items it has."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import trio
 
-from budgets.amounts import NOTHING
 from workers.messages import Reply
 from workers.metering import announcements
 from workers.metering.call import CallHold
@@ -132,8 +131,7 @@ class Attempts:
             return permit
         finally:
             if permit is None:
-                prepaid = held.keeps_rest or self._is_write_back
-                held.meter.settle(held.hold, keep=held.hold.amount if prepaid else NOTHING)
+                held.settle(to_be_retried=self._is_write_back)
 
     def _take_failure(self, session: ModelSession, permit: Permit, error: ModelError, as_probe: bool) -> None:
         """Tell the throttle, and count the failure. Raises it if no other attempt could do better."""

@@ -10,7 +10,7 @@ from typing import Literal
 import trio
 
 from budgets.account import Hold
-from budgets.amounts import NOTHING, Usage
+from budgets.amounts import NOTHING, Amount, Usage
 from budgets.ledger import Meter
 from workers.messages import Json, Reply
 from workers.metering.model_session import ModelSession
@@ -30,7 +30,13 @@ class CallHold:
     hold: Hold
     input_bound: int
     output_cap: int
-    keeps_rest: bool = False  # what the request leaves of its hold stays prepaid, toward a write-back
+    prepayment: Hold | None = None  # for its conversation's last call
+    keeps_rest: bool = False  # that counts on what this request leaves of its hold
+
+    def settle(self, charge: Amount = NOTHING, *, to_be_retried: bool = False, blameless: bool = False) -> None:
+        """`to_be_retried` is for a last call that failed, which must not lose the money that was prepaid for it."""
+        rest_to = self.prepayment if self.keeps_rest or to_be_retried else None
+        self.meter.settle(self.hold, charge, rest_to=rest_to, blameless=blameless)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,14 +134,13 @@ class MeteredCall:
 
     def _settle_reply(self, reply: Reply) -> Usage:
         """Returns the usage that was charged, which is the hold's if the reply reported none."""
-        usage = reply.usage or Usage()
         if self.origin.position is not None:
-            self.held.session.replied(usage.input_tokens if reply.input_is_sound else 0, usage.output_tokens)
+            self.held.session.replied(reply)
         if reply.usage is None:
             problem = "the reply reported no usage"
             self._settle("unknown", self._worst, reply.request_id, problem, reply.raw_usage, reply)
             return self._worst
-        usage = self._take_bill(usage)
+        usage = self._take_bill(reply.usage)
         self._settle("ok", usage, reply.request_id, None, reply.raw_usage, reply)
         return usage
 
@@ -170,18 +175,10 @@ class MeteredCall:
         of_task: bool = False,
     ) -> None:
         held, origin, journal = self.held, self.origin, self.context.journal
-        # A write-back was paid for in advance, and an unbilled error must not lose it that money.
-        keeps_rest = held.keeps_rest or (status == "error" and origin.phase == "write_back")
-        kept = (held.hold.amount - usage.amount).at_least(NOTHING) if keeps_rest else NOTHING
-        intent_id = None if of_task else origin.intent_id
-        if intent_id == origin.intent_id:
-            held.meter.settle(held.hold, usage.amount, kept)
-        else:
-            held.meter.ledger.charge(usage.amount)  # first, since settling wakes those who wait for the money
-            held.meter.settle(held.hold, NOTHING, kept)
+        held.settle(usage.amount, to_be_retried=status == "error" and origin.phase == "write_back", blameless=of_task)
         settled = CallSettled(
             id=self._id,
-            intent_id=intent_id,
+            intent_id=None if of_task else origin.intent_id,
             status=status,
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,

@@ -1,68 +1,194 @@
-"""Sizes and places the hold for a conversation's next request."""
+"""Places the holds that the policy sizes, for a worker, the planner and an outside agent alike."""
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
+import trio
+
+from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
-from budgets.bounds import largest_fit
 from budgets.ledger import Meter
-from workers.agent.conversation import Conversation
+from budgets.policy.holds import Demand, Economy, least_hold, size_call
+from budgets.policy.tuning import STAND_BY_SHARE, WHOLE_CAP_SHARE
 from workers.metering.call import CallHold
 from workers.metering.model_session import ModelSession
 from workers.metering.queue import HoldQueue
+from workers.stopping import IntentStop
 
-LAST_RESORT_OUTPUT = 256  # below the floor, for a last call that would otherwise not be made at all
-
-# What to prepay beside a call, given the bounds on that call's input and output.
-WriteBackHold = Callable[[int, int], Amount]
+Fits = Callable[[int], bool]  # whether a request with this input bound can be paid for
 
 
-@dataclass(slots=True)
-class HoldPlacer:
-    """Places one conversation's holds on its meter, each with the largest output cap that there is room for."""
+class Unsent(ABC):
+    """A request that is yet to be held, and the ways in which it can be made to need less."""
 
-    session: ModelSession
-    conversation: Conversation
-    meter: Meter
-    queue: HoldQueue
-    least_output: int = 0  # raised when a lowered cap has cut a reply
+    patience = math.inf  # the seconds that its sender will wait
+    at_once = 1  # the requests that its meter may have under way together
 
-    def quote(self, output_cap: int, prepay: WriteBackHold | None = None, input_bound: int | None = None) -> Amount:
-        """What a call with this output cap would hold, with what is prepaid beside it."""
-        bound, bounds = self.conversation.input_bound if input_bound is None else input_bound, self.session.bounds
-        call = bounds.worst(bound, output_cap)
-        return call + prepay(bound, bounds.most_output(output_cap)) if prepay else call
+    @property
+    @abstractmethod
+    def session(self) -> ModelSession: ...
 
+    @abstractmethod
+    def demand(self) -> Demand: ...
+
+    @abstractmethod
     async def tighten(self) -> bool:
-        """Have the provider count the input. Returns whether that lowered its bound."""
-        conversation = self.conversation
-        before = conversation.input_bound
-        if not conversation.counted:
-            conversation.was_counted(await self.session.client.count(conversation.request(self.session.output_floor)))
-        return conversation.input_bound < before
+        """Need less at no loss, as by having the input counted. Returns whether anything changed."""
 
-    def hold_now(self, least: int, most: int, prepay: WriteBackHold | None = None) -> CallHold | None:
-        """Hold a call with an output cap in least..most, if there is room at this moment."""
-        session, bound, room = self.session, self.conversation.input_bound, self.meter.room
-        most = most if session.window is None else min(most, session.window - bound)
-        cap = largest_fit(least, most, lambda cap: room.covers(self.quote(cap, prepay, bound)))
-        if cap is None:
-            return None
-        prepaid = prepay(bound, session.bounds.most_output(cap)) if prepay else NOTHING
-        hold = self.meter.place(session.bounds.worst(bound, cap), prepaid)
-        return CallHold(session, self.meter, hold, bound, cap) if hold else None
+    def owed(self) -> Amount:
+        """What its conversation's last call would hold, if this request were not sent."""
+        return NOTHING
 
-    async def hold(
-        self, least: int, most: int, prepay: WriteBackHold | None = None, gives_way: bool = False
-    ) -> CallHold | None:
-        """Hold a call, waiting while only others' holds are in the way. It is counted before it waits or gives up."""
-        if (wanted := self.least_output) > least:
-            self.least_output = 0
-            if held := await self.hold(wanted, self.session.output_cap, prepay):
+    @property
+    def needs_last_call(self) -> bool:
+        """Whether anything that was paid for would be lost without one."""
+        return True
+
+    def may_go(self) -> bool:
+        """False once it should no longer be sent."""
+        return True
+
+    def may_wait(self, demand: Demand) -> bool:
+        return True
+
+    def shed(self) -> bool:
+        """Leave out what is saved elsewhere, even if that loses the cache. Returns whether there was any."""
+        return False
+
+    async def show_part(self, fits: Fits) -> bool:
+        """Put off a part of the newest results until a later turn. Returns False if that does not pay."""
+        return False
+
+    def clip(self, fits: Fits) -> None:  # noqa: B027
+        """Cut the newest results for good."""
+
+
+class HoldPlacer:
+    """Places one conversation's holds on a meter, and keeps the prepayment for its last call."""
+
+    def __init__(self, meter: Meter, queue: HoldQueue, prepayment: Hold | None = None) -> None:
+        self.meter, self.queue, self.prepayment = meter, queue, prepayment or Hold(is_prepayment=True)
+        self.wanted = NOTHING  # by the last request that had to wait
+
+    @property
+    def room(self) -> Amount:
+        return self.meter.room_with(self.prepayment)
+
+    @property
+    def spendable(self) -> Amount:
+        return self.meter.spendable_with(self.prepayment)
+
+    def share(self, at_once: int = 1) -> Amount:
+        """What one request can expect beside all the others."""
+        share = self.meter.ledger.share_of(self.queue.members + at_once - 1)
+        return share if at_once == 1 else share.at_most(self.meter.left // at_once)
+
+    def prepay(self, amount: Amount) -> None:
+        self.meter.prepay(self.prepayment, amount)
+
+    def whose_budget(self, needed: Amount) -> IntentStop:
+        """Which cap stands in the way of a hold."""
+        own = self.meter.left - self.meter.prepaid + self.prepayment.amount
+        return IntentStop.TASK_BUDGET if own.covers(needed) else IntentStop.INTENT_BUDGET
+
+    async def hold(self, request: Unsent, economy: Economy = Economy.NONE, gives_way: bool = False) -> CallHold | None:
+        """Hold a request, waiting while only others' holds are in the way. It is tightened before it waits."""
+        needed = least_hold(demand := request.demand(), economy)
+        if not self.room.covers(needed):
+            if await request.tighten():
+                needed = least_hold(demand := request.demand(), economy)
+            self.wanted = needed
+            if not (self.room.covers(needed) or request.may_wait(demand)):
+                return None
+        place = partial(self._place, request, demand, economy)
+        return await self.queue.acquire(self.meter, needed, place, self.prepayment, gives_way)
+
+    async def hold_turn(self, request: Unsent) -> CallHold | None:
+        """Hold an ordinary turn and prepay the last call, giving up what loses least until both fit."""
+        demand, since = request.demand(), trio.current_time()
+        is_in_front = demand.last_call is None or self.queue.can_finish(self.meter)
+        if is_in_front and self.room.covers(needed := least_hold(demand, Economy.NONE)):
+            place = partial(self._place, request, demand, Economy.NONE)
+            return await self.queue.acquire(self.meter, needed, place, self.prepayment)
+        self.prepay(request.owed())  # the last reply has settled, so its real size is known
+        with trio.move_on_at(since + request.patience * STAND_BY_SHARE):
+            if not (is_in_front or await self._stand_by(request)):
+                return None
+        economies = [Economy.NONE, Economy.TIGHT_OUTPUT, Economy.OVERLAP]
+        while request.may_go():
+            economy = economies[0]
+            until = since + request.patience * WHOLE_CAP_SHARE if economy is Economy.NONE else math.inf
+            with trio.move_on_at(until) as waiting:
+                if held := await self.hold(request, economy, self._can_give_way(request)):
+                    return held
+            if waiting.cancelled_caught and not request.session.replies.count:
+                since = math.inf  # nothing shows yet that a lower cap would do
+                continue
+            if request.shed():
+                continue
+            demand, fits = request.demand(), self._fits(request, economy, self.spendable)
+            is_crowded_out = fits(demand.input.bound) and not waiting.cancelled_caught  # by others' prepayments
+            if is_crowded_out and self.meter.ledger.sharers > 1:  # every task on the pool waits until this gives way
+                if (held := self._place(request, demand, Economy.OVERLAP)) or not self._give_way(request):
+                    return held
+            elif len(economies) > 1:
+                del economies[0]
+            elif not (self._give_way(request) if is_crowded_out else await request.show_part(fits)):
+                break
+        return None
+
+    async def hold_last_call(self, request: Unsent, patience: float) -> CallHold | None:
+        """Show all that was read if funds allow, else clip the newest results to the money that there is."""
+        if held := self._place(request, request.demand(), Economy.LAST_CALL):
+            return held
+        await request.tighten()
+        with trio.move_on_after(patience):
+            if held := await self.hold(request, Economy.LAST_CALL, gives_way=True):
                 return held
-        needed = self.quote(least, prepay)
-        if not self.meter.room.covers(needed) and await self.tighten():
-            needed = self.quote(least, prepay)
-        return await self.queue.acquire(self.meter, needed, lambda: self.hold_now(least, most, prepay), gives_way)
+        request.shed()
+        request.clip(self.fits_last_call(request))
+        demand = request.demand()
+        if held := self._place(request, demand, Economy.LAST_CALL) or self._place(request, demand, Economy.LAST_RESORT):
+            return held
+        with trio.move_on_after(patience):  # the forecast fell short
+            return await self.hold(request, Economy.LAST_RESORT)
+        return None
+
+    def fits_last_call(self, request: Unsent) -> Fits:
+        return self._fits(request, Economy.LAST_CALL, self.room)
+
+    def _fits(self, request: Unsent, economy: Economy, room: Amount) -> Fits:
+        demand = request.demand()
+        return lambda input_bound: room.covers(least_hold(demand.clipped_to(input_bound), economy))
+
+    def _place(self, request: Unsent, demand: Demand, economy: Economy) -> CallHold | None:
+        quote = size_call(demand, economy, self.room, self.share(request.at_once))
+        if quote is None or not request.may_go():
+            return None
+        if not (hold := self.meter.draw_on(self.prepayment, quote.hold, quote.prepayment)):
+            return None
+        sizes = demand.input.bound, quote.output_cap
+        return CallHold(request.session, self.meter, hold, *sizes, self.prepayment, economy is Economy.OVERLAP)
+
+    async def _stand_by(self, request: Unsent) -> bool:
+        """Let workers that are further on finish first. Returns False if they need this one's prepayment too."""
+        while not await self.queue.stand_by(self.meter, self.prepayment, gives_way=not request.needs_last_call):
+            if self.prepayment.amount == NOTHING:
+                break
+            if not self._give_way(request):
+                self.wanted = NOTHING
+                return False
+        return True
+
+    def _can_give_way(self, request: Unsent) -> bool:
+        return self.prepayment.amount != NOTHING and not request.needs_last_call
+
+    def _give_way(self, request: Unsent) -> bool:
+        """With nothing to lose by a stop, a conversation can wait with nothing prepaid."""
+        if gives_way := self._can_give_way(request):
+            self.prepay(NOTHING)
+        return gives_way

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
 from budgets.ledger import Ledger, Meter
 from budgets.policy.admission import can_finish
@@ -18,12 +19,25 @@ T = TypeVar("T")
 @dataclass(eq=False, slots=True)
 class _Waiter:
     meter: Meter
+    prepayment: Hold | None  # that it may draw on
     least: Amount
     place: Callable[[], Any]
     gives_way: bool  # it can do without this hold at little loss
     stands_by: bool = False  # it waits for the workers that are further on, and not for room
     placed: Any = None
     task: trio.lowlevel.Task | None = None  # once it sleeps
+
+    @property
+    def prepaid(self) -> Amount:
+        return self.prepayment.amount if self.prepayment else NOTHING
+
+    @property
+    def fits_now(self) -> bool:
+        return self.meter.room_with(self.prepayment).covers(self.least)
+
+    @property
+    def can_ever_fit(self) -> bool:
+        return self.meter.spendable_with(self.prepayment).covers(self.least)
 
 
 class HoldQueue:
@@ -51,7 +65,7 @@ class HoldQueue:
         return members <= len({waiter.meter for waiter in self._waiters if not waiter.meter.in_flight})
 
     def shortfalls(self) -> list[Amount]:
-        return [(waiter.least - waiter.meter.prepaid).at_least(NOTHING) for waiter in self._waiters]
+        return [(waiter.least - waiter.prepaid).at_least(NOTHING) for waiter in self._waiters]
 
     def draw_on(self, ask_for_more: Callable[[], None]) -> None:
         """Name a source of funds beyond the ledger. It is asked while anyone waits, and decides when to `evict`."""
@@ -72,25 +86,33 @@ class HoldQueue:
             del self._workers[worker]
         self._serve()
 
-    async def stand_by(self, meter: Meter, gives_way: bool) -> bool:
+    def can_finish(self, meter: Meter) -> bool:
+        return can_finish(self._ledger, self._workers, meter)
+
+    async def stand_by(self, meter: Meter, prepayment: Hold, gives_way: bool) -> bool:
         """Wait while the money is needed to finish workers that are further on. Returns False if it must give way."""
-        if can_finish(self._ledger, self._workers, meter):
-            return True
-        return bool(await self._wait(_Waiter(meter, NOTHING, lambda: True, gives_way, stands_by=True)))
+        waiter = _Waiter(meter, prepayment, NOTHING, lambda: True, gives_way, stands_by=True)
+        return self.can_finish(meter) or bool(await self._wait(waiter))
 
     async def acquire(
-        self, meter: Meter, least: Amount, place: Callable[[], T | None], gives_way: bool = False
+        self,
+        meter: Meter,
+        least: Amount,
+        place: Callable[[], T | None],
+        prepayment: Hold | None = None,
+        gives_way: bool = False,
     ) -> T | None:
         """Call `place` once the meter has room for `least`. Returns None if it never will, or must give way."""
-        if self._free_money and meter.own_room.covers(least) and not meter.eventual_room.covers(least):
+        waiter = _Waiter(meter, prepayment, least, place, gives_way)
+        fits = waiter.fits_now
+        if not fits and self._free_money and meter.left.covers(least) and not waiter.can_ever_fit:
             await self._free_money()
+            fits = waiter.fits_now
         if not self.largest_hold.covers(least):
-            self.largest_hold = self.largest_hold.at_least(least.at_most(meter.eventual_room))
-        if meter.room.covers(least):
+            self.largest_hold = self.largest_hold.at_least(least.at_most(meter.spendable_with(prepayment)))
+        if fits:
             return place()
-        if not meter.eventual_room.covers(least):
-            return None
-        placed: T | None = await self._wait(_Waiter(meter, least, place, gives_way))
+        placed: T | None = await self._wait(waiter) if waiter.can_ever_fit else None
         return placed
 
     async def _wait(self, waiter: _Waiter) -> Any:
@@ -115,7 +137,7 @@ class HoldQueue:
         """Send away the waiter that loses least by giving up what it has prepaid."""
 
         def loss(waiter: _Waiter) -> tuple[bool, bool, int]:
-            return waiter.meter.prepaid == NOTHING, not waiter.gives_way, waiter.meter.spent.tokens
+            return waiter.prepaid == NOTHING, not waiter.gives_way, waiter.meter.spent.tokens
 
         self._wake(min(self._waiters, key=loss))
 
@@ -137,12 +159,12 @@ class HoldQueue:
         # Those that are furthest on go first, since a few finished intents are worth more than many half done.
         for waiter in sorted(self._waiters, key=lambda waiter: -waiter.meter.spent.tokens):
             if waiter.stands_by:
-                if short := short or not can_finish(self._ledger, self._workers, waiter.meter):
+                if short := short or not self.can_finish(waiter.meter):
                     continue
                 waiter.placed = True
-            elif waiter.meter.room.covers(waiter.least):
+            elif waiter.fits_now:
                 waiter.placed = waiter.place()
-            elif waiter.meter.eventual_room.covers(waiter.least):
+            elif waiter.can_ever_fit:
                 if stuck:
                     continue
                 return  # nobody overtakes it for as long as something is running

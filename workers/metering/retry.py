@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from budgets.amounts import Usage
+from budgets.policy.holds import Economy, cap_after_cut, quote
+from workers.agent.next_request import NextRequest
 from workers.messages import Reply
 from workers.metering.attempts import LOST_ATTEMPTS, Attempts
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.model_session import ModelSession
-from workers.metering.placer import HoldPlacer
 from workers.models.base import ModelError
 from workers.records import Phase
 from workers.stopping import StopSignal
@@ -27,19 +28,18 @@ class ModelCaller:
     """Asks the model on behalf of one conversation, and decides what to try again."""
 
     context: TaskContext
-    placer: HoldPlacer
+    request: NextRequest
     stop_signal: StopSignal
     role: str
     cache_history: bool = True
     last_round: bool = False
     lost: int = 0  # requests that may have been billed and brought no reply
     discarded_text: str = ""  # of a cut reply that was tried again, in case nothing better comes
-    _cut_at: int = 0  # the output cap that cut that reply
 
     async def ask(self, phase: Phase, place_hold: PlaceHold, lost_limit: int = LOST_ATTEMPTS) -> Reply | None:
         """Add one reply to the conversation. Returns None if no hold could be placed, or after a halt."""
-        conversation, lost_before = self.placer.conversation, self.lost
-        replies, overflows, self._cut_at = conversation.replies, 0, 0
+        conversation, lost_before = self.request.conversation, self.lost
+        replies, overflows, self.request.least_output = conversation.replies, 0, 0
         sessions, may_wait = self._sessions(phase), phase == "normal" and conversation.intent_id is not None
         while True:
             limit = lost_limit - (self.lost - lost_before)
@@ -51,9 +51,9 @@ class ModelCaller:
                 overflows += error.kind == "overflow"
                 if (error.kind == "overflow" and overflows < OVERFLOWS) or (error.unbind and conversation.unbind()):
                     continue
-                if error.kind == "fatal" and len(sessions) < len(self.placer.session.chain):
+                if error.kind == "fatal" and len(sessions) < len(self.request.session.chain):
                     sessions, may_wait = self._sessions(phase), False  # no other came back, so it fails alone
-                elif may_wait and error.kind == "rejected" and not error.billed and self.placer.session.rank:
+                elif may_wait and error.kind == "rejected" and not error.billed and self.request.session.rank:
                     sessions = self._all_but_this(sessions)
                 else:
                     raise
@@ -65,11 +65,11 @@ class ModelCaller:
 
     def _all_but_this(self, sessions: Sequence[ModelSession]) -> Sequence[ModelSession]:
         """Leave out a fallback that cannot take a worker's request, which then waits as it would without one."""
-        return [session for session in sessions if session is not self.placer.session]
+        return [session for session in sessions if session is not self.request.session]
 
     def _sessions(self, phase: Phase) -> Sequence[ModelSession]:
         """The models to try. A write-back prefers the last that replied, for whose count of tokens it was prepaid."""
-        chain, reply = self.placer.session.chain, self.placer.conversation.last_reply
+        chain, reply = self.request.session.chain, self.request.conversation.last_reply
         if reply is None:
             return chain
         last = chain[reply.marks.model]
@@ -77,25 +77,24 @@ class ModelCaller:
         return sorted(chain, key=lambda session: session is not last) if phase == "write_back" else chain
 
     async def _hold_on(self, place_hold: PlaceHold, may_wait: bool, session: ModelSession) -> CallHold | None:
-        self.placer.session = session
-        self.placer.conversation.use_model(session.rank)
+        self.request.go_to(session)
         if may_wait and session.rank and self._is_beyond_fallback():
             with self.stop_signal.until_stopped():
-                await self.placer.tighten()
+                await self.request.tighten()
                 if self._is_beyond_fallback():  # known before any result is clipped for this model in vain
                     raise ModelError(f"{session.model.name} cannot take this request", kind="rejected", billed=False)
         return await place_hold()
 
     def _is_beyond_fallback(self) -> bool:
         """Whether the request is too long for this model or too dear on it alone, even with no tool result shown."""
-        session, conversation, room = self.placer.session, self.placer.conversation, self.placer.meter.eventual_room
+        session, conversation, room = self.request.session, self.request.conversation, self.request.placer.spendable
         kept = sum(entry.size for entry in conversation.entries if entry.message.role != "tool")
         least = min(conversation.input_bound, conversation.preamble.bound_on(session.rank) + kept)
         here, on_first = (room.covers(s.bounds.worst(least, s.output_floor)) for s in (session, session.chain[0]))
         return session.output_room(least) < session.output_floor or (on_first and not here)
 
     async def _attempt(self, phase: Phase, held: CallHold) -> Reply:
-        conversation = self.placer.conversation
+        conversation = self.request.conversation
         origin = CallOrigin(self.role, phase, conversation.intent_id, conversation.id, len(conversation.entries))
         send = partial(held.session.client.send, conversation.request(held.output_cap, self.cache_history))
         try:
@@ -108,25 +107,24 @@ class ModelCaller:
 
     def _store(self, phase: Phase, held: CallHold, reply: Reply, usage: Usage) -> None:
         """Add the reply to the conversation, unless a lowered cap cut it and it is worth asking again."""
-        conversation = self.placer.conversation
+        conversation = self.request.conversation
         if reply.usage and reply.input_is_sound:
             conversation.preamble.was_within(usage.input_tokens, conversation.model)
-        if reply.stop == "cut" and phase == "normal" and held.output_cap > self._cut_at and self._raise_cap(held):
-            self._cut_at = held.output_cap
+        if reply.stop == "cut" and phase == "normal" and self._raise_cap(held):
             self.discarded_text = reply.message.text or self.discarded_text
             return
         if phase == "normal":
             self.discarded_text = ""
-        conversation.add_reply(reply, usage.input_tokens, usage.output_tokens)
+        conversation.add_reply(reply, usage)
 
     def _raise_cap(self, held: CallHold) -> bool:
-        """Ask for twice the output cap next time. Returns False if it was not a lowered one, or cannot be paid for."""
-        placer = self.placer
-        larger = min(2 * held.output_cap, placer.session.output_room(held.input_bound))
-        if larger <= held.output_cap:
+        """Ask for a larger output cap next time. Returns False if it was not a lowered one, or cannot be paid for."""
+        demand, placer = self.request.demand(), self.request.placer
+        if (larger := cap_after_cut(demand, held.output_cap)) is None:
             return False
-        needed = placer.quote(larger) + placer.meter.prepaid + placer.session.bounds.worst(larger - held.output_cap, 0)
-        if not placer.meter.eventual_room.covers(needed):
+        # A write-back would have the longer reply to read.
+        prepayment = placer.prepayment.amount + held.session.bounds.worst(larger - held.output_cap, 0).with_turns(0)
+        if not placer.spendable.covers(quote(demand, Economy.NONE, larger).hold + prepayment):
             return False
-        placer.least_output = larger
+        self.request.least_output = larger
         return True

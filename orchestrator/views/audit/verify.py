@@ -126,7 +126,7 @@ def _pool_problems(connection: Connection, scope: Scope) -> Iterator[Problem]:
     stored = {(row.pool, row.day): Amount(row.tokens, 0, row.nanousd) for row in connection.execute(select(pool_spend))}
     names = {pool.name for pool in checked}
     for name, day in sorted(key for key in {*stored, *folded} if key[0] in names and first_day <= key[1] <= last_day):
-        kept, rebuilt = stored.get((name, day), NOTHING), folded.get((name, day), NOTHING)._replace(turns=0)
+        kept, rebuilt = stored.get((name, day), NOTHING), folded.get((name, day), NOTHING).with_turns(0)
         if kept != rebuilt:
             both = [f"{amount.tokens:,} tokens and {format_usd(amount.nanousd)}" for amount in (kept, rebuilt)]
             yield Problem("pool_mismatch", name, f"its balance counts {both[0]} on {day}, and its rows {both[1]}")

@@ -29,6 +29,7 @@ from orchestrator.views.check.history import earlier_runs
 from orchestrator.views.check.openings import Openings, Sample
 from orchestrator.views.check.outside_agents import agent_advice
 from orchestrator.views.check.programs import try_commands
+from orchestrator.views.check.start import Start, start_of
 from planner.board import Intent
 
 
@@ -41,6 +42,7 @@ class Checkup:
     skipped: int
     sample: Sample | None
     forecast: Forecast
+    start: Start
     warnings: list[str]
     suggestions: list[str]
 
@@ -77,9 +79,8 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
     costs = forecast(compiled, sizing, budget, sizes, history)
     warnings += size_warnings(openings, costs, budget)
     suggestions = list(lean_suggestions(compiled, set(state.items.columns)))
-    return Checkup(
-        compiled, sizing, left, state.intents, len(state.items.skipped), sample, costs, warnings, suggestions
-    )
+    start, skipped = start_of(compiled, sizing, left, to_buy), len(state.items.skipped)
+    return Checkup(compiled, sizing, left, state.intents, skipped, sample, costs, start, warnings, suggestions)
 
 
 @contextmanager
@@ -124,7 +125,6 @@ def _pool_left(db: Database, name: str, sizing: BudgetSizing, options: Options) 
     """What others only hold counts as left, since `run` would wait for it."""
     levels = chain_balances(db, pool_chain(db, name), options.now())
     for level in levels:
-        for index, left in enumerate(left_of(level.pool.ceiling, level.spent)):
-            if left < sizing.minimum[index]:
-                raise pool_refusal(level, index, left, sizing.minimum[index])
+        if not (admission := sizing.admit(left_of(level.pool.ceiling, level.spent))):
+            raise pool_refusal(level, admission)
     return least_cap([left_of(level.pool.ceiling, level.spent) for level in levels])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount
+from budgets.policy.admission import intents_bought
 from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.views.check.history import EarlierRun
@@ -40,9 +41,9 @@ def forecast(
             costs = _costs(compiled, run, openings) + [run.mean] * run.added
             work = sum(costs, NOTHING)
             totals.append(run.planning + work)
-            means.append(_divided(work, len(costs)) if costs else run.mean)
+            means.append(work // len(costs) if costs else run.mean)
             for_work = budget - sizing.reserve.at_least(sizing.wrap_up).at_least(run.planning)
-            if (count := _intents_bought(costs, means[-1], for_work, sizing.work)) is not None:
+            if (count := intents_bought(costs, means[-1], for_work, sizing.work)) is not None:
                 bought.append(count)
         elif not openings:
             totals.append(run.planning)
@@ -72,30 +73,10 @@ def _span(amounts: Sequence[Amount]) -> tuple[Amount, Amount] | None:
     return (reduce(Amount.at_most, amounts), reduce(Amount.at_least, amounts)) if amounts else None
 
 
-def _divided(amount: Amount, count: int) -> Amount:
-    return Amount(*(part // count for part in amount))
-
-
-def _intents_bought(costs: Sequence[Amount], mean: Amount, left: Amount, hold: Amount) -> int | None:
-    """As in a run, an intent is passed over unless it fits, and so does the `hold` of a first call.
-
-    What all of them leave is counted at their mean.
-    """
-    count = 0
-    for cost in costs:
-        if left.covers(cost.at_least(hold)):
-            count, left = count + 1, left - cost
-    if count < len(costs):
-        return count
-    left -= (hold - mean).at_least(NOTHING)
-    more = [max(rest, 0) // each for rest, each in zip(left, mean, strict=True) if each and rest < UNLIMITED_FROM]
-    return count + min(more) if more else None
-
-
 def _ceiling(compiled: CompiledTask, budget: Amount, openings: Sequence[Opening]) -> Amount:
     if PLANNER not in compiled.plans:  # then no intent is added, and their own caps bound the whole
         budget = budget.at_most(sum((compiled.roles[each.role].budget.ceiling() for each in openings), NOTHING))
-    return budget._replace(nanousd=min(budget.nanousd, _dearest(compiled, budget.tokens)))
+    return budget.at_most(Amount(UNLIMITED, UNLIMITED, _dearest(compiled, budget.tokens)))
 
 
 def _dearest(compiled: CompiledTask, tokens: int) -> int:

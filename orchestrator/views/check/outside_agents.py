@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from budgets.amounts import format_usd
 from budgets.bounds import Bounds
+from budgets.policy.tuning import AGENT_OUTPUT_FLOOR, NOTES_TOKENS
 from orchestrator.compile.compiled_task import CompiledTask
-from workers.gateway.holds import OUTPUT_FLOOR
-from workers.metering.model_session import NOTES_TOKENS
 
 FIRST_REQUEST_BYTES = 50_000  # Codex's, which is the largest of the recipes'
 LIKELY_FIRST_TOKENS = 15_000
@@ -18,7 +17,7 @@ def agent_advice(compiled: CompiledTask) -> Iterator[str]:
     """An agent's prompt is its own, so the minimum budget that `check` shows does not know it."""
     for role, agent in compiled.agents.items():
         bounds = Bounds(compiled.plans[role].model.price)
-        start = bounds.worst(FIRST_REQUEST_BYTES, OUTPUT_FLOOR) + bounds.worst(LIKELY_FIRST_TOKENS, NOTES_TOKENS)
+        start = bounds.worst(FIRST_REQUEST_BYTES, AGENT_OUTPUT_FLOOR) + bounds.worst(LIKELY_FIRST_TOKENS, NOTES_TOKENS)
         cost = f", or {format_usd(round(start.nanousd, -7))}," if start.nanousd >= 10**7 else ""
         yield (
             f"{role} is the outside agent {agent.name}. Such agents suit caps of dollars, not cents: one that opens "

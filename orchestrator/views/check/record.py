@@ -7,8 +7,9 @@ from dataclasses import asdict
 
 from budgets.amounts import DIMENSIONS, NANO, NOTHING, UNLIMITED_FROM, Amount, Budget
 from budgets.ledger import DEFAULT_ROLE
+from budgets.policy.deadline import time_reserve
 from budgets.prompt import CompiledPrompt
-from budgets.rules import time_reserve, where_capped
+from budgets.rules import where_capped
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.views.check.checkup import Checkup
 from orchestrator.views.check.openings import Sample
@@ -16,7 +17,7 @@ from workers.messages import Json
 
 
 def record_of(checkup: Checkup) -> Json:
-    compiled, sizing, forecast = checkup.compiled, checkup.sizing, checkup.forecast
+    compiled, sizing, forecast, start = checkup.compiled, checkup.sizing, checkup.forecast, checkup.start
     budgets, pool = compiled.budgets, compiled.task.file.budget.pool
     priced = all(plan.model.price for plan in compiled.plans.values())
 
@@ -35,7 +36,7 @@ def record_of(checkup: Checkup) -> Json:
     reserve = where_capped(sizing.reserve.at_least(sizing.wrap_up), budgets.task.ceiling().at_most(checkup.pool_left))
     return {
         "plan_digest": compiled.digest,
-        "plans": [_plan(compiled, name) for name in compiled.plans],
+        "plans": [_plan(compiled, name) | {"first_output_cap": start.output_caps.get(name)} for name in compiled.plans],
         "budget": {
             "task": level("task", budgets.task),
             "intent": level("intent", budgets.intent),
@@ -45,6 +46,11 @@ def record_of(checkup: Checkup) -> Json:
         "reserve": amount(reserve)
         | {"seconds": (sizing.reserve_seconds or time_reserve(deadline, 0)) if deadline else 0},
         "smallest_budget": amount(sizing.minimum),
+        "workers": {
+            "at_first": start.workers,
+            "wanted": start.wanted,
+            "held_back": None if start.next_worker else start.next_worker.as_data(),
+        },
         "seeded_intents": len(checkup.intents),
         "skipped_items": checkup.skipped,
         "reused_intents": len(saved),

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from budgets.amounts import DIMENSIONS, format_usd, to_nanousd
 from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import counted
+from orchestrator.views.wording import counted, why_held_back
 from workers.messages import Json
 
 WIDTH = 100
@@ -43,7 +43,10 @@ def _plan(plan: Json) -> Iterator[tuple[str, str]]:
     model, prompt, agent = plan["model"], plan["prompt"], plan["agent"]
     window = f"window {model['context_window']:,}" if model["context_window"] else "window unknown"
     yield "model", f"{model['provider']}:{model['name']}, over {model['wire']}"
-    output_cap = "" if agent else f", output cap {model['max_output_tokens']:,}"
+    most, first = model["max_output_tokens"], plan["first_output_cap"] or model["max_output_tokens"]
+    output_cap = "" if agent else f", output cap {first:,}"
+    if first < most:
+        output_cap += f" under this budget ({most:,} for a reply that needs it, if there is room)"
     yield "model", f"{window}{output_cap}{'' if model['priced'] else ', price unknown'}"
     if plan["fallbacks"]:
         yield "model", f"falls back to {', then '.join(plan['fallbacks'])}"
@@ -105,6 +108,11 @@ def _budget(record: Json) -> Iterator[tuple[str, str]]:
 def _forecast(record: Json) -> Iterator[tuple[str, str]]:
     forecast, seeded = record["forecast"], record["seeded_intents"]
     yield "intents", f"{seeded:,} seeded" if seeded else "none seeded: the planner makes them"
+    workers = record["workers"]
+    yield "workers", f"{workers['at_first']} of {workers['wanted']} start at once"
+    if refusal := workers["held_back"]:
+        yield "workers", f"no more, since {why_held_back(refusal)}"
+        yield "workers", "more start if the first cost less. `budget.estimate` says what one is likely to cost"
     if skipped := record["skipped_items"]:
         yield "intents", f"{counted(skipped, 'item')} skipped"
     if reused := record["reused_intents"]:

@@ -12,7 +12,7 @@ from budgets.amounts import UNLIMITED_FROM, Amount, format_usd
 from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.views.terminal import one_line
 from orchestrator.views.watch.trouble import Trouble
-from orchestrator.views.wording import PHASES, clock_time, counted, gist, label_of
+from orchestrator.views.wording import PHASES, clock_time, counted, gist, label_of, why_held_back
 
 TALLEST = 40
 WIDEST = 140
@@ -56,6 +56,8 @@ def draw_frame(
         Text(),
         _tally(task),
     ]
+    if not task.held_back and task.running:
+        lines.append(Text(f"        no more start: {why_held_back(task.held_back.as_data())}", "yellow"))
     lines += [Text(line, "yellow") for line in trouble.lines(now)]
     notes = _notes(task, (height - len(lines)) // 2 - 2, width)
     lines += _workers(task, last_tools, height - len(lines) - len(notes), width) + notes

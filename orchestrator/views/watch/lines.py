@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from budgets.amounts import format_usd
 from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import PHASES, counted, label_of, task_reason
+from orchestrator.views.wording import PHASES, counted, label_of, task_reason, why_held_back
 from workers.messages import Json
 
 LONGEST_WARNING = 2000
@@ -47,6 +47,7 @@ _WORDINGS: dict[str, Callable[[Json], str | None]] = {
     "task_started": _task_started,
     "intent_started": lambda event: f"{label_of(event['intent_id'])} started: {one_line(event['description'], 64)}",
     "intent_ended": _intent_ended,
+    "held_back": lambda event: f"{event['running']} of {event['concurrency']} workers: {why_held_back(event)}",
     "call": _call,
     "tool": _tool,
     "finding": lambda event: f"{label_of(event['intent_id'])} found: {one_line(event['text'])}",

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 import trio
 
+from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.ledger import Ledger
 from orchestrator.pools.definitions import set_pool
@@ -162,7 +163,7 @@ async def test_a_request_waits_for_a_busy_rival_without_hoarding(task, autojump_
 async def test_a_request_gives_up_when_its_task_has_money_that_an_idle_rival_may_wait_for(task, autojump_clock):
     task.rival_draws(700, busy=False)
     await task.keeper.refresh(Amount(100))
-    task.meter.prepay(Amount(100))
+    task.meter.prepay(Hold(is_prepayment=True), Amount(100))
     assert await task.wait_for_hold(800) is None and trio.current_time() < 1
 
 

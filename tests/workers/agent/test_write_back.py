@@ -1,8 +1,11 @@
 """When a write-back counts as finishing its intent."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.provider import Provider, call, say
+from tests.support.survey import Survey, codes_in, codes_paid_for
 from tests.support.virtual import VirtualRun
 
 TWO_TURNS = {"workers": {}, "budget": {"intent": {"turns": 2}}}
@@ -57,3 +60,14 @@ def test_a_write_back_that_saw_only_part_of_a_result_cannot_complete(tmp_path):
 def test_under_a_schema_a_write_back_completes_only_with_the_signal_and_valid_output(tmp_path, limit, reply, expected):
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     assert outcome(tmp_path, say(reply), schema=schema, **limit) == expected
+
+
+@pytest.mark.parametrize("tokens", [90_000, 120_000, 150_000])
+def test_a_model_that_reasons_with_no_profile_is_never_given_a_cap_that_its_reasoning_uses_up(tmp_path, tokens):
+    survey = Survey(80, 10)
+    provider = Provider(lambda request: replace(survey.model(request), reasoning_tokens=2000))
+    keys = {"budget": {"task": {"tokens": tokens}, "estimate": {"tokens": 5000}}, "workers": {"concurrency": 8}}
+    run = VirtualRun(tmp_path, provider, survey, **keys)
+    assert codes_in(run.start().answer) == codes_paid_for(provider) != set()
+    assert run.sql("SELECT * FROM llm_usage WHERE phase = 'write_back'")
+    assert not [entry for entry in provider.bill if entry.reply.cut and entry.request.step]

@@ -5,13 +5,13 @@ from contextlib import suppress
 import pytest
 import trio
 
+from budgets.policy.tuning import AGENT_DEFAULT_OUTPUT, AGENT_OUTPUT_FLOOR
 from tests.support.agent_scripts import surveyor
 from tests.support.provider import Provider, say
 from tests.support.survey import codes_in, codes_paid_for
 from tests.support.virtual import VirtualRun
 from tests.support.virtual_agent import AS_AGENT, playing, reader
 from tests.workers.gateway.test_ending import LONG, _clients_forward, run_agent  # noqa: F401
-from workers.gateway.holds import DEFAULT_OUTPUT, OUTPUT_FLOOR
 from workers.gateway.refusal import Refusal
 from workers.gateway.worker import STDOUT_BYTES
 
@@ -71,20 +71,20 @@ def test_a_plain_call_that_fails_is_a_side_call_only_before_the_answer(tmp_path,
 def test_requests_wait_for_room_for_their_whole_output_cap(tmp_path, cap):
     budget = {"task": {"tokens": "75k"}}
     run = run_agent(tmp_path, at_once(8, max_tokens=cap), lambda _: say("word " * 5000), budget=budget)
-    assert ending(run) == ("done", None) and caps(run) == [cap or DEFAULT_OUTPUT] * 8
+    assert ending(run) == ("done", None) and caps(run) == [cap or AGENT_DEFAULT_OUTPUT] * 8
 
 
 def test_after_a_long_wait_the_floor_will_do_once_replies_are_known_to_be_short(tmp_path):
     keys = {"budget": {"task": {"tokens": "40k"}}, "provider": {"latency": 25}}
     run = run_agent(tmp_path, at_once(10), lambda _: say("Short."), **keys)
     assert ending(run) == ("done", None) and len(caps(run)) == 10
-    assert caps(run)[:6] == [DEFAULT_OUTPUT] * 6 and OUTPUT_FLOOR in caps(run)
+    assert caps(run)[:6] == [AGENT_DEFAULT_OUTPUT] * 6 and AGENT_OUTPUT_FLOOR in caps(run)
 
 
 def test_a_request_that_waited_in_vain_and_was_not_sent_again_is_work_undone(tmp_path):
     keys = {"budget": {"task": {"tokens": "25k"}}, "provider": {"latency": 150}}
     run = run_agent(tmp_path, at_once(2), lambda _: say("Short."), **keys)
-    assert ending(run)[0] == "partial" and caps(run) == [DEFAULT_OUTPUT]
+    assert ending(run)[0] == "partial" and caps(run) == [AGENT_DEFAULT_OUTPUT]
 
 
 @pytest.mark.parametrize(

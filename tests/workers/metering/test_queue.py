@@ -1,9 +1,12 @@
 """Waiting for others' holds."""
 
+from functools import partial
+
 import trio
 from trio.testing import wait_all_tasks_blocked
 
 from budgets import Budget, Ledger
+from budgets.account import Hold
 from budgets.amounts import Amount
 from workers.metering.queue import HoldQueue
 
@@ -14,20 +17,21 @@ class Table:
     def __init__(self, nursery):
         self.ledger, self.nursery = Ledger(Budget(tokens=30_000)), nursery
         self.queue = HoldQueue(self.ledger)
-        self.verdicts = {}
+        self.verdicts, self.prepayments = {}, {}
 
     def seat(self, held=0, spent=0):
         meter = self.ledger.start_intent()
         meter.charge(Amount(spent))
-        meter.prepay(Amount(held))
+        self.prepayments[meter] = Hold(is_prepayment=True)
+        meter.prepay(self.prepayments[meter], Amount(held))
         self.queue.join()
         return meter
 
     async def ask(self, meter, tokens):
         async def wait():
-            self.verdicts[meter] = bool(
-                await self.queue.acquire(meter, Amount(tokens), lambda: meter.place(Amount(tokens)))
-            )
+            prepayment, amount = self.prepayments[meter], Amount(tokens)
+            place = partial(meter.draw_on, prepayment, amount, Amount())
+            self.verdicts[meter] = bool(await self.queue.acquire(meter, amount, place, prepayment))
 
         self.nursery.start_soon(wait)
         await wait_all_tasks_blocked()

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import trio
 
+from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount, Budget, Usage
-from budgets.bounds import Bounds
 from budgets.ledger import Ledger
 from budgets.prices import Rates
 from orchestrator.store.database import open_database
@@ -38,8 +38,8 @@ def db(sqlite_url):
 async def one_call(db, phase="normal", price=PRICE):
     model = Model("openai", "m", "openai-chat", "", None, 100_000, 100, 100, price)
     ledger, events, stored = Ledger(Budget()), [], []
-    meter, session = ledger.start_intent(), ModelSession(model, None, Bounds(price), None)
-    held = CallHold(session, meter, meter.place(HOLD), 1000, 100)
+    meter, session = ledger.start_intent(), ModelSession(model, None, None)
+    held = CallHold(session, meter, meter.place(HOLD), 1000, 100, Hold(is_prepayment=True))
 
     def emit(kind, **data):
         events.append((kind, data))

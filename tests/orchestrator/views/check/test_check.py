@@ -223,3 +223,14 @@ def test_a_program_must_be_inside_the_sandbox(job):
         check(job)
     job.task["shell"] = {"mounts": ["venv"]}
     assert not check(job)["warnings"]
+
+
+def test_it_says_how_many_workers_start_and_the_output_cap_that_they_get(job, provider):
+    job.task["model"] |= {"reasoning": True, "max_output_tokens": 16_384}
+    job.task["workers"]["concurrency"], job.task["budget"] = 3, {"task": {"usd": 0.4}}
+    record = check(job)
+    assert (record["workers"]["at_first"], record["workers"]["held_back"]["reason"]) == (1, "running_workers")
+    assert "1 of 3 start at once" in text_of(job) and "output cap 4,096 under this budget" in text_of(job)
+    job.run()
+    [worker] = [plan for plan in record["plans"] if plan["name"] == "worker"]
+    assert provider.requests[0].max_output == worker["first_output_cap"] == 4096
