@@ -25,8 +25,8 @@ from orchestrator.result import Result, with_lists
 from orchestrator.task.variables import read_env
 from orchestrator.views.tracing.traced import Job, traced
 from workers.agent.capabilities import Capability
-from workers.caller_loop import asyncio_loop
-from workers.messages import Json
+from workers.models.messages import Json
+from workers.runtime.caller_loop import asyncio_loop
 
 
 class Extras(TypedDict, total=False):

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from orchestrator.store.journal import SqlJournal
-from workers.messages import Json
+from workers.models.messages import Json
 
 # The other kinds have rows of their own.
 STORED_KINDS = {"task_started", "task_ended", "intent_started", "intent_ended", "round", "phase", "warning", "note"}

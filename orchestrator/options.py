@@ -16,9 +16,9 @@ from orchestrator.store.database import utc_now
 from orchestrator.threads import Threads
 from workers.agent.capabilities import Capability
 from workers.gateway.console import Console
-from workers.messages import Json
 from workers.models.base import Client, Model
 from workers.models.connect import connect
+from workers.models.messages import Json
 
 Notify = Callable[[str], None]
 Connect = Callable[[Model, Mapping[str, str], Notify], AbstractAsyncContextManager[Client]]

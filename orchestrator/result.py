@@ -14,8 +14,8 @@ from budgets.amounts import Amount, Budget
 from orchestrator.views.wording import intent_error
 from planner.board import Goal, Intent
 from planner.fallback_answer import undone
-from workers.messages import Json
-from workers.records import Note
+from workers.models.messages import Json
+from workers.runtime.records import Note
 
 Status = Literal["completed", "wrapped_up", "interrupted", "failed"]
 DESCRIPTION_CHARS = 200

@@ -12,9 +12,9 @@ from typing import Any, Literal
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.bounds import utf8_size
 from planner.records import GoalJudged, IntentEnded, IntentStarted, IntentStatusSet
-from workers.messages import Json
-from workers.records import Journal, Note, Record
-from workers.stopping import TASK_REASONS, IntentStop
+from workers.models.messages import Json
+from workers.runtime.records import Journal, Note, Record
+from workers.runtime.stopping import TASK_REASONS, IntentStop
 
 Status = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
 # Intents that cost alike, so that they wait behind the first of them: their role, the budget that the planner gave

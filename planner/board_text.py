@@ -8,7 +8,7 @@ from budgets.bounds import largest_fit, utf8_size
 from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import Contribution, Layer, Trust
 from planner.board import Board, Intent
-from workers.records import Note
+from workers.runtime.records import Note
 
 DESCRIPTION_CHARS = 400
 NAMED_FILES = 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from budgets.policy.deadline import time_reserve, wind_down_after
-from workers.task_context import TaskContext
+from workers.metering.task_context import TaskContext
 
 
 class TimePlan(NamedTuple):

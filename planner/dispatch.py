@@ -15,10 +15,10 @@ from budgets.policy.admission import Admission, Obstacle, Setback, admit, within
 from budgets.rules import effective_budget
 from planner.board import Board, CostClass, Intent, Status
 from planner.roles import Role
-from workers.assignment import Assignment, Outcome
-from workers.records import Note
-from workers.stopping import IntentStop, StopSignal
-from workers.task_context import TaskContext
+from workers.metering.task_context import TaskContext
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.records import Note
+from workers.runtime.stopping import IntentStop, StopSignal
 
 PUT_ASIDE: tuple[Status, str] = "queued", IntentStop.PROVIDER
 

@@ -9,8 +9,8 @@ from itertools import islice
 
 from planner.board import Intent
 from planner.board_text import entry_of, files_of
-from workers.records import Note
-from workers.stopping import IntentStop
+from workers.runtime.records import Note
+from workers.runtime.stopping import IntentStop
 
 DESCRIPTION_CHARS = 100
 _LINES_AT_ONCE = 1000

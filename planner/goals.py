@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from planner.board import Board, Goal, Intent
-from workers.records import Note
+from workers.runtime.records import Note
 from workers.tools.base import ToolError
 
 # Runs a goal's check, and gives whether it passed with the evidence.

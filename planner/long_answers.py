@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from budgets.policy.holds import Demand
 from budgets.policy.last_call import long_answer_cap
-from workers.agent.next_request import NextRequest
+from workers.conversation.next_request import NextRequest
 from workers.metering.model_session import ModelSession
 from workers.models.base import ModelError
 

@@ -11,7 +11,7 @@ from budgets.ledger import DEFAULT_ROLE
 from planner.board import Board, Intent
 from planner.roles import Role
 from workers.agent.attachments import MOST_FILES, split_files
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.tools.base import ToolError
 
 MOST_INTENTS = 100_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from planner.plan_once import PlanOncePlanner
-from workers.messages import Reply
+from workers.models.messages import Reply
 
 MOST_INTENTS = 20
 

@@ -13,7 +13,7 @@ from planner.fallback_answer import Answer, undone_line
 from planner.round_prompt import Kind, RoundPrompt, pinned
 from planner.rounds import Planner
 from workers.agent.agent import Agent
-from workers.messages import Json, Reply
+from workers.models.messages import Json, Reply
 from workers.tools.base import ToolError
 
 

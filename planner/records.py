@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
-from workers.records import Record
+from workers.runtime.records import Record
 
 
 @dataclass

@@ -13,8 +13,8 @@ from planner.board_text import BoardText, View, shorten
 from planner.roles import Role
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent
-from workers.agent.conversation import Conversation, Marks, Preamble
-from workers.messages import Message
+from workers.conversation.entries import Conversation, Marks, Preamble
+from workers.models.messages import Message
 
 Kind = Literal["normal", "closing", "wrap-up"]
 

@@ -26,17 +26,17 @@ from planner.round_prompt import Kind, RoundPrompt
 from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS, VERDICTS
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.agent import Agent
-from workers.agent.conversation import Conversation
 from workers.agent.final_reply import ask_again_if_unusable
 from workers.agent.tool_runner import InternalTool, ToolRunner
-from workers.messages import Json, Reply
+from workers.conversation.caller import ModelCaller
+from workers.conversation.entries import Conversation
 from workers.metering.call import CallHold
 from workers.metering.placer import HoldPlacer
-from workers.metering.retry import ModelCaller
 from workers.models.base import ModelError
-from workers.records import Note
-from workers.schemas import REPAIRS, Invalid, Schema, salvage
-from workers.stopping import StopSignal
+from workers.models.messages import Json, Reply
+from workers.models.schemas import REPAIRS, Invalid, Schema, salvage
+from workers.runtime.records import Note
+from workers.runtime.stopping import StopSignal
 from workers.tools.base import Tool, ToolError
 
 CALLS_A_ROUND = 4

@@ -19,12 +19,12 @@ from planner.records import PhaseEntered
 from planner.round_prompt import Kind
 from planner.rounds import Planner
 from planner.wakeups import Wakeups
-from workers.assignment import Assignment, Outcome
+from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
-from workers.nurseries import background
-from workers.records import Note, StorageError
-from workers.stopping import IntentStop, StopSignal
-from workers.task_context import TaskContext
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.nurseries import background
+from workers.runtime.records import Note, StorageError
+from workers.runtime.stopping import IntentStop, StopSignal
 
 FAILURE_SECONDS = 30.0  # that calls in flight get to settle
 FAILED_ROUNDS = 3  # in a row, with nothing else to do; the task then stops, to be resumed

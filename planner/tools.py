@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from planner.roles import Role
-from workers.messages import Json, ToolSpec
-from workers.schemas import object_schema
+from workers.models.messages import Json, ToolSpec
+from workers.models.schemas import object_schema
 
 _REFERENCE = {"type": ["string", "integer"]}
 _DESCRIPTION: Json = {

@@ -19,7 +19,7 @@ from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.prune import refuse_pruned
 from orchestrator.store.restore import read_notes, restore_task
 from orchestrator.store.tasks import find_task
-from workers.records import Note
+from workers.runtime.records import Note
 
 
 class Lookup(NamedTuple):

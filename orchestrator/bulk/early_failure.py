@@ -9,7 +9,7 @@ from orchestrator.task.schema import IntentSection
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import intent_reason
 from planner.board import Board, Intent
-from workers.records import Note
+from workers.runtime.records import Note
 
 FIRST_ITEMS = 20
 

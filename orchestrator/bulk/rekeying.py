@@ -17,9 +17,9 @@ from orchestrator.threads import Threads
 from planner.board import Board, Intent
 from planner.dispatch import Runner
 from planner.records import IntentKeyed
-from workers.assignment import Assignment, Outcome
-from workers.records import Note
-from workers.stopping import StopSignal
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.records import Note
+from workers.runtime.stopping import StopSignal
 
 _NO_KEY = ReuseKey("", "")  # of a result that may rest on two versions of a file. Nothing matches it
 

@@ -13,8 +13,8 @@ from budgets.amounts import NOTHING, Amount
 from orchestrator.store import schema
 from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.views.wording import intent_error
-from workers.messages import Json
-from workers.schemas import Invalid, Schema, parse_json
+from workers.models.messages import Json
+from workers.models.schemas import Invalid, Schema, parse_json
 
 _FIELD_PREFIX, _OWN_PREFIX = "result_", "intent_"
 _BATCH = {"yield_per": 1000}

@@ -21,8 +21,8 @@ from orchestrator.store.restore import Stored
 from orchestrator.threads import Threads
 from orchestrator.views.wording import counted
 from planner.board import Intent
-from workers.messages import Json
-from workers.schemas import Invalid, Schema, parse_json
+from workers.models.messages import Json
+from workers.models.schemas import Invalid, Schema, parse_json
 from workers.tools.base import ToolError
 from workers.tools.catalog import DEFAULT_TOOLS
 

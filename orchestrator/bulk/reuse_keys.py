@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from planner.board import Intent
 from workers.documents.extraction import MAX_DOCUMENT_BYTES
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.models.settings import ModelSettings
 
 # Settings that decide what an answer costs or how it is fetched, and not what it says. Any other counts.

@@ -35,8 +35,8 @@ from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
 from orchestrator.views.wording import duration
 from planner.ending import TaskStatus
-from workers.messages import Json
-from workers.records import StorageError
+from workers.models.messages import Json
+from workers.runtime.records import StorageError
 
 EXIT_FAILED, EXIT_PARTIAL, EXIT_ERRORS, EXIT_SIGNALLED = 1, 3, 4, 128
 FINAL_DRAIN_SECONDS = 0.3

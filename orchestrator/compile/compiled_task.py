@@ -30,14 +30,14 @@ from planner.tools import PROVE_GOAL, add_intents_spec, finish_spec
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.notes import NOTE_SPECS
 from workers.agent.plan import Plan, PlannedTool, check_serves_schema, compile_plan
-from workers.agent.trimming import RECALL
 from workers.agent.worker_holds import reads
-from workers.messages import Json, ToolSpec
+from workers.conversation.trimming import RECALL
 from workers.models.base import Model
+from workers.models.messages import Json, ToolSpec
 from workers.models.resolve import resolve_model
+from workers.models.schemas import REPAIRS, Schema
 from workers.models.settings import ModelSettings
 from workers.models.tokenizers import NamedEstimator, load_estimator
-from workers.schemas import REPAIRS, Schema
 from workers.tools.base import Effect, Tool
 from workers.tools.reading import without_limit
 from workers.tools.shell import check_sandbox

@@ -22,8 +22,8 @@ from orchestrator.compile.prompts import load_texts
 from orchestrator.pools.balances import Balance
 from orchestrator.task.schema import Amounts
 from workers.agent.capabilities import instructions_of
-from workers.agent.conversation import Preamble
 from workers.agent.worker_holds import reads
+from workers.conversation.entries import Preamble
 from workers.models.base import Model
 
 NO_CAP = Amount(UNLIMITED, UNLIMITED, UNLIMITED)

@@ -17,7 +17,7 @@ from orchestrator.task.problems import suggest
 from orchestrator.task.schema import TaskFile
 from workers.models.base import Model
 from workers.models.connect import model_secrets
-from workers.redaction import SHORTEST_SECRET
+from workers.runtime.redaction import SHORTEST_SECRET
 from workers.tools.base import Tool
 from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
 from workers.tools.scope import ToolScope

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 
 from budgets.errors import ConfigError
-from workers.extras import needs_extra
+from workers.runtime.extras import needs_extra
 
 
 def require_fleet(*, postgres: bool) -> None:

@@ -19,12 +19,12 @@ from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.leases import Lease
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from workers.assignment import Assignment, Outcome
-from workers.messages import Json
 from workers.models.base import ModelError
-from workers.nurseries import background
-from workers.records import StorageError
-from workers.stopping import IntentStop, StopSignal
+from workers.models.messages import Json
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.nurseries import background
+from workers.runtime.records import StorageError
+from workers.runtime.stopping import IntentStop, StopSignal
 
 MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
 HANDING_BACK = "handed_back"  # the stop signal's reason when this process, and not the coordinator, stops the work

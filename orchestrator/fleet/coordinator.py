@@ -15,10 +15,10 @@ from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from planner.dispatch import Runner
-from workers.messages import Reply, Request
+from workers.metering.task_context import TaskContext
 from workers.models.base import Client, Model
-from workers.nurseries import background
-from workers.task_context import TaskContext
+from workers.models.messages import Reply, Request
+from workers.runtime.nurseries import background
 
 if TYPE_CHECKING:
     from orchestrator.fleet.temporal import Temporal

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from budgets.amounts import NOTHING, Amount, Budget
-from workers.messages import Json
+from workers.models.messages import Json
 
 REPORT_SECONDS = 2.0  # an attempt is never silent for longer, to its coordinator or to Temporal
 LOST_AFTER_SECONDS = 8.0

@@ -21,7 +21,7 @@ from orchestrator.store.restore import History, models_that_answered, read_histo
 from orchestrator.store.schema import assignments, intents, leases, reports, tasks
 from orchestrator.store.tasks import TaskRow
 from orchestrator.store.writer import Fence
-from workers.assignment import Outcome
+from workers.runtime.assignment import Outcome
 
 
 class Order(NamedTuple):

@@ -18,12 +18,12 @@ from orchestrator.fleet.temporal import Temporal, TemporalDown, Withdrawn
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from workers.assignment import Assignment, Outcome
+from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
-from workers.nurseries import background
-from workers.records import Note, StorageError
-from workers.stopping import TASK_REASONS, IntentStop, StopSignal
-from workers.task_context import TaskContext
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.nurseries import background
+from workers.runtime.records import Note, StorageError
+from workers.runtime.stopping import TASK_REASONS, IntentStop, StopSignal
 
 POLL_SECONDS = 0.1
 RELAY_SECONDS = 0.4  # for an order to reach a worker, and its last notes to be stored

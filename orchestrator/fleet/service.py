@@ -24,9 +24,9 @@ from orchestrator.store.faults import Fenced, retry_db
 from orchestrator.store.journal import Fence, open_journal
 from orchestrator.store.processes import process_name
 from orchestrator.threads import Threads
-from workers.nurseries import background
-from workers.records import StorageError
-from workers.stopping import StopSignal
+from workers.runtime.nurseries import background
+from workers.runtime.records import StorageError
+from workers.runtime.stopping import StopSignal
 
 ORDERS_SECONDS = 0.2
 FILES_AN_INTENT = 2 + FOR_A_COMMAND  # its connections to Postgres and to a model, and any task's tools

@@ -23,7 +23,7 @@ from orchestrator.store.faults import retry_db
 from orchestrator.store.tasks import TaskRow
 from orchestrator.task.variables import read_env
 from workers.metering.model_session import ModelSession
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 IDLE_SECONDS = 30.0
 

@@ -26,7 +26,7 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from budgets.errors import ConfigError
 from orchestrator.fleet.messages import LOST_AFTER_SECONDS, REPORT_SECONDS, Ticket, Verdict
 from orchestrator.store.processes import process_name
-from workers.nurseries import background
+from workers.runtime.nurseries import background
 
 TASK_QUEUE, WORKFLOW, ACTIVITY = "orchestrate", "orchestrate-intent", "orchestrate-attempt"
 CONNECT_SECONDS = 10

@@ -10,12 +10,12 @@ from budgets.ledger import Meter
 from orchestrator.compile.agents import AgentRole
 from orchestrator.options import Notify, Options
 from workers.agent.agent import Agent
-from workers.assignment import Assignment, Outcome
 from workers.gateway.input_bounds import InputBounds
 from workers.gateway.routes import Routes
 from workers.models.base import Client, Model, Wire
-from workers.records import Note
-from workers.stopping import StopSignal
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.records import Note
+from workers.runtime.stopping import StopSignal
 
 
 class AgentRuns:

@@ -16,8 +16,8 @@ from orchestrator.lifecycle.interrupt import Interrupter
 from orchestrator.lifecycle.run import Observer
 from orchestrator.options import Options
 from orchestrator.result import Result
-from workers.caller_loop import asyncio_loop
-from workers.messages import Json
+from workers.models.messages import Json
+from workers.runtime.caller_loop import asyncio_loop
 
 Listener = Callable[[Json], object]
 

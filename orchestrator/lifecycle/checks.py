@@ -6,7 +6,7 @@ from orchestrator.compile.compiled_task import CompiledTask
 from planner.board import Goal
 from planner.board_text import shorten
 from planner.ending import CheckInterrupted, StopReason
-from workers.stopping import StopSignal
+from workers.runtime.stopping import StopSignal
 from workers.tools.base import ToolError
 from workers.tools.shell import run_command
 

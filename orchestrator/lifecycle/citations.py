@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import PurePosixPath
 
-from workers.citations import Citation, find_citations
-from workers.decoding import Unreadable
+from workers.documents.citations import Citation, find_citations
+from workers.documents.decoding import Unreadable
 from workers.documents.marks import MARK
 from workers.tools.base import ToolError
 from workers.tools.lines import file_lines

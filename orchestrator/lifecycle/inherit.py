@@ -13,7 +13,7 @@ from planner.board import Intent
 from planner.board_text import shorten
 from planner.ending import Phase
 from planner.fallback_answer import undone
-from workers.stopping import IntentStop
+from workers.runtime.stopping import IntentStop
 
 ANSWER_NAME = "earlier task"
 LISTED_UNDONE = 20

@@ -16,18 +16,18 @@ from orchestrator.events import Events
 from orchestrator.lifecycle.agent_runs import AgentRuns
 from orchestrator.options import Options
 from workers.agent.agent import Agent
-from workers.agent.trimming import Masking
 from workers.agent.worker import Worker
-from workers.assignment import Assignment, Outcome
-from workers.caller_loop import on_caller_loop
-from workers.messages import Json
+from workers.conversation.trimming import Masking
 from workers.metering.model_session import ModelSession
 from workers.metering.queue import HoldQueue
+from workers.metering.task_context import Approver, TaskContext
 from workers.metering.throttle import Throttles
 from workers.models.base import Model
-from workers.records import Journal, Note
-from workers.stopping import StopSignal
-from workers.task_context import Approver, TaskContext
+from workers.models.messages import Json
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.caller_loop import on_caller_loop
+from workers.runtime.records import Journal, Note
+from workers.runtime.stopping import StopSignal
 from workers.tools.base import Effect
 
 

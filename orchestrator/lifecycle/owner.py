@@ -30,7 +30,7 @@ from orchestrator.store.locks import Lock
 from orchestrator.store.restore import Stored
 from orchestrator.store.tasks import release_workers
 from planner.dispatch import Runner
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,8 @@ from planner.board import Intent
 from planner.ending import ENDED, Phase, StopReason, TaskStatus
 from planner.fallback_answer import ABRIDGED, board_answer
 from planner.workspace_files import measure_files
-from workers.schemas import Invalid, Schema
-from workers.stopping import IntentStop
+from workers.models.schemas import Invalid, Schema
+from workers.runtime.stopping import IntentStop
 
 
 async def resume_task(

@@ -38,10 +38,10 @@ from planner.fallback_answer import Answer, abridged, board_answer, sole_answer,
 from planner.goals import GoalJudge
 from planner.rounds import Planner
 from planner.scheduler import Scheduler
-from workers.assignment import Assignment
-from workers.nurseries import background
-from workers.records import StorageError
-from workers.stopping import IntentStop
+from workers.runtime.assignment import Assignment
+from workers.runtime.nurseries import background
+from workers.runtime.records import StorageError
+from workers.runtime.stopping import IntentStop
 
 HEARTBEAT_SECONDS = 1.0
 

@@ -14,8 +14,8 @@ from planner.board import Board
 from planner.dispatch import Dispatcher
 from planner.rounds import Planner
 from planner.scheduler import Scheduler
-from workers.records import Note
-from workers.task_context import TaskContext
+from workers.metering.task_context import TaskContext
+from workers.runtime.records import Note
 
 # No view has room for more, and a snapshot must cost no more with a thousand workers.
 MOST_WORKERS, MOST_NOTES = 40, 4

@@ -22,7 +22,7 @@ from orchestrator.task.load import Task
 from orchestrator.task.schema import TaskFile
 from orchestrator.task.seeds import ItemReport
 from planner.board import Intent
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.models.settings import ModelSettings
 from workers.tools.functions import function_name
 

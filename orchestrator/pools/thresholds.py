@@ -18,7 +18,7 @@ from orchestrator.pools.definitions import Pool, period_start, pool_chain
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.schema import pools
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 LOOK_EVERY_SECONDS = 0.25  # at the task's own spend, which is in memory
 READ_EVERY_SECONDS = 5.0  # the pools' balances, which other tasks change too

@@ -12,7 +12,7 @@ from sqlalchemy import BigInteger, DateTime, Integer
 
 from orchestrator.store.schema import metadata
 from orchestrator.store.values import clean_row, time_text
-from workers.records import Row
+from workers.runtime.records import Row
 
 KEYS = {name: tuple(table.primary_key.columns.keys()) for name, table in metadata.tables.items()}
 _TIMES = {name: {c.name for c in table.c if isinstance(c.type, DateTime)} for name, table in metadata.tables.items()}

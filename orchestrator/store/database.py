@@ -16,8 +16,8 @@ from budgets.errors import ConfigError
 from orchestrator.store.faults import explain
 from orchestrator.store.upgrade import bring_up_to_date
 from orchestrator.store.urls import DEFAULT_FILE, VARIABLE, database_url, default_file_above, label_of, parse_url
-from workers.extras import needs_extra
-from workers.records import StorageError
+from workers.runtime.extras import needs_extra
+from workers.runtime.records import StorageError
 
 __all__ = ["Database", "database_url", "open_database", "utc_now"]
 

@@ -10,7 +10,7 @@ from typing import ParamSpec, TypeVar
 
 from sqlalchemy.exc import DBAPIError
 
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 PATIENCE_SECONDS = 120.0
 

@@ -19,7 +19,7 @@ from orchestrator.store.records import INSERTED, UPDATED, new_row
 from orchestrator.store.schema import metadata
 from orchestrator.store.writer import Fence, Writer
 from orchestrator.threads import Threads
-from workers.records import Record, Row, StorageError
+from workers.runtime.records import Record, Row, StorageError
 
 __all__ = ["Fence", "Fenced", "SqlJournal", "open_journal"]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from planner import records as planning
 from planner.board import Goal, Intent
-from workers import records as work
-from workers.records import Note, NoteKind, Record, Row
+from workers.runtime import records as work
+from workers.runtime.records import Note, NoteKind, Record, Row
 
 INSERTED: dict[type[Record], str] = {
     work.CallStarted: "llm_usage",

@@ -18,7 +18,7 @@ from orchestrator.task.seeds import ItemReport
 from planner.board import Goal, Intent
 from planner.dispatch import PUT_ASIDE
 from planner.ending import Phase, StopReason
-from workers.records import Note
+from workers.runtime.records import Note
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from orchestrator.store.records import new_row
 from orchestrator.store.restore import Stored
 from orchestrator.store.tasks import before_any_spend
 from orchestrator.store.values import clean_row
-from workers.records import Row
+from workers.runtime.records import Row
 
 _ROWS_A_STATEMENT = 1000
 

@@ -16,7 +16,7 @@ from orchestrator.store.faults import retry_db
 from orchestrator.store.schema import intents, labels, leases, reports, tasks
 from orchestrator.store.spend import mark_unknown
 from orchestrator.store.values import clean_row, clean_text
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 TaskRow = Row[*tuple[Any, ...]]
 

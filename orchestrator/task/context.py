@@ -11,7 +11,7 @@ from budgets.errors import ConfigError
 from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_document, refuse_private
 from orchestrator.task.problems import Problems
 from orchestrator.task.schema import ContextSection, TaskFile
-from workers.decoding import Warn
+from workers.documents.decoding import Warn
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 32 * MEGABYTE

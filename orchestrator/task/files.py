@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path, PurePath
 
 from budgets.errors import ConfigError
-from workers.decoding import Unreadable, Warn, decode
+from workers.documents.decoding import Unreadable, Warn, decode
 from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
-from workers.file_text import file_text
+from workers.documents.file_text import file_text
 from workers.tools.workspace import HIDDEN_FOLDERS, holds_keys
 
 MEGABYTE = 1_000_000

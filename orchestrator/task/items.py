@@ -20,7 +20,7 @@ from orchestrator.task.schema import MAX_INTENTS, IntentSection, TableSection
 from orchestrator.task.tables.formats import is_table, read_table, suffix_of
 from orchestrator.task.tables.grid import NO_HEADER
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, column_key, places, too_many_intents
-from workers.decoding import Warn
+from workers.documents.decoding import Warn
 
 MAX_ITEM_BYTES = 16 * MEGABYTE
 PAST_LIMIT = "past --limit"

@@ -22,7 +22,7 @@ from orchestrator.task.references import check_references
 from orchestrator.task.schema import ContextSection, TaskFile
 from orchestrator.task.shapes import section_shape, to_data, without_nulls
 from orchestrator.task.variables import read_env
-from workers.decoding import Warn
+from workers.documents.decoding import Warn
 
 MAX_FILE_BYTES = 16 * MEGABYTE
 _DEFAULT_NAME = "task"

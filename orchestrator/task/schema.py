@@ -33,7 +33,7 @@ from orchestrator.task.fields import (
     Usd,
     text_means,
 )
-from workers.decoding import EncodingName
+from workers.documents.decoding import EncodingName
 from workers.gateway.settings import AgentSettings
 from workers.models.settings import ModelSettings
 from workers.tools.base import Effect

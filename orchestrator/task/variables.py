@@ -8,7 +8,7 @@ from pathlib import Path
 
 from budgets.errors import ConfigError
 from orchestrator.task.files import MEGABYTE, read_text
-from workers.decoding import Warn
+from workers.documents.decoding import Warn
 
 
 def read_env(folder: Path, warn: Warn | None = None) -> dict[str, str]:

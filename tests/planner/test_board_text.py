@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from budgets.bounds import utf8_size
 from planner.board import Board, Intent
 from planner.board_text import SECTIONS, BoardText
-from workers.records import Note
+from workers.runtime.records import Note
 
 HEADING_BYTES = sum(len(heading) + 2 for heading in SECTIONS)
 

@@ -5,7 +5,7 @@ import pytest
 from budgets.errors import ConfigError
 from tests.support.provider import Provider, call, count_tokens, say
 from tests.support.virtual import VirtualRun
-from workers.latency import CallLatency
+from workers.runtime.latency import CallLatency
 
 ANSWER = "word " * 1500 + "The end."
 

@@ -11,9 +11,9 @@ from budgets import Usage
 from tests.support.billing import message_tokens, prefixes
 from tests.support.dialects import DIALECTS
 from tests.support.provider import Provider, Request
-from workers.messages import Message, Quota, RateLimits, Reply, ToolCall
 from workers.models.base import Dialect, ModelError
 from workers.models.failures import classify
+from workers.models.messages import Message, Quota, RateLimits, Reply, ToolCall
 
 CHAT = DIALECTS["openai"]
 

@@ -10,7 +10,7 @@ from budgets.ledger import Ledger, Meter
 from tests.simulation.cases import Case, Fallback, numbered
 from tests.simulation.checks import Check
 from tests.simulation.runner import Tally, open_runner, run_cases
-from workers.agent.conversation import Conversation
+from workers.conversation.entries import Conversation
 
 CASES = 200
 FOUND_FAULTS = (332, 340, 524, 752)  # in long runs

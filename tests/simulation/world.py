@@ -26,7 +26,7 @@ from tests.support.billing import PRICE
 from tests.support.provider import Provider, say
 from tests.support.survey import Survey, codes_in, file_name
 from workers.gateway.worker import AgentWorker
-from workers.nurseries import background
+from workers.runtime.nurseries import background
 
 DEADLOCK_SECONDS = 3000  # of virtual time; the slowest sound case takes a fraction of it
 START = datetime(2030, 1, 1, 12)

@@ -14,7 +14,7 @@ from orchestrator.store.database import open_database, utc_now
 from orchestrator.store.journal import Fence, open_journal
 from orchestrator.store.locks import is_locked, try_lock
 from tests.support.rows import NOON, add, add_task, usage
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 
 def create_and_use(pipe, url, task_id):

@@ -20,8 +20,8 @@ from orchestrator.lifecycle.start import start_task
 from orchestrator.options import Options
 from tests.support.billing import prefixes
 from tests.support.provider import Request
-from workers.messages import Message, Reply, ToolCall
 from workers.models.base import ModelError
+from workers.models.messages import Message, Reply, ToolCall
 
 DEADLOCK_SECONDS = 100_000
 

@@ -19,7 +19,7 @@ from workers.gateway.downstream import Downstream
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
 from workers.gateway.worker import AgentWorker
-from workers.messages import Instruction, Message, Request, ToolCall, ToolSpec
+from workers.models.messages import Instruction, Message, Request, ToolCall, ToolSpec
 
 AS_AGENT = {"sandbox": "none", "workers": {"agent": {"command": ["true"]}}}
 

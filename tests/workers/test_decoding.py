@@ -4,7 +4,7 @@ import struct
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from workers.decoding import EncodingName, Unreadable, decode
+from workers.documents.decoding import EncodingName, Unreadable, decode
 
 TEXT = "Café “Zoë” costs €5.\nSecond line\n"
 CZECH = "Příliš žluťoučký kůň úpěl ďábelské ódy.\n"

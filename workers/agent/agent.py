@@ -11,15 +11,15 @@ from budgets.bounds import PER_MESSAGE, utf8_size
 from budgets.counting import TokenCounter
 from budgets.prompt import CompiledPrompt, Contribution, Layer, compile_prompt
 from workers.agent.capabilities import Capability, Scope, Turn, instructions_of, prompting
-from workers.agent.conversation import Preamble
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
-from workers.caller_loop import on_caller_loop
-from workers.messages import Instruction, Json, Message, Request
+from workers.conversation.entries import Preamble
 from workers.metering.model_session import ModelSession
-from workers.records import PromptCompiled
-from workers.schemas import Schema
-from workers.task_context import TaskContext
+from workers.metering.task_context import TaskContext
+from workers.models.messages import Instruction, Json, Message, Request
+from workers.models.schemas import Schema
+from workers.runtime.caller_loop import on_caller_loop
+from workers.runtime.records import PromptCompiled
 from workers.tools.base import Tool
 from workers.tools.scope import ToolScope
 

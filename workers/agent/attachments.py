@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from budgets.bounds import largest_fit, utf8_size
 from budgets.prompt import Contribution, Layer, Trust
-from workers.agent.trimming import RECALL_CHARS
-from workers.messages import Json
+from workers.conversation.trimming import RECALL_CHARS
+from workers.models.messages import Json
 from workers.tools.base import Tool, ToolError
 from workers.tools.reading import workspace_text
 from workers.tools.scope import ToolScope

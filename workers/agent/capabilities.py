@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from budgets.prompt import CompiledPrompt, Contribution
-from workers.messages import Instruction
+from workers.models.messages import Instruction
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from workers.messages import ToolCall
+from workers.models.messages import ToolCall
 from workers.tools.base import Tool
 
 _ANY_EFFECT = ""

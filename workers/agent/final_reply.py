@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from workers.agent.conversation import Conversation, Entry
 from workers.agent.write_back import COMPLETE
-from workers.assignment import Outcome
-from workers.schemas import REPAIRS, Invalid, Schema
-from workers.stopping import IntentStop
+from workers.conversation.entries import Conversation, Entry
+from workers.models.schemas import REPAIRS, Invalid, Schema
+from workers.runtime.assignment import Outcome
+from workers.runtime.stopping import IntentStop
 
 NO_REPLY = "The output cap left no reply."
 _UNUSABLE = {

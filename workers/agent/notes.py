@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from workers.agent.tool_runner import InternalTool
-from workers.messages import Json, ToolSpec
-from workers.records import Journal, Note, NoteKind
-from workers.schemas import object_schema
+from workers.models.messages import Json, ToolSpec
+from workers.models.schemas import object_schema
+from workers.runtime.records import Journal, Note, NoteKind
 from workers.tools.base import Tool, ToolError
 
 RECORD_FACT = ToolSpec(

@@ -13,12 +13,12 @@ from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
 from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed, schema_rule
 from workers.agent.attachments import Attachment, characters_within, read_attachments, size_at
 from workers.agent.capabilities import Turn
-from workers.agent.conversation import Conversation, Marks
 from workers.agent.plan import Plan
-from workers.agent.trimming import RECALL
-from workers.assignment import Assignment, Outcome
-from workers.messages import Json, Message
-from workers.stopping import IntentStop
+from workers.conversation.entries import Conversation, Marks
+from workers.conversation.trimming import RECALL
+from workers.models.messages import Json, Message
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.stopping import IntentStop
 
 FALLBACK_CHARS = 600
 REPEATED_CHARS = 300  # an intent this short is said again after long files, since models follow best what came last

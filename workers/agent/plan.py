@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from budgets.errors import ConfigError
 from budgets.prompt import CompiledPrompt
 from workers.agent.capabilities import Capability, Stage, prompting
-from workers.messages import Json, ToolSpec
 from workers.models.base import Model
+from workers.models.messages import Json, ToolSpec
 from workers.tools.base import Effect, Tool
 
 

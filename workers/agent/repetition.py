@@ -6,8 +6,8 @@ import json
 from collections import deque
 from typing import Literal
 
-from workers.agent.conversation import Conversation
 from workers.agent.notes import NOTE_TOOLS
+from workers.conversation.entries import Conversation
 
 TURNS_AFTER_WARNING = 2
 _sorted_json = json.JSONEncoder(sort_keys=True).encode

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from workers.agent.conversation import Conversation
-from workers.messages import Json
+from workers.conversation.entries import Conversation
+from workers.models.messages import Json
 from workers.tools.base import Effect, Tool
 from workers.tools.scope import ToolScope
 from workers.tools.versions import FileVersions, file_versions

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import trio
 
 from budgets.prompt.contribution import Contribution, Resolved, Source
-from workers.caller_loop import on_caller_loop
+from workers.runtime.caller_loop import on_caller_loop
 
 
 async def resolve_sources(parts: Iterable[Contribution], scope: object, timeout: float = 10) -> Resolved:

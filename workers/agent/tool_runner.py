@@ -13,14 +13,14 @@ import trio
 
 from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
-from workers.agent.conversation import Conversation, Marks
 from workers.agent.copies import find_copies
-from workers.messages import Json, Message, ToolCall
+from workers.conversation.entries import Conversation, Marks
 from workers.metering.placer import HoldPlacer
-from workers.records import StorageError, ToolCalled, ToolEnded
-from workers.schemas import Invalid, Schema, parse_json
-from workers.stopping import StopSignal
-from workers.task_context import TaskContext
+from workers.metering.task_context import TaskContext
+from workers.models.messages import Json, Message, ToolCall
+from workers.models.schemas import Invalid, Schema, parse_json
+from workers.runtime.records import StorageError, ToolCalled, ToolEnded
+from workers.runtime.stopping import StopSignal
 from workers.tools.base import Tool, ToolError, ToolRefused
 from workers.tools.catalog import DEFAULT_TOOLS
 

@@ -13,16 +13,13 @@ from budgets.prompt import PromptTooLarge
 from workers.agent.agent import Agent, StageFailed
 from workers.agent.attachments import recalling_attachments
 from workers.agent.budget_line import BudgetLine
-from workers.agent.conversation import Conversation
 from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
-from workers.agent.next_request import NextRequest
 from workers.agent.notes import Notebook
 from workers.agent.opening import Opening
 from workers.agent.repetition import Repetition
 from workers.agent.reports import side_texts
 from workers.agent.seen_files import SeenFiles
 from workers.agent.tool_runner import ToolRunner
-from workers.agent.trimming import Masking, ResultTrimmer, recall_tool
 from workers.agent.worker_holds import WorkerHolds
 from workers.agent.write_back import (
     NOTICE,
@@ -33,14 +30,17 @@ from workers.agent.write_back import (
     write_back,
     write_back_text,
 )
-from workers.assignment import Assignment, Outcome
-from workers.intent_clock import intent_deadline
+from workers.conversation.caller import ModelCaller
+from workers.conversation.entries import Conversation
+from workers.conversation.next_request import NextRequest
+from workers.conversation.trimming import Masking, ResultTrimmer, recall_tool
 from workers.metering.placer import HoldPlacer
-from workers.metering.retry import ModelCaller
 from workers.models.base import ModelError
-from workers.records import Note
-from workers.schemas import Schema
-from workers.stopping import TASK_REASONS, IntentStop, StopSignal
+from workers.models.schemas import Schema
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.intent_clock import intent_deadline
+from workers.runtime.records import Note
+from workers.runtime.stopping import TASK_REASONS, IntentStop, StopSignal
 
 NO_FIRST_CALL: dict[str, str] = {
     IntentStop.CONTEXT_WINDOW: "The intent does not fit the model's context window.",

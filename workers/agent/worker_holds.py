@@ -9,12 +9,12 @@ from budgets.amounts import NOTHING, Amount
 from budgets.policy.holds import Demand, Economy, cap_after_cut, quote, size_call
 from budgets.policy.last_call import LastCall
 from workers.agent.agent import Agent
-from workers.agent.next_request import NextRequest
-from workers.agent.trimming import ResultTrimmer
+from workers.conversation.next_request import NextRequest
+from workers.conversation.trimming import ResultTrimmer
 from workers.metering.call import CallHold
 from workers.metering.model_session import ModelSession
 from workers.metering.placer import Fits, Unsent
-from workers.stopping import IntentStop, StopSignal
+from workers.runtime.stopping import IntentStop, StopSignal
 from workers.tools.base import Tool
 
 

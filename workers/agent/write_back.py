@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from workers.agent.conversation import Conversation, Entry
 from workers.agent.notes import NOTE_TOOLS
 from workers.agent.tool_runner import ToolRunner
 from workers.agent.worker_holds import WorkerHolds
-from workers.metering.retry import ModelCaller
+from workers.conversation.caller import ModelCaller
+from workers.conversation.entries import Conversation, Entry
 from workers.models.base import ModelError
-from workers.schemas import salvage
+from workers.models.schemas import salvage
 
 TRIES = 2
 NOTICE = "budget_reached"

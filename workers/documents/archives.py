@@ -6,7 +6,7 @@ import io
 import zipfile
 import zlib
 
-from workers.decoding import Unreadable
+from workers.documents.decoding import Unreadable
 
 MAX_UNPACKED_BYTES = 500_000_000
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # holds both encrypted documents and the formats of before 2007

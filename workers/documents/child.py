@@ -13,7 +13,7 @@ import resource
 import signal
 from contextlib import suppress
 
-from workers.decoding import Unreadable
+from workers.documents.decoding import Unreadable
 
 MAX_TEXT_CHARS = 32_000_000
 _MAX_MEMORY_BYTES = 2 * 1024**3

@@ -15,7 +15,7 @@ import zlib
 from collections import OrderedDict
 from contextlib import suppress
 
-from workers.decoding import Unreadable
+from workers.documents.decoding import Unreadable
 
 MAX_DOCUMENT_BYTES = 200_000_000
 MAX_SECONDS = 30.0

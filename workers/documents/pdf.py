@@ -9,7 +9,7 @@ from contextlib import closing
 import pypdfium2  # type: ignore[import-untyped]
 from pypdfium2 import raw
 
-from workers.decoding import Unreadable
+from workers.documents.decoding import Unreadable
 from workers.documents.marks import SCANNED_PAGE, page_mark
 
 _SPLIT_WORD = re.compile(r"(?<!\w)(\w*)\ufffe(?=(\w*))")  # PDFium's sign for a hyphen at the end of a line

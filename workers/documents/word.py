@@ -9,8 +9,8 @@ from typing import Any
 import docx
 from docx.oxml import parse_xml
 
-from workers.decoding import Unreadable
 from workers.documents.archives import check_archive
+from workers.documents.decoding import Unreadable
 from workers.documents.marks import page_mark
 from workers.documents.word_numbering import Numbering, W
 

@@ -13,7 +13,6 @@ import trio
 from budgets.amounts import Usage
 from budgets.ledger import Meter
 from budgets.policy.tuning import AGENT_PATIENCE
-from workers.assignment import Assignment
 from workers.gateway.conversations import AgentConversation, Conversations
 from workers.gateway.downstream import Downstream, UsageFilter
 from workers.gateway.holds import AgentHolds, Turn
@@ -22,14 +21,15 @@ from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
 from workers.gateway.routes import Routes, forwarder
 from workers.gateway.unbounded import RequestCheck
-from workers.messages import Reply
 from workers.metering.attempts import Attempts, PlaceHold
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.model_session import ModelSession
+from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
-from workers.records import Phase, StorageError
-from workers.stopping import IntentStop, StopSignal
-from workers.task_context import TaskContext
+from workers.models.messages import Reply
+from workers.runtime.assignment import Assignment
+from workers.runtime.records import Phase, StorageError
+from workers.runtime.stopping import IntentStop, StopSignal
 
 
 @dataclass(frozen=True)

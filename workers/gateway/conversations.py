@@ -11,13 +11,13 @@ from typing import Any
 
 from budgets.account import Hold
 from budgets.amounts import NOTHING
-from workers.assignment import Assignment
 from workers.gateway.input_bounds import Exchange
 from workers.gateway.items import is_from_model, kind_of, messages_of, text_of
 from workers.gateway.request import AgentRequest
-from workers.messages import Json, Message
+from workers.models.messages import Json, Message
 from workers.models.wire.jsontext import as_objects, as_text, encode, fix_surrogates
-from workers.records import Journal, MessageAdded
+from workers.runtime.assignment import Assignment
+from workers.runtime.records import Journal, MessageAdded
 
 LAST_RESULTS = 25
 MOST_IDLE = 256  # conversations that have had their answer, and are remembered in case the agent goes on with one

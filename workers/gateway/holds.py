@@ -25,7 +25,7 @@ from workers.metering.call import CallHold
 from workers.metering.model_session import ModelSession
 from workers.metering.placer import Fits, HoldPlacer, Unsent
 from workers.metering.queue import HoldQueue
-from workers.stopping import IntentStop
+from workers.runtime.stopping import IntentStop
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, InputSize
 from budgets.counting import likely_tokens
 from workers.gateway.items import is_from_model, kind_of, parts_of
 from workers.gateway.request import AgentRequest
-from workers.messages import Json, Reply
+from workers.models.messages import Json, Reply
 from workers.models.wire.jsontext import as_text, encode, parse_object
 
 MOST_PREFIXES = 50_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from workers.messages import Json, Message, ToolCall
+from workers.models.messages import Json, Message, ToolCall
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
 
 CLIPPED = "\n[The rest was cut to fit the budget.]"

@@ -6,12 +6,12 @@ import json
 from typing import NamedTuple
 
 from budgets.amounts import format_usd
-from workers.assignment import Outcome
 from workers.gateway.calls import AgentCalls
 from workers.gateway.program import Program
-from workers.messages import Json
-from workers.schemas import Invalid, Schema
-from workers.stopping import TASK_REASONS, IntentStop
+from workers.models.messages import Json
+from workers.models.schemas import Invalid, Schema
+from workers.runtime.assignment import Outcome
+from workers.runtime.stopping import TASK_REASONS, IntentStop
 
 SANDBOX_HINT = " It made no request. If it lacks a file in the sandbox, list that under the agent's `mounts`."
 

@@ -9,9 +9,9 @@ from itertools import accumulate
 
 from workers.gateway.items import is_from_model, tools_of, unmarked
 from workers.gateway.refusal import malformed
-from workers.messages import Json
 from workers.models.base import Model, Wire
 from workers.models.extras import merged
+from workers.models.messages import Json
 from workers.models.wire.jsontext import as_object, as_objects, decode, encode
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")

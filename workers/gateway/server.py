@@ -20,7 +20,7 @@ from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
 from workers.models.base import Wire
 from workers.models.wire.jsontext import encode
-from workers.nurseries import background
+from workers.runtime.nurseries import background
 
 LONGEST_BODY = 32 << 20
 BACKLOG = 1024

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from workers.gateway.items import kind_of, parts_of, tools_of
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import CAP_FIELDS, AgentRequest
-from workers.messages import Json
 from workers.models.extras import unbounded_parameter
+from workers.models.messages import Json
 from workers.models.wire.jsontext import as_object, as_objects, as_text
 
 CLAUDE_IMAGE_TOKENS = 4784  # the most that any image costs, since Anthropic scales larger ones down

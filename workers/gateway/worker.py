@@ -14,17 +14,17 @@ from budgets.prompt import PromptTooLarge
 from workers.agent.agent import Agent, StageFailed
 from workers.agent.notes import Notebook
 from workers.agent.write_back import UNSAVED_CHARS
-from workers.assignment import Assignment, Outcome
 from workers.gateway.calls import AgentCalls, GatewayRole
 from workers.gateway.console import Console
 from workers.gateway.outcome import Exit, conclude, first_request_needs
 from workers.gateway.program import Program, started
 from workers.gateway.prompt import agent_prompt
 from workers.gateway.server import Gateway
-from workers.intent_clock import intent_deadline
-from workers.nurseries import background
-from workers.records import Note
-from workers.stopping import TASK_REASONS, IntentStop, StopSignal
+from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.intent_clock import intent_deadline
+from workers.runtime.nurseries import background
+from workers.runtime.records import Note
+from workers.runtime.stopping import TASK_REASONS, IntentStop, StopSignal
 from workers.tools.processes import HeadAndTail
 
 GRACE_SECONDS = 3.0  # of silence, after which an agent that is being ended is killed

@@ -5,9 +5,9 @@ from __future__ import annotations
 import trio
 
 from workers.metering.model_session import ModelSession
+from workers.metering.task_context import TaskContext
 from workers.metering.throttle import WaitState
 from workers.models.base import ModelError
-from workers.task_context import TaskContext
 
 
 def announce_wait(context: TaskContext, session: ModelSession, deadline: float) -> None:

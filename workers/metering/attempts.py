@@ -8,17 +8,17 @@ from dataclasses import dataclass
 
 import trio
 
-from workers.messages import Reply
 from workers.metering import announcements
 from workers.metering.call import CallHold
 from workers.metering.chooser import ModelChooser
 from workers.metering.model_session import ModelSession
 from workers.metering.pacing import Permit
+from workers.metering.task_context import TaskContext
 from workers.metering.throttle import OVERLOADED
 from workers.models.base import ModelError
-from workers.records import Phase
-from workers.stopping import StopSignal
-from workers.task_context import TaskContext
+from workers.models.messages import Reply
+from workers.runtime.records import Phase
+from workers.runtime.stopping import StopSignal
 
 PlaceHold = Callable[[ModelSession], Awaitable[CallHold | None]]
 Attempt = Callable[[CallHold], Awaitable[Reply]]

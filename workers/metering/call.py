@@ -12,13 +12,13 @@ import trio
 from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount, Usage
 from budgets.ledger import Meter
-from workers.messages import Json, Reply
 from workers.metering.model_session import ModelSession
+from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
+from workers.models.messages import Json, Reply
 from workers.models.receipt import Receipt, keeping
 from workers.models.wire.jsontext import encode
-from workers.records import CallSettled, CallStarted, Phase
-from workers.task_context import TaskContext
+from workers.runtime.records import CallSettled, CallStarted, Phase
 
 
 @dataclass(frozen=True, slots=True)

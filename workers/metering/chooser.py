@@ -11,10 +11,10 @@ import trio
 from workers.metering import announcements
 from workers.metering.model_session import ModelSession
 from workers.metering.probe import probe
+from workers.metering.task_context import TaskContext
 from workers.metering.throttle import Throttle
 from workers.models.base import ModelError
-from workers.stopping import StopSignal
-from workers.task_context import TaskContext
+from workers.runtime.stopping import StopSignal
 
 BRIEF_PATIENCE = 15.0  # for an endpoint that has never answered, and for the last round
 LONGEST_LAST_WAIT = 60.0  # that the last round accepts, if the server names it

@@ -9,9 +9,9 @@ from budgets.amounts import Amount
 from budgets.bounds import Bounds
 from budgets.counting import likely_tokens
 from budgets.policy.output import OutputCaps, ReplySizes, UnseenOutput, output_caps
-from workers.messages import Reply
 from workers.metering.throttle import Throttle
 from workers.models.base import Client, Model
+from workers.models.messages import Reply
 
 SHRINK = 0.75
 NOTICE_TOKENS = 500

@@ -6,7 +6,7 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from workers.messages import Quota, RateLimits
+from workers.models.messages import Quota, RateLimits
 
 MINUTE = 60.0
 MARGIN = 1.02  # on the gaps of a stated limit, since requests do not arrive as evenly as they leave

@@ -17,7 +17,7 @@ from budgets.policy.tuning import STAND_BY_SHARE, WHOLE_CAP_SHARE
 from workers.metering.call import CallHold
 from workers.metering.model_session import ModelSession
 from workers.metering.queue import HoldQueue
-from workers.stopping import IntentStop
+from workers.runtime.stopping import IntentStop
 
 Fits = Callable[[int], bool]  # whether a request with this input bound can be paid for
 

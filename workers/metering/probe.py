@@ -6,11 +6,11 @@ import trio
 
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE
 from budgets.ledger import Meter
-from workers.messages import Message, Reply, Request
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.model_session import ModelSession
+from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
-from workers.task_context import TaskContext
+from workers.models.messages import Message, Reply, Request
 
 QUESTION = "Say OK."
 OUTPUT_CAP = 16  # the least that every protocol accepts

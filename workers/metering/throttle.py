@@ -10,9 +10,9 @@ from typing import Literal
 
 import trio
 
-from workers.messages import Reply
 from workers.metering.pacing import MINUTE, Pace, Permit
 from workers.models.base import Model, ModelError
+from workers.models.messages import Reply
 
 FAILURES_THAT_MEAN_AN_OUTAGE = 3  # sent one after another, by any callers
 SLOW_FAILURE_SECONDS = 10.0  # one failure that took this long is enough

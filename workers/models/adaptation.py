@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 
-from workers.messages import Json
 from workers.models.base import Dialect
+from workers.models.messages import Json
 from workers.models.wire.jsontext import as_objects
 
 _UNKNOWN_FIELD = r"unsupported|not supported|unrecognized|unknown|not permitted|forbidden|instead"

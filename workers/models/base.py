@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from budgets.amounts import UNLIMITED_FROM, Amount, Usage
 from budgets.prices import Price
-from workers.messages import NO_RATE_LIMITS, Json, RateLimits, Reply, Request
+from workers.models.messages import NO_RATE_LIMITS, Json, RateLimits, Reply, Request
 from workers.models.quirks import Quirks
 
 Wire = Literal["openai-chat", "openai-responses", "anthropic"]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from workers.messages import Json, Reply, Request
 from workers.models.adaptation import adapt_dialect, in_dialect
 from workers.models.addresses import proxy_for
 from workers.models.base import Dialect, Model, ModelError, Wire
@@ -17,6 +16,7 @@ from workers.models.extras import expand_headers, header_values
 from workers.models.failures import Failure
 from workers.models.http.reply_pacer import ReplyPacer
 from workers.models.http.transport import Transport
+from workers.models.messages import Json, Reply, Request
 from workers.models.overflow import OverflowWatch
 from workers.models.pricing import as_served
 from workers.models.wire.anthropic import ANTHROPIC

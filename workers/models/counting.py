@@ -10,9 +10,9 @@ import trio
 
 from budgets.bounds import PER_MESSAGE
 from budgets.counting import Estimator
-from workers.messages import Json, Request
 from workers.models.http.connection import ConnectionLost, Unreachable
 from workers.models.http.transport import Transport, read_some
+from workers.models.messages import Json, Request
 from workers.models.tokenizers import exact_counter
 from workers.models.wire.jsontext import as_object, decode, encode
 from workers.models.wire.protocol import CountMethod

@@ -11,11 +11,11 @@ from urllib.parse import quote, urlsplit
 
 import trio
 
-from workers.messages import RateLimits
 from workers.models.base import Model, ModelError
 from workers.models.failures import Failure, classify
 from workers.models.http.connection import ConnectionLost, Response, Unreachable
 from workers.models.http.transport import Transport, read_some
+from workers.models.messages import RateLimits
 from workers.models.rate_limits import read_rate_limits
 from workers.models.receipt import hand_in
 from workers.models.wire.jsontext import encode, fix_surrogates

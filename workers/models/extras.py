@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from budgets.errors import ConfigError
-from workers.messages import Json
+from workers.models.messages import Json
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _TRANSPORT_HEADERS = r"host|content-.*|transfer-encoding|connection|accept-encoding|expect|upgrade|te"

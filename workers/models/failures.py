@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from workers.messages import Json
 from workers.models.base import Cause, Dialect, ErrorKind
+from workers.models.messages import Json
 from workers.models.overflow import says_overflow
 from workers.models.rate_limits import retry_after
 from workers.models.wire.jsontext import as_object, as_objects, as_text, decode, encode

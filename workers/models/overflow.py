@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from budgets.amounts import Usage
-from workers.messages import Message, Reply, Request
 from workers.models.base import Model
+from workers.models.messages import Message, Reply, Request
 
 _PROMPT = r"context|prompt|input|messages|conversation|history|sequence|request|payload|n_ctx|tokens?\b"
 _EXCESS = (

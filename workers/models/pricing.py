@@ -14,9 +14,9 @@ from budgets.amounts import NANO, Usage
 from budgets.errors import ConfigError
 from budgets.price_list import Listing, look_up
 from budgets.prices import Price, Rates, ScaledPrice
-from workers.messages import Json
 from workers.models.addresses import is_loopback
 from workers.models.base import Model
+from workers.models.messages import Json
 from workers.models.presets import Preset, Profile
 from workers.models.settings import PriceSettings, SingleModelSettings
 

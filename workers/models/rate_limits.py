@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from workers.messages import NO_RATE_LIMITS, Quota, RateLimits
+from workers.models.messages import NO_RATE_LIMITS, Quota, RateLimits
 
 # Each vendor's header names, where {} stands for limit, remaining or reset.
 _REQUEST_HEADERS = ("x-ratelimit-{}-requests", "anthropic-ratelimit-requests-{}", "x-ratelimit-{}")

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from budgets.amounts import Usage
-from workers.messages import Json
+from workers.models.messages import Json
 
 
 class Receipt(NamedTuple):

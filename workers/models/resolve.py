@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from budgets.bounds import HIDDEN_PROMPT
 from budgets.errors import ConfigError
-from workers.messages import Json
 from workers.models.addresses import is_loopback
 from workers.models.base import DEFAULT_PATIENCE, Dialect, Model
 from workers.models.connect import read_key
 from workers.models.extras import KEY_HEADERS, expand_headers, merged
+from workers.models.messages import Json
 from workers.models.presets import Preset, Presets, Profile, load_presets
 from workers.models.pricing import find_pricing
 from workers.models.quirks import Quirks

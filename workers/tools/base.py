@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from workers.messages import Json, ToolSpec
-from workers.schemas import object_schema
+from workers.models.messages import Json, ToolSpec
+from workers.models.schemas import object_schema
 
 MAX_OUTPUT_CHARS = 8_000_000  # the most that any tool keeps of its output; the conversation shows far less
 DEFAULT_TIMEOUT = 60.0

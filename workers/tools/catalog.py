@@ -12,8 +12,8 @@ from typing import Literal
 
 from budgets.amounts import to_nanousd
 from budgets.errors import ConfigError
-from workers.extras import needs_extra
-from workers.messages import Json
+from workers.models.messages import Json
+from workers.runtime.extras import needs_extra
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError
 from workers.tools.functions import Function, function_name, function_tool, load_function
 from workers.tools.scope import ToolScope

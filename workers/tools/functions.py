@@ -22,8 +22,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from budgets.errors import ConfigError
-from workers.caller_loop import on_caller_loop
-from workers.messages import Json, ToolSpec
+from workers.models.messages import Json, ToolSpec
+from workers.runtime.caller_loop import on_caller_loop
 from workers.tools.base import UNKNOWN_EFFECTS, Tool, ToolError
 
 Function = Callable[..., Any]

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import trio
 
-from workers.decoding import decode, detect_encoding
+from workers.documents.decoding import decode, detect_encoding
 from workers.documents.extraction import MAX_DOCUMENT_BYTES, document_text, is_document
 from workers.tools.scope import ToolScope
 

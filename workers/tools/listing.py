@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 import trio
 
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.tools.base import Effect, Tool, tool_spec
 from workers.tools.lookup import find
 from workers.tools.scope import ToolScope

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from workers.messages import Json
-from workers.schemas import Schema
+from workers.models.messages import Json
+from workers.models.schemas import Schema
 
 # They name the dialect or the schema, or are paid for on every turn and tell the model nothing.
 _DROPPED = frozenset({"$schema", "$id", "id", "$comment", "title"})

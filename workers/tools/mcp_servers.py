@@ -14,9 +14,9 @@ from mcp.shared.exceptions import ConnectionClosedError
 from pydantic_core import to_json
 
 from budgets.errors import ConfigError
-from workers.messages import Json, ToolSpec
-from workers.nurseries import background
-from workers.schemas import Invalid, Schema, parse_json
+from workers.models.messages import Json, ToolSpec
+from workers.models.schemas import Invalid, Schema, parse_json
+from workers.runtime.nurseries import background
 from workers.tools.base import UNKNOWN_EFFECTS, Tool, ToolError, ToolRefused
 from workers.tools.mcp_schemas import tool_schema
 from workers.tools.mcp_transports import transport

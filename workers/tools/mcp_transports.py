@@ -19,7 +19,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from budgets.errors import ConfigError
-from workers.nurseries import background
+from workers.runtime.nurseries import background
 from workers.tools.base import MAX_OUTPUT_CHARS
 from workers.tools.processes import HeadAndTail, minimal_environment, process_tree
 from workers.tools.scope import ToolScope

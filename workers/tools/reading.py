@@ -13,7 +13,7 @@ import trio
 
 from workers.documents.extraction import is_document
 from workers.documents.marks import MARK
-from workers.messages import Json, ToolSpec
+from workers.models.messages import Json, ToolSpec
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError, tool_spec
 from workers.tools.lines import FileLines, file_lines, split_lines, until_cancelled
 from workers.tools.lookup import find

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import trio
 
 from budgets.errors import ConfigError
-from workers.redaction import redact
+from workers.runtime.redaction import redact
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
 from workers.tools.workspace import Workspace
 from workers.tools.writers import Writers

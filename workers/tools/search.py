@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from workers.decoding import Unreadable
+from workers.documents.decoding import Unreadable
 from workers.documents.extraction import is_document
 from workers.documents.marks import MARK, SCANNED_PAGE
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, tool_spec
 from workers.tools.lines import FileLines, file_lines, until_cancelled
 from workers.tools.listing import matching_files

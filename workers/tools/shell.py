@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import trio
 
 from budgets.errors import ConfigError
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, tool_spec
 from workers.tools.processes import HeadAndTail, minimal_environment, process_tree
 from workers.tools.sandbox import NO_SANDBOX, SYSTEM_PATH, can_limit_size, isolation, mounts, sandboxed

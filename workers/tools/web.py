@@ -12,10 +12,10 @@ import httpx2
 import trio
 
 from budgets.errors import ConfigError
-from workers.decoding import Unreadable, decode
+from workers.documents.decoding import Unreadable, decode
 from workers.documents.extraction import document_text, is_document
-from workers.messages import Json
 from workers.models.http.certificates import ssl_context
+from workers.models.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.public_web import public_addresses, refuse_proxy
 from workers.tools.scope import ToolScope

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from workers.decoding import Unreadable
+from workers.documents.decoding import Unreadable
 from workers.tools.base import ToolError, ToolRefused
 
 STATE_FOLDER = ".orchestrate"

@@ -14,9 +14,9 @@ from contextlib import contextmanager, suppress
 
 import trio
 
-from workers.decoding import Unreadable, detect_encoding
+from workers.documents.decoding import Unreadable, detect_encoding
 from workers.documents.extraction import is_document
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
 from workers.tools.lines import file_lines, until_cancelled
 from workers.tools.reading import LINE_NUMBER

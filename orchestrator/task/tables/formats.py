@@ -14,7 +14,7 @@ from orchestrator.task.tables.delimited import read_delimited
 from orchestrator.task.tables.records import read_json, read_parquet
 from orchestrator.task.tables.sheets import read_sheet
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, too_many_intents
-from workers.decoding import decode
+from workers.documents.decoding import decode
 
 MAX_LINES, MAX_CELLS = 3_000_000, 10_000_000
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv")

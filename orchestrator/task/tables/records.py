@@ -13,7 +13,7 @@ from budgets.errors import ConfigError
 from orchestrator.task.problems import listing
 from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, column_key, too_many_intents
-from workers.extras import command_to_add
+from workers.runtime.extras import command_to_add
 
 _MOST_OBJECTS = 10 * MAX_INTENTS
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks

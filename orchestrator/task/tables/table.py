@@ -10,7 +10,7 @@ from typing import Any
 
 from budgets.errors import ConfigError
 from orchestrator.task.schema import MAX_INTENTS, TableSection
-from workers.decoding import Warn
+from workers.documents.decoding import Warn
 
 MAX_TABLE_BYTES = 256_000_000
 _MOST_LISTED = 5

@@ -12,7 +12,7 @@ from orchestrator.task.schema import IntentSection
 from orchestrator.views.check.forecast import Forecast
 from orchestrator.views.check.openings import Openings
 from orchestrator.views.wording import counted
-from workers.agent.conversation import Preamble
+from workers.conversation.entries import Preamble
 from workers.tools.catalog import DEFAULT_TOOLS
 
 _MOST_NAMED = 5

@@ -13,7 +13,7 @@ from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.views.check.history import EarlierRun
 from orchestrator.views.check.openings import Opening
 from workers.agent.capabilities import instructions_of
-from workers.agent.conversation import Preamble
+from workers.conversation.entries import Preamble
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.schema import intents, messages, tasks
 from orchestrator.store.spend import spend
-from workers.stopping import TASK_REASONS
+from workers.runtime.stopping import TASK_REASONS
 
 NEWEST_RUNS = 20
 

@@ -15,9 +15,9 @@ from planner.board import Intent
 from workers.agent.agent import build_preamble
 from workers.agent.attachments import Attachment, read_attachments
 from workers.agent.capabilities import instructions_of
-from workers.agent.conversation import Preamble
 from workers.agent.opening import UNKNOWN_WINDOW, file_parts, intent_parts
-from workers.messages import Json
+from workers.conversation.entries import Preamble
+from workers.models.messages import Json
 
 SHORTEST_CACHED = 1024  # tokens. Providers cache no shorter prefix
 

@@ -13,7 +13,7 @@ from budgets.rules import where_capped
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.views.check.checkup import Checkup
 from orchestrator.views.check.openings import Sample
-from workers.messages import Json
+from workers.models.messages import Json
 
 
 def record_of(checkup: Checkup) -> Json:

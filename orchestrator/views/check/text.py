@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from budgets.amounts import DIMENSIONS, format_usd, to_nanousd
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import counted, why_held_back
-from workers.messages import Json
+from workers.models.messages import Json
 
 WIDTH = 100
 DIGEST_CHARS = 12

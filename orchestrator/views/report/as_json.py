@@ -12,8 +12,8 @@ from orchestrator.views.report.charges import Charge
 from orchestrator.views.report.record import Receipt, Record
 from orchestrator.views.report.transcripts import Transcript, Turn
 from planner.board import Intent
-from workers.messages import Json
-from workers.records import Note
+from workers.models.messages import Json
+from workers.runtime.records import Note
 
 
 def board_json(record: Record) -> Json:

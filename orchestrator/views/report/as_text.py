@@ -15,7 +15,7 @@ from orchestrator.views.report.transcripts import Transcript, Turn
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import label_of
 from planner.board import Intent
-from workers.records import Note
+from workers.runtime.records import Note
 
 
 def board_lines(record: Record) -> Iterator[str]:

@@ -25,8 +25,8 @@ from orchestrator.views.audit.scope import Scope
 from orchestrator.views.audit.usage import Figures, read_audit
 from orchestrator.views.report.charges import Charge, grouped, read_charges, tally
 from planner.board import Goal, Intent
-from workers.messages import Json
-from workers.records import Note, NoteKind
+from workers.models.messages import Json
+from workers.runtime.records import Note, NoteKind
 
 PLANNER = "planner"
 SHARED_CHARS = 40  # how much is shown of what the descriptions of one for_each all start with

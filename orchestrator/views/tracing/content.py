@@ -14,7 +14,7 @@ from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.store.database import Database
 from orchestrator.store.schema import messages
 from orchestrator.views.tracing.spans import FINISH_REASONS
-from workers.messages import Json
+from workers.models.messages import Json
 
 LONGEST_TEXT = 16_000  # characters: a tool's result may have millions, and each later call repeats it
 Stored = Any  # a row of `messages`

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
 from budgets.errors import ConfigError
 from orchestrator.views.tracing.settings import exporter_names, setting
-from workers.extras import needs_extra
+from workers.runtime.extras import needs_extra
 
 FLUSH_SECONDS = 3.0
 QUEUED_SPANS = 32_768  # the usual 2,048 are a second or two of a busy task

@@ -14,8 +14,8 @@ from orchestrator.lifecycle.run import TaskRun
 from orchestrator.views.tracing.content import read_content
 from orchestrator.views.tracing.settings import program_traces, setting
 from orchestrator.views.tracing.spans import Spans
-from workers.messages import Json
-from workers.records import StorageError
+from workers.models.messages import Json
+from workers.runtime.records import StorageError
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 READ_EVERY_SECONDS = 1.0

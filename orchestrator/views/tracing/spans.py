@@ -10,7 +10,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from workers.messages import Json
+from workers.models.messages import Json
 
 _PROVIDERS = {
     "openai-responses": "openai",

@@ -9,7 +9,7 @@ from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.views.tracing.settings import exporter_names, program_traces, setting
-from workers.extras import needs_extra
+from workers.runtime.extras import needs_extra
 
 if TYPE_CHECKING:
     from orchestrator.views.tracing.session import Session

@@ -11,8 +11,8 @@ from functools import partial
 import trio
 
 from orchestrator.views.watch.progress import Progress
-from workers.messages import Json
-from workers.task_context import Approver
+from workers.metering.task_context import Approver
+from workers.models.messages import Json
 
 STDIN = 0
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from budgets.amounts import format_usd
 from orchestrator.views.terminal import one_line
 from orchestrator.views.wording import PHASES, counted, label_of, task_reason, why_held_back
-from workers.messages import Json
+from workers.models.messages import Json
 
 LONGEST_WARNING = 2000
 

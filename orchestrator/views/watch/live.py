@@ -20,7 +20,7 @@ from orchestrator.views.watch.progress import PlainLines
 from orchestrator.views.watch.stderr import STDERR, STDOUT, Stderr, capture, diverted
 from orchestrator.views.watch.summary import ResumeInfo
 from orchestrator.views.watch.trouble import Trouble
-from workers.messages import Json
+from workers.models.messages import Json
 
 REFRESH_SECONDS = 0.25
 LASTING_KINDS = ("task_started", "phase", "fallback", "warning")

@@ -15,7 +15,7 @@ from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.stderr import Stderr, capture
 from orchestrator.views.watch.summary import ResumeInfo, resume_command, summary_lines
 from orchestrator.views.wording import label_of
-from workers.messages import Json
+from workers.models.messages import Json
 
 
 class Progress:

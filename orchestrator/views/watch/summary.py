@@ -26,7 +26,7 @@ from orchestrator.store.tasks import find_task
 from orchestrator.task.variables import read_env
 from orchestrator.views.terminal import one_line, printable
 from orchestrator.views.wording import counted_of, gist, intent_reason, label_of, task_reason
-from workers.stopping import IntentStop
+from workers.runtime.stopping import IntentStop
 
 LISTED = 5  # of the goals, and of the intents left undone
 NEARLY_OUT_OF_TIME = 0.8

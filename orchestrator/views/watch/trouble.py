@@ -8,7 +8,7 @@ from typing import NamedTuple
 from orchestrator.views.terminal import one_line
 from orchestrator.views.watch.lines import line_of
 from orchestrator.views.wording import clock_time
-from workers.messages import Json
+from workers.models.messages import Json
 
 
 class _Wait(NamedTuple):

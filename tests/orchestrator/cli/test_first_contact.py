@@ -16,7 +16,7 @@ from orchestrator.cli import COMMAND_MODULES, build_app
 from orchestrator.pools.definitions import set_pool
 from orchestrator.store.database import open_database
 from tests.support.rows import add_task
-from workers import extras
+from workers.runtime import extras
 
 ROOT = Path(__file__).parents[3]
 
@@ -95,7 +95,7 @@ def test_the_command_fits_the_installer(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "prefix", os.fspath(tmp_path))
     assert extras.install_command("mcp") == ["pipx", "inject", tmp_path.name, "b>=2"]
     monkeypatch.setattr(importlib.metadata, "distribution", lambda name: importlib.metadata.Distribution.from_name("-"))
-    assert extras.install_command("mcp")[-2:] == ["-e", f"{Path(extras.__file__).parents[1]}[mcp]"]
+    assert extras.install_command("mcp")[-2:] == ["-e", f"{Path(extras.__file__).parents[2]}[mcp]"]
 
 
 def test_no_message_or_page_advises_installing_our_name_from_a_registry():

@@ -4,7 +4,7 @@ from orchestrator.lifecycle.citations import check_citations
 from tests.support.provider import Provider, call
 from tests.support.virtual import VirtualRun
 from tests.workers.tools.samples import pdf
-from workers.citations import find_citations
+from workers.documents.citations import find_citations
 from workers.tools.scope import ToolScope
 
 

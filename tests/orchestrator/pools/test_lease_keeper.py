@@ -15,7 +15,7 @@ from orchestrator.store.database import open_database
 from orchestrator.store.locks import try_lock
 from tests.support.rows import NOON, add_task, query
 from workers.metering.queue import HoldQueue
-from workers.nurseries import background
+from workers.runtime.nurseries import background
 
 RESERVE = 100
 

@@ -15,7 +15,7 @@ from orchestrator.store.locks import is_locked, try_lock
 from orchestrator.store.tasks import take_over
 from tests.support.rows import NOON, add_task, query, usage
 from tests.support.store_processes import fill_the_disk, pause_inside_a_commit
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from orchestrator.store import schema
 from orchestrator.store.journal import GATHER_SECONDS, Fence, Fenced, open_journal
 from orchestrator.store.tasks import take_over
 from tests.support.rows import NOON, add, add_task, intent, query, tool_call, usage
-from workers.records import StorageError
+from workers.runtime.records import StorageError
 
 
 def fact(id, text="x"):

@@ -5,10 +5,10 @@ import trio
 
 from tests.support.job import Job
 from tests.support.provider import Provider, call, say
-from workers.agent.conversation import Conversation, Preamble
 from workers.agent.seen_files import SeenFiles
-from workers.messages import Message
-from workers.records import MessageAdded
+from workers.conversation.entries import Conversation, Preamble
+from workers.models.messages import Message
+from workers.runtime.records import MessageAdded
 from workers.tools.base import ToolError, ToolRefused
 from workers.tools.catalog import open_tools
 from workers.tools.reading import workspace_text

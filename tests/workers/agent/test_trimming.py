@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.provider import Provider, call, say, steps
 from tests.support.virtual import VirtualRun
-from workers.agent.conversation import Entry, Marks
-from workers.messages import Message, ToolCall
+from workers.conversation.entries import Entry, Marks
+from workers.models.messages import Message, ToolCall
 
 TEXT = "".join(f"This is line {n} of the file, and it goes on for a while.\n" for n in range(1, 401))
 TWO_PAGES = call("read_file", path="a.txt", limit=100) + call("read_file", path="a.txt", offset=301, limit=100)

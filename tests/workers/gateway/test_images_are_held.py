@@ -12,7 +12,7 @@ from tests.support.virtual import VirtualRun
 from tests.support.virtual_agent import AS_AGENT, playing
 from workers.gateway.downstream import Downstream
 from workers.gateway.request import AgentRequest
-from workers.messages import Message, Reply, ToolCall
+from workers.models.messages import Message, Reply, ToolCall
 
 IMAGE = {"type": "image", "source": {"type": "url", "url": "http://127.0.0.1/page.png"}}
 IMAGE_TOKENS = 4784  # what Anthropic bills for the largest

@@ -11,8 +11,8 @@ from workers.gateway.input_bounds import Exchange, InputBounds
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
 from workers.gateway.unbounded import CLAUDE_IMAGE_TOKENS, RequestCheck
-from workers.messages import Message, Reply, ToolCall
 from workers.models.base import Dialect, Model
+from workers.models.messages import Message, Reply, ToolCall
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
 HELLO = {"role": "user", "content": "Hello."}

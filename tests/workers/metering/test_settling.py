@@ -13,14 +13,14 @@ from budgets.prices import Rates
 from orchestrator.store.database import open_database
 from orchestrator.store.journal import open_journal
 from tests.support.rows import add_task, query
-from workers.messages import Message, Reply
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.model_session import ModelSession
 from workers.metering.queue import HoldQueue
+from workers.metering.task_context import TaskContext
 from workers.models.base import Model, ModelError
+from workers.models.messages import Message, Reply
 from workers.models.receipt import Receipt, hand_in
-from workers.records import StorageError
-from workers.task_context import TaskContext
+from workers.runtime.records import StorageError
 
 PRICE = Rates.per_million(1, 2, cache_read=0.1, cache_write=1)
 HOLD = Amount(1100, 1, 1_200_000)  # for 1,000 tokens of input and 100 of output

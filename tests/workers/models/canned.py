@@ -9,8 +9,8 @@ from pathlib import Path
 
 import trio
 
-from workers.messages import Instruction, Message, Request, ToolSpec
 from workers.models.connect import connect
+from workers.models.messages import Instruction, Message, Request, ToolSpec
 from workers.models.resolve import resolve_model
 from workers.models.settings import ModelSettings
 

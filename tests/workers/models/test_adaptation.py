@@ -23,8 +23,8 @@ from tests.workers.models.canned import (
     talking,
     tool_block,
 )
-from workers.messages import Message, Request, ToolCall
 from workers.models.base import ModelError
+from workers.models.messages import Message, Request, ToolCall
 from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.output_schema import SchemaSupport
 from workers.models.wire.responses import RESPONSES

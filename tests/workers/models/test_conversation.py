@@ -22,8 +22,8 @@ from tests.workers.models.canned import (
     text_block,
     tool_block,
 )
-from workers.messages import Instruction, Message, ToolCall
 from workers.models.base import ModelError
+from workers.models.messages import Instruction, Message, ToolCall
 
 SIGNED = {"type": "thinking", "thinking": "", "signature": "c2ln"}
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2VjcmV0"}

@@ -24,9 +24,9 @@ from tests.workers.models.canned import (
     sse,
     talking,
 )
-from workers.messages import Message
 from workers.models.base import ModelError
 from workers.models.connect import connect
+from workers.models.messages import Message
 from workers.models.wire.anthropic import ANTHROPIC
 from workers.models.wire.chat import CHAT
 from workers.models.wire.jsontext import encode

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.workers.models.canned import PROTOCOLS, answered, ask, chat, model_at, reply_of, sse, talking
-from workers.messages import Instruction, Message, Request, ToolCall
+from workers.models.messages import Instruction, Message, Request, ToolCall
 from workers.models.wire.protocol import RawReply, stop_for, to_reply
 
 MODEL = model_at("http://127.0.0.1:1", "openai")

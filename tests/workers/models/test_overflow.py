@@ -3,9 +3,9 @@
 import pytest
 
 from tests.workers.models.canned import ask, chat, fragment, http, sse, talking
-from workers.messages import Message
 from workers.models.base import Dialect, ModelError
 from workers.models.failures import classify
+from workers.models.messages import Message
 
 PAGE = "the term of this agreement renews every year " * 300  # 2,400 words
 

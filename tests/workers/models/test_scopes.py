@@ -7,7 +7,7 @@ import trio
 
 from tests.workers.models.canned import anthropic, ask, chat, chunk, events, http, sse, talking, text_block
 from tests.workers.models.test_failures import failure
-from workers.messages import Quota, RateLimits
+from workers.models.messages import Quota, RateLimits
 from workers.models.rate_limits import read_rate_limits, retry_after
 
 THROTTLE = {"type": "tokens", "code": "rate_limit_exceeded", "message": "Used up. Please try again in 3.2s."}

@@ -11,10 +11,10 @@ from tiktoken_ext import openai_public
 
 from budgets.bounds import HIDDEN_PROMPT
 from tests.workers.models.canned import ask, resolve
-from workers.messages import Message
 from workers.models import tokenizers
 from workers.models.base import Model
 from workers.models.counting import TiktokenCounter
+from workers.models.messages import Message
 from workers.models.tokenizers import load_estimator
 
 OPENAI = Model("openai", "gpt", "openai-chat", "https://api.openai.com/v1", None, None, 100, 100, None)

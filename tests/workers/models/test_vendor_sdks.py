@@ -13,8 +13,8 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from tests.workers.models import canned
 from tests.workers.models.canned import KEY, answered, ask, fragment, http, resolve, serving, sse, talking
-from workers.messages import Instruction, Message
 from workers.models.connect import connect
+from workers.models.messages import Instruction, Message
 
 THINKING = (
     {"type": "thinking", "thinking": "", "signature": ""},

@@ -9,9 +9,9 @@ from docx.oxml.ns import nsdecls
 
 from tests.support.tools import call
 from tests.workers.tools.samples import excel, pdf, word
-from workers.decoding import Unreadable
 from workers.documents import archives, extraction
-from workers.file_text import file_text
+from workers.documents.decoding import Unreadable
+from workers.documents.file_text import file_text
 from workers.tools.base import ToolRefused
 from workers.tools.reading import workspace_text
 from workers.tools.scope import ToolScope

@@ -5,7 +5,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from workers.schemas import Invalid, Schema
+from workers.models.schemas import Invalid, Schema
 from workers.tools.base import ToolRefused
 from workers.tools.catalog import open_tools
 from workers.tools.mcp_schemas import tool_schema

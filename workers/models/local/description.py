@@ -9,10 +9,10 @@ from pathlib import Path
 
 from budgets.errors import ConfigError
 from budgets.prices import Rates
-from workers.extras import needs_extra
 from workers.models.base import Dialect, Model
 from workers.models.pricing import flat_rates
 from workers.models.settings import ModelSettings
+from workers.runtime.extras import needs_extra
 
 _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "numpy")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(:.+)?")

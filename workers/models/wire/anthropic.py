@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from workers.messages import Json, Message, Request, ToolCall
 from workers.models.base import Dialect, Model
 from workers.models.extras import merged
+from workers.models.messages import Json, Message, Request, ToolCall
 from workers.models.receipt import Receipt
 from workers.models.wire.history import native, replayed_id, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object

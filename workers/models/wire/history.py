@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from workers.messages import Message, Request, ToolCall
 from workers.models.base import Model, Wire
+from workers.models.messages import Message, Request, ToolCall
 from workers.models.wire.jsontext import as_object, parse_object
 
 _BLANK = "(empty)"

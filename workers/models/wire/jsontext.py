@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from workers.messages import Json
+from workers.models.messages import Json
 
 
 def encode(value: object) -> bytes:

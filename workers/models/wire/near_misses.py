@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from workers.messages import Json, Request, ToolCall
+from workers.models.messages import Json, Request, ToolCall
 from workers.models.wire.jsontext import as_arguments, parse_object
 
 _REASONING_TAGS = {

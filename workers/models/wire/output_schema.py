@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from budgets.bounds import utf8_size
-from workers.messages import Instruction, Json, Request
 from workers.models.base import Dialect
+from workers.models.messages import Instruction, Json, Request
 
 _SUBSCHEMA_MAPS = ("properties", "$defs", "definitions")
 _SUBSCHEMAS = ("items", "anyOf")

@@ -12,8 +12,8 @@ from typing import Any
 
 from budgets.amounts import Usage
 from budgets.bounds import REASONING_STEP
-from workers.messages import Json, Message, Reply, Request, Stop, ToolCall
 from workers.models.base import Dialect, Model
+from workers.models.messages import Json, Message, Reply, Request, Stop, ToolCall
 from workers.models.receipt import Receipt
 from workers.models.wire.history import author
 from workers.models.wire.jsontext import decode, encode, fix_surrogates, parse_object

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from budgets.amounts import Usage
 from budgets.prices import nano_rate
-from workers.messages import Json
+from workers.models.messages import Json
 from workers.models.wire.jsontext import as_object, as_objects
 
 _MOST_TOKENS = 50_000_000  # far beyond any context window

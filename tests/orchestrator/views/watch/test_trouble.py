@@ -10,7 +10,7 @@ from tests.orchestrator.views.watch.terminal import Terminal
 from tests.orchestrator.views.watch.test_progress import documented_fields
 from tests.support.job import Job
 from tests.support.provider import Provider, say
-from workers.stopping import IntentStop
+from workers.runtime.stopping import IntentStop
 
 
 def waiting(state, seconds=None, patience=None):

@@ -22,7 +22,7 @@ def install_command(extra: str) -> list[str]:
     try:
         installed = distribution("orchestrate")
     except PackageNotFoundError:  # run from a clone, without being installed
-        return [*_PIP, "-e", f"{Path(__file__).parents[1]}[{extra}]"]
+        return [*_PIP, "-e", f"{Path(__file__).parents[2]}[{extra}]"]
     requirements = (line.replace('"', "'").partition(";") for line in installed.requires or ())
     return command_to_add([package.strip() for package, _, marker in requirements if f"extra == '{extra}'" in marker])
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from workers.messages import Json
+from workers.models.messages import Json
 
 
 @dataclass(frozen=True, slots=True)

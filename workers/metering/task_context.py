@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from budgets.ledger import Ledger
-from workers.latency import CallLatency
-from workers.messages import Json
 from workers.metering.queue import HoldQueue
-from workers.records import Journal
-from workers.redaction import redact
+from workers.models.messages import Json
+from workers.runtime.latency import CallLatency
+from workers.runtime.records import Journal
+from workers.runtime.redaction import redact
 
 Approver = Callable[[str, Json], Awaitable[bool]]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from workers.schemas import Invalid, Schema
+from workers.models.schemas import Invalid, Schema
 
 SCHEMA = Schema(
     {

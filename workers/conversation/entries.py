@@ -9,8 +9,8 @@ from typing import Any
 
 from budgets.amounts import Usage
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, REASONING_STEP, utf8_size
-from workers.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
-from workers.records import Journal, MessageAdded, MessageChanged
+from workers.models.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
+from workers.runtime.records import Journal, MessageAdded, MessageChanged
 from workers.tools.reading import lines_shown
 
 ABOUT_BYTES = 48  # of a path or a command, in the stub that names it

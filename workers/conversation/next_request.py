@@ -7,7 +7,7 @@ from budgets.counting import likely_tokens
 from budgets.policy.holds import Demand
 from budgets.policy.last_call import LastCall
 from budgets.policy.output import OutputCaps
-from workers.agent.conversation import Conversation
+from workers.conversation.entries import Conversation
 from workers.metering.model_session import ModelSession
 from workers.metering.placer import HoldPlacer, Unsent
 

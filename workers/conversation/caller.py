@@ -8,15 +8,15 @@ from functools import partial
 
 from budgets.amounts import Usage
 from budgets.policy.holds import Economy, cap_after_cut, quote
-from workers.agent.next_request import NextRequest
-from workers.messages import Reply
+from workers.conversation.next_request import NextRequest
 from workers.metering.attempts import LOST_ATTEMPTS, Attempts
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.model_session import ModelSession
+from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
-from workers.records import Phase
-from workers.stopping import StopSignal
-from workers.task_context import TaskContext
+from workers.models.messages import Reply
+from workers.runtime.records import Phase
+from workers.runtime.stopping import StopSignal
 
 PlaceHold = Callable[[], Awaitable[CallHold | None]]
 

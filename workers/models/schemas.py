@@ -11,8 +11,8 @@ import jsonschema_rs
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from workers.coercion import unquoted
-from workers.messages import Json
+from workers.models.coercion import unquoted
+from workers.models.messages import Json
 
 REPAIRS = 2  # how often a model is asked to mend invalid output
 _CODE_FENCE = re.compile(r"```(?:json)?[ \t\r]*\n(.*)\n[ \t]*```", re.DOTALL)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workers.decoding import Warn, decode
+from workers.documents.decoding import Warn, decode
 from workers.documents.extraction import document_text, is_document
 
 

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import trio
 
 from budgets.policy.deadline import wind_down_after
-from workers.latency import CallLatency
-from workers.nurseries import background
-from workers.stopping import IntentStop, StopSignal
+from workers.runtime.latency import CallLatency
+from workers.runtime.nurseries import background
+from workers.runtime.stopping import IntentStop, StopSignal
 
 
 @asynccontextmanager

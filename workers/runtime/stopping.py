@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import trio
 
-from workers.metering.wait_clock import WaitClock
+from workers.runtime.wait_clock import WaitClock
 
 
 class IntentStop(StrEnum):
