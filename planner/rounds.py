@@ -27,7 +27,7 @@ from planner.tools import ADD_INTENTS_ARGUMENTS, PROVE_GOAL_ARGUMENTS, VERDICTS
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.agent import Agent
 from workers.agent.final_reply import ask_again_if_unusable
-from workers.agent.tool_runner import InternalTool, ToolRunner
+from workers.agent.tool_runner import ToolRunner
 from workers.conversation.caller import ModelCaller
 from workers.conversation.entries import Conversation
 from workers.metering.call import CallHold
@@ -37,7 +37,7 @@ from workers.models.messages import Json, Reply
 from workers.models.schemas import REPAIRS, Invalid, Schema, salvage
 from workers.runtime.records import Note
 from workers.runtime.stopping import StopSignal
-from workers.tools.base import Tool, ToolError
+from workers.tools.base import InternalTool, Tool, ToolError
 
 CALLS_A_ROUND = 4
 RECOMPILES = 6  # after an overflow or a lost call, the round is compiled again to fit what is left

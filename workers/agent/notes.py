@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from workers.agent.tool_runner import InternalTool
 from workers.models.messages import Json, ToolSpec
 from workers.models.schemas import object_schema
 from workers.runtime.records import Journal, Note, NoteKind
-from workers.tools.base import Tool, ToolError
+from workers.tools.base import SAVED, InternalTool, Tool, ToolError
 
 RECORD_FACT = ToolSpec(
     "record_fact",
@@ -25,7 +24,6 @@ SAVE_ARTIFACT = ToolSpec(
 )
 NOTE_SPECS = (RECORD_FACT, REPORT_FINDING, SAVE_ARTIFACT)
 NOTE_TOOLS = {spec.name for spec in NOTE_SPECS}
-SAVED = "Saved."
 
 
 class Notebook:

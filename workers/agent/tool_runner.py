@@ -21,7 +21,7 @@ from workers.models.messages import Json, Message, ToolCall
 from workers.models.schemas import Invalid, Schema, parse_json
 from workers.runtime.records import StorageError, ToolCalled, ToolEnded
 from workers.runtime.stopping import StopSignal
-from workers.tools.base import Tool, ToolError, ToolRefused
+from workers.tools.base import InternalTool, Tool, ToolError, ToolRefused
 from workers.tools.catalog import DEFAULT_TOOLS
 
 Status = Literal["ok", "error", "refused", "unknown", "duplicate"]
@@ -30,13 +30,6 @@ WAIT_SECONDS = 1.0  # a call that takes this long may be waiting for something o
 LOST = "The run was interrupted during this call. It may or may not have taken effect: check before repeating it."
 COPY = "This repeats an earlier call of the same reply, so it was not run again. That call gave:"
 _LONGEST_QUOTED_RESULT = 300
-
-
-@dataclass(frozen=True, slots=True)
-class InternalTool(Tool):
-    """Acts only on the run's own state, which commits with the call's result. It needs no deadline."""
-
-    repeatable: bool = True
 
 
 class _Answer(NamedTuple):

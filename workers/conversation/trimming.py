@@ -10,15 +10,13 @@ from budgets.amounts import UNLIMITED_FROM, Usage
 from budgets.bounds import largest_fit, utf8_size
 from budgets.counting import CHARS_PER_TOKEN
 from budgets.policy.tuning import COUNT_MARGIN
-from workers.agent.notes import SAVED
-from workers.agent.tool_runner import InternalTool
 from workers.conversation.entries import Conversation, Entry
 from workers.conversation.next_request import NextRequest
 from workers.documents.citations import Citation, find_citations
 from workers.metering.task_context import TaskContext
 from workers.models.messages import Json, ToolSpec
 from workers.models.schemas import object_schema
-from workers.tools.base import Tool, ToolError
+from workers.tools.base import SAVED, InternalTool, Tool, ToolError
 
 RESULT_CHARS = 48_000
 TURN_CHARS = 120_000

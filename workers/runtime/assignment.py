@@ -6,8 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from workers.models.messages import Json
-
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
@@ -18,7 +16,7 @@ class Assignment:
     role: str
     description: str
     background: Sequence[tuple[str, str]] = ()  # (id, text): earlier notes, and the results that it depends on
-    output_schema: Json | None = None
+    output_schema: dict[str, Any] | None = None
     seconds: float | None = None  # what is left of its own time
     history: Sequence[Mapping[str, Any]] = ()  # the conversation's stored messages, when it is resumed
     lost_calls: Collection[str] = ()  # tool calls that were running when the last process died

@@ -9,6 +9,7 @@ from enum import StrEnum
 from workers.models.messages import Json, ToolSpec
 from workers.models.schemas import object_schema
 
+SAVED = "Saved."  # the result of a note
 MAX_OUTPUT_CHARS = 8_000_000  # the most that any tool keeps of its output; the conversation shows far less
 DEFAULT_TIMEOUT = 60.0
 
@@ -53,6 +54,13 @@ class Tool:
     @property
     def name(self) -> str:
         return self.spec.name
+
+
+@dataclass(frozen=True, slots=True)
+class InternalTool(Tool):
+    """Acts only on the run's own state, which commits with the call's result. It needs no deadline."""
+
+    repeatable: bool = True
 
 
 def tool_spec(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:
