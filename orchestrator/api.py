@@ -15,9 +15,9 @@ from pydantic import BaseModel
 
 from budgets.amounts import DIMENSIONS, Budget
 from budgets.errors import ConfigError
+from orchestrator.compile.prepare import TaskSource
 from orchestrator.lifecycle.ask import ask_task
 from orchestrator.lifecycle.interrupt import grace_seconds
-from orchestrator.lifecycle.prepare import TaskSource
 from orchestrator.lifecycle.resume import resume_task
 from orchestrator.lifecycle.start import start_task
 from orchestrator.options import Options

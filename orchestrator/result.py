@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from budgets.amounts import Amount, Budget
-from orchestrator.views.wording import intent_error
+from orchestrator.text.wording import intent_error
 from planner.board import Goal, Intent
 from planner.fallback_answer import undone
 from workers.models.messages import Json

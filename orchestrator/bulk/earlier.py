@@ -16,9 +16,8 @@ from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
 from orchestrator.store import schema
 from orchestrator.store.database import Database
 from orchestrator.store.intent_costs import IntentCosts
-from orchestrator.store.prune import refuse_pruned
 from orchestrator.store.restore import read_notes, restore_task
-from orchestrator.store.tasks import find_task
+from orchestrator.store.tasks import find_task, refuse_pruned
 from workers.runtime.records import Note
 
 

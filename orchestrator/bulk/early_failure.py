@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.task.schema import IntentSection
-from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import intent_reason
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import intent_reason
 from planner.board import Board, Intent
 from workers.runtime.records import Note
 

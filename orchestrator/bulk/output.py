@@ -18,6 +18,7 @@ from typing import Any
 from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.errors import ConfigError
+from orchestrator.bulk.output_dir import replaced_in
 from orchestrator.bulk.result_table import ResultTable
 from orchestrator.options import Options
 from orchestrator.outputs import refuse_overwriting, replacing
@@ -25,8 +26,7 @@ from orchestrator.result import Result
 from orchestrator.store.database import Database
 from orchestrator.store.faults import explain
 from orchestrator.store.tasks import find_task
-from orchestrator.views.formulas import not_a_formula
-from orchestrator.views.output_dir import replaced_in
+from orchestrator.text.formulas import not_a_formula
 from planner.ending import StopReason
 
 OUTPUT = "--output: "  # opens what a result says of a table that was not written whole

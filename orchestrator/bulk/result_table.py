@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, select
 from budgets.amounts import NOTHING, Amount
 from orchestrator.store import schema
 from orchestrator.store.intent_costs import IntentCosts
-from orchestrator.views.wording import intent_error
+from orchestrator.text.wording import intent_error
 from workers.models.messages import Json
 from workers.models.schemas import Invalid, Schema, parse_json
 

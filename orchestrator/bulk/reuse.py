@@ -18,8 +18,8 @@ from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.options import Notify
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored
+from orchestrator.text.wording import counted
 from orchestrator.threads import Threads
-from orchestrator.views.wording import counted
 from planner.board import Intent
 from workers.models.messages import Json
 from workers.models.schemas import Invalid, Schema, parse_json

@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from orchestrator.preflight import why_it_cannot_run
-from orchestrator.views.terminal import printable
+from orchestrator.text.terminal import printable
 
 if TYPE_CHECKING:
     import typer

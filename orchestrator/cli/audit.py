@@ -10,8 +10,8 @@ from budgets.amounts import Amount, format_usd
 from orchestrator.cli import output
 from orchestrator.cli.completion import task_ids
 from orchestrator.cli.output import CsvOption, DatabaseOption, JsonOption, LabelFilter, PoolFilter
-from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import WASTE, reuse_saving
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import WASTE, reuse_saving
 
 if TYPE_CHECKING:
     from orchestrator.views.audit.scope import Scope

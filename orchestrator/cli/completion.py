@@ -9,7 +9,7 @@ import typer
 
 from budgets.errors import ConfigError
 from orchestrator.cli.find_database import find_database
-from orchestrator.views.terminal import one_line
+from orchestrator.text.terminal import one_line
 
 MOST_OFFERED = 50
 

@@ -9,10 +9,10 @@ import typer
 
 from budgets.errors import ConfigError
 from orchestrator.cli.output import MOMENTS, DatabaseOption, opened, print_lines
-from orchestrator.views.wording import counted
+from orchestrator.text.wording import counted
 
 if TYPE_CHECKING:
-    from orchestrator.store.prune import PrunePlan
+    from orchestrator.lifecycle.prune import PrunePlan
 
 
 def register(app: typer.Typer) -> None:
@@ -39,7 +39,7 @@ def prune(
     database: DatabaseOption = None,
 ) -> None:
     """Erase the text of ended tasks, and keep their bill."""
-    from orchestrator.store import prune as pruning
+    from orchestrator.lifecycle import prune as pruning
     from orchestrator.store.database import utc_now
     from orchestrator.views.audit.scope import parse_moment
 

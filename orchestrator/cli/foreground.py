@@ -17,6 +17,8 @@ import trio
 import typer
 
 from budgets.errors import ConfigError
+from orchestrator.bulk.output_dir import prepare_folder, write_outputs
+from orchestrator.bulk.result_json import result_json
 from orchestrator.cli import EXIT_REFUSED
 from orchestrator.cli.output import print_lines, print_pieces
 from orchestrator.lifecycle.interrupt import Interrupter, grace_seconds
@@ -24,16 +26,14 @@ from orchestrator.lifecycle.no_work import NO_WORK
 from orchestrator.lifecycle.run import Observer, TaskRun
 from orchestrator.options import Options
 from orchestrator.result import Result
-from orchestrator.views.output_dir import prepare_folder, write_outputs
-from orchestrator.views.result_json import result_json
-from orchestrator.views.terminal import printable
+from orchestrator.text.terminal import printable
+from orchestrator.text.wording import duration
 from orchestrator.views.tracing.traced import Job, traced
 from orchestrator.views.watch.approval import terminal_approver
 from orchestrator.views.watch.choose import choose_progress
 from orchestrator.views.watch.progress import Progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
-from orchestrator.views.wording import duration
 from planner.ending import TaskStatus
 from workers.models.messages import Json
 from workers.runtime.records import StorageError

@@ -9,7 +9,7 @@ import typer
 
 from budgets.errors import ConfigError
 from orchestrator.resources import resource_folder
-from orchestrator.views.terminal import printable
+from orchestrator.text.terminal import printable
 
 
 def register(app: typer.Typer) -> None:

@@ -18,8 +18,8 @@ import typer
 from budgets.errors import ConfigError
 from orchestrator.cli.completion import pool_names, task_ids
 from orchestrator.cli.find_database import find_database
-from orchestrator.views.formulas import not_a_formula
-from orchestrator.views.terminal import printable
+from orchestrator.text.formulas import not_a_formula
+from orchestrator.text.terminal import printable
 
 if TYPE_CHECKING:
     from orchestrator.store.database import Database

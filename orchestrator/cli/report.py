@@ -9,7 +9,7 @@ import typer
 
 from orchestrator.cli import output
 from orchestrator.cli.output import DatabaseOption, TaskArgument
-from orchestrator.views.terminal import printable
+from orchestrator.text.terminal import printable
 
 
 def register(app: typer.Typer) -> None:

@@ -12,7 +12,7 @@ from budgets.amounts import format_usd
 from orchestrator.cli import output
 from orchestrator.cli.find_database import find_database
 from orchestrator.cli.output import DatabaseOption, JsonOption, LabelFilter, PoolFilter
-from orchestrator.views.terminal import one_line
+from orchestrator.text.terminal import one_line
 
 if TYPE_CHECKING:
     from orchestrator.views.audit.task_summary import TaskSummary

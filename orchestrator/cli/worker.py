@@ -13,7 +13,7 @@ import typer
 
 from orchestrator.cli.output import DatabaseOption, opened
 from orchestrator.cli.run import GraceOption
-from orchestrator.views.terminal import printable
+from orchestrator.text.terminal import printable
 
 EXIT_SIGNALLED = 128
 

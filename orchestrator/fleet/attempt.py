@@ -14,9 +14,9 @@ from orchestrator.events import Events
 from orchestrator.fleet.messages import REPORT_SECONDS, Report, ReportKind, Ticket
 from orchestrator.fleet.rows import Claim
 from orchestrator.fleet.task_resources import TaskResources
-from orchestrator.lifecycle.local_runner import LocalRunner
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.leases import Lease
+from orchestrator.runner.local_runner import LocalRunner
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from workers.models.base import ModelError

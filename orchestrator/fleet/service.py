@@ -17,8 +17,8 @@ from orchestrator.fleet.attempt import HANDING_BACK, Attempt
 from orchestrator.fleet.messages import Ticket, Verdict
 from orchestrator.fleet.task_resources import ResourceCache, TaskResources, UnknownTask
 from orchestrator.fleet.temporal import connect_temporal
-from orchestrator.lifecycle.open_files import FOR_A_COMMAND, fit_concurrency
 from orchestrator.options import Notify
+from orchestrator.runner.open_files import FOR_A_COMMAND, fit_concurrency
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.faults import Fenced, retry_db
 from orchestrator.store.journal import Fence, open_journal

@@ -11,13 +11,13 @@ import trio
 
 from budgets.errors import ConfigError
 from orchestrator.compile.compiled_task import CompiledTask
+from orchestrator.compile.prepare import prepare_task
+from orchestrator.compile.spec import read_spec
 from orchestrator.events import Events
 from orchestrator.fleet import rows
 from orchestrator.fleet.messages import Ticket
-from orchestrator.lifecycle.local_runner import connect_models
-from orchestrator.lifecycle.prepare import prepare_task
-from orchestrator.lifecycle.spec import read_spec
 from orchestrator.options import Notify, Options
+from orchestrator.runner.local_runner import connect_models
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
 from orchestrator.store.tasks import TaskRow

@@ -8,17 +8,16 @@ from functools import partial
 
 from budgets.amounts import DIMENSIONS, Budget
 from budgets.errors import ConfigError
+from orchestrator.compile.prepare import with_options
+from orchestrator.compile.spec import read_spec
 from orchestrator.lifecycle.inherit import inherited_state
-from orchestrator.lifecycle.prepare import with_options
 from orchestrator.lifecycle.run import Observer
-from orchestrator.lifecycle.spec import read_spec
 from orchestrator.lifecycle.start import NewTask, new_task_id, run_new_task
 from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.locks import is_locked
-from orchestrator.store.prune import refuse_pruned
-from orchestrator.store.tasks import find_task
+from orchestrator.store.tasks import find_task, refuse_pruned
 from orchestrator.task.limits import Budgets, resolve_budgets
 from orchestrator.task.load import Task
 from orchestrator.task.problems import Source

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import counted, intent_reason, task_reason
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import counted, intent_reason, task_reason
 from planner.board import Intent
 from planner.ending import StopReason
 

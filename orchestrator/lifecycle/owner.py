@@ -13,22 +13,22 @@ import trio
 from budgets.ledger import Ledger
 from budgets.policy.admission import Admission, Obstacle
 from budgets.policy.sizing import BudgetSizing
+from orchestrator.compile.prepare import PreparedTask
 from orchestrator.compile.sizing import least_cap, pool_refusal
 from orchestrator.events import Events
-from orchestrator.lifecycle.local_runner import LocalRunner, connect_models
-from orchestrator.lifecycle.prepare import PreparedTask
 from orchestrator.lifecycle.run import TaskRun
 from orchestrator.options import Options
 from orchestrator.pools.balances import chain_balances
 from orchestrator.pools.definitions import left_of, pool_chain
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.leases import Lease, open_lease
+from orchestrator.pools.take_over import release_workers
+from orchestrator.runner.local_runner import LocalRunner, connect_models
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
 from orchestrator.store.journal import Fence, SqlJournal, open_journal
 from orchestrator.store.locks import Lock
 from orchestrator.store.restore import Stored
-from orchestrator.store.tasks import release_workers
 from planner.dispatch import Runner
 from workers.runtime.records import StorageError
 

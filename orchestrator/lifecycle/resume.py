@@ -17,29 +17,29 @@ from budgets.policy.deadline import wind_down_after
 from budgets.policy.sizing import BudgetSizing
 from budgets.rules import RESERVE_PERCENT
 from orchestrator.bulk.output import prepare_output, write_output
-from orchestrator.changes.tracker import snapshot_folder, stored_patch
 from orchestrator.compile.compiled_task import CompiledTask
+from orchestrator.compile.prepare import prepare_task
 from orchestrator.compile.sizing import UNITS
+from orchestrator.compile.spec import attach_schemas, cap_columns, changed_file_warning, read_spec, stored_caps
 from orchestrator.events import Events
 from orchestrator.lifecycle.exec_resume import with_console
 from orchestrator.lifecycle.inherit import inherited_state
 from orchestrator.lifecycle.owner import Owner, open_run
-from orchestrator.lifecycle.prepare import prepare_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
-from orchestrator.lifecycle.spec import attach_schemas, cap_columns, changed_file_warning, read_spec, stored_caps
 from orchestrator.lifecycle.start import complete_first_state, first_state
 from orchestrator.lifecycle.workspace_review import hand_over_patch
 from orchestrator.options import Options
 from orchestrator.outputs import stored_files_read
+from orchestrator.pools.take_over import release_ended, take_over
 from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
-from orchestrator.store.prune import refuse_pruned
 from orchestrator.store.restore import Stored, last_warnings, restore_task
 from orchestrator.store.seeding import store_first_state
-from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, release_ended, set_stop_request, take_over
+from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, refuse_pruned, set_stop_request
 from orchestrator.task.schema import TaskFile
+from orchestrator.trees.tracker import snapshot_folder, stored_patch
 from planner.board import Intent
 from planner.ending import ENDED, Phase, StopReason, TaskStatus
 from planner.fallback_answer import ABRIDGED, board_answer

@@ -15,18 +15,18 @@ from budgets.amounts import PARTS
 from orchestrator.bulk.early_failure import EarlyFailureWatch
 from orchestrator.bulk.rekeying import RekeyingRunner
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
+from orchestrator.compile.prepare import PreparedTask
 from orchestrator.events import Events
 from orchestrator.lifecycle.checks import CheckRunner
-from orchestrator.lifecycle.local_runner import LocalRunner
 from orchestrator.lifecycle.no_work import no_work_warning
-from orchestrator.lifecycle.open_files import files_a_worker, fit_concurrency
-from orchestrator.lifecycle.prepare import PreparedTask
 from orchestrator.lifecycle.snapshot import Snapshot, take_snapshot
 from orchestrator.lifecycle.workspace_review import WorkspaceReview
 from orchestrator.options import Options
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.thresholds import ThresholdWatcher
 from orchestrator.result import Result, Spent, Status, with_board
+from orchestrator.runner.local_runner import LocalRunner
+from orchestrator.runner.open_files import files_a_worker, fit_concurrency
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.restore import History, Stored, StoredEnding

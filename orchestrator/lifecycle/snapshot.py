@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from budgets.amounts import Amount
 from budgets.policy.admission import Admission
-from orchestrator.lifecycle.prepare import PreparedTask
+from orchestrator.compile.prepare import PreparedTask
 from planner.board import Board
 from planner.dispatch import Dispatcher
 from planner.rounds import Planner

@@ -12,12 +12,12 @@ from budgets.errors import ConfigError
 from orchestrator.bulk.output import prepare_output, write_output
 from orchestrator.bulk.reuse import reuse_results
 from orchestrator.compile.compiled_task import CompiledTask
+from orchestrator.compile.prepare import TaskSource, prepare_task, read_task
 from orchestrator.compile.sizing import require_workable
+from orchestrator.compile.spec import attach_schemas, cap_columns, spec_of
 from orchestrator.events import Events
 from orchestrator.lifecycle.owner import Owner, open_run
-from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
-from orchestrator.lifecycle.spec import attach_schemas, cap_columns, spec_of
 from orchestrator.options import Notify, Options
 from orchestrator.outputs import files_read
 from orchestrator.result import Result

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import trio
 
-from orchestrator.changes.git import repository_root
-from orchestrator.changes.tracker import ChangeTracker, Patch, snapshot_folder
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.lifecycle.citations import check_citations
 from orchestrator.options import Notify, Options
+from orchestrator.trees.git import repository_root
+from orchestrator.trees.tracker import ChangeTracker, Patch, snapshot_folder
 from planner.board import Board
 from workers.tools.base import Effect
 

@@ -1,4 +1,4 @@
-"""The task's own row: creating it, finding it, and taking it over from a dead owner."""
+"""The task's own row: creating it, finding it, and asking it to stop."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, Select, delete, func, insert, select, update
+from sqlalchemy import Row, func, insert, select, update
 
 from budgets.errors import ConfigError
-from orchestrator.pools.definitions import read_chain
-from orchestrator.pools.leases import close_lease, hand_over, lock_task
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
-from orchestrator.store.schema import intents, labels, leases, reports, tasks
-from orchestrator.store.spend import mark_unknown
+from orchestrator.store.schema import intents, labels, tasks
 from orchestrator.store.values import clean_row, clean_text
 from workers.runtime.records import StorageError
 
@@ -30,45 +27,6 @@ def create_task(db: Database, row: dict[str, Any], task_labels: Mapping[str, str
                     connection.execute(insert(labels).values(task_id=row["id"], name=name, value=value))
 
     before_any_spend(create)
-
-
-def take_over(db: Database, task_id: str, token: str) -> None:
-    """Fence off every earlier process, and charge what they left in flight. The caller holds the task's lock.
-
-    What a fleet's workers had drawn and not spent is kept for their intents.
-    """
-
-    def take() -> None:
-        with db.write() as connection:
-            still_open = (leases.c.task_id == task_id) & leases.c.open
-            for pool in connection.scalars(select(leases.c.pool).where(still_open).distinct()).all():
-                read_chain(connection, pool, lock=True)
-            connection.execute(update(tasks).where(tasks.c.id == task_id).values(owner=token))
-            running = (intents.c.task_id == task_id) & (intents.c.status == "running")
-            connection.execute(update(intents).where(running).values(attempt=intents.c.attempt + 1))
-            for lease in connection.execute(select(leases).where(still_open)).all():
-                read_chain(connection, lease.pool, lock=True)  # held already, unless the lease is a moment old
-                if lease.intent_id is None:
-                    close_lease(connection, lease.id)
-                elif lease.id != (kept := f"{lease.intent_id}/{token}"):
-                    hand_over(connection, kept, lease.intent_id, task_id, lease.pool, lease.opened_at)
-            mark_unknown(connection, lambda table: table.c.task_id == task_id)
-            connection.execute(delete(reports).where(reports.c.task_id == task_id))
-
-    before_any_spend(take)
-
-
-def release_workers(db: Database, task_id: str, pool: str | None) -> None:
-    """Give back what `take_over` kept for a fleet's workers, where none is going to come for it."""
-    _close_leases(db, task_id, pool, _open_leases_of(task_id).where(leases.c.intent_id.is_not(None)))
-
-
-def release_ended(db: Database, task_id: str, pool: str | None) -> None:
-    """Give back what an ended task still has of its pool, if its owner died before it could."""
-    with db.read() as connection:
-        left_open = connection.scalar(_open_leases_of(task_id).limit(1))
-    if left_open is not None:  # as a rule there is none, and then printing a stored result needs no write
-        _close_leases(db, task_id, pool, _open_leases_of(task_id))
 
 
 def set_stop_request(db: Database, task_id: str, at: datetime | None) -> None:
@@ -90,21 +48,6 @@ def has_failed_intents(db: Database, task_id: str) -> bool:
     failed = select(intents.c.id).where(intents.c.task_id == task_id, intents.c.status == "failed")
     with db.read() as connection:
         return connection.scalar(failed.limit(1)) is not None
-
-
-def _open_leases_of(task_id: str) -> Select[Any]:
-    return select(leases.c.id).where(leases.c.task_id == task_id, leases.c.open)
-
-
-def _close_leases(db: Database, task_id: str, pool: str | None, ids: Select[Any]) -> None:
-    def close() -> None:
-        with db.write() as connection:
-            read_chain(connection, pool, lock=True)
-            lock_task(connection, task_id)
-            for lease_id in connection.scalars(ids).all():
-                close_lease(connection, lease_id)
-
-    before_any_spend(close)
 
 
 def before_any_spend(write: Callable[[], None]) -> None:
@@ -136,3 +79,12 @@ def find_task(db: Database, prefix: str | None) -> TaskRow:
     if not found:
         raise ConfigError(f"There is no task {prefix!r} in {db.label}. `orchestrate list` shows those that are there.")
     return found[0]
+
+
+def refuse_pruned(task: TaskRow, wanted: str) -> None:
+    """`wanted` completes "it cannot be", as "resumed" does."""
+    if task.pruned_at:
+        raise ConfigError(
+            f"Task {task.id} was pruned on {task.pruned_at:%Y-%m-%d}, so its text is gone and it cannot be {wanted}. "
+            f"`orchestrate audit {task.id}` still has its bill."
+        )

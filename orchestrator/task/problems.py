@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from budgets.errors import ConfigError
 from orchestrator.task.shapes import Shape
 from orchestrator.task.yaml_tree import Node
-from orchestrator.views.terminal import one_line
+from orchestrator.text.terminal import one_line
 
 Keys = tuple[str | int, ...]
 

@@ -9,9 +9,9 @@ import pytest
 
 import orchestrator
 from budgets import Budget
+from orchestrator.lifecycle.prune import plan_prune, prune
 from orchestrator.pools import leases
 from orchestrator.store.database import open_database, utc_now
-from orchestrator.store.prune import plan_prune, prune
 from orchestrator.views.report.page import write_report
 from tests.release.database import POOL, RELEASES, SURVEY, dump, read_fixture, restore
 from tests.release.surface import command_json

@@ -11,7 +11,7 @@ from budgets.errors import ConfigError
 from orchestrator.task.tables import cells
 from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, Layout, Row, find_layout, layout_from
 from orchestrator.task.tables.table import Reading, Table, column_key, places
-from orchestrator.views.terminal import one_line
+from orchestrator.text.terminal import one_line
 
 NO_HEADER = "`table: {header: false}`"
 _MOST_MISSING_CELLS = 2_000_000  # each is filled in, so a small file could otherwise fill the memory

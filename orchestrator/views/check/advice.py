@@ -9,9 +9,9 @@ from budgets.ledger import DEFAULT_ROLE
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.sizing import show
 from orchestrator.task.schema import IntentSection
+from orchestrator.text.wording import counted
 from orchestrator.views.check.forecast import Forecast
 from orchestrator.views.check.openings import Openings
-from orchestrator.views.wording import counted
 from workers.conversation.entries import Preamble
 from workers.tools.catalog import DEFAULT_TOOLS
 

@@ -14,8 +14,8 @@ from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask
+from orchestrator.compile.prepare import TaskSource, prepare_task, read_task
 from orchestrator.compile.sizing import NO_CAP, least_cap, pool_refusal, require_workable
-from orchestrator.lifecycle.prepare import TaskSource, prepare_task, read_task
 from orchestrator.lifecycle.start import complete_first_state, first_state
 from orchestrator.options import Options
 from orchestrator.pools.balances import chain_balances

@@ -7,8 +7,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from budgets.amounts import DIMENSIONS, format_usd, to_nanousd
-from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import counted, why_held_back
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import counted, why_held_back
 from workers.models.messages import Json
 
 WIDTH = 100

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.lifecycle.spec import stored_caps
+from orchestrator.compile.spec import stored_caps
 from orchestrator.store.records import NOTE_COLUMNS
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge

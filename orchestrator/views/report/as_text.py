@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from budgets.amounts import format_usd
 from orchestrator.store.records import NOTE_COLUMNS
-from orchestrator.views import wording
+from orchestrator.text import wording
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import label_of
 from orchestrator.views.report import captions
 from orchestrator.views.report.charges import Charge, unconfirmed
 from orchestrator.views.report.reasons import Reason, reasons_of
 from orchestrator.views.report.record import Receipt, Record, Relative
 from orchestrator.views.report.transcripts import Transcript, Turn
-from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import label_of
 from planner.board import Intent
 from workers.runtime.records import Note
 

@@ -8,12 +8,12 @@ from datetime import datetime
 from typing import Any
 
 from budgets.amounts import format_usd
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import counted, duration, intent_reason, label_of, reuse_saving, task_reason
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge
 from orchestrator.views.report.record import Receipt, Record
 from orchestrator.views.report.transcripts import Transcript, Turn
-from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import counted, duration, intent_reason, label_of, reuse_saving, task_reason
 from planner.board import Intent
 from planner.board_text import files_of
 from planner.fallback_answer import undone

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
-from orchestrator.views import wording
+from orchestrator.text import wording
 from orchestrator.views.report.record import Record
 
 MOST_TICKS = 6

@@ -21,7 +21,9 @@ from budgets.errors import ConfigError
 from orchestrator.outputs import refuse_overwriting, replacing, stored_files_read
 from orchestrator.store.database import Database
 from orchestrator.store.tasks import find_task
-from orchestrator.views import wording
+from orchestrator.text import wording
+from orchestrator.text.terminal import one_line, printable
+from orchestrator.text.wording import label_of
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report import captions, prose, spend
 from orchestrator.views.report.answer import AnswerParts
@@ -32,8 +34,6 @@ from orchestrator.views.report.record import Record, reading
 from orchestrator.views.report.timeline import timeline
 from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, read_transcripts
 from orchestrator.views.report.without_items import answer_without_items, without_items
-from orchestrator.views.terminal import one_line, printable
-from orchestrator.views.wording import label_of
 from planner.board import Intent
 
 # What keeps the file small enough to send. Lengths are in characters.

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from orchestrator.views.terminal import printable
+from orchestrator.text.terminal import printable
 
 LONGEST_MARKDOWN = 200_000  # characters; a longer answer is shown as written
 _WEB_ADDRESS = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from budgets.amounts import NANO, format_usd
-from orchestrator.views import wording
+from orchestrator.text import wording
 from orchestrator.views.report.charges import Charge, unconfirmed
 from orchestrator.views.report.clock import Clock
 from orchestrator.views.report.record import Record

@@ -6,9 +6,9 @@ import heapq
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+from orchestrator.text.wording import label_of
 from orchestrator.views.report.clock import Clock
 from orchestrator.views.report.record import Event, Record
-from orchestrator.views.wording import label_of
 
 TALLEST_LANE, TALLEST_CHART = 22, 440  # pixels
 NARROWEST_BAR = 0.1  # percent

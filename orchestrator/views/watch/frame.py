@@ -10,9 +10,9 @@ from rich.text import Text
 
 from budgets.amounts import UNLIMITED_FROM, Amount, format_usd
 from orchestrator.lifecycle.snapshot import Snapshot
-from orchestrator.views.terminal import one_line
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import PHASES, clock_time, counted, gist, label_of, why_held_back
 from orchestrator.views.watch.trouble import Trouble
-from orchestrator.views.wording import PHASES, clock_time, counted, gist, label_of, why_held_back
 
 TALLEST = 40
 WIDEST = 140

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from budgets.amounts import format_usd
-from orchestrator.views.terminal import one_line
-from orchestrator.views.wording import PHASES, counted, label_of, task_reason, why_held_back
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import PHASES, counted, label_of, task_reason, why_held_back
 from workers.models.messages import Json
 
 LONGEST_WARNING = 2000

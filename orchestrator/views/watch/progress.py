@@ -10,11 +10,11 @@ from orchestrator.events import new_event
 from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.result import Result
 from orchestrator.store.database import utc_now
-from orchestrator.views.terminal import printable
+from orchestrator.text.terminal import printable
+from orchestrator.text.wording import label_of
 from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.stderr import Stderr, capture
 from orchestrator.views.watch.summary import ResumeInfo, resume_command, summary_lines
-from orchestrator.views.wording import label_of
 from workers.models.messages import Json
 
 

@@ -24,8 +24,8 @@ from orchestrator.store import urls
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.tasks import find_task
 from orchestrator.task.variables import read_env
-from orchestrator.views.terminal import one_line, printable
-from orchestrator.views.wording import counted_of, gist, intent_reason, label_of, task_reason
+from orchestrator.text.terminal import one_line, printable
+from orchestrator.text.wording import counted_of, gist, intent_reason, label_of, task_reason
 from workers.runtime.stopping import IntentStop
 
 LISTED = 5  # of the goals, and of the intents left undone

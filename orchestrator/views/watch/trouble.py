@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from orchestrator.views.terminal import one_line
+from orchestrator.text.terminal import one_line
+from orchestrator.text.wording import clock_time
 from orchestrator.views.watch.lines import line_of
-from orchestrator.views.wording import clock_time
 from workers.models.messages import Json
 
 

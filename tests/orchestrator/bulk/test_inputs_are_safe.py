@@ -7,9 +7,9 @@ import pytest
 
 from budgets import Budget
 from budgets.errors import ConfigError
+from orchestrator.bulk.output_dir import write_outputs
 from orchestrator.result import Result, Spent
 from orchestrator.store.database import open_database
-from orchestrator.views.output_dir import write_outputs
 from orchestrator.views.report.page import write_report
 from tests.support.provider import say
 

@@ -1,6 +1,6 @@
 import json
 
-from orchestrator.views.result_json import result_json
+from orchestrator.bulk.result_json import result_json
 from planner import fallback_answer
 
 

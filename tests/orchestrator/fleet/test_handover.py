@@ -6,10 +6,10 @@ from budgets.amounts import NOTHING, Amount, Budget
 from orchestrator.fleet import rows
 from orchestrator.fleet.messages import Terms, Ticket
 from orchestrator.pools.leases import Lease, open_lease
+from orchestrator.pools.take_over import release_workers, take_over
 from orchestrator.store.database import open_database
 from orchestrator.store.faults import Fenced
 from orchestrator.store.locks import try_lock
-from orchestrator.store.tasks import release_workers, take_over
 from tests.support.rows import NOON, add, add_task, intent, query, usage
 
 TICKET = Ticket("t1", "t1-1", "c", "me")

@@ -10,12 +10,12 @@ from budgets.errors import ConfigError
 from orchestrator.pools.balances import balances
 from orchestrator.pools.definitions import Pool, pool_chain, refills_at, set_pool
 from orchestrator.pools.leases import Grant, open_lease
+from orchestrator.pools.take_over import take_over
 from orchestrator.store.database import open_database
 from orchestrator.store.journal import Fenced
 from orchestrator.store.locks import try_lock
 from orchestrator.store.processes import process_name
 from orchestrator.store.schema import leases
-from orchestrator.store.tasks import take_over
 from orchestrator.views.audit.verify import verify
 from tests.support.rows import NOON, add, add_task, intent, query, tool_call, usage
 from tests.support.store_processes import draw_and_spend

@@ -7,12 +7,12 @@ import trio
 from budgets.amounts import NOTHING, Amount
 from orchestrator.pools.definitions import set_pool
 from orchestrator.pools.leases import open_lease
+from orchestrator.pools.take_over import take_over
 from orchestrator.store import database, faults, writer
 from orchestrator.store import journal as journal_module
 from orchestrator.store.database import open_database
 from orchestrator.store.journal import Fence, open_journal
 from orchestrator.store.locks import is_locked, try_lock
-from orchestrator.store.tasks import take_over
 from tests.support.rows import NOON, add_task, query, usage
 from tests.support.store_processes import fill_the_disk, pause_inside_a_commit
 from workers.runtime.records import StorageError

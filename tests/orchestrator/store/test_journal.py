@@ -5,9 +5,9 @@ import trio
 from sqlalchemy import select
 
 from orchestrator.pools.leases import open_lease
+from orchestrator.pools.take_over import take_over
 from orchestrator.store import schema
 from orchestrator.store.journal import GATHER_SECONDS, Fence, Fenced, open_journal
-from orchestrator.store.tasks import take_over
 from tests.support.rows import NOON, add, add_task, intent, query, tool_call, usage
 from workers.runtime.records import StorageError
 

@@ -2,8 +2,8 @@
 
 from budgets.amounts import Amount
 from orchestrator.pools.leases import open_lease
+from orchestrator.pools.take_over import take_over
 from orchestrator.store.spend import spend
-from orchestrator.store.tasks import take_over
 from tests.support.rows import NOON, add, add_task, intent, query, tool_call, usage
 
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import Boolean, DateTime, Text, insert
 
-from orchestrator.changes.tracker import snapshot_folder
+from orchestrator.lifecycle.prune import KEPT_TEXT
 from orchestrator.store import database
 from orchestrator.store.locks import try_lock
-from orchestrator.store.prune import KEPT_TEXT
 from orchestrator.store.schema import metadata
+from orchestrator.trees.tracker import snapshot_folder
 from tests.support.job import Job
 from tests.support.provider import Provider, call, say, steps, team
 from tests.support.rows import NOON, SPEC, add, add_task, query, tool_call, usage

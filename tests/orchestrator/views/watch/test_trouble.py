@@ -1,10 +1,10 @@
 """What the views say while a provider falters."""
 
 from orchestrator.store.database import open_database
+from orchestrator.text.wording import intent_reason, task_reason
 from orchestrator.views.report.page import write_report
 from orchestrator.views.watch.lines import line_of
 from orchestrator.views.watch.trouble import Trouble
-from orchestrator.views.wording import intent_reason, task_reason
 from planner.ending import StopReason
 from tests.orchestrator.views.watch.terminal import Terminal
 from tests.orchestrator.views.watch.test_progress import documented_fields

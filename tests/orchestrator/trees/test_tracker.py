@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from orchestrator.changes import snapshots
-from orchestrator.changes.tracker import ChangeTracker, snapshot_folder
+from orchestrator.trees import snapshots
+from orchestrator.trees.tracker import ChangeTracker, snapshot_folder
 from tests.support.job import Job
 from tests.support.programs import require
 from tests.support.provider import Provider, call, say, steps

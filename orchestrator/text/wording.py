@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from budgets.amounts import Amount, format_usd, to_nanousd
-from orchestrator.views.terminal import one_line
+from orchestrator.text.terminal import one_line
 
 PHASES = {
     "working": "working",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
 
-from orchestrator.changes.git import PrivateGit
+from orchestrator.trees.git import PrivateGit
 from workers.tools.base import ToolError
 from workers.tools.workspace import Workspace
 

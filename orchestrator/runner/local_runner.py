@@ -13,8 +13,8 @@ from budgets.ledger import Ledger, Meter
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER, CompiledTask
 from orchestrator.compile.prompts import load_texts
 from orchestrator.events import Events
-from orchestrator.lifecycle.agent_runs import AgentRuns
 from orchestrator.options import Options
+from orchestrator.runner.agent_runs import AgentRuns
 from workers.agent.agent import Agent
 from workers.agent.worker import Worker
 from workers.conversation.trimming import Masking

@@ -12,9 +12,9 @@ from itertools import chain
 from pathlib import Path
 
 from budgets.errors import ConfigError
+from orchestrator.bulk.result_json import in_pieces, result_json
 from orchestrator.outputs import replacing
 from orchestrator.result import Result
-from orchestrator.views.result_json import in_pieces, result_json
 
 LONGEST_NAME = 120
 _NAMES = ("answer.md", "answer.json", "result.json", "intents.jsonl", "changes.patch")

@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.changes.git import GitError, PrivateGit, repository_root
-from orchestrator.changes.snapshots import LARGEST_FILE_BYTES, Snapshot, Snapshots
+from orchestrator.trees.git import GitError, PrivateGit, repository_root
+from orchestrator.trees.snapshots import LARGEST_FILE_BYTES, Snapshot, Snapshots
 from workers.tools.workspace import STATE_FOLDER, Workspace
 
 _MOST_NAMED = 10

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, Table, Text, delete, func, select, update
 
-from budgets.errors import ConfigError
-from orchestrator.changes.tracker import snapshot_folder
+from orchestrator.pools.take_over import release_ended, take_over
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
 from orchestrator.store.locks import locked_among, try_lock
 from orchestrator.store.schema import metadata, tasks, tool_calls
-from orchestrator.store.tasks import TaskRow, release_ended, take_over
+from orchestrator.store.tasks import TaskRow
+from orchestrator.trees.tracker import snapshot_folder
 
 PRUNED = "(pruned)"  # stands in for erased text where a column cannot be null
 ENDED = ("completed", "wrapped_up", "failed")
@@ -49,15 +49,6 @@ class PrunePlan:
     task_ids: Sequence[str]
     rows: dict[str, int]  # by table
     left_unfinished: int  # old tasks that it leaves alone, since they can be resumed
-
-
-def refuse_pruned(task: TaskRow, wanted: str) -> None:
-    """`wanted` completes "it cannot be", as "resumed" does."""
-    if task.pruned_at:
-        raise ConfigError(
-            f"Task {task.id} was pruned on {task.pruned_at:%Y-%m-%d}, so its text is gone and it cannot be {wanted}. "
-            f"`orchestrate audit {task.id}` still has its bill."
-        )
 
 
 def plan_prune(db: Database, before: datetime, *, unfinished: bool) -> PrunePlan:
