@@ -42,7 +42,7 @@ class Intent(Record):
     files: tuple[str, ...] = ()  # paths in the workspace, whose text its worker is given
     file_bytes: int = 0  # their size on disk; measured by each process, and not stored
     status: Status = "queued"
-    stop_reason: str | None = None
+    stop_reason: IntentStop | None = None
     result: str = ""
     conversation: str | None = None
     spent: Amount = NOTHING
@@ -191,7 +191,7 @@ class Board:
         """Go on with an intent that was put aside."""
         self._set(intent, "running", None)
 
-    def end(self, intent: Intent, status: Status, reason: str | None, result: str) -> None:
+    def end(self, intent: Intent, status: Status, reason: IntentStop | None, result: str) -> None:
         intent.result = result or intent.result
         self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))
         self.news += 1
@@ -280,7 +280,7 @@ class Board:
         if text:
             self._knowledge.add(hash(text))
 
-    def _set(self, intent: Intent, status: Status, reason: str | None) -> None:
+    def _set(self, intent: Intent, status: Status, reason: IntentStop | None) -> None:
         self.counts[intent.status] -= 1
         self.counts[status] += 1
         intent.status, intent.stop_reason = status, reason

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from workers.runtime.records import Record
+from workers.runtime.stopping import IntentStop
 
 
 @dataclass
 class IntentStatusSet(Record):
     id: str
     status: str
-    stop_reason: str | None
+    stop_reason: IntentStop | None
 
 
 @dataclass

@@ -24,7 +24,7 @@ from workers.models.base import ModelError
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.nurseries import background
 from workers.runtime.records import Note, StorageError
-from workers.runtime.stopping import IntentStop, StopSignal
+from workers.runtime.stopping import Halt, IntentStop, StopSignal
 
 FAILURE_SECONDS = 30.0  # that calls in flight get to settle
 FAILED_ROUNDS = 3  # in a row, with nothing else to do; the task then stops, to be resumed
@@ -102,7 +102,7 @@ class Scheduler:
             self._stop = Stop(reason, error and self._context.redact(error))
         self._limit.deadline = min(self._limit.deadline, trio.current_time() + grace)
         for stop_signal in self._stop_signals():
-            stop_signal.halt(reason)
+            stop_signal.halt(Halt(reason))
         self._changed.set()
 
     def time_plan(self) -> TimePlan | None:
@@ -221,7 +221,7 @@ class Scheduler:
             outcome = Outcome("failed", IntentStop.ERROR, self._context.redact(f"{type(error).__name__}: {error}"))
         finally:
             reason = self._stop.reason if self._stop else None
-            endings: dict[str | None, tuple[Status, str]] = {
+            endings: dict[StopReason | None, tuple[Status, IntentStop]] = {
                 StopReason.FINISHED: ("dropped", IntentStop.FINISHED),
                 StopReason.DEADLINE: ("partial", IntentStop.DEADLINE),
                 StopReason.STOPPED: ("partial", IntentStop.STOPPED),
@@ -253,7 +253,7 @@ class Scheduler:
         if self._planner.answer:
             self._stop, self.phase = Stop(StopReason.FINISHED), Phase.ANSWERED
             for other in self._stop_signals():
-                other.halt(StopReason.FINISHED)
+                other.halt(Halt.FINISHED)
         elif result.replied:
             self._failed_rounds = 0
             self._round_unpaid = False

@@ -42,7 +42,7 @@ from workers.runtime.intent_clock import intent_deadline
 from workers.runtime.records import Note
 from workers.runtime.stopping import TASK_REASONS, IntentStop, StopSignal
 
-NO_FIRST_CALL: dict[str, str] = {
+NO_FIRST_CALL = {
     IntentStop.CONTEXT_WINDOW: "The intent does not fit the model's context window.",
     IntentStop.INTENT_DEADLINE: "Its time ran out before the first reply.",
     IntentStop.INTENT_BUDGET: "The intent's budget is too small to hold one call.",
@@ -138,8 +138,8 @@ class Worker:
     async def _work(self) -> Outcome:
         """Take ordinary turns until there is a result, or a reason to stop early."""
         conversation, tool_runner, repetition = self._conversation, self._tool_runner, Repetition()
-        if notices := conversation.notices(NOTICE):
-            return await self._stop_early(str(notices[0].marks.reason))
+        if (notices := conversation.notices(NOTICE)) and (reason := notices[0].marks.reason):
+            return await self._stop_early(reason)
         while True:
             if conversation.unanswered_calls():
                 await tool_runner.answer()
@@ -157,6 +157,8 @@ class Worker:
             if conversation.replies and not self._stop_signal.reason and (line := self._next_budget_line()):
                 conversation.add_notice("budget", line)
             if tool_runner.unpaid_fee or not await self._caller.ask("normal", self._holds.hold_turn):
+                if self._stop_signal.halted:
+                    return Outcome("halted")
                 return await self._stop_early(self._holds.why_no_turn(tool_runner.unpaid_fee))
 
     def _next_budget_line(self, seconds: float | None = None) -> str | None:
@@ -176,7 +178,7 @@ class Worker:
                     self._hand_in_unsaved_results()
                 return outcome
 
-    async def _stop_early(self, reason: str) -> Outcome:
+    async def _stop_early(self, reason: IntentStop) -> Outcome:
         conversation, started = self._conversation, self._conversation.replies > 0
         if started and reason == IntentStop.TASK_BUDGET and self._nothing_to_write_back():
             if self._may_have_lost_a_reply:

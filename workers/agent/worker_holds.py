@@ -62,16 +62,16 @@ class WorkerHolds(Unsent):
         sized = size_call(demand, Economy.NONE, placer.spendable, placer.share())
         return sized.output_cap if sized else demand.caps.tight
 
-    def why_no_turn(self, fee: int) -> str:
+    def why_no_turn(self, fee: int) -> IntentStop:
         """Why there is no next ordinary turn. `fee` is the price of a tool call that could not be paid, if any."""
         placer = self._placer
-        if self._stop_signal.reason:
-            return self._stop_signal.reason
+        if self._stop_signal.wound_down:
+            return self._stop_signal.wound_down
         if self._window_is_full:
             return IntentStop.CONTEXT_WINDOW
         return placer.whose_budget(placer.prepayment.amount + Amount(nanousd=fee) if fee else placer.wanted)
 
-    def why_cut(self, output_tokens: int) -> str:
+    def why_cut(self, output_tokens: int) -> IntentStop:
         """Which limit cut a reply of this length."""
         demand, placer = self.demand(), self._placer
         larger = cap_after_cut(demand, output_tokens) if output_tokens < demand.caps.most * 0.9 else None

@@ -11,6 +11,7 @@ from workers.conversation.caller import ModelCaller
 from workers.conversation.entries import Conversation, Entry
 from workers.models.base import ModelError
 from workers.models.schemas import salvage
+from workers.runtime.stopping import IntentStop
 
 TRIES = 2
 NOTICE = "budget_reached"
@@ -20,7 +21,7 @@ MOST_UNSAVED = 25
 
 
 async def write_back(
-    caller: ModelCaller, tool_runner: ToolRunner, holds: WorkerHolds, reason: str, max_turns: int
+    caller: ModelCaller, tool_runner: ToolRunner, holds: WorkerHolds, reason: IntentStop, max_turns: int
 ) -> None:
     """Ask once, and once more if the call is lost or saves nothing. It goes on from wherever a crash left it."""
     conversation, lost_before = tool_runner.conversation, caller.lost

@@ -11,6 +11,7 @@ from budgets.amounts import Usage
 from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, REASONING_STEP, utf8_size
 from workers.models.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
 from workers.runtime.records import Journal, MessageAdded, MessageChanged
+from workers.runtime.stopping import IntentStop
 from workers.tools.reading import lines_shown
 
 ABOUT_BYTES = 48  # of a path or a command, in the stub that names it
@@ -48,7 +49,7 @@ class Marks:
     """What resuming needs to know of a message. It is stored under these names, in `messages.extra`."""
 
     notice: str | None = None  # the kind of notice that it is
-    reason: str | None = None  # why the worker was told to write back
+    reason: IntentStop | None = None  # why the worker was told to write back
     tokens: int | None = None  # a bound on the input up to and including this message
     model: int = 0  # that wrote or counted it: 0 is the role's own, and its fallbacks follow
     output: int = 0  # the tokens billed for this reply
@@ -129,6 +130,8 @@ class Conversation:
             calls = tuple(ToolCall(*call) for call in json.loads(row["calls"] or "[]"))
             details = marks.pop("call_id", None), marks.pop("error", False), marks.pop("native", None)
             message = Message(row["role"], row["text"], calls, *details, unbound=marks.pop("unbound", False))
+            if "reason" in marks:
+                marks["reason"] = IntentStop(marks["reason"])
             self._append(Entry(row["position"], message, Marks(**marks), row["shown"]))
 
     def use_model(self, model: int) -> None:
@@ -152,7 +155,7 @@ class Conversation:
         self._journal.write(MessageAdded(*where, message.role, message.text, calls, _extra(entry), self._journal.now()))
         return entry
 
-    def add_notice(self, kind: str, text: str, reason: str | None = None) -> None:
+    def add_notice(self, kind: str, text: str, reason: IntentStop | None = None) -> None:
         self.add(Message("user", text), Marks(notice=kind, reason=reason))
 
     def add_reply(self, reply: Reply, usage: Usage) -> None:

@@ -64,7 +64,7 @@ class AgentCalls:
             meter, context.queue, role.bounds, self.conversations, self._notice, role.max_output_tokens
         )
         self.requests = self.replies = 0
-        self.reason: str | None = None  # why the agent is being ended
+        self.reason: IntentStop | None = None  # why the agent is being ended
         self.was_curtailed = False  # that has cost it a request, or made one its last turn
         self.failure: str | None = None  # why the latest request of its own work got no reply
         self.was_cut = False  # or got one that the output cap cut
@@ -97,7 +97,7 @@ class AgentCalls:
         counted = await forwarder(session).count_forwarded({**request.body, "model": session.model.name}, request.wire)
         return counted or self._role.bounds.size(request, session.model.name, None, 0).likely
 
-    def end_for(self, reason: str) -> None:
+    def end_for(self, reason: IntentStop) -> None:
         """Start no new conversation. Those under way go on while they can be paid for, and then have a last turn."""
         self.reason = self.reason or reason
         self._ending.set()
@@ -168,7 +168,7 @@ class AgentCalls:
             return None
         turn.notice = self._notice
         self._first_to_end = self._first_to_end or turn.conversation
-        self.conversations.add_notice(turn.conversation, self._notice, str(self.reason))
+        self.conversations.add_notice(turn.conversation, self._notice, self.reason)
         place_hold = partial(self.holds.hold_last_turn, turn, may_wait=not self._stop_signal.reason)
         if (answer := await self._forward(turn, sessions, downstream, place_hold)) is None:
             turn.conversation.had_last_turn = True
@@ -277,9 +277,9 @@ class AgentCalls:
     def _turns_left(self) -> float:
         return (self._role.max_turns or float("inf")) - self._turns
 
-    def _why_no_turn(self) -> str:
-        if self._stop_signal.reason:
-            return self._stop_signal.reason
+    def _why_no_turn(self) -> IntentStop:
+        if self._stop_signal.wound_down:
+            return self._stop_signal.wound_down
         return IntentStop.MAX_TURNS if self._turns_left <= 1 else self.holds.whose_budget
 
     def _is_under_way(self, conversation: AgentConversation) -> bool:

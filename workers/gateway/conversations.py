@@ -18,6 +18,7 @@ from workers.models.messages import Json, Message
 from workers.models.wire.jsontext import as_objects, as_text, encode, fix_surrogates
 from workers.runtime.assignment import Assignment
 from workers.runtime.records import Journal, MessageAdded
+from workers.runtime.stopping import IntentStop
 
 LAST_RESULTS = 25
 MOST_IDLE = 256  # conversations that have had their answer, and are remembered in case the agent goes on with one
@@ -111,7 +112,7 @@ class Conversations:
         self._store_new_items(conversation, was_edited)
         return conversation
 
-    def add_notice(self, conversation: AgentConversation, text: str, reason: str) -> None:
+    def add_notice(self, conversation: AgentConversation, text: str, reason: IntentStop | None) -> None:
         self._store(conversation, Message("user", text), notice="budget_reached", reason=reason)
 
     def add_reply(self, conversation: AgentConversation, exchange: Exchange) -> None:

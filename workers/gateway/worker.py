@@ -24,7 +24,7 @@ from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.intent_clock import intent_deadline
 from workers.runtime.nurseries import background
 from workers.runtime.records import Note
-from workers.runtime.stopping import TASK_REASONS, IntentStop, StopSignal
+from workers.runtime.stopping import TASK_REASONS, Halt, IntentStop, StopSignal
 from workers.tools.processes import HeadAndTail
 
 GRACE_SECONDS = 3.0  # of silence, after which an agent that is being ended is killed
@@ -123,12 +123,12 @@ class AgentWorker:
     async def _pass_on_wind_down(self) -> None:
         with self._stop_signal.until_stopped():
             await trio.sleep_forever()
-        if not self._stop_signal.halted and self._exit_code is None:
-            self._calls.end_for(str(self._stop_signal.reason))
+        if self._stop_signal.wound_down and not self._stop_signal.halted and self._exit_code is None:
+            self._calls.end_for(self._stop_signal.wound_down)
 
     def _conclude(self) -> Outcome:
-        if self._exit_code is None and self._stop_signal.reason:
-            self._calls.end_for(self._stop_signal.reason)
+        if self._exit_code is None and self._stop_signal.wound_down:
+            self._calls.end_for(self._stop_signal.wound_down)
         stdout, stderr = self._clean(self._stdout.text), self._clean(self._stderr.text)
         ended = Exit(self._exit_code, stdout, stderr, is_whole=not self._stdout.dropped)
         outcome, other_texts = conclude(self._calls, self._program, ended, self._assignment.output_schema)
@@ -164,7 +164,7 @@ class AgentWorker:
 
     def _hand_in_everything(self) -> None:
         """With no time or leave for a last turn, what the agent was paid to read goes on the board as it is."""
-        if self._stop_signal.reason != IntentStop.FINISHED:
+        if self._stop_signal.reason != Halt.FINISHED:
             for text in self._calls.conversations.closing_texts():
                 self._notebook.write("fact", text)
             self._hand_in(self._calls.conversations.take_results())

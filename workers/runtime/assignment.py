@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from workers.runtime.stopping import IntentStop
+
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
@@ -31,5 +33,5 @@ class Outcome:
 
     # unstarted: the task could not pay for its first call. halted: it can go on from its stored messages.
     status: Literal["done", "partial", "failed", "unstarted", "halted"]
-    reason: str | None = None
+    reason: IntentStop | None = None
     text: str = ""

@@ -38,22 +38,36 @@ class IntentStop(StrEnum):
 TASK_REASONS = (IntentStop.TASK_BUDGET, IntentStop.DEADLINE, IntentStop.STOPPED)
 
 
+class Halt(StrEnum):
+    """Why a conversation may make no more requests. A fleet stores the values in `assignments.brake`."""
+
+    FINISHED = "finished"
+    INTERRUPTED = "interrupted"
+    PROVIDER_ERROR = "provider_error"
+    STORAGE_ERROR = "storage_error"
+    REPEATED_FAILURE = "repeated_failure"
+    ERROR = "error"
+    HANDED_BACK = "handed_back"  # by a fleet's worker, and not by the coordinator
+
+
 class StopSignal:
     """Tells one conversation to stop. A wind-down leaves it its write-back, and a halt allows no request."""
 
     def __init__(self) -> None:
-        self.reason: str | None = None
+        self.reason: IntentStop | Halt | None = None
+        self.wound_down: IntentStop | None = None  # the reason for the wind-down, even after a halt
         self.halted = False
         self.waits = WaitClock()
         self._scopes: dict[trio.CancelScope, tuple[bool, float]] = {}
 
-    def wind_down(self, reason: str) -> None:
+    def wind_down(self, reason: IntentStop) -> None:
+        self.wound_down = self.wound_down or reason
         self.reason = self.reason or reason
         for scope, (ends_at_wind_down, _) in self._scopes.items():
             if ends_at_wind_down:
                 scope.cancel()
 
-    def halt(self, reason: str) -> None:
+    def halt(self, reason: Halt) -> None:
         if not self.halted:
             self.reason, self.halted = reason, True
         for scope, (_, grace) in self._scopes.items():
