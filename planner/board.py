@@ -16,7 +16,7 @@ from workers.models.messages import Json
 from workers.runtime.records import Journal, Note, Record
 from workers.runtime.stopping import TASK_REASONS, IntentStop
 
-Status = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
+IntentStatus = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
 # Intents that cost alike, so that they wait behind the first of them: their role, the budget that the planner gave
 # them, their size to within a factor of two, and whether they are shown others' results.
 CostClass = tuple[str, Budget | None, int, bool]
@@ -41,7 +41,7 @@ class Intent(Record):
     output_schema: Json | None = None
     files: tuple[str, ...] = ()  # paths in the workspace, whose text its worker is given
     file_bytes: int = 0  # their size on disk; measured by each process, and not stored
-    status: Status = "queued"
+    status: IntentStatus = "queued"
     stop_reason: IntentStop | None = None
     result: str = ""
     conversation: str | None = None
@@ -191,7 +191,7 @@ class Board:
         """Go on with an intent that was put aside."""
         self._set(intent, "running", None)
 
-    def end(self, intent: Intent, status: Status, reason: IntentStop | None, result: str) -> None:
+    def end(self, intent: Intent, status: IntentStatus, reason: IntentStop | None, result: str) -> None:
         intent.result = result or intent.result
         self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))
         self.news += 1
@@ -280,7 +280,7 @@ class Board:
         if text:
             self._knowledge.add(hash(text))
 
-    def _set(self, intent: Intent, status: Status, reason: IntentStop | None) -> None:
+    def _set(self, intent: Intent, status: IntentStatus, reason: IntentStop | None) -> None:
         self.counts[intent.status] -= 1
         self.counts[status] += 1
         intent.status, intent.stop_reason = status, reason

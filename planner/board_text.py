@@ -19,7 +19,7 @@ SECTIONS = ("findings", "facts", "artifacts", "intents")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class BoardLine:
     """One intent or note, as a line of the board."""
 
     section: str
@@ -67,7 +67,7 @@ def files_of(intent: Intent) -> str:
     return f" [{', '.join(files)}]" if files else ""
 
 
-def entry_of(item: Intent | Note) -> Entry:
+def entry_of(item: Intent | Note) -> BoardLine:
     if isinstance(item, Intent):
         rank = {"failed": 4, "partial": 3, "done": 2}.get(item.status, 2 if item.result else 0)
         name = f" {item.name[:40]}" if item.name else ""
@@ -75,13 +75,13 @@ def entry_of(item: Intent | Note) -> Entry:
             filter(None, [item.status, item.stop_reason, None if item.role == DEFAULT_ROLE else item.role])
         )
         about = shorten(item.description, DESCRIPTION_CHARS) + files_of(item)
-        return Entry("intents", rank, f"{item.label}{name} [{state}] ", about, item.result)
+        return BoardLine("intents", rank, f"{item.label}{name} [{state}] ", about, item.result)
     origin = f"i{item.intent_id.rpartition('-')[2]}" + (f", {shorten(item.source, 300)}" if item.source else "")
     if item.kind == "artifact":
-        return Entry("artifacts", 2, f"- {item.title[:200]} ({origin}): ", "", shorten(item.text, ARTIFACT_CHARS))
+        return BoardLine("artifacts", 2, f"- {item.title[:200]} ({origin}): ", "", shorten(item.text, ARTIFACT_CHARS))
     if item.kind == "finding":
-        return Entry("findings", 5, "- ", "", f"{item.title}: {item.text}", f" ({origin})")
-    return Entry("facts", 3, "- ", "", item.text, f" ({origin})")
+        return BoardLine("findings", 5, "- ", "", f"{item.title}: {item.text}", f" ({origin})")
+    return BoardLine("facts", 3, "- ", "", item.text, f" ({origin})")
 
 
 class BoardText:
@@ -124,7 +124,7 @@ class BoardText:
         omitted = wanted - sum(entry.rank > 0 for entry in entries)
         return View(parts, sum(utf8_size(part.text) for part in parts), shortened, omitted)
 
-    def _entries(self, last_round: bool) -> list[Entry]:
+    def _entries(self, last_round: bool) -> list[BoardLine]:
         entries, unstarted, listed = [entry_of(note) for note in self._board.notes], 0, 0
         for entry in filter(None, map(self._entry, self._board.intents)):
             if last_round and entry.rank == 0:
@@ -134,14 +134,14 @@ class BoardText:
             entries.append(entry)
         return entries
 
-    def _entry(self, intent: Intent) -> Entry | None:
+    def _entry(self, intent: Intent) -> BoardLine | None:
         return entry_of(intent)
 
     def _section(self, name: str, lines: list[str]) -> str:
         return "\n".join([f"{name.capitalize()}:", *lines])
 
 
-def _keep(entries: list[Entry], size: int, cap: int | None) -> set[int]:
+def _keep(entries: list[BoardLine], size: int, cap: int | None) -> set[int]:
     """The identities of the entries that fit, taken by rank and then in order."""
     kept = set()
     for entry in sorted(entries, key=lambda entry: -entry.rank):

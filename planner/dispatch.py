@@ -13,14 +13,14 @@ from budgets.amounts import NOTHING, Amount, Budget
 from budgets.ledger import Meter
 from budgets.policy.admission import Admission, Obstacle, Setback, admit, within_reach
 from budgets.rules import effective_budget
-from planner.board import Board, CostClass, Intent, Status
+from planner.board import Board, CostClass, Intent, IntentStatus
 from planner.roles import Role
 from workers.metering.task_context import TaskContext
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.records import Note
 from workers.runtime.stopping import IntentStop, StopSignal
 
-PUT_ASIDE: tuple[Status, IntentStop] = "queued", IntentStop.PROVIDER
+PUT_ASIDE: tuple[IntentStatus, IntentStop] = "queued", IntentStop.PROVIDER
 
 
 class Runner(Protocol):
@@ -140,7 +140,7 @@ class Dispatcher:
         self._context.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
         return run
 
-    def settle(self, run: Run, outcome: Outcome, if_halted: tuple[Status, IntentStop] | None) -> None:
+    def settle(self, run: Run, outcome: Outcome, if_halted: tuple[IntentStatus, IntentStop] | None) -> None:
         """A halted run is ended as `if_halted` says, or else left as running for a resume."""
         intent, meter = run.intent, run.meter
         del self.running[meter]

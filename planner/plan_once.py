@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from budgets.prompt import Contribution, Layer
 from planner.board import Intent
-from planner.board_text import BoardText, Entry, View, entry_of
+from planner.board_text import BoardLine, BoardText, View, entry_of
 from planner.fallback_answer import Answer, undone_line
 from planner.round_prompt import Kind, RoundPrompt, pinned
 from planner.rounds import Planner
@@ -22,7 +22,7 @@ class ResultsText(BoardText):
 
     UNSTARTED_BYTES = 0
 
-    def _entry(self, intent: Intent) -> Entry | None:
+    def _entry(self, intent: Intent) -> BoardLine | None:
         if not intent.result or intent.status == "failed":
             return None
         return replace(entry_of(intent), head="- ", about="")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import trio
 
 from budgets.policy.admission import Obstacle, refusal
-from planner.board import Board, Intent, Status
+from planner.board import Board, Intent, IntentStatus
 from planner.deadline import TimePlan, plan_time
 from planner.dispatch import PUT_ASIDE, Dispatcher, Run
 from planner.ending import ABORT_REASONS, CAP_REASONS, WRAP_UP_REASONS, CheckInterrupted, Phase, Stop, StopReason
@@ -221,7 +221,7 @@ class Scheduler:
             outcome = Outcome("failed", IntentStop.ERROR, self._context.redact(f"{type(error).__name__}: {error}"))
         finally:
             reason = self._stop.reason if self._stop else None
-            endings: dict[StopReason | None, tuple[Status, IntentStop]] = {
+            endings: dict[StopReason | None, tuple[IntentStatus, IntentStop]] = {
                 StopReason.FINISHED: ("dropped", IntentStop.FINISHED),
                 StopReason.DEADLINE: ("partial", IntentStop.DEADLINE),
                 StopReason.STOPPED: ("partial", IntentStop.STOPPED),

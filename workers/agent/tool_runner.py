@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import trio
 
@@ -19,12 +19,11 @@ from workers.metering.placer import HoldPlacer
 from workers.metering.task_context import TaskContext
 from workers.models.messages import Json, Message, ToolCall
 from workers.models.schemas import Invalid, Schema, parse_json
-from workers.runtime.records import StorageError, ToolCalled, ToolEnded
+from workers.runtime.records import StorageError, ToolCalled, ToolEnded, ToolStatus
 from workers.runtime.stopping import StopSignal
 from workers.tools.base import InternalTool, Tool, ToolError, ToolRefused
 from workers.tools.catalog import DEFAULT_TOOLS
 
-Status = Literal["ok", "error", "refused", "unknown", "duplicate"]
 SETTLE_SECONDS = 3.0  # what a running tool is given after a halt
 WAIT_SECONDS = 1.0  # a call that takes this long may be waiting for something outside
 LOST = "The run was interrupted during this call. It may or may not have taken effect: check before repeating it."
@@ -33,7 +32,7 @@ _LONGEST_QUOTED_RESULT = 300
 
 
 class _Answer(NamedTuple):
-    status: Status
+    status: ToolStatus
     text: str
     is_error: bool
     sources: Sequence[str] = ()  # the arguments by which a note might cite this result
@@ -54,7 +53,7 @@ class ToolRunner:
     unpaid_fee: int = 0  # the price of a call that the budget refused
     waited: bool = False  # whether a call of the last reply did
 
-    async def answer(self, write_back_only: bool = False) -> list[Status]:
+    async def answer(self, write_back_only: bool = False) -> list[ToolStatus]:
         """Answer the last reply's open calls in order. After a halt, those with effects stay open for a resume."""
         conversation, statuses = self.conversation, []
         self.waited = False
@@ -116,7 +115,7 @@ class ToolRunner:
         except ToolError as error:
             if self.stop_signal.halted and not cut_off:
                 return None
-            status: Status = "refused" if isinstance(error, ToolRefused) else "error"
+            status: ToolStatus = "refused" if isinstance(error, ToolRefused) else "error"
             self._record(id, call.name, status, self.context.journal.now())
             return _Answer(status, str(error), is_error=True)
         if (ended := await self._run_recorded(id, tool, arguments, hold)) is None:
@@ -168,7 +167,9 @@ class ToolRunner:
         self.unpaid_fee = tool.price_nanousd
         raise ToolRefused("Refused: the budget cannot pay for this call.")
 
-    async def _run_recorded(self, id: str, tool: Tool, arguments: Json, hold: Hold | None) -> tuple[Status, str] | None:
+    async def _run_recorded(
+        self, id: str, tool: Tool, arguments: Json, hold: Hold | None
+    ) -> tuple[ToolStatus, str] | None:
         """Run a tool. One that costs money or has effects is stored as running first, so that a crash is noticed."""
         journal = self.context.journal
         started_at = journal.now()
@@ -178,7 +179,7 @@ class ToolRunner:
             return ended
         intent_id = self.conversation.intent_id
         journal.write(ToolCalled(id, intent_id, tool.name[:200], "running", tool.price_nanousd, started_at, None))
-        status: Status = "unknown"
+        status: ToolStatus = "unknown"
         try:
             await journal.flush()
             ended = await self._run(tool, arguments)
@@ -190,7 +191,7 @@ class ToolRunner:
             if hold:
                 self.placer.meter.settle(hold, Amount(nanousd=cost))
 
-    async def _run(self, tool: Tool, arguments: Json) -> tuple[Status, str] | None:
+    async def _run(self, tool: Tool, arguments: Json) -> tuple[ToolStatus, str] | None:
         """None if a halt cut it short."""
         try:
             if isinstance(tool, InternalTool):
@@ -219,7 +220,7 @@ class ToolRunner:
             in_time = started + WAIT_SECONDS <= trio.current_time() < trio.current_effective_deadline()
             self.waited |= in_time and tool.name not in DEFAULT_TOOLS
 
-    def _record(self, id: str, name: str, status: Status, started_at: datetime) -> None:
+    def _record(self, id: str, name: str, status: ToolStatus, started_at: datetime) -> None:
         """Store a call that has ended and cost nothing."""
         journal = self.context.journal
         journal.write(ToolCalled(id, self.conversation.intent_id, name[:200], status, 0, started_at, journal.now()))

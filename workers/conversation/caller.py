@@ -15,10 +15,10 @@ from workers.metering.model_session import ModelSession
 from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
 from workers.models.messages import Reply
-from workers.runtime.records import Phase
+from workers.runtime.records import CallPhase
 from workers.runtime.stopping import StopSignal
 
-PlaceHold = Callable[[], Awaitable[CallHold | None]]
+HoldNext = Callable[[], Awaitable[CallHold | None]]
 
 OVERFLOWS = 12
 
@@ -36,7 +36,7 @@ class ModelCaller:
     lost: int = 0  # requests that may have been billed and brought no reply
     discarded_text: str = ""  # of a cut reply that was tried again, in case nothing better comes
 
-    async def ask(self, phase: Phase, place_hold: PlaceHold, lost_limit: int = LOST_ATTEMPTS) -> Reply | None:
+    async def ask(self, phase: CallPhase, place_hold: HoldNext, lost_limit: int = LOST_ATTEMPTS) -> Reply | None:
         """Add one reply to the conversation. Returns None if no hold could be placed, or after a halt."""
         conversation, lost_before = self.request.conversation, self.lost
         replies, overflows, self.request.least_output = conversation.replies, 0, 0
@@ -67,7 +67,7 @@ class ModelCaller:
         """Leave out a fallback that cannot take a worker's request, which then waits as it would without one."""
         return [session for session in sessions if session is not self.request.session]
 
-    def _sessions(self, phase: Phase) -> Sequence[ModelSession]:
+    def _sessions(self, phase: CallPhase) -> Sequence[ModelSession]:
         """The models to try. A write-back prefers the last that replied, for whose count of tokens it was prepaid."""
         chain, reply = self.request.session.chain, self.request.conversation.last_reply
         if reply is None:
@@ -76,7 +76,7 @@ class ModelCaller:
         last.throttle.has_answered = True  # if not to this process, then to an earlier one
         return sorted(chain, key=lambda session: session is not last) if phase == "write_back" else chain
 
-    async def _hold_on(self, place_hold: PlaceHold, may_wait: bool, session: ModelSession) -> CallHold | None:
+    async def _hold_on(self, place_hold: HoldNext, may_wait: bool, session: ModelSession) -> CallHold | None:
         self.request.go_to(session)
         if may_wait and session.rank and self._is_beyond_fallback():
             with self.stop_signal.until_stopped():
@@ -93,7 +93,7 @@ class ModelCaller:
         here, on_first = (room.covers(s.bounds.worst(least, s.output_floor)) for s in (session, session.chain[0]))
         return session.output_room(least) < session.output_floor or (on_first and not here)
 
-    async def _attempt(self, phase: Phase, held: CallHold) -> Reply:
+    async def _attempt(self, phase: CallPhase, held: CallHold) -> Reply:
         conversation = self.request.conversation
         origin = CallOrigin(self.role, phase, conversation.intent_id, conversation.id, len(conversation.entries))
         send = partial(held.session.client.send, conversation.request(held.output_cap, self.cache_history))
@@ -105,7 +105,7 @@ class ModelCaller:
                 held.session.overflowed(held.input_bound, known + added // 3, held.output_cap)
             raise
 
-    def _store(self, phase: Phase, held: CallHold, reply: Reply, usage: Usage) -> None:
+    def _store(self, phase: CallPhase, held: CallHold, reply: Reply, usage: Usage) -> None:
         """Add the reply to the conversation, unless a lowered cap cut it and it is worth asking again."""
         conversation = self.request.conversation
         if reply.usage and reply.input_is_sound:

@@ -15,7 +15,7 @@ from budgets.ledger import Meter
 from budgets.policy.tuning import AGENT_PATIENCE
 from workers.gateway.conversations import AgentConversation, Conversations
 from workers.gateway.downstream import Downstream, UsageFilter
-from workers.gateway.holds import AgentHolds, Turn
+from workers.gateway.holds import AgentHolds, AgentTurn
 from workers.gateway.input_bounds import Exchange, InputBounds
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
@@ -28,7 +28,7 @@ from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
 from workers.models.messages import Reply
 from workers.runtime.assignment import Assignment
-from workers.runtime.records import Phase, StorageError
+from workers.runtime.records import CallPhase, StorageError
 from workers.runtime.stopping import IntentStop, StopSignal
 
 
@@ -44,7 +44,7 @@ class GatewayRole:
     allowed: Collection[str] = ()  # fields and types that the gateway does not know
 
 
-class Answer(NamedTuple):
+class Remainder(NamedTuple):
     """What is left to send to the agent once its request has settled."""
 
     body: bytes
@@ -52,7 +52,7 @@ class Answer(NamedTuple):
 
 
 class AgentCalls:
-    """The gateway without its socket: it takes an agent's requests, and gives each an Answer or a Refusal."""
+    """The gateway without its socket: it takes an agent's requests, and gives each a Remainder or a Refusal."""
 
     def __init__(
         self, context: TaskContext, role: GatewayRole, assignment: Assignment, meter: Meter, stop_signal: StopSignal
@@ -80,7 +80,7 @@ class AgentCalls:
         self._check = RequestCheck(self.conversations.reasoning_ids, role.allowed, meter.capped)
         self._warnings: set[str] = set()
 
-    async def serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
+    async def serve(self, request: AgentRequest, downstream: Downstream) -> Remainder:
         """Hold, forward and settle one request. Raises Refusal."""
         self.requests += 1
         follows_answer = self.conversations.is_answered
@@ -124,7 +124,7 @@ class AgentCalls:
                     if conversation.is_open and conversation.has_history and conversation.results:
                         nursery.start_soon(self._take_last_turn_alone, conversation)
 
-    async def _serve(self, request: AgentRequest, downstream: Downstream) -> Answer:
+    async def _serve(self, request: AgentRequest, downstream: Downstream) -> Remainder:
         if self._closed or self.fatal or self._stop_signal.halted:
             raise self._refusal()
         hidden = self._check.hidden_tokens(request)
@@ -132,7 +132,7 @@ class AgentCalls:
         conversation = self.conversations.enter(request)
         if conversation.had_last_turn:
             raise self._refusal()
-        turn = Turn(conversation, request, hidden)
+        turn = AgentTurn(conversation, request, hidden)
         if self._is_under_way(conversation) or not self.reason:
             with self._working_on(conversation):
                 if answer := await self._take_turn(turn, sessions, downstream):
@@ -148,7 +148,9 @@ class AgentCalls:
         await self._wait_for_others(conversation)
         raise self._refusal()
 
-    async def _take_turn(self, turn: Turn, sessions: list[ModelSession], downstream: Downstream) -> Answer | None:
+    async def _take_turn(
+        self, turn: AgentTurn, sessions: list[ModelSession], downstream: Downstream
+    ) -> Remainder | None:
         def may_go() -> bool:
             return not self._closed and (self._is_under_way(turn.conversation) or not self.reason)
 
@@ -163,7 +165,9 @@ class AgentCalls:
             return None
         return await self._forward(turn, sessions, downstream, place_hold)
 
-    async def _take_last_turn(self, turn: Turn, sessions: list[ModelSession], downstream: Downstream) -> Answer | None:
+    async def _take_last_turn(
+        self, turn: AgentTurn, sessions: list[ModelSession], downstream: Downstream
+    ) -> Remainder | None:
         if self._turns_left <= 0:
             return None
         turn.notice = self._notice
@@ -179,16 +183,16 @@ class AgentCalls:
         """The agent is gone, so its latest request stands in for the one that it would have made."""
         request = conversation.request
         with suppress(ModelError, Refusal):
-            turn = Turn(conversation, request, self._check.hidden_tokens(request))
+            turn = AgentTurn(conversation, request, self._check.hidden_tokens(request))
             await self._take_last_turn(turn, await self._role.routes.find(request, self._meter), Downstream())
 
     async def _forward(
-        self, turn: Turn, sessions: list[ModelSession], downstream: Downstream, place_hold: PlaceHold
-    ) -> Answer | None:
+        self, turn: AgentTurn, sessions: list[ModelSession], downstream: Downstream, place_hold: PlaceHold
+    ) -> Remainder | None:
         """Get one reply, through the throttle. It counts toward max_turns from its start, unless none comes."""
-        phase: Phase = "normal" if turn.notice is None else "write_back"
+        phase: CallPhase = "normal" if turn.notice is None else "write_back"
         attempts = Attempts(self._context, sessions, self._stop_signal, self._role.name, phase, turn.conversation.id)
-        answers: list[Answer] = []
+        answers: list[Remainder] = []
         self._turns += 1
         try:
             attempt = partial(self._attempt, turn, downstream, phase, answers)
@@ -198,7 +202,7 @@ class AgentCalls:
         return answers[0] if answers else None
 
     async def _attempt(
-        self, turn: Turn, downstream: Downstream, phase: Phase, answers: list[Answer], held: CallHold
+        self, turn: AgentTurn, downstream: Downstream, phase: CallPhase, answers: list[Remainder], held: CallHold
     ) -> Reply:
         if downstream.waiting.cancel_called:  # the client went just as the hold was placed
             held.settle(to_be_retried=turn.notice is not None)
@@ -221,10 +225,12 @@ class AgentCalls:
         origin = CallOrigin(self._role.name, phase, self._intent_id, conversation.id, conversation.position)
         with downstream.sending():
             reply = await MeteredCall(self._context, held, origin).run(send, partial(self._store, turn, held))
-            answers.append(Answer(usage_filter.pass_on(rest, is_last=True) if usage_filter else rest, reply.request_id))
+            answers.append(
+                Remainder(usage_filter.pass_on(rest, is_last=True) if usage_filter else rest, reply.request_id)
+            )
         return reply
 
-    def _store(self, turn: Turn, held: CallHold, reply: Reply, usage: Usage) -> None:
+    def _store(self, turn: AgentTurn, held: CallHold, reply: Reply, usage: Usage) -> None:
         conversation, session = turn.conversation, held.session
         conversation.had_last_turn = turn.notice is not None
         if self.conversations.is_own_work(turn.request, conversation.follows_answer):
@@ -234,7 +240,7 @@ class AgentCalls:
         self.holds.settled(turn, session, usage, bool(reply.usage and usage.input_tokens and reply.input_is_sound))
         self.replies += 1
 
-    def _note_cut(self, turn: Turn, cap: int) -> None:
+    def _note_cut(self, turn: AgentTurn, cap: int) -> None:
         """A cut at a cap of ours stands until the agent asks again, or goes on with that conversation."""
         request, previous = turn.request, turn.conversation.previous
         for answered in (request, previous.request) if previous else (request,):

@@ -29,7 +29,7 @@ from workers.runtime.stopping import IntentStop
 
 
 @dataclass(slots=True)
-class Turn:
+class AgentTurn:
     """A request on its way through the gateway."""
 
     conversation: AgentConversation
@@ -67,7 +67,7 @@ class AgentHolds:
         if conversation.previous is None:
             self.release(conversation)
 
-    async def hold_turn(self, turn: Turn, session: ModelSession, may_go: Callable[[], bool]) -> CallHold | None:
+    async def hold_turn(self, turn: AgentTurn, session: ModelSession, may_go: Callable[[], bool]) -> CallHold | None:
         request = _AgentTurn(self, turn, session, may_go)
         placer = request.placer
         with trio.move_on_after(tuning.AGENT_PATIENCE):
@@ -79,11 +79,11 @@ class AgentHolds:
             return held
         raise Refusal("other requests have the rest of the budget on hold. Try again.", "budget_busy", 429)
 
-    async def hold_last_turn(self, turn: Turn, session: ModelSession, may_wait: bool) -> CallHold | None:
+    async def hold_last_turn(self, turn: AgentTurn, session: ModelSession, may_wait: bool) -> CallHold | None:
         request = _AgentTurn(self, turn, session)
         return await request.placer.hold_last_call(request, tuning.AGENT_PATIENCE / 2 if may_wait else 0)
 
-    def settled(self, turn: Turn, session: ModelSession, usage: Usage, input_is_sound: bool) -> None:
+    def settled(self, turn: AgentTurn, session: ModelSession, usage: Usage, input_is_sound: bool) -> None:
         """Learn from a reply, and prepay what the conversation's last turn would now cost."""
         conversation = turn.conversation
         if input_is_sound and turn.notice is None and not is_edited_by_server(turn.request):
@@ -113,7 +113,7 @@ class _AgentTurn(Unsent):
     patience = tuning.AGENT_PATIENCE
 
     def __init__(
-        self, holds: AgentHolds, turn: Turn, session: ModelSession, may_go: Callable[[], bool] = lambda: True
+        self, holds: AgentHolds, turn: AgentTurn, session: ModelSession, may_go: Callable[[], bool] = lambda: True
     ) -> None:
         self._holds, self._turn, self._session, self._may_go = holds, turn, session, may_go
         self.placer = HoldPlacer(holds.meter, holds.queue, turn.conversation.prepayment)

@@ -14,7 +14,7 @@ from hypercorn.config import Config
 from hypercorn.trio import serve
 from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, HTTPScope, Scope
 
-from workers.gateway.calls import AgentCalls, Answer
+from workers.gateway.calls import AgentCalls, Remainder
 from workers.gateway.downstream import Downstream
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
@@ -111,7 +111,7 @@ class _Relay:
         self._nursery: trio.Nursery
 
     async def run(self, calls: AgentCalls, receive: ASGIReceiveCallable) -> None:
-        outcome: Answer | Refusal
+        outcome: Remainder | Refusal
         async with background() as self._nursery:
             self._nursery.start_soon(self._notice_hang_up, receive)
             try:
@@ -121,13 +121,13 @@ class _Relay:
             if self._writing is not None:
                 await self._writing.wait()
             if self._has_started:
-                await self._send(_body(outcome.body if isinstance(outcome, Answer) else self._error_event(outcome)))
-            elif isinstance(outcome, Answer):
+                await self._send(_body(outcome.body if isinstance(outcome, Remainder) else self._error_event(outcome)))
+            elif isinstance(outcome, Remainder):
                 await self._send_whole(outcome)
         if isinstance(outcome, Refusal) and not self._has_started:
             raise outcome
 
-    async def _send_whole(self, answer: Answer) -> None:
+    async def _send_whole(self, answer: Remainder) -> None:
         ids = [(name, answer.request_id.encode()) for name in _ID_HEADERS] if answer.request_id else []
         is_events = self._request.streams and not answer.body.startswith(b"{")
         await _respond(self._send, 200, answer.body, _EVENTS if is_events else _JSON, ids)

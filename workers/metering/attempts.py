@@ -17,11 +17,11 @@ from workers.metering.task_context import TaskContext
 from workers.metering.throttle import OVERLOADED
 from workers.models.base import ModelError
 from workers.models.messages import Reply
-from workers.runtime.records import Phase
+from workers.runtime.records import CallPhase
 from workers.runtime.stopping import StopSignal
 
 PlaceHold = Callable[[ModelSession], Awaitable[CallHold | None]]
-Attempt = Callable[[CallHold], Awaitable[Reply]]
+SendUnder = Callable[[CallHold], Awaitable[Reply]]
 
 ATTEMPTS = 6
 ATTEMPTS_WHEN_BUSY = 12  # while others get through
@@ -52,7 +52,7 @@ class Attempts:
         sessions: Sequence[ModelSession],
         stop_signal: StopSignal,
         role: str,
-        phase: Phase,
+        phase: CallPhase,
         conversation: str,
         lost_limit: int = LOST_ATTEMPTS,
         last_round: bool = False,
@@ -70,7 +70,7 @@ class Attempts:
         return sum(failures.lost for failures in self._failures.values())
 
     async def run(
-        self, place_hold: PlaceHold, attempt: Attempt, may_retry: Callable[[], bool] = lambda: True
+        self, place_hold: PlaceHold, attempt: SendUnder, may_retry: Callable[[], bool] = lambda: True
     ) -> Reply | None:
         """Returns None if no hold could be placed, or after a stop. A ModelError that is fatal must stop the task."""
         hurried = self._is_write_back or self._last_round

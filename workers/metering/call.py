@@ -18,7 +18,7 @@ from workers.models.base import ModelError
 from workers.models.messages import Json, Reply
 from workers.models.receipt import Receipt, keeping
 from workers.models.wire.jsontext import encode
-from workers.runtime.records import CallSettled, CallStarted, Phase
+from workers.runtime.records import CallPhase, CallSettled, CallStarted
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class CallOrigin:
     """Whom a request is made for, as its row and its event say."""
 
     role: str
-    phase: Phase
+    phase: CallPhase
     intent_id: str | None
     conversation: str
     position: int | None  # that the reply will have in the conversation; None for a probe

@@ -10,7 +10,7 @@ from budgets.amounts import Usage
 
 Json = dict[str, Any]
 # How a reply ended. `failed` is any ending that is not known to be a good one.
-Stop = Literal["done", "cut", "refused", "failed"]
+ReplyStop = Literal["done", "cut", "refused", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ class Reply:
     """The message that a model sent back, how it ended, and what the provider says it used."""
 
     message: Message
-    stop: Stop = "done"
+    stop: ReplyStop = "done"
     usage: Usage | None = None  # None if the provider reported none; cost is set if it is not the model's usual price
     raw_usage: Json | None = field(default=None, repr=False)
     request_id: str | None = None

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, Protocol
 
 Row = dict[str, Any]
-Phase = Literal["normal", "write_back", "wrap_up"]
+CallPhase = Literal["normal", "write_back", "wrap_up"]
 ToolStatus = Literal["running", "ok", "error", "refused", "unknown", "duplicate"]
 
 
@@ -51,7 +51,7 @@ class CallStarted(Record):
     intent_id: str | None
     conversation: str
     role: str
-    phase: Phase
+    phase: CallPhase
     provider: str
     model: str
     input_tokens: int

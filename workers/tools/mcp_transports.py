@@ -26,14 +26,14 @@ from workers.tools.scope import ToolScope
 from workers.tools.web import http_client
 
 Streams = tuple[Any, Any]  # the SDK's: messages from the server, and messages to it
-Transport = Callable[[], AbstractAsyncContextManager[Streams]]
+OpenStreams = Callable[[], AbstractAsyncContextManager[Streams]]
 
 _LARGEST_MESSAGE_BYTES = 4 * MAX_OUTPUT_CHARS
 _EXIT_SECONDS = 1.0  # for a server to end by itself once its input has closed
 _STDERR_BYTES = 300
 
 
-def transport(name: str, scope: ToolScope) -> Transport:
+def transport(name: str, scope: ToolScope) -> OpenStreams:
     """Check a server's settings, and return a function that opens a new connection to it."""
     settings, place = scope.mcp_servers[name], f"mcpServers.{name}"
     expand = partial(scope.expand, place=place)

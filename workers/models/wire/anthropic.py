@@ -120,7 +120,7 @@ def _text(blocks: list[Json]) -> str:
     return "".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text")
 
 
-class _Reader(ReplyReader):
+class _MessagesReader(ReplyReader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._message: Json = {}
@@ -223,4 +223,4 @@ async def _count(post: Post, body: Json) -> object:
     return tokens + tokens // 50 + 32 if type(tokens) is int and tokens > 0 else None
 
 
-ANTHROPIC = WireProtocol("/v1/messages", _headers, _body, _Reader, (_count,))
+ANTHROPIC = WireProtocol("/v1/messages", _headers, _body, _MessagesReader, (_count,))

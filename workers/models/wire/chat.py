@@ -129,7 +129,7 @@ class _Call:
         return bool(arguments.strip() or name != self.name) and parse_object("".join(self.arguments)) is not None
 
 
-class _Reader(ReplyReader):
+class _ChatReader(ReplyReader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._head: Json = {}
@@ -271,4 +271,4 @@ async def _count_by_template(post: Post, body: Json) -> object:
     return len(tokens) if isinstance(tokens, list) else None
 
 
-CHAT = WireProtocol("/chat/completions", bearer, _body, _Reader, (_count_directly, _count_by_template))
+CHAT = WireProtocol("/chat/completions", bearer, _body, _ChatReader, (_count_directly, _count_by_template))

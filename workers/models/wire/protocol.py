@@ -13,7 +13,7 @@ from typing import Any
 from budgets.amounts import Usage
 from budgets.bounds import REASONING_STEP
 from workers.models.base import Dialect, Model
-from workers.models.messages import Json, Message, Reply, Request, Stop, ToolCall
+from workers.models.messages import Json, Message, Reply, ReplyStop, Request, ToolCall
 from workers.models.receipt import Receipt
 from workers.models.wire.history import author
 from workers.models.wire.jsontext import decode, encode, fix_surrogates, parse_object
@@ -51,7 +51,7 @@ class RawReply:
 
     text: str
     calls: Sequence[ToolCall]
-    stop: Stop
+    stop: ReplyStop
     usage: Usage | None
     raw_usage: Json | None
     id: str
@@ -109,7 +109,7 @@ def only(body: Json, *names: str) -> Json:
     return {name: body[name] for name in names if name in body}
 
 
-def stop_for(reason: str) -> Stop:
+def stop_for(reason: str) -> ReplyStop:
     """What a finish reason means. Servers make up their own, and one that is not known to be good is a failure."""
     reason = reason.lower()
     if reason in _GOOD_ENDINGS:
@@ -155,7 +155,7 @@ def short_id(text: str | None) -> str | None:
     return text[:200] if text and text.isprintable() else None
 
 
-def _usable(written: Sequence[ToolCall], stop: Stop, request: Request) -> tuple[ToolCall, ...]:
+def _usable(written: Sequence[ToolCall], stop: ReplyStop, request: Request) -> tuple[ToolCall, ...]:
     if not written:
         return ()
     taken = {call.id for message in request.messages for call in message.calls}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workers.models.base import Dialect, Model
 from workers.models.extras import merged
-from workers.models.messages import Json, Message, Request, Stop, ToolCall
+from workers.models.messages import Json, Message, ReplyStop, Request, ToolCall
 from workers.models.receipt import Receipt
 from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
@@ -95,7 +95,7 @@ def _text(items: list[Json]) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-class _Reader(ReplyReader):
+class _ResponsesReader(ReplyReader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
         self._items: list[Json] = []
@@ -145,7 +145,7 @@ class _Reader(ReplyReader):
             tier=as_text(self._response.get("service_tier")),
         )
 
-    def _stop(self, items: list[Json]) -> Stop:
+    def _stop(self, items: list[Json]) -> ReplyStop:
         reason = as_text(as_object(self._response.get("incomplete_details")).get("reason"))
         if stop_for(reason) == "refused" or any(part.get("type") == "refusal" for part in _parts(items)):
             return "refused"
@@ -180,4 +180,4 @@ async def _count(post: Post, body: Json) -> object:
     return (await post("/responses/input_tokens", prompt)).get("input_tokens")
 
 
-RESPONSES = WireProtocol("/responses", bearer, _body, _Reader, (_count,))
+RESPONSES = WireProtocol("/responses", bearer, _body, _ResponsesReader, (_count,))
