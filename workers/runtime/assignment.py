@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -35,3 +36,8 @@ class Outcome:
     status: Literal["done", "partial", "failed", "unstarted", "halted"]
     reason: IntentStop | None = None
     text: str = ""
+
+    @classmethod
+    def from_json(cls, stored: str) -> Outcome:
+        fields = json.loads(stored)
+        return cls(fields["status"], fields["reason"] and IntentStop(fields["reason"]), fields["text"])
