@@ -24,10 +24,9 @@ from workers.models.messages import Json
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.nurseries import background
 from workers.runtime.records import StorageError
-from workers.runtime.stopping import IntentStop, StopSignal
+from workers.runtime.stopping import Halt, IntentStop, StopSignal
 
 MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
-HANDING_BACK = "handed_back"  # the stop signal's reason when this process, and not the coordinator, stops the work
 
 
 class Attempt:
@@ -74,7 +73,7 @@ class Attempt:
         except Exception as error:
             outcome = Outcome("failed", IntentStop.ERROR, context.redact(f"{type(error).__name__}: {error}"))
         key = {"conversation": self._ticket.conversation}
-        if outcome.status == "halted" and self._stop_signal.reason == HANDING_BACK:
+        if outcome.status == "halted" and self._stop_signal.reason == Halt.HANDED_BACK:
             self._journal.update("assignments", key, {"lease_id": None})
             await self._journal.flush()
             if self._keeper:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -104,7 +103,7 @@ def stored_outcomes(db: Database, task_id: str) -> dict[str, Outcome]:
     query = select(row.conversation, row.outcome).where(row.task_id == task_id, row.outcome.is_not(None), running)
     with db.read() as connection:
         found = connection.execute(query.where(intents.c.status == "running"))
-        return {conversation: Outcome(**json.loads(outcome)) for conversation, outcome in found}
+        return {conversation: Outcome.from_json(outcome) for conversation, outcome in found}
 
 
 def take_back(db: Database, tickets: Sequence[Ticket], pool: str | None) -> dict[Ticket, tuple[Amount, Outcome | None]]:
@@ -120,7 +119,7 @@ def take_back(db: Database, tickets: Sequence[Ticket], pool: str | None) -> dict
         ours = (row.task_id == task_id) & row.conversation.in_([ticket.conversation for ticket in tickets])
         ending = update(assignments).where(ours).values(terms=None, lease_id=None)
         found = connection.execute(ending.returning(row.conversation, row.outcome))
-        outcomes = {conversation: Outcome(**json.loads(outcome)) for conversation, outcome in found if outcome}
+        outcomes = {conversation: Outcome.from_json(outcome) for conversation, outcome in found if outcome}
         return {t: (_spent_under(connection, t), outcomes.get(t.conversation)) for t in tickets}
 
 

@@ -133,8 +133,8 @@ class FleetRunner:
                 await self._take_back(offer)
         if offer.outcome is None and offer.error:
             raise offer.error
-        unstarted = not (offer.begun or offer.stop_signal.halted) and offer.stop_signal.reason in TASK_REASONS
-        return offer.outcome or (Outcome("unstarted", offer.stop_signal.reason) if unstarted else Outcome("halted"))
+        unstarted = not (offer.begun or offer.stop_signal.halted) and offer.stop_signal.wound_down in TASK_REASONS
+        return offer.outcome or (Outcome("unstarted", offer.stop_signal.wound_down) if unstarted else Outcome("halted"))
 
     async def _store(self, offer: _Offer) -> None:
         """Store the offer. A resumed conversation has its row already, and only its terms are renewed."""

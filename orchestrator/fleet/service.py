@@ -13,7 +13,7 @@ import trio
 
 from budgets.errors import ConfigError
 from orchestrator.fleet import rows
-from orchestrator.fleet.attempt import HANDING_BACK, Attempt
+from orchestrator.fleet.attempt import Attempt
 from orchestrator.fleet.messages import Ticket, Verdict
 from orchestrator.fleet.task_resources import ResourceCache, TaskResources, UnknownTask
 from orchestrator.fleet.temporal import connect_temporal
@@ -26,7 +26,7 @@ from orchestrator.store.processes import process_name
 from orchestrator.threads import Threads
 from workers.runtime.nurseries import background
 from workers.runtime.records import StorageError
-from workers.runtime.stopping import StopSignal
+from workers.runtime.stopping import Halt, IntentStop, StopSignal
 
 ORDERS_SECONDS = 0.2
 FILES_AN_INTENT = 2 + FOR_A_COMMAND  # its connections to Postgres and to a model, and any task's tools
@@ -56,12 +56,14 @@ class _Job:
     led_at: float = field(default_factory=trio.current_time)  # when its coordinator was last known to live
 
     def hand_back(self) -> None:
-        self.stop_signal.halt(HANDING_BACK)
+        self.stop_signal.halt(Halt.HANDED_BACK)
         self._cut_off_after(self.grace)
 
     def obey(self, order: rows.Order) -> None:
-        if order.brake:
-            (self.stop_signal.halt if order.halted else self.stop_signal.wind_down)(order.brake)
+        if order.brake and order.halted:
+            self.stop_signal.halt(Halt(order.brake))
+        elif order.brake:
+            self.stop_signal.wind_down(IntentStop(order.brake))
         if order.grace_seconds is not None:
             self._cut_off_after(order.grace_seconds)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from orchestrator.compile.compiled_task import CompiledTask
 from planner.board import Goal
 from planner.board_text import shorten
-from planner.ending import CheckInterrupted, StopReason
-from workers.runtime.stopping import StopSignal
+from planner.ending import CheckInterrupted
+from workers.runtime.stopping import Halt, StopSignal
 from workers.tools.base import ToolError
 from workers.tools.shell import run_command
 
@@ -22,7 +22,7 @@ class CheckRunner:
 
     def interrupt(self) -> None:
         """End any check at once, since it costs nothing to run again."""
-        self._stop_signal.halt(StopReason.INTERRUPTED)
+        self._stop_signal.halt(Halt.INTERRUPTED)
 
     async def run(self, goal: Goal) -> tuple[bool, str]:
         """Returns whether the check passed, and the evidence."""

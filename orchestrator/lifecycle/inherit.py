@@ -46,7 +46,7 @@ def _copy(intent: Intent, task_id: str, number: int) -> Intent:
         item_json=intent.item_json,
         files=intent.files,
         status="done" if done else "partial",
-        stop_reason=None if done else IntentStop.EARLIER_TASK.value,
+        stop_reason=None if done else IntentStop.EARLIER_TASK,
         result=intent.learned,
         reused_from=intent.id,
     )

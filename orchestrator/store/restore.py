@@ -19,6 +19,7 @@ from planner.board import Goal, Intent
 from planner.dispatch import PUT_ASIDE
 from planner.ending import Phase, StopReason
 from workers.runtime.records import Note
+from workers.runtime.stopping import IntentStop
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def read_history(connection: Connection, task_id: str, conversation: str) -> His
 
 
 def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
-    plain = ("name", "priority", "continues", "seed", "status", "stop_reason", "conversation", "seconds_used")
+    plain = ("name", "priority", "continues", "seed", "status", "conversation", "seconds_used")
     return Intent(
         row["number"],
         row["id"],
@@ -159,6 +160,7 @@ def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
         item_json=row["item"],
         files=tuple(json.loads(row["files"] or "[]")),
         result=row["result"] or "",
+        stop_reason=row["stop_reason"] and IntentStop(row["stop_reason"]),
         spent=spent,
         reused_from=row["reused_from"],
         reuse_key=None if row["status"] == "done" else row["reuse_key"],

@@ -27,6 +27,7 @@ from orchestrator.views.report.charges import Charge, grouped, read_charges, tal
 from planner.board import Goal, Intent
 from workers.models.messages import Json
 from workers.runtime.records import Note, NoteKind
+from workers.runtime.stopping import IntentStop
 
 PLANNER = "planner"
 SHARED_CHARS = 40  # how much is shown of what the descriptions of one for_each all start with
@@ -208,12 +209,13 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
 
 
 def _intent(row: Any) -> Intent:
-    plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "stop_reason", "reused_from")
+    plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "reused_from")
     return Intent(
         depends_on=tuple(json.loads(row.depends_on or "[]")),
         item_json=row.item,
         files=tuple(json.loads(row.files or "[]")),
         result=row.result or "",
+        stop_reason=row.stop_reason and IntentStop(row.stop_reason),
         **{name: getattr(row, name) for name in plain},
     )
 
