@@ -17,7 +17,7 @@ import trio
 from orchestrator.store.database import Database, open_database, utc_now
 from orchestrator.store.journal import Fence, SqlJournal, open_journal
 from orchestrator.store.tasks import create_task
-from orchestrator.views.audit.scope import Scope
+from orchestrator.views.audit.scope import AuditScope
 from orchestrator.views.audit.usage import audit
 from orchestrator.views.audit.verify import verify
 
@@ -92,10 +92,10 @@ def main(url: str) -> None:
         for number in range(TASKS):
             add_task(db, f"t{number}")
         command = [sys.executable, "-c", "import orchestrator.cli as c; c.main()", "audit", "t7", "--database", url]
-        report(f"one task ({ROWS // TASKS:,} of {ROWS:,} rows)", lambda: audit(db, ["intent"], Scope("t7")))
+        report(f"one task ({ROWS // TASKS:,} of {ROWS:,} rows)", lambda: audit(db, ["intent"], AuditScope("t7")))
         report("one task, the whole command", lambda: subprocess.run(command, check=True, capture_output=True))
-        report("one task, --verify's checks", lambda: verify(db, Scope("t7")))
-        report("all tasks", lambda: audit(db, ["task"], Scope()))
+        report("one task, --verify's checks", lambda: verify(db, AuditScope("t7")))
+        report("all tasks", lambda: audit(db, ["task"], AuditScope()))
         trio.run(time_journal, db)
 
 

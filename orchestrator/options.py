@@ -15,13 +15,13 @@ from budgets.errors import ConfigError
 from orchestrator.store.database import utc_now
 from orchestrator.threads import Threads
 from workers.agent.capabilities import Capability
+from workers.documents.decoding import Warn
 from workers.gateway.console import Console
 from workers.models.base import Client, Model
 from workers.models.connect import connect
 from workers.models.messages import Json
 
-Notify = Callable[[str], None]
-Connect = Callable[[Model, Mapping[str, str], Notify], AbstractAsyncContextManager[Client]]
+Connect = Callable[[Model, Mapping[str, str], Warn], AbstractAsyncContextManager[Client]]
 
 
 @dataclass(frozen=True)

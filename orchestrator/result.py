@@ -17,7 +17,7 @@ from planner.fallback_answer import undone
 from workers.models.messages import Json
 from workers.runtime.records import Note
 
-Status = Literal["completed", "wrapped_up", "interrupted", "failed"]
+ResultStatus = Literal["completed", "wrapped_up", "interrupted", "failed"]
 DESCRIPTION_CHARS = 200
 
 
@@ -44,7 +44,7 @@ class Result:
     """How a task ended, with its answer and its board. docs/budgets.md describes the fields."""
 
     task_id: str
-    status: Status
+    status: ResultStatus
     stop_reason: str
     answer: str
     spent: Spent

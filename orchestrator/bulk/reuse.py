@@ -15,12 +15,12 @@ from budgets.errors import ConfigError
 from orchestrator.bulk.earlier import Finished, Lookup, read_finished, read_lookups
 from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
 from orchestrator.compile.compiled_task import CompiledTask
-from orchestrator.options import Notify
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored
 from orchestrator.text.wording import counted
 from orchestrator.threads import Threads
 from planner.board import Intent
+from workers.documents.decoding import Warn
 from workers.models.messages import Json
 from workers.models.schemas import Invalid, Schema, parse_json
 from workers.tools.base import ToolError
@@ -39,7 +39,7 @@ class Stale(StrEnum):
 
 
 async def reuse_results(
-    state: Stored, compiled: CompiledTask, spec: Json, db: Database | None, threads: Threads, warn: Notify
+    state: Stored, compiled: CompiledTask, spec: Json, db: Database | None, threads: Threads, warn: Warn
 ) -> None:
     """Give each intent of a new task its key, and under `--reuse` the result that has the same one."""
     task, maker = compiled.task, KeyMaker(spec, compiled.task.workspace)

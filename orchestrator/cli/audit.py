@@ -14,7 +14,7 @@ from orchestrator.text.terminal import one_line
 from orchestrator.text.wording import WASTE, reuse_saving
 
 if TYPE_CHECKING:
-    from orchestrator.views.audit.scope import Scope
+    from orchestrator.views.audit.scope import AuditScope
     from orchestrator.views.audit.usage import Audit, Figures, Key
 
 _OUTCOME_LABELS = {
@@ -60,13 +60,13 @@ def audit(
     from orchestrator.store.database import utc_now
     from orchestrator.store.tasks import find_task
     from orchestrator.views.audit import usage
-    from orchestrator.views.audit.scope import Scope, parse_label_filters, parse_moment, unused_labels
+    from orchestrator.views.audit.scope import AuditScope, parse_label_filters, parse_moment, unused_labels
     from orchestrator.views.audit.verify import verify as find_problems
 
     output.one_format(as_json, as_csv)
     groupings, now = usage.parse_groupings(by or ["intent" if task_id else "task"]), utc_now()
     with output.opened(database) as db:
-        scope = Scope(
+        scope = AuditScope(
             task_id=None if task_id is None else find_task(db, task_id).id,
             since=None if since is None else parse_moment("--since", since, now),
             until=None if until is None else parse_moment("--until", until, now),
@@ -120,7 +120,7 @@ def _cells(figures: Figures) -> dict[str, str]:
     return {name: f"{count:,}" for name, count in counts.items()} | {"cost": cost}
 
 
-def _print_period(scope: Scope) -> None:
+def _print_period(scope: AuditScope) -> None:
     if scope.until:  # people differ on whether its day counts, so it is spelled out
         start = f"on or after {scope.since:%Y-%m-%d %H:%M} and " if scope.since else ""
         output.print_lines(f"Requests that started {start}before {scope.until:%Y-%m-%d %H:%M} UTC.", "")

@@ -18,7 +18,9 @@ from orchestrator.cli.output import DatabaseOption, JsonOption
 if TYPE_CHECKING:
     from orchestrator.pools.balances import Balance
 
-Name = Annotated[str, typer.Argument(help="The name that task files give as budget.pool.", autocompletion=pool_names)]
+PoolArgument = Annotated[
+    str, typer.Argument(help="The name that task files give as budget.pool.", autocompletion=pool_names)
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -30,7 +32,7 @@ def register(app: typer.Typer) -> None:
 
 
 def set_command(
-    name: Name,
+    name: PoolArgument,
     tokens: Annotated[str | None, typer.Option(metavar="N", help="Such as 5M. 0 is unlimited.")] = None,
     usd: Annotated[str | None, typer.Option(metavar="X", help="Such as 250. 0 is unlimited.")] = None,
     per: Annotated[str | None, typer.Option(help="day or month (UTC), or total, as a new pool is.")] = None,
@@ -90,7 +92,7 @@ def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -
         output.print_lines("There are no pools yet. `orchestrate pool set NAME --usd X` creates one.")
 
 
-def show_command(name: Name, as_json: JsonOption = False, database: DatabaseOption = None) -> None:
+def show_command(name: PoolArgument, as_json: JsonOption = False, database: DatabaseOption = None) -> None:
     """Show a pool's balance, the pools around it, and the tasks that drew on it in this period."""
     from orchestrator.pools.balances import balance_of, balances, spend_by_task
     from orchestrator.pools.definitions import pool_chain

@@ -57,7 +57,7 @@ def _amount(help: str) -> Any:
 Tokens = Annotated[str | None, _amount("The task's cap in tokens, such as 200k. In each cap, 0 is unlimited.")]
 Turns = Annotated[str | None, _amount("The task's cap in model requests.")]
 Usd = Annotated[str | None, _amount("The task's cap in dollars.")]
-Seconds = Annotated[str | None, _amount("The task's deadline, such as 600 or 10m.")]
+SecondsOption = Annotated[str | None, _amount("The task's deadline, such as 600 or 10m.")]
 IntentCap = Annotated[str | None, _amount("The cap of that name on each intent.")]
 TopUp = Annotated[str | None, _amount("Raise this cap by so much.")]
 
@@ -124,7 +124,7 @@ def run(
     tokens: Tokens = None,
     turns: Turns = None,
     usd: Usd = None,
-    seconds: Seconds = None,
+    seconds: SecondsOption = None,
     intent_tokens: IntentCap = None,
     intent_turns: IntentCap = None,
     intent_usd: IntentCap = None,
@@ -197,7 +197,7 @@ def ask(
     tokens: Tokens = None,
     turns: Turns = None,
     usd: Usd = None,
-    seconds: Seconds = None,
+    seconds: SecondsOption = None,
     intent_tokens: IntentCap = None,
     intent_turns: IntentCap = None,
     intent_usd: IntentCap = None,

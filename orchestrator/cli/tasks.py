@@ -35,11 +35,13 @@ def list_tasks(
 ) -> None:
     """List the tasks, newest first, and say which can be resumed."""
     from orchestrator.pools.definitions import pool_family
-    from orchestrator.views.audit.scope import Scope, parse_label_filters
+    from orchestrator.views.audit.scope import AuditScope, parse_label_filters
     from orchestrator.views.audit.task_summary import parse_statuses, task_summaries
 
     with output.opened(database) as db:
-        scope = Scope(pools=None if pool is None else pool_family(db, pool), labels=parse_label_filters(label or ()))
+        scope = AuditScope(
+            pools=None if pool is None else pool_family(db, pool), labels=parse_label_filters(label or ())
+        )
         tasks = task_summaries(db, scope, parse_statuses(status or ()), limit or None)
     if as_json:
         output.print_json([_record(task) for task in tasks])

@@ -13,11 +13,11 @@ from typing import Any
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
-from orchestrator.options import Notify
 from orchestrator.resources import resource_folder
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from orchestrator.task.schema import RoleSection, TaskFile
+from workers.documents.decoding import Warn
 from workers.gateway.installation import installed_paths
 from workers.gateway.program import LOOPBACK, PLACEHOLDERS, PYTHON, SANDBOX_HOME, Program
 from workers.gateway.routes import PROTOCOL_NAMES, speaks
@@ -93,7 +93,7 @@ def agent_settings(file: TaskFile) -> dict[str, tuple[AgentSettings, tuple[str, 
 
 
 def compile_agents(
-    task: Task, models: Mapping[str, Model], scope: ToolScope, runs_here: bool, notify: Notify
+    task: Task, models: Mapping[str, Model], scope: ToolScope, runs_here: bool, notify: Warn
 ) -> dict[str, AgentRole]:
     """Blocks. Raises ConfigError for an agent that could not be started."""
     file, roles = task.file, {}

@@ -17,7 +17,7 @@ from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust, compile_o
 from orchestrator.compile.agents import AGENT_EFFECTS, AgentRole, compile_agents
 from orchestrator.compile.prompts import load_texts
 from orchestrator.compile.toolbox import Toolbox, open_toolbox
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from orchestrator.resources import resource_folder
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
@@ -32,6 +32,7 @@ from workers.agent.notes import NOTE_SPECS
 from workers.agent.plan import Plan, PlannedTool, check_serves_schema, compile_plan
 from workers.agent.worker_holds import reads
 from workers.conversation.trimming import RECALL
+from workers.documents.decoding import Warn
 from workers.models.base import Model
 from workers.models.messages import Json, ToolSpec
 from workers.models.resolve import resolve_model
@@ -77,7 +78,7 @@ class CompiledTask:
 
 @asynccontextmanager
 async def compile_task(
-    task: Task, budgets: Budgets, options: Options, private: Sequence[Path], notify: Notify
+    task: Task, budgets: Budgets, options: Options, private: Sequence[Path], notify: Warn
 ) -> AsyncIterator[CompiledTask]:
     """Compile the task, and keep its tools open while it is in use. `private` lists the database's files."""
     file, threads = task.file, options.threads

@@ -14,7 +14,7 @@ from budgets.errors import ConfigError
 from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import CompiledTask, compile_task
 from orchestrator.compile.sizing import least_cap, size_budget
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from orchestrator.pools.definitions import pool_chain
 from orchestrator.store.database import Database
 from orchestrator.store.earlier_costs import earlier_costs
@@ -22,6 +22,7 @@ from orchestrator.store.faults import retry_db
 from orchestrator.task.limits import Budgets, resolve_budgets
 from orchestrator.task.load import Task, load_task
 from orchestrator.task.schema import TaskFile
+from workers.documents.decoding import Warn
 
 TaskSource = str | Path | Mapping[str, Any]
 
@@ -63,7 +64,7 @@ def _valid_labels(labels: Mapping[str, str]) -> dict[str, str]:
 
 @asynccontextmanager
 async def prepare_task(
-    task: Task, budgets: Budgets, options: Options, db: Database | None, notify: Notify
+    task: Task, budgets: Budgets, options: Options, db: Database | None, notify: Warn
 ) -> AsyncIterator[PreparedTask]:
     """Compile the task and size its budget. Its tools stay open for the block. Only `check` may have no `db`."""
     private = (*(db.files if db else ()), Path(".env").resolve())

@@ -11,10 +11,11 @@ from pathlib import Path
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.compile.agents import agent_settings
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from orchestrator.task.schema import TaskFile
+from workers.documents.decoding import Warn
 from workers.models.base import Model
 from workers.models.connect import model_secrets
 from workers.runtime.redaction import SHORTEST_SECRET
@@ -39,7 +40,7 @@ class Toolbox:
 
 @asynccontextmanager
 async def open_toolbox(
-    task: Task, models: Mapping[str, Model], options: Options, private: Sequence[Path], notify: Notify
+    task: Task, models: Mapping[str, Model], options: Options, private: Sequence[Path], notify: Warn
 ) -> AsyncIterator[Toolbox]:
     """Open every role's tools until the block ends. `private` names the database's files, which tools cannot see."""
     file = task.file

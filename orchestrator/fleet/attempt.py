@@ -29,7 +29,7 @@ from workers.runtime.stopping import Halt, IntentStop, StopSignal
 MOST_LOSSES = 5  # an intent that kills its workers must not go through them all
 
 
-class Attempt:
+class IntentAttempt:
     """One worker process's try at an intent, from its claim until it ends or hands the work back."""
 
     def __init__(

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 from budgets.errors import ConfigError
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.fleet import require_fleet
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
 from planner.dispatch import Runner
+from workers.documents.decoding import Warn
 from workers.metering.task_context import TaskContext
 from workers.models.base import Client, Model
 from workers.models.messages import Reply, Request
@@ -57,7 +58,7 @@ def for_planning_only(options: Options, compiled: CompiledTask) -> Options:
     """Return options under which no key is needed but the planner's."""
     planner = compiled.plans.get(PLANNER)
 
-    def connect(model: Model, env: Mapping[str, str], notify: Notify) -> AbstractAsyncContextManager[Client]:
+    def connect(model: Model, env: Mapping[str, str], notify: Warn) -> AbstractAsyncContextManager[Client]:
         is_planners = planner and model in planner.model.chain
         return options.connect(model, env, notify) if is_planners else nullcontext(_Elsewhere())
 

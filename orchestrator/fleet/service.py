@@ -13,11 +13,10 @@ import trio
 
 from budgets.errors import ConfigError
 from orchestrator.fleet import rows
-from orchestrator.fleet.attempt import Attempt
+from orchestrator.fleet.attempt import IntentAttempt
 from orchestrator.fleet.messages import Ticket, Verdict
 from orchestrator.fleet.task_resources import ResourceCache, TaskResources, UnknownTask
 from orchestrator.fleet.temporal import connect_temporal
-from orchestrator.options import Notify
 from orchestrator.runner.open_files import FOR_A_COMMAND, fit_concurrency
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.faults import Fenced, retry_db
@@ -35,7 +34,9 @@ ORPHANED_SECONDS = 3.0  # a coordinator that has only lost its connection takes 
 T = TypeVar("T")
 
 
-async def serve(db: Database, address: str, concurrency: int, grace: float, stop: trio.Event, say: Notify) -> None:
+async def serve(
+    db: Database, address: str, concurrency: int, grace: float, stop: trio.Event, say: Callable[[str], None]
+) -> None:
     """Serve intents until `stop` is set and each under way has ended or been handed back, within `grace` seconds."""
     concurrency = fit_concurrency(concurrency, FILES_AN_INTENT, say)
     async with connect_temporal(address) as temporal, background() as nursery:
@@ -74,7 +75,7 @@ class _Job:
 class _Service:
     """Serves tickets, and passes their coordinators' orders on."""
 
-    def __init__(self, db: Database, nursery: trio.Nursery, grace: float, say: Notify) -> None:
+    def __init__(self, db: Database, nursery: trio.Nursery, grace: float, say: Callable[[str], None]) -> None:
         self._db, self._nursery, self._grace, self._say = db, nursery, grace, say
         self._cache = ResourceCache(db, nursery, say)
         self._jobs: dict[str, _Job] = {}  # by lease
@@ -147,7 +148,9 @@ class _Service:
             async with open_journal(
                 self._db, ticket.task_id, fence=fence, pool=resources.pool, lease_id=claim.lease_id
             ) as journal:
-                outcome = await Attempt(self._db, resources, ticket, claim, journal, job.stop_signal).run(job.limit)
+                outcome = await IntentAttempt(self._db, resources, ticket, claim, journal, job.stop_signal).run(
+                    job.limit
+                )
         finally:
             del self._jobs[claim.lease_id]
         self._say(f"{ticket.intent_id}: {outcome.status if outcome else 'handed back'}.")

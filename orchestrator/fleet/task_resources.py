@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from orchestrator.compile.spec import read_spec
 from orchestrator.events import Events
 from orchestrator.fleet import rows
 from orchestrator.fleet.messages import Ticket
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from orchestrator.runner.local_runner import connect_models
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
@@ -59,7 +59,7 @@ class _CacheEntry:
 class ResourceCache:
     """Opens each task's resources once, and closes them when they have lain idle."""
 
-    def __init__(self, db: Database, nursery: trio.Nursery, say: Notify) -> None:
+    def __init__(self, db: Database, nursery: trio.Nursery, say: Callable[[str], None]) -> None:
         self._db, self._nursery, self._say = db, nursery, say
         # By task and by owner, since a resume may bring new caps or a mended .env.
         self._entries: dict[tuple[str, str], _CacheEntry] = {}

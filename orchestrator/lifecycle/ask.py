@@ -20,7 +20,7 @@ from orchestrator.store.locks import is_locked
 from orchestrator.store.tasks import find_task, refuse_pruned
 from orchestrator.task.limits import Budgets, resolve_budgets
 from orchestrator.task.load import Task
-from orchestrator.task.problems import Source
+from orchestrator.task.problems import TaskOrigin
 from orchestrator.task.schema import Limits, PlannerSection, Section
 
 
@@ -44,7 +44,7 @@ def _follow_up(db: Database, prefix: str, question: str, options: Options) -> tu
     task, earlier_caps, stored_options = read_spec(parent, options)
     # The earlier task's output schema was for its own goal.
     options = replace(stored_options, output_schema=options.output_schema)
-    task = replace(_asking(task, question, earlier_caps), source=Source(f"task {parent.id}"))
+    task = replace(_asking(task, question, earlier_caps), source=TaskOrigin(f"task {parent.id}"))
     task, task_id = with_options(task, options), new_task_id()
     state = inherited_state(db, parent.id, task_id)
     return NewTask(task_id, task, resolve_budgets(task, options.caps), state, parent.id), options

@@ -24,7 +24,7 @@ from orchestrator.lifecycle.workspace_review import WorkspaceReview
 from orchestrator.options import Options
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.thresholds import ThresholdWatcher
-from orchestrator.result import Result, Spent, Status, with_board
+from orchestrator.result import Result, ResultStatus, Spent, with_board
 from orchestrator.runner.local_runner import LocalRunner
 from orchestrator.runner.open_files import files_a_worker, fit_concurrency
 from orchestrator.store.database import Database
@@ -221,7 +221,7 @@ class TaskRun:
         text, output, output_error = self._answer()
         result = Result(
             task_id=self.task_id,
-            status=cast(Status, status.value),
+            status=cast(ResultStatus, status.value),
             stop_reason=stop.reason.value,
             answer=text,
             spent=Spent.of(ledger.spent, ledger.seconds, priced),

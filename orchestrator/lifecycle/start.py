@@ -18,7 +18,7 @@ from orchestrator.compile.spec import attach_schemas, cap_columns, spec_of
 from orchestrator.events import Events
 from orchestrator.lifecycle.owner import Owner, open_run
 from orchestrator.lifecycle.run import Observer, TaskRun, run_to_result
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from orchestrator.outputs import files_read
 from orchestrator.result import Result
 from orchestrator.store.database import Database, database_url, open_database
@@ -33,6 +33,7 @@ from orchestrator.task.seeds import Seed, expand_intents
 from planner.board import Goal, Intent
 from planner.ending import Phase, TaskStatus
 from planner.workspace_files import measure_files
+from workers.documents.decoding import Warn
 from workers.tools.scope import ToolScope
 
 
@@ -107,7 +108,7 @@ def first_state(task: Task, task_id: str) -> Stored:
 
 
 async def complete_first_state(
-    state: Stored, compiled: CompiledTask, options: Options, db: Database | None, warn: Notify
+    state: Stored, compiled: CompiledTask, options: Options, db: Database | None, warn: Warn
 ) -> None:
     """Do the part of seeding that needs the compiled task: take keys out of the items, and reuse what is paid for."""
     for message in state.items.warnings:

@@ -8,16 +8,17 @@ import trio
 
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.lifecycle.citations import check_citations
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from orchestrator.trees.git import repository_root
 from orchestrator.trees.tracker import ChangeTracker, Patch, snapshot_folder
 from planner.board import Board
+from workers.documents.decoding import Warn
 from workers.tools.base import Effect
 
 CITATION_SECONDS = 2.0
 
 
-async def hand_over_patch(take: Callable[[], Patch], options: Options, warn: Notify) -> None:
+async def hand_over_patch(take: Callable[[], Patch], options: Options, warn: Warn) -> None:
     """Take the patch if the caller wants one, and give it to the caller."""
     if options.on_patch:
         text, warnings = await options.threads.run(take)
@@ -30,7 +31,7 @@ async def hand_over_patch(take: Callable[[], Patch], options: Options, warn: Not
 class WorkspaceReview:
     """Looks at the workspace as one run of a task begins and ends."""
 
-    def __init__(self, compiled: CompiledTask, task_id: str, options: Options, warn: Notify) -> None:
+    def __init__(self, compiled: CompiledTask, task_id: str, options: Options, warn: Warn) -> None:
         self._task, self._scope = compiled.task, compiled.toolbox.scope
         self._options, self._warn = options, warn
         self._effects = {effect for tools in compiled.toolbox.by_role.values() for t in tools for effect in t.effects}

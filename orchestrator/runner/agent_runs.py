@@ -8,8 +8,9 @@ from contextlib import AsyncExitStack
 
 from budgets.ledger import Meter
 from orchestrator.compile.agents import AgentRole
-from orchestrator.options import Notify, Options
+from orchestrator.options import Options
 from workers.agent.agent import Agent
+from workers.documents.decoding import Warn
 from workers.gateway.input_bounds import InputBounds
 from workers.gateway.routes import Routes
 from workers.models.base import Client, Model, Wire
@@ -21,7 +22,7 @@ from workers.runtime.stopping import StopSignal
 class AgentRuns:
     """Gives each run of an outside agent its gateway, and connects it to any other models that it names."""
 
-    def __init__(self, roles: Mapping[str, AgentRole], options: Options, notify: Notify) -> None:
+    def __init__(self, roles: Mapping[str, AgentRole], options: Options, notify: Warn) -> None:
         self.roles, self._options, self._notify = roles, options, notify
         self._bounds: defaultdict[str, InputBounds] = defaultdict(InputBounds)
 

@@ -7,7 +7,7 @@ import resource
 from contextlib import suppress
 
 from orchestrator.compile.compiled_task import CompiledTask
-from orchestrator.options import Notify
+from workers.documents.decoding import Warn
 from workers.tools.base import Effect
 
 SPARE = 16  # for the database, the planner, name look-ups and late imports
@@ -36,7 +36,7 @@ def files_a_worker(compiled: CompiledTask) -> int:
     return sockets + 2 if tools else sockets
 
 
-def fit_concurrency(wanted: int, files_each: int, warn: Notify) -> int:
+def fit_concurrency(wanted: int, files_each: int, warn: Warn) -> int:
     """The most workers, up to `wanted`, that the limit has room for. One is always allowed to try."""
     if (limit := raise_limit()) is None:
         return wanted

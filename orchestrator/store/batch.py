@@ -25,7 +25,7 @@ _LARGEST = {
 }
 
 
-class Shape(NamedTuple):
+class RowShape(NamedTuple):
     """What the rows that share one statement have in common."""
 
     verb: Literal["insert", "update"]
@@ -52,14 +52,14 @@ class Batch:
         if queued is not row and (table != "llm_usage" or _may_follow(queued.get("status"), row.get("status"))):
             queued.update(row)
 
-    def groups(self) -> Iterator[tuple[Shape, str]]:
+    def groups(self) -> Iterator[tuple[RowShape, str]]:
         """Yield each shape with its rows as a JSON array. Inserts come first, as an update may be of one of them."""
         shapes: dict[tuple[Any, ...], list[Row]] = {}
         for verb, queued in (("insert", self._inserts), ("update", self._updates)):
             for key, row in queued.items():
                 shapes.setdefault((verb, key[0], tuple(row)), []).append(row)
         for fields, rows in shapes.items():
-            shape = Shape(*fields)
+            shape = RowShape(*fields)
             yield shape, _as_json(shape, rows)
 
 
@@ -68,7 +68,7 @@ def _may_follow(status: str | None, new: str | None) -> bool:
     return new is None or status in (None, "pending") or (status == "unknown" and new != "pending")
 
 
-def _as_json(shape: Shape, rows: list[Row]) -> str:
+def _as_json(shape: RowShape, rows: list[Row]) -> str:
     """Make the rows storable, in place, and serialise them. It goes by column, as most columns need no check."""
     for name in shape.columns:
         if name in _TIMES[shape.table]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from orchestrator.store.batch import KEYS, Batch, Shape
+from orchestrator.store.batch import KEYS, Batch, RowShape
 from orchestrator.store.database import POSTGRES_WRITE_LIMITS, Database
 from orchestrator.store.faults import Fenced
 from orchestrator.store.schema import metadata
@@ -71,7 +71,7 @@ class Writer:
         if connection is not None:
             connection.close()
 
-    def _commit_to_sqlite(self, groups: list[tuple[Shape, str]]) -> None:
+    def _commit_to_sqlite(self, groups: list[tuple[RowShape, str]]) -> None:
         execute = self._connection.execute
         execute("BEGIN IMMEDIATE")
         try:
@@ -85,7 +85,7 @@ class Writer:
             self._connection.rollback()
             raise
 
-    def _commit_to_postgres(self, groups: list[tuple[Shape, str]]) -> None:
+    def _commit_to_postgres(self, groups: list[tuple[RowShape, str]]) -> None:
         """Commit in two whole scripts. The server times out a client paused between them, but not in a pipeline."""
         from psycopg.sql import Literal
 
@@ -109,7 +109,7 @@ def _check(fence: Fence, found: tuple[Any] | None) -> None:
 
 
 @cache
-def _statement(shape: Shape, *, sqlite: bool) -> str:
+def _statement(shape: RowShape, *, sqlite: bool) -> str:
     """Return the SQL for one shape, with a gap, `{rows}`, for the JSON array."""
     verb, table, columns = shape
     if unknown := set(columns).difference(metadata.tables[table].columns.keys()):

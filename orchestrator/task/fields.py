@@ -114,15 +114,15 @@ def _references(schema: object) -> Iterator[str]:
 
 
 _AS_TYPED = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
-Tokens = Annotated[int, _amount("tokens"), _AS_TYPED]
-Turns = Annotated[int, _amount("turns"), _AS_TYPED]
-Usd = Annotated[float, _amount("usd"), _AS_TYPED]
-Seconds = Annotated[float, _amount("seconds"), _AS_TYPED]
+WrittenTokens = Annotated[int, _amount("tokens"), _AS_TYPED]
+WrittenTurns = Annotated[int, _amount("turns"), _AS_TYPED]
+WrittenUsd = Annotated[float, _amount("usd"), _AS_TYPED]
+WrittenSeconds = Annotated[float, _amount("seconds"), _AS_TYPED]
 Timeout = Annotated[float, Field(gt=0), _amount("seconds"), _AS_TYPED]
 MaxTurns = Annotated[int, Field(ge=1, le=1_000_000)]
 Priority = Annotated[int, Field(ge=-1_000_000_000, le=1_000_000_000)]
 
-Text = Annotated[str, AfterValidator(_not_blank)]
+FilledText = Annotated[str, AfterValidator(_not_blank)]
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if hasattr(v, "__fspath__") else v), AfterValidator(_path)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_not_blank)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), OrText()]

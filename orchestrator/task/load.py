@@ -17,7 +17,7 @@ from orchestrator.task.context import read_context
 from orchestrator.task.credentials import value_at, withhold
 from orchestrator.task.files import MEGABYTE, GuessedEncodings, read_text
 from orchestrator.task.inputs import fill_inputs
-from orchestrator.task.problems import Keys, Problems, Source
+from orchestrator.task.problems import Keys, Problems, TaskOrigin
 from orchestrator.task.references import check_references
 from orchestrator.task.schema import ContextSection, TaskFile
 from orchestrator.task.shapes import section_shape, to_data, without_nulls
@@ -38,7 +38,7 @@ class Task:
     workspace: Path
     env: Mapping[str, str] = field(repr=False)
     context: tuple[ContextSection, ...] = field(repr=False)
-    source: Source
+    source: TaskOrigin
     limit: int | None = None  # how many items of each `for_each` or `split` are run
     reuse: str | None = None  # the task whose results it may take
     keep_finished: bool = False  # even those of another prompt
@@ -66,7 +66,7 @@ class Task:
             raise ConfigError(f"the task's workspace, {workspace}, is gone. Put it back to go on")
         if stored["withheld"]:
             _restore(stored["file"], [tuple(keys) for keys in stored["withheld"]], path)
-        source = Source(path.name if path else _DEFAULT_NAME)
+        source = TaskOrigin(path.name if path else _DEFAULT_NAME)
         problems = Problems(source)
         file, _ = _validate(stored["file"], problems)
         problems.raise_any()
@@ -87,7 +87,7 @@ def load_task(
     """
     guessed = GuessedEncodings()
     if isinstance(source, Mapping):
-        path, folder, origin = None, Path.cwd(), Source(_DEFAULT_NAME, flags=flags or {})
+        path, folder, origin = None, Path.cwd(), TaskOrigin(_DEFAULT_NAME, flags=flags or {})
         data, problems = without_nulls(source, section_shape(TaskFile)), Problems(origin)
     else:
         path = Path(os.path.abspath(os.path.expanduser(source)))
@@ -110,7 +110,7 @@ def load_task(
 
 def _read(
     path: Path, name: str, warn: Warn | None = None, flags: Mapping[Keys, str] | None = None
-) -> tuple[Source, dict[str, Any], Problems]:
+) -> tuple[TaskOrigin, dict[str, Any], Problems]:
     if not os.path.exists(path):
         raise ConfigError(f"{name} does not exist. `orchestrate init` writes a task file to start from")
     try:
@@ -119,7 +119,7 @@ def _read(
         raise ConfigError(f"{name}:{error.line}: {error}") from None
     if not isinstance(tree.value, dict):
         raise ConfigError(f"{name}:{tree.line}: a task file is a mapping of keys, such as `goal: Summarise the notes`")
-    source = Source(name, tree, flags or {})
+    source = TaskOrigin(name, tree, flags or {})
     problems = Problems(source)
     for problem in parse_problems:
         problems.add_at_line(*problem)
@@ -148,7 +148,9 @@ def _restore(file: dict[str, Any], places: list[Keys], path: Path | None) -> Non
     """Puts back the values that were too secret to store, from the file as it is now."""
 
     def refusal(keys: Keys, cause: str) -> ConfigError:
-        return ConfigError(f"{Source(_DEFAULT_NAME).where(*keys)} may be a secret, so it was not stored, and {cause}")
+        return ConfigError(
+            f"{TaskOrigin(_DEFAULT_NAME).where(*keys)} may be a secret, so it was not stored, and {cause}"
+        )
 
     if path is None:
         raise refusal(places[0], "there is no task file to read it from. Write such values as ${VARIABLE}")

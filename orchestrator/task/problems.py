@@ -34,7 +34,7 @@ _WORDING = {
 
 
 @dataclass(frozen=True)
-class Source:
+class TaskOrigin:
     """Where a task came from. It has no tree if it was not read from a file."""
 
     name: str
@@ -68,7 +68,7 @@ class Source:
 class Problems:
     """Collects a file's mistakes, so that all are reported at once."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TaskOrigin) -> None:
         self._source = source
         self._found: list[tuple[int, str]] = []
 

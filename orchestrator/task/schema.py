@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from orchestrator.task.fields import (
+    FilledText,
     MaxTurns,
     Name,
     Names,
@@ -24,13 +25,12 @@ from orchestrator.task.fields import (
     PathText,
     Priority,
     RoleName,
-    Seconds,
-    Text,
     Timeout,
-    Tokens,
     ToolNames,
-    Turns,
-    Usd,
+    WrittenSeconds,
+    WrittenTokens,
+    WrittenTurns,
+    WrittenUsd,
     text_means,
 )
 from workers.documents.decoding import EncodingName
@@ -49,20 +49,22 @@ class Section(BaseModel):
 class Limits(Section):
     """Caps as written: a key that is left out says nothing, and 0 is unlimited."""
 
-    tokens: Tokens | None = Field(default=None, description="Input plus output, such as 200k.")
-    turns: Turns | None = Field(default=None, description="Requests to a model, failed attempts included.")
-    usd: Usd | None = Field(default=None, description="Dollars, such as 2.50.")
-    seconds: Seconds | None = Field(default=None, description="A deadline, such as 600 or 10m.")
+    tokens: WrittenTokens | None = Field(default=None, description="Input plus output, such as 200k.")
+    turns: WrittenTurns | None = Field(default=None, description="Requests to a model, failed attempts included.")
+    usd: WrittenUsd | None = Field(default=None, description="Dollars, such as 2.50.")
+    seconds: WrittenSeconds | None = Field(default=None, description="A deadline, such as 600 or 10m.")
 
 
 class Amounts(Section):
-    tokens: Tokens | None = Field(default=None, description="Input plus output, such as 2k.")
-    turns: Turns | None = Field(default=None, description="Requests to a model.")
-    usd: Usd | None = Field(default=None, description="Dollars, such as 0.05.")
+    tokens: WrittenTokens | None = Field(default=None, description="Input plus output, such as 2k.")
+    turns: WrittenTurns | None = Field(default=None, description="Requests to a model.")
+    usd: WrittenUsd | None = Field(default=None, description="Dollars, such as 0.05.")
 
 
 class Reserve(Amounts):
-    seconds: Seconds | None = Field(default=None, description="Time kept for write-backs and the answer, such as 2m.")
+    seconds: WrittenSeconds | None = Field(
+        default=None, description="Time kept for write-backs and the answer, such as 2m."
+    )
 
 
 class BudgetSection(Section):
@@ -74,8 +76,8 @@ class BudgetSection(Section):
 
 
 class GoalSection(Section):
-    text: Text = Field(description="What must be true at the end.")
-    check: Text | None = Field(default=None, description="A shell command; exit status 0 proves the goal.")
+    text: FilledText = Field(description="What must be true at the end.")
+    check: FilledText | None = Field(default=None, description="A shell command; exit status 0 proves the goal.")
     timeout: Timeout = Field(default=600, description="Seconds that the check may take.")
 
 
@@ -116,7 +118,7 @@ class ContextSection(Section):
     """A text or a file to add to the prompts. It has exactly one of `text` and `file`."""
 
     id: Name | None = Field(default=None, description="Names the entry in `orchestrate check` and in receipts.")
-    text: Text | None = Field(default=None, description="The text itself.")
+    text: FilledText | None = Field(default=None, description="The text itself.")
     file: PathText | None = Field(default=None, description="A path or a glob, relative to the task file.")
     fallback: str | None = Field(default=None, description="A shorter text, for when the full one does not fit.")
     priority: Priority = Field(default=0, description="Higher is kept longer when the prompt is too large.")
@@ -148,7 +150,7 @@ class TableSection(Section):
 
 
 class IntentSection(Section):
-    description: Text = Field(description="What one worker is to do.")
+    description: FilledText = Field(description="What one worker is to do.")
     name: Name | None = Field(default=None, description="What `depends_on` calls this intent.")
     for_each: PathText | None = Field(
         default=None, description="One intent for each file of a glob, or each row of a table."
@@ -183,7 +185,7 @@ class IntentSection(Section):
 class TaskFile(Section):
     """A task for orchestrate."""
 
-    goal: Text = Field(description="What the task is for.")
+    goal: FilledText = Field(description="What the task is for.")
     goals: list[Annotated[GoalSection, text_means("text"), OrText()]] = Field(
         default=[], max_length=1000, description="Criteria that the result reports as proven or not."
     )

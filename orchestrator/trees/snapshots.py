@@ -17,7 +17,7 @@ LARGEST_FILE_BYTES = 20_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class TreeSnapshot:
     """The workspace at one moment. Its paths are relative to the top of the repository."""
 
     tree: str
@@ -32,7 +32,7 @@ class Snapshots:
         self._git, self._files = git, files
         self._steps = files.root.relative_to(git.root).parts
 
-    def take(self, also: Collection[str], leave_out: Collection[str] = ()) -> Snapshot:
+    def take(self, also: Collection[str], leave_out: Collection[str] = ()) -> TreeSnapshot:
         """`also` are files to take even if they are ignored. `leave_out` are others not to take even if not."""
         git, left_out = self._git, set(leave_out)
         listed, ignored = self._list("", "/".join(self._steps) or ".")
@@ -46,7 +46,7 @@ class Snapshots:
         # The index is kept between snapshots, so that a file that has not been touched is not read again.
         git.run("update-index", "--force-remove", "-z", "--stdin", records=set(git.paths("ls-files", "-z")) - taken)
         git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", records=sorted(taken))
-        return Snapshot(git.run("write-tree").decode().strip(), too_large, ignored)
+        return TreeSnapshot(git.run("write-tree").decode().strip(), too_large, ignored)
 
     def _list(self, top: str, within: str = ".") -> tuple[list[str], list[str]]:
         """The files of a working tree that are not ignored, and what is. `git add` would run git in nested ones."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.trees.git import GitError, PrivateGit, repository_root
-from orchestrator.trees.snapshots import LARGEST_FILE_BYTES, Snapshot, Snapshots
+from orchestrator.trees.snapshots import LARGEST_FILE_BYTES, Snapshots, TreeSnapshot
 from workers.tools.workspace import STATE_FOLDER, Workspace
 
 _MOST_NAMED = 10
@@ -30,8 +30,8 @@ class _State:
     """What is kept between a task's runs."""
 
     root: Path
-    base: Snapshot
-    end: Snapshot | None = None  # None while a run is going on, and after a crash
+    base: TreeSnapshot
+    end: TreeSnapshot | None = None  # None while a run is going on, and after a crash
     from_the_start: bool = True
 
     @classmethod
@@ -39,8 +39,8 @@ class _State:
         if not (folder / "state.json").exists():
             return None
         stored = json.loads((folder / "state.json").read_text())
-        end = stored["end"] and Snapshot(**stored["end"])
-        return cls(Path(stored["root"]), Snapshot(**stored["base"]), end, stored["from_the_start"])
+        end = stored["end"] and TreeSnapshot(**stored["end"])
+        return cls(Path(stored["root"]), TreeSnapshot(**stored["base"]), end, stored["from_the_start"])
 
     def save(self, folder: Path) -> None:
         draft = folder / "state.tmp"
@@ -128,7 +128,7 @@ class ChangeTracker:
         self._state = _State(root=root, base=base, from_the_start=not resumed)
         self._state.save(self._folder)
 
-    def _snapshot(self, state: _State) -> Snapshot:
+    def _snapshot(self, state: _State) -> TreeSnapshot:
         """Take the files of the base, whatever a worker has done to .gitignore, and the new ones."""
         git = PrivateGit(self._folder, state.root)
         known = git.paths("ls-tree", "-r", "-z", "--name-only", state.base.tree)

@@ -10,7 +10,7 @@ from itertools import islice
 
 from budgets.errors import ConfigError
 from orchestrator.task.tables.grid import build_table, find_grid
-from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, Row
+from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, GridRow
 from orchestrator.task.tables.table import Reading, Table, places
 
 _DELIMITERS = ",;\t|"
@@ -37,13 +37,13 @@ def read_delimited(text: str, reading: Reading) -> Table:
         delimiters, lines[0] = declared[1] + ONE_COLUMN, "\n"
     if given := reading.settings.delimiter:
         delimiters = _DELIMITER_NAMES.get(given, given)
-    samples: dict[str, list[Row]] = {delimiter: [] for delimiter in delimiters}
+    samples: dict[str, list[GridRow]] = {delimiter: [] for delimiter in delimiters}
     for delimiter, rows in samples.items():
         with suppress(ConfigError):  # under the right delimiter, it is raised again when all the rows are read
-            filled = (row for row in _Parser(lines, delimiter, reading.name).rows() if row.filled)
+            filled = (row for row in _CsvParser(lines, delimiter, reading.name).rows() if row.filled)
             rows.extend(islice(filled, SAMPLE_ROWS + (reading.settings.header or 0)))
     grid = find_grid(samples, reading, "line")
-    parser = _Parser(lines, grid.delimiter if grid else delimiters[0], reading.name)
+    parser = _CsvParser(lines, grid.delimiter if grid else delimiters[0], reading.name)
     if grid is None:
         any(row.filled for row in parser.rows())  # raises, unless the file is empty
         return Table(reading.name, "line")
@@ -60,7 +60,7 @@ def read_delimited(text: str, reading: Reading) -> Table:
     return table
 
 
-class _Parser:
+class _CsvParser:
     """Splits lines into cells. Where quotes break the rules of CSV, it tries the other ways in which they are meant."""
 
     def __init__(self, lines: list[str], delimiter: str, name: str) -> None:
@@ -71,13 +71,13 @@ class _Parser:
         self.as_typed: list[int] = []  # lines whose quotes were taken as text
         self.joined: list[int] = []  # lines that begin a cell which may have swallowed rows
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[GridRow]:
         index = 0
         while index < len(self._lines):
             line = self._lines[index]
             cells, count = self._quoted_record(index) if '"' in line else (line.split(self._delimiter), 1)
             self._width = max(self._width, len(cells))
-            yield Row(index + 1, [cell.strip() for cell in cells])
+            yield GridRow(index + 1, [cell.strip() for cell in cells])
             index += count
 
     def _quoted_record(self, index: int) -> tuple[list[str], int]:

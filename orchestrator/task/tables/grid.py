@@ -9,7 +9,7 @@ from itertools import islice
 
 from budgets.errors import ConfigError
 from orchestrator.task.tables import cells
-from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, Layout, Row, find_layout, layout_from
+from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, GridRow, Layout, find_layout, layout_from
 from orchestrator.task.tables.table import Reading, Table, column_key, places
 from orchestrator.text.terminal import one_line
 
@@ -22,11 +22,11 @@ class Grid:
     """Where a table begins in its file, and how its cells are separated."""
 
     delimiter: str
-    first: Row
+    first: GridRow
     has_header: bool  # else `first` is the first row of data
 
 
-def find_grid(samples: Mapping[str, list[Row]], reading: Reading, unit: str) -> Grid | None:
+def find_grid(samples: Mapping[str, list[GridRow]], reading: Reading, unit: str) -> Grid | None:
     """Returns None for an empty file. Raises ConfigError where a guess could lose a row."""
     header = reading.settings.header
     if header is not None:
@@ -45,7 +45,7 @@ def find_grid(samples: Mapping[str, list[Row]], reading: Reading, unit: str) -> 
     return Grid(layout.delimiter, layout.header, has_header)
 
 
-def _is_header(layout: Layout, rows: list[Row], reading: Reading, unit: str) -> bool:
+def _is_header(layout: Layout, rows: list[GridRow], reading: Reading, unit: str) -> bool:
     """Judges the first row by what it holds, when it has no column of the description's to be known by."""
     first, place = layout.header, f"{reading.name}:{layout.header.number}"
     either = f"Set `table: {{header: {first.number}}}` if it is the header, or {NO_HEADER} if there is none"
@@ -64,7 +64,7 @@ def _is_header(layout: Layout, rows: list[Row], reading: Reading, unit: str) -> 
     return not is_data
 
 
-def build_table(rows: Iterable[Row], grid: Grid, reading: Reading, unit: str) -> Table:
+def build_table(rows: Iterable[GridRow], grid: Grid, reading: Reading, unit: str) -> Table:
     """Reads every row from the grid's first on. An empty row between others is kept, as skipped."""
     header = grid.first.cells if grid.has_header else [""] * len(grid.first.cells)
     names = [str(cell) for cell in header]
@@ -121,7 +121,7 @@ def _keys(names: list[str]) -> list[str]:
     return keys
 
 
-def _too_long(row: Row, grid: Grid, reading: Reading) -> ConfigError:
+def _too_long(row: GridRow, grid: Grid, reading: Reading) -> ConfigError:
     first = f"{'the header on ' if grid.has_header else ''}line {grid.first.number} has {len(grid.first.cells)}"
     advice = f"Quote a cell that holds {grid.delimiter!r}, or set `table: {{delimiter: none}}` if a line is one cell"
     return ConfigError(f"{reading.name}:{row.number}: this row has {len(row.cells)} cells, but {first}. {advice}")

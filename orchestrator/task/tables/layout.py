@@ -13,7 +13,7 @@ ONE_COLUMN = "\x1f"  # a delimiter that text does not have
 SAMPLE_ROWS = 100
 
 
-class Row(NamedTuple):
+class GridRow(NamedTuple):
     """A line of a delimited file, or a row of a sheet. An empty cell is ""."""
 
     number: int
@@ -41,13 +41,13 @@ class Layout(NamedTuple):
     """One way to read a file."""
 
     delimiter: str
-    header: Row
+    header: GridRow
     regularity: float = 1  # the share of the rows that have as many cells as the header
     named: bool = False  # the header has the columns that the description names
     doubt: str | None = None  # why another line could be the header
 
 
-def find_layout(samples: Mapping[str, list[Row]], wanted: set[str]) -> Layout | None:
+def find_layout(samples: Mapping[str, list[GridRow]], wanted: set[str]) -> Layout | None:
     """Returns the likeliest layout. `samples` has the first rows that are not empty, under each delimiter."""
     split = {delimiter: rows for delimiter, rows in samples.items() if delimiter != ONE_COLUMN}
     lines = samples.get(ONE_COLUMN, [])
@@ -69,7 +69,7 @@ def find_layout(samples: Mapping[str, list[Row]], wanted: set[str]) -> Layout | 
     return Layout(ONE_COLUMN, first, doubt="this line looks like a title" if title_like else None)
 
 
-def layout_from(samples: Mapping[str, list[Row]], first: int) -> Layout | None:
+def layout_from(samples: Mapping[str, list[GridRow]], first: int) -> Layout | None:
     """Returns the likeliest layout of a table that is known to begin at this line."""
     tables = {delimiter: [row for row in rows if row.number >= first] for delimiter, rows in samples.items()}
     layouts = [_measure(delimiter, rows[0], rows) for delimiter, rows in tables.items() if rows]
@@ -81,7 +81,7 @@ def _likelihood(layout: Layout) -> tuple[float, int, str]:
     return layout.regularity, layout.header.filled, layout.delimiter
 
 
-def _doubt(layout: Layout, rows: Sequence[Row]) -> str | None:
+def _doubt(layout: Layout, rows: Sequence[GridRow]) -> str | None:
     header = layout.header
     if any(row.number == header.number - 1 and row.filled > 1 for row in rows):
         return "this line has more cells than the one above"
@@ -95,10 +95,10 @@ def _doubt(layout: Layout, rows: Sequence[Row]) -> str | None:
     return None
 
 
-def _header_with(wanted: set[str], rows: Sequence[Row]) -> Row | None:
+def _header_with(wanted: set[str], rows: Sequence[GridRow]) -> GridRow | None:
     least = 2 if any(row.filled > 1 for row in rows) else 1
     widest = max((row.extent for row in rows), default=0)
-    for above, row in pairwise([Row(-1, []), *rows]):
+    for above, row in pairwise([GridRow(-1, []), *rows]):
         # Right below a row that is as full, the names are only a row's values.
         is_data = above.number == row.number - 1 and above.filled >= max(row.filled, least)
         is_title = row.filled < least and row.extent < widest
@@ -107,7 +107,7 @@ def _header_with(wanted: set[str], rows: Sequence[Row]) -> Row | None:
     return None
 
 
-def _header_by_shape(rows: Sequence[Row]) -> Row | None:
+def _header_by_shape(rows: Sequence[GridRow]) -> GridRow | None:
     """Returns the first row that is as wide as most. A title is narrower, even when it is padded with empty cells."""
     extents = Counter(row.extent for row in rows if row.filled > 1)
     if not extents:
@@ -116,7 +116,7 @@ def _header_by_shape(rows: Sequence[Row]) -> Row | None:
     return next((row for row in rows if row.names > 1 and row.extent >= usual), None)
 
 
-def _measure(delimiter: str, header: Row, rows: Sequence[Row]) -> Layout:
+def _measure(delimiter: str, header: GridRow, rows: Sequence[GridRow]) -> Layout:
     table = rows[rows.index(header) :]
     regular = sum(len(row.cells) == len(header.cells) for row in table) / len(table)
     # A header that comes after most of the rows is more likely a row with a stray delimiter.

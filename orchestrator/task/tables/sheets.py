@@ -10,7 +10,7 @@ from typing import NamedTuple
 from budgets.errors import ConfigError
 from orchestrator.task.problems import listing, suggest
 from orchestrator.task.tables.grid import build_table, find_grid
-from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, Row, find_layout
+from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, GridRow, find_layout
 from orchestrator.task.tables.table import Reading, Table, column_key
 from workers.documents.extraction import document_text
 
@@ -20,9 +20,9 @@ _CELLS = ""  # stands for the delimiter of a sheet that has several columns
 class _Sheet(NamedTuple):
     name: str
     visible: bool
-    rows: list[Row]
+    rows: list[GridRow]
 
-    def samples(self, reading: Reading) -> dict[str, list[Row]]:
+    def samples(self, reading: Reading) -> dict[str, list[GridRow]]:
         filled = list(islice((row for row in self.rows if row.filled), SAMPLE_ROWS + (reading.settings.header or 0)))
         return {_CELLS if any(len(row.cells) > 1 for row in filled) else ONE_COLUMN: filled}
 
@@ -30,7 +30,7 @@ class _Sheet(NamedTuple):
 def read_sheet(data: bytes, reading: Reading) -> Table:
     parsed = map(json.loads, document_text(data, reading.name, reader="cells").splitlines())
     sheets = [
-        _Sheet(sheet["name"], sheet["visible"], [Row(*row) for row in enumerate(sheet["rows"], sheet["first_row"])])
+        _Sheet(sheet["name"], sheet["visible"], [GridRow(*row) for row in enumerate(sheet["rows"], sheet["first_row"])])
         for sheet in parsed
     ]
     sheet = _choose(sheets, reading)

@@ -19,7 +19,7 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @dataclass(frozen=True)
-class Scope:
+class AuditScope:
     """The filters of an audit. A row must pass them all."""
 
     task_id: str | None = None
@@ -56,7 +56,7 @@ class Scope:
         )
 
 
-EVERYTHING = Scope()
+EVERYTHING = AuditScope()
 
 
 def parse_label_filters(flags: Collection[str]) -> dict[str, list[str]]:

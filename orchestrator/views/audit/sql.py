@@ -13,7 +13,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.faults import driver_error, explain
 from orchestrator.store.values import clean_text
 
-Result = tuple[list[str], Iterable[Sequence[Any]]]
+QueryResult = tuple[list[str], Iterable[Sequence[Any]]]
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "index_info")
@@ -24,7 +24,7 @@ _SHED_SUPERUSER = """
 
 
 @contextmanager
-def read_only_query(db: Database, query: str) -> Iterator[Result]:
+def read_only_query(db: Database, query: str) -> Iterator[QueryResult]:
     """The column names, and the rows as they arrive."""
     query = clean_text(query)
     if not query.strip("; \t\r\n"):
@@ -49,7 +49,7 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 
 @contextmanager
-def _on_sqlite(path: Path, query: str) -> Iterator[Result]:
+def _on_sqlite(path: Path, query: str) -> Iterator[QueryResult]:
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=30, isolation_level=None)) as connection:
         connection.text_factory = lambda raw: raw.decode(errors="replace")
         connection.execute("PRAGMA query_only = ON")
@@ -61,7 +61,7 @@ def _on_sqlite(path: Path, query: str) -> Iterator[Result]:
 
 
 @contextmanager
-def _on_postgres(db: Database, query: str) -> Iterator[Result]:
+def _on_postgres(db: Database, query: str) -> Iterator[QueryResult]:
     with closing(db.connect_driver()) as connection:  # never committed
         connection.autocommit = False
         connection.read_only = True

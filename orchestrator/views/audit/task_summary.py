@@ -16,7 +16,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
 from orchestrator.store.schema import labels, tasks
 from orchestrator.store.spend import spend_by
-from orchestrator.views.audit.scope import Scope
+from orchestrator.views.audit.scope import AuditScope
 
 STATUSES = ("running", "owner_died", "completed", "wrapped_up", "interrupted", "failed")
 
@@ -54,7 +54,7 @@ def parse_statuses(flags: Collection[str]) -> set[str]:
     return names
 
 
-def task_summaries(db: Database, scope: Scope, statuses: Collection[str], limit: int | None) -> list[TaskSummary]:
+def task_summaries(db: Database, scope: AuditScope, statuses: Collection[str], limit: int | None) -> list[TaskSummary]:
     """A summary of each task, newest first. With no `statuses`, any will do."""
     with db.read() as connection:
         running = connection.scalars(select(tasks.c.id).where(tasks.c.status == "running")).all()

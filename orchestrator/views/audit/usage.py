@@ -14,7 +14,7 @@ from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.store.schema import intents, labels, llm_usage, tasks, tool_calls
 from orchestrator.store.values import clean_text
-from orchestrator.views.audit.scope import Scope
+from orchestrator.views.audit.scope import AuditScope
 
 GROUPINGS = ("task", "intent", "model", "role", "phase", "pool", "day", "month")
 LABEL = "label:"
@@ -90,12 +90,12 @@ def parse_groupings(flags: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def audit(db: Database, by: Sequence[str], scope: Scope) -> Audit:
+def audit(db: Database, by: Sequence[str], scope: AuditScope) -> Audit:
     with db.read() as connection:
         return read_audit(connection, by, scope)
 
 
-def read_audit(connection: Connection, by: Sequence[str], scope: Scope) -> Audit:
+def read_audit(connection: Connection, by: Sequence[str], scope: AuditScope) -> Audit:
     groups: dict[Key, Figures] = defaultdict(Figures)
     total = Figures()
     for read, add in (_requests, _add_requests), (_priced_tools, _add_tools), (_reused_results, _add_reused):
@@ -110,7 +110,7 @@ def _summed(
     connection: Connection,
     rows: FromClause,
     by: Sequence[str],
-    scope: Scope,
+    scope: AuditScope,
     *,
     kinds: Sequence[ColumnElement[Any]] = (),
     sums: Mapping[str, ColumnElement[Any]],
@@ -137,12 +137,12 @@ def _summed(
     return iter(connection.execute(select(*columns, func.count().label("number"), *totals).group_by(*columns)))
 
 
-def _of_failed_intent(rows: FromClause, scope: Scope) -> ColumnElement[bool]:
+def _of_failed_intent(rows: FromClause, scope: AuditScope) -> ColumnElement[bool]:
     of_task = true() if scope.task_id is None else intents.c.task_id == scope.task_id
     return rows.c.intent_id.in_(select(intents.c.id).where(of_task, intents.c.status == "failed"))
 
 
-def _requests(connection: Connection, by: Sequence[str], scope: Scope) -> Iterator[Row[Any]]:
+def _requests(connection: Connection, by: Sequence[str], scope: AuditScope) -> Iterator[Row[Any]]:
     row = llm_usage.c
     causes = row.status == "unknown", _of_failed_intent(llm_usage, scope), row.phase == "write_back"
     waste = case(*zip(causes, WASTE, strict=True)).label("waste")
@@ -163,7 +163,7 @@ def _add_requests(figures: Figures, row: Row[Any]) -> None:
             figures.buckets[name] += int(getattr(row, name))
 
 
-def _priced_tools(connection: Connection, by: Sequence[str], scope: Scope) -> Iterator[Row[Any]]:
+def _priced_tools(connection: Connection, by: Sequence[str], scope: AuditScope) -> Iterator[Row[Any]]:
     cost = tool_calls.c.cost_nanousd
     causes = tool_calls.c.status == "unknown", _of_failed_intent(tool_calls, scope)
     waste = case(*zip(causes, WASTE, strict=False)).label("waste")
@@ -176,7 +176,7 @@ def _add_tools(figures: Figures, row: Row[Any]) -> None:
         figures.waste[row.waste] += Amount(nanousd=int(row.cost))
 
 
-def _reused_results(connection: Connection, by: Sequence[str], scope: Scope) -> Iterator[Row[Any]]:
+def _reused_results(connection: Connection, by: Sequence[str], scope: AuditScope) -> Iterator[Row[Any]]:
     """A saving dates from the start of the task that made it."""
     about = intents.c.task_id, intents.c.id.label("intent_id"), intents.c.role, tasks.c.pool
     saving = tasks.c.created_at.label("started_at"), intents.c.saved_tokens, intents.c.saved_nanousd
@@ -203,7 +203,9 @@ def _in_order(groups: dict[Key, Figures], by: Sequence[str]) -> list[Key]:
     return sorted(groups, key=lambda key: [rank(key, depth) for depth in range(len(by))])
 
 
-def _descriptions(connection: Connection, by: Sequence[str], keys: list[Key], scope: Scope) -> dict[Key, str] | None:
+def _descriptions(
+    connection: Connection, by: Sequence[str], keys: list[Key], scope: AuditScope
+) -> dict[Key, str] | None:
     if "intent" in by:
         place, id, text, task_id = by.index("intent"), intents.c.id, intents.c.description, intents.c.task_id
     elif "task" in by:

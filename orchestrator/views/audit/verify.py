@@ -17,7 +17,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
 from orchestrator.store.schema import intents, leases, llm_usage, pool_spend, tasks
 from orchestrator.store.spend import day_of, in_flight, spend_by
-from orchestrator.views.audit.scope import EVERYTHING, Scope
+from orchestrator.views.audit.scope import EVERYTHING, AuditScope
 
 _OVERRUN = text("(input_tokens + output_tokens > held_tokens OR cost_nanousd > held_nanousd)")
 _PERIOD_LENGTH = {"day": len("2026-03-31"), "month": len("2026-03"), None: 0}
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     detail: str
 
 
-def verify(db: Database, scope: Scope = EVERYTHING) -> list[Problem]:
+def verify(db: Database, scope: AuditScope = EVERYTHING) -> list[Problem]:
     """Find every broken hold or cap. The scope picks what is checked, but a cap is compared with all it covers."""
     with db.read() as connection:
         keys = (lambda table: table.c.task_id), (lambda table: table.c.intent_id)
@@ -57,7 +57,7 @@ def _excess(spent: Amount, limit: Amount) -> str:
     return " and ".join(parts)
 
 
-def _hold_overruns(connection: Connection, scope: Scope) -> Iterator[Problem]:
+def _hold_overruns(connection: Connection, scope: AuditScope) -> Iterator[Problem]:
     query = select(llm_usage).where(scope.covers(llm_usage), _OVERRUN).order_by(*llm_usage.primary_key)
     for row in connection.execute(query):
         billed = Amount(row.input_tokens + row.output_tokens, 1, row.cost_nanousd or 0)
@@ -65,7 +65,7 @@ def _hold_overruns(connection: Connection, scope: Scope) -> Iterator[Problem]:
         yield Problem("hold_overrun", row.task_id, f"request {row.id} to {row.model} was billed {excess} held")
 
 
-def _intent_overruns(connection: Connection, spent: Spend, scope: Scope) -> Iterator[Problem]:
+def _intent_overruns(connection: Connection, spent: Spend, scope: AuditScope) -> Iterator[Problem]:
     charged = intents.c.id.in_(select(llm_usage.c.intent_id).where(scope.covers(llm_usage)))
     query = select(intents.c.task_id, intents.c.id, intents.c.role, intents.c.budget).where(charged)
     rows = connection.execute(query.order_by(intents.c.task_id, intents.c.number)).all()
@@ -80,7 +80,7 @@ def _intent_overruns(connection: Connection, spent: Spend, scope: Scope) -> Iter
                 yield Problem("intent_overrun", owner, f"intent {row.id} spent {excess} allowed")
 
 
-def _task_overruns(connection: Connection, spent: Spend, scope: Scope) -> Iterator[Problem]:
+def _task_overruns(connection: Connection, spent: Spend, scope: AuditScope) -> Iterator[Problem]:
     totals: dict[str, Amount] = defaultdict(Amount)
     for (owner, _), amount in spent.items():
         totals[owner] += amount
@@ -92,7 +92,7 @@ def _task_overruns(connection: Connection, spent: Spend, scope: Scope) -> Iterat
             yield Problem("task_overrun", id, f"the task spent {excess} allowed")
 
 
-def _open_holds(db: Database, scope: Scope) -> Iterator[Problem]:
+def _open_holds(db: Database, scope: AuditScope) -> Iterator[Problem]:
     def read() -> Spend:
         with db.read() as connection:
             return spend_by(
@@ -108,7 +108,7 @@ def _open_holds(db: Database, scope: Scope) -> Iterator[Problem]:
             yield Problem("open_hold", id, f"{detail}; `orchestrate resume {id}` settles them as unknown")
 
 
-def _pool_problems(connection: Connection, scope: Scope) -> Iterator[Problem]:
+def _pool_problems(connection: Connection, scope: AuditScope) -> Iterator[Problem]:
     known = all_pools(connection)
     checked = [pool for pool in known.values() if scope.pools is None or pool.name in scope.pools]
     if scope.task_id is not None:

@@ -11,7 +11,7 @@ from budgets.policy.admission import intents_bought
 from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.views.check.history import EarlierRun
-from orchestrator.views.check.openings import Opening
+from orchestrator.views.check.openings import OpeningSize
 from workers.agent.capabilities import instructions_of
 from workers.conversation.entries import Preamble
 
@@ -31,7 +31,7 @@ def forecast(
     compiled: CompiledTask,
     sizing: BudgetSizing,
     budget: Amount,
-    openings: Sequence[Opening],
+    openings: Sequence[OpeningSize],
     history: Sequence[EarlierRun],
 ) -> Forecast:
     """`openings` are those of the intents that are still to be paid for, in the order in which they would start."""
@@ -57,7 +57,7 @@ def forecast(
     )
 
 
-def _costs(compiled: CompiledTask, run: EarlierRun, openings: Sequence[Opening]) -> list[Amount]:
+def _costs(compiled: CompiledTask, run: EarlierRun, openings: Sequence[OpeningSize]) -> list[Amount]:
     """Each intent costs that run's mean, corrected for the length of its own text, which every turn sends again."""
     tokens_a_char = sum(each.own_tokens for each in openings) / max(sum(each.own_chars for each in openings), 1)
     usual_tokens, turns = run.own_chars * tokens_a_char / run.finished, run.on_finished.turns / run.finished
@@ -73,7 +73,7 @@ def _span(amounts: Sequence[Amount]) -> tuple[Amount, Amount] | None:
     return (reduce(Amount.at_most, amounts), reduce(Amount.at_least, amounts)) if amounts else None
 
 
-def _ceiling(compiled: CompiledTask, budget: Amount, openings: Sequence[Opening]) -> Amount:
+def _ceiling(compiled: CompiledTask, budget: Amount, openings: Sequence[OpeningSize]) -> Amount:
     if PLANNER not in compiled.plans:  # then no intent is added, and their own caps bound the whole
         budget = budget.at_most(sum((compiled.roles[each.role].budget.ceiling() for each in openings), NOTHING))
     return budget.at_most(Amount(UNLIMITED, UNLIMITED, _dearest(compiled, budget.tokens)))

@@ -22,7 +22,7 @@ from workers.models.messages import Json
 SHORTEST_CACHED = 1024  # tokens. Providers cache no shorter prefix
 
 
-class Opening(NamedTuple):
+class OpeningSize(NamedTuple):
     """The estimated size of one intent's first request."""
 
     role: str
@@ -52,7 +52,7 @@ class Openings:
         self.unreadable: dict[str, None] = {}  # why, for each attached file that has no text
         self.too_long: list[Intent] = []  # for the model's window
 
-    async def measure(self, intent: Intent) -> Opening:
+    async def measure(self, intent: Intent) -> OpeningSize:
         compiled = self._compiled
         model, estimate = compiled.plans[intent.role].model, compiled.estimators[intent.role]
         is_first = intent.seed not in self._shared
@@ -70,7 +70,7 @@ class Openings:
         cached = shared if shared >= SHORTEST_CACHED and not is_first else 0
         cost = model.price.cost(Usage(tokens, cache_read_tokens=cached), self._now) if model.price else 0
         own_shown = max(tokens - shared, 0)
-        return Opening(intent.role, Amount(tokens, 1, cost), own_shown, len(text) * own_shown // max(own, 1))
+        return OpeningSize(intent.role, Amount(tokens, 1, cost), own_shown, len(text) * own_shown // max(own, 1))
 
     async def sample(self, intent: Intent) -> Sample:
         preamble, user = self._preamble(intent), await self._message(intent, intent.output_schema)

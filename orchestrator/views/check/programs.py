@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from budgets.errors import ConfigError
 from orchestrator.compile.compiled_task import CompiledTask
-from orchestrator.options import Notify
+from workers.documents.decoding import Warn
 from workers.tools.base import Effect
 from workers.tools.shell import run_command
 
@@ -27,7 +27,7 @@ class _Need(NamedTuple):
     in_workspace: bool  # where a worker could yet put it
 
 
-async def try_commands(compiled: CompiledTask, warn: Notify) -> None:
+async def try_commands(compiled: CompiledTask, warn: Warn) -> None:
     """Raise ConfigError if no command can run, or if a check could never pass. No check is run."""
     task, scope = compiled.task, compiled.toolbox.scope
     tools = [tool for of_role in compiled.toolbox.by_role.values() for tool in of_role]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from orchestrator.views.report.record import Record
+from orchestrator.views.report.record import TaskRecord
 from planner.ending import Phase
 
 # An answer that was cut off is stored with this sentence and the board after it.
@@ -21,7 +21,7 @@ class AnswerParts(NamedTuple):
     by_code: str
 
     @classmethod
-    def of(cls, record: Record) -> AnswerParts:
+    def of(cls, record: TaskRecord) -> AnswerParts:
         text = record.task.answer or ""
         if record.task.phase != Phase.ANSWERED:
             return cls("", text)

@@ -9,14 +9,14 @@ from orchestrator.compile.spec import stored_caps
 from orchestrator.store.records import NOTE_COLUMNS
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge
-from orchestrator.views.report.record import Receipt, Record
-from orchestrator.views.report.transcripts import Transcript, Turn
+from orchestrator.views.report.record import StoredReceipt, TaskRecord
+from orchestrator.views.report.transcripts import StoredTurn, Transcript
 from planner.board import Intent
 from workers.models.messages import Json
 from workers.runtime.records import Note
 
 
-def board_json(record: Record) -> Json:
+def board_json(record: TaskRecord) -> Json:
     task = record.task
     return {
         "task_id": task.id,
@@ -34,7 +34,7 @@ def board_json(record: Record) -> Json:
     }
 
 
-def transcripts_json(record: Record, intent: Intent | None, transcripts: list[Transcript]) -> Json:
+def transcripts_json(record: TaskRecord, intent: Intent | None, transcripts: list[Transcript]) -> Json:
     return {
         "task_id": record.task.id,
         "pruned_at": record.task.pruned_at,
@@ -62,7 +62,7 @@ def _spent(figures: Figures) -> Json:
     return {"tokens": spent.tokens, "turns": spent.turns, "usd": spent.usd if figures.priced else None}
 
 
-def _intent(record: Record, intent: Intent) -> Json:
+def _intent(record: TaskRecord, intent: Intent) -> Json:
     about = _fields(intent, "id", "number", "name", "description", "item", "role", "status", "stop_reason")
     links = _fields(intent, "depends_on", "continues", "files", "reused_from")
     return about | links | {"result": intent.result or None, "spent": _spent(record.figures_of(intent))}
@@ -74,11 +74,11 @@ def _note(note: Note) -> Json:
     return {"intent_id": note.intent_id} | ({title: note.title} if title else {}) | {text: note.text} | source
 
 
-def _receipt(receipt: Receipt) -> Json:
+def _receipt(receipt: StoredReceipt) -> Json:
     return {name: value for name, value in receipt._asdict().items() if name != "text"}
 
 
-def _message(turn: Turn) -> Json:
+def _message(turn: StoredTurn) -> Json:
     return _fields(turn, "position", "role", "at", "view", "shown", "tool", "tool_status", "stop") | {
         "text": turn.body.text,
         "calls": [{"name": name, "arguments": arguments.text} for name, arguments in turn.calls],

@@ -12,13 +12,13 @@ from orchestrator.text.wording import label_of
 from orchestrator.views.report import captions
 from orchestrator.views.report.charges import Charge, unconfirmed
 from orchestrator.views.report.reasons import Reason, reasons_of
-from orchestrator.views.report.record import Receipt, Record, Relative
-from orchestrator.views.report.transcripts import Transcript, Turn
+from orchestrator.views.report.record import Relative, StoredReceipt, TaskRecord
+from orchestrator.views.report.transcripts import StoredTurn, Transcript
 from planner.board import Intent
 from workers.runtime.records import Note
 
 
-def board_lines(record: Record) -> Iterator[str]:
+def board_lines(record: TaskRecord) -> Iterator[str]:
     task = record.task
     yield f"Task {task.id}: {captions.verdict(record)}. {captions.why_it_stopped(record)}"
     yield _spend_against_caps(record)
@@ -47,7 +47,7 @@ def board_lines(record: Record) -> Iterator[str]:
     yield f"For a transcript: orchestrate show {task.id} {'i1' if record.intents else 'planner'}"
 
 
-def transcript_lines(record: Record, intent: Intent | None, transcripts: list[Transcript]) -> Iterator[str]:
+def transcript_lines(record: TaskRecord, intent: Intent | None, transcripts: list[Transcript]) -> Iterator[str]:
     if intent is None:
         yield f"The planner of task {record.task.id}: {_spend(record, None)}"
     else:
@@ -77,7 +77,7 @@ def _relative_line(task: Relative) -> str:
     return f"  {task.task_id} [{task.status.replace('_', ' ')}] {one_line(task.goal)}"
 
 
-def _spend_against_caps(record: Record) -> str:
+def _spend_against_caps(record: TaskRecord) -> str:
     task, spent = record.task, record.total.spent
     parts = [
         wording.counted_of(spent.tokens, task.cap_tokens, "token"),
@@ -89,13 +89,13 @@ def _spend_against_caps(record: Record) -> str:
     return f"Spent {', '.join(parts)}." + (f" Of the tokens, {held:,} are unconfirmed holds." if held else "")
 
 
-def _spend(record: Record, intent: Intent | None) -> str:
+def _spend(record: TaskRecord, intent: Intent | None) -> str:
     figures = record.figures_of(intent)
     spent = figures.spent
     return f"{wording.counted(spent.turns, 'turn')}, {spent.tokens:,} tokens, {captions.cost(figures)}"
 
 
-def _headline(record: Record, intent: Intent) -> str:
+def _headline(record: TaskRecord, intent: Intent) -> str:
     names = dict.fromkeys(filter(None, [intent.name, captions.intent_name(intent)]))
     name = "".join(f" {one_line(name, 60)}" for name in names)
     why = "" if intent.status == "done" else captions.why_undone(record, intent)
@@ -108,7 +108,7 @@ def _reason_item(reason: Reason) -> list[str]:
     return _item(f"{len(reason.intents):,} {reason.status}: {reason.why}", example)
 
 
-def _intent_item(record: Record, intent: Intent) -> list[str]:
+def _intent_item(record: TaskRecord, intent: Intent) -> list[str]:
     result = f"=> {intent.result}" if intent.result else None
     return _item(_headline(record, intent), captions.gist(record, intent, 160), result)
 
@@ -118,7 +118,7 @@ def _note_item(note: Note) -> list[str]:
     return _item(f"{label_of(note.intent_id)} {note.title or note.text}{source}", note.title and note.text)
 
 
-def _receipt_lines(receipt: Receipt) -> Iterator[str]:
+def _receipt_lines(receipt: StoredReceipt) -> Iterator[str]:
     limit = "" if receipt.limit_tokens is None else f" of {receipt.limit_tokens:,}"
     verdict = "" if receipt.cuts else ", nothing dropped"
     yield f"The {captions.prompt_name(receipt)}: about {receipt.total_tokens:,}{limit} tokens{verdict}"
@@ -126,7 +126,7 @@ def _receipt_lines(receipt: Receipt) -> Iterator[str]:
         yield f"  {kind} {one_line(id, 200)}: {one_line(why, 400)}"
 
 
-def _turn_lines(turn: Turn) -> Iterator[str]:
+def _turn_lines(turn: StoredTurn) -> Iterator[str]:
     notes = "".join(f" [{note}]" for note in captions.turn_notes(turn))
     yield from ("", f"#{turn.position} {turn.at:%H:%M:%S} {one_line(captions.speaker(turn))}{notes}")
     yield from _request_lines(turn.requests)

@@ -12,8 +12,8 @@ from orchestrator.text.terminal import one_line
 from orchestrator.text.wording import counted, duration, intent_reason, label_of, reuse_saving, task_reason
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge
-from orchestrator.views.report.record import Receipt, Record
-from orchestrator.views.report.transcripts import Transcript, Turn
+from orchestrator.views.report.record import StoredReceipt, TaskRecord
+from orchestrator.views.report.transcripts import StoredTurn, Transcript
 from planner.board import Intent
 from planner.board_text import files_of
 from planner.fallback_answer import undone
@@ -30,14 +30,14 @@ def cost(figures: Figures) -> str:
     return format_usd(figures.spent.nanousd) if figures.priced else "unpriced"
 
 
-def verdict(record: Record) -> str:
+def verdict(record: TaskRecord) -> str:
     """The status, which must not hide failures behind "completed"."""
     status = record.status.replace("_", " ")
     failed = sum(intent.status == "failed" for intent in undone(record.intents))
     return f"{status}, with {counted(failed, 'failure')}" if failed and record.status != "failed" else status
 
 
-def shortfalls(record: Record) -> str:
+def shortfalls(record: TaskRecord) -> str:
     """A sentence on the work that is not done, or nothing if all of it is."""
     left = Counter[str](intent.status for intent in undone(record.intents))
     if not record.live:
@@ -47,13 +47,13 @@ def shortfalls(record: Record) -> str:
     return f"{done:,} of {counted(len(record.intents), 'intent')} done; {counts}." if counts else ""
 
 
-def skips(record: Record) -> str:
+def skips(record: TaskRecord) -> str:
     reasons = "; ".join(f"{count:,} {one_line(reason, 80)}" for reason, count in list(record.skipped.items())[:3])
     more = "; and others" if len(record.skipped) > 3 else ""
     return f"Skipped {counted(sum(record.skipped.values()), 'item')} ({reasons}{more})." if record.skipped else ""
 
 
-def top_ups(record: Record) -> str:
+def top_ups(record: TaskRecord) -> str:
     """A sentence on how far the budget was raised, or nothing if it never was."""
     forms: dict[str, Callable[[Any], str]] = {
         "nanousd": format_usd,
@@ -69,7 +69,7 @@ def top_ups(record: Record) -> str:
     return f"Its budget was topped up {' and '.join(raises)}." if raises else ""
 
 
-def why_it_stopped(record: Record) -> str:
+def why_it_stopped(record: TaskRecord) -> str:
     if record.status == "owner_died":
         return "Its process died before the end. It can be resumed."
     if record.status == "running":
@@ -78,7 +78,7 @@ def why_it_stopped(record: Record) -> str:
     return f"{reason[:1].upper()}{reason[1:]}."
 
 
-def provider_trouble(record: Record) -> list[tuple[str, str]]:
+def provider_trouble(record: TaskRecord) -> list[tuple[str, str]]:
     """A label and a sentence for each outage that was waited out, and each change to or from a fallback."""
     entries, down_since = [], dict[str, datetime]()
     for kind, _, at, data in record.events:
@@ -94,17 +94,17 @@ def provider_trouble(record: Record) -> list[tuple[str, str]]:
     return entries
 
 
-def pruning_note(record: Record) -> str:
+def pruning_note(record: TaskRecord) -> str:
     if record.task.pruned_at is None:
         return ""
     return f"This task was pruned on {record.task.pruned_at:%Y-%m-%d}: its text was erased, and its bill is whole."
 
 
-def reuse_note(record: Record) -> str:
+def reuse_note(record: TaskRecord) -> str:
     return reuse_saving(record.total.reused_intents, record.total.reuse_saved)
 
 
-def why_undone(record: Record, intent: Intent) -> str:
+def why_undone(record: TaskRecord, intent: Intent) -> str:
     live = record.live
     if intent.status == "queued" and intent.id in record.charges_by_intent:
         return "it was cut short, and waits to go on"
@@ -120,11 +120,11 @@ def intent_name(intent: Intent) -> str:
     return intent.item if isinstance(intent.item, str) else intent.name or ""
 
 
-def gist(record: Record, intent: Intent, width: int) -> str:
+def gist(record: TaskRecord, intent: Intent, width: int) -> str:
     return one_line(record.own_text(intent), width) + files_of(intent)
 
 
-def prompt_name(receipt: Receipt) -> str:
+def prompt_name(receipt: StoredReceipt) -> str:
     if receipt.conversation is None:
         return f"system prompt of {receipt.role}"
     return f"opening of {label_of(receipt.intent_id)}" if receipt.intent_id else "briefing of a planner's round"
@@ -134,13 +134,13 @@ def transcript_title(transcript: Transcript, number: int, of_planner: bool) -> s
     return f"{'Round' if of_planner else 'Run'} {number}" + (" (wrap-up)" if transcript.phase == "wrap_up" else "")
 
 
-def speaker(turn: Turn) -> str:
+def speaker(turn: StoredTurn) -> str:
     if turn.role == "tool":
         return f"result of {(turn.tool or 'a tool')[:80]}"
     return "model" if turn.role == "assistant" else "prompt"
 
 
-def turn_notes(turn: Turn) -> list[str]:
+def turn_notes(turn: StoredTurn) -> list[str]:
     """Notes on a message that its text does not show: that it failed, was cut off, or was hidden from the model."""
     notes = [turn.tool_status if turn.tool_status != "ok" else None, _STOP_NOTES.get(turn.stop or "")]
     if turn.view == "clipped":

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from orchestrator.text import wording
-from orchestrator.views.report.record import Record
+from orchestrator.views.report.record import TaskRecord
 
 MOST_TICKS = 6
 _MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)
@@ -24,7 +24,7 @@ class Mark(NamedTuple):
 class Clock:
     """Places a moment on the time axis, as a percentage of its length."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: TaskRecord) -> None:
         self._record = record
         starts = [event.at for event in record.events if event.kind == "task_started"]
         # A resume that only stores a dead owner's ending has no start, and its task_ended may come days later.

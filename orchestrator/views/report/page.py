@@ -30,7 +30,7 @@ from orchestrator.views.report.answer import AnswerParts
 from orchestrator.views.report.charges import Charge, grouped, tally, unconfirmed
 from orchestrator.views.report.clock import Clock
 from orchestrator.views.report.reasons import reasons_of
-from orchestrator.views.report.record import Record, reading
+from orchestrator.views.report.record import TaskRecord, reading
 from orchestrator.views.report.timeline import timeline
 from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, read_transcripts
 from orchestrator.views.report.without_items import answer_without_items, without_items
@@ -81,7 +81,7 @@ def _replaceable(file: Path) -> bool:
         return file.suffix.lower() in (".html", ".htm") or opened.read(15) in (b"", b"<!doctype html>")
 
 
-def render(record: Record, connection: Connection, *, transcripts: bool) -> str:
+def render(record: TaskRecord, connection: Connection, *, transcripts: bool) -> str:
     spenders = [Spender(intent, record.figures_of(intent)) for intent in record.intents]
     if None in record.charges_by_intent:
         spenders.insert(0, Spender(None, record.figures_of(None)))
@@ -139,21 +139,21 @@ def _dearest_first(figures: Figures) -> tuple[int, int]:
     return -figures.spent.nanousd, -figures.spent.tokens
 
 
-def _by_name(record: Record, tools: bool) -> list[tuple[str, list[Charge], Figures]]:
+def _by_name(record: TaskRecord, tools: bool) -> list[tuple[str, list[Charge], Figures]]:
     """Each model or priced tool, with its charges and their sums."""
     groups = grouped((charge for charge in record.charges if charge.is_tool == tools), lambda charge: charge.name)
     rows = [(name, charges, tally(charges)) for name, charges in groups.items()]
     return sorted(rows, key=lambda row: _dearest_first(row[2]))
 
 
-def _longest_board_text(record: Record) -> int:
+def _longest_board_text(record: TaskRecord) -> int:
     lengths = [len(intent.result) for intent in record.intents] + [len(note.text) for note in record.notes]
     lengths += [len(record.own_text(intent)) for intent in record.intents if intent.item is not None]
     fitting = largest_fit(SHORTEST_TEXT, LONGEST_TEXT, lambda cut: sum(min(n, cut) for n in lengths) <= BOARD_ROOM)
     return fitting or SHORTEST_TEXT
 
 
-def _facts_each(record: Record) -> int:
+def _facts_each(record: TaskRecord) -> int:
     """How many of each intent's facts there is room for."""
     counts = Counter(note.intent_id for note in record.notes_of("fact")).values()
     return largest_fit(1, MOST_FACTS, lambda most: sum(min(n, most) for n in counts) <= MOST_FACTS) or 1
@@ -166,7 +166,7 @@ def _policy(style: str, script: str) -> str:
     return f"default-src 'none'; {own}; base-uri 'none'; form-action 'none'"
 
 
-def _environment(record: Record, spenders: list[Spender], listed: set[str]) -> jinja2.Environment:
+def _environment(record: TaskRecord, spenders: list[Spender], listed: set[str]) -> jinja2.Environment:
     def finalize(value: Any) -> Any:
         return printable(value) if type(value) is str else value
 

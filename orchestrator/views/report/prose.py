@@ -21,7 +21,7 @@ def is_web_address(text: str) -> bool:
     return _WEB_ADDRESS.fullmatch(text) is not None
 
 
-class _Parser(MarkdownIt):
+class _WebLinksOnly(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return is_web_address(url)
 
@@ -30,7 +30,7 @@ def markdown(text: str) -> Markup | None:
     if len(text) > LONGEST_MARKDOWN:
         return None
     # References and entities are off because each would make some of the text vanish.
-    parser = _Parser("commonmark", {"html": False, "breaks": True}).enable("table")
+    parser = _WebLinksOnly("commonmark", {"html": False, "breaks": True}).enable("table")
     parser.disable(["image", "reference", "entity", "html_block", "html_inline"])
     tokens = parser.parse(printable(text))
     for token in tokens:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from budgets.amounts import NOTHING, Amount
 from orchestrator.views.report.captions import why_undone
-from orchestrator.views.report.record import Record
+from orchestrator.views.report.record import TaskRecord
 from planner.board import Intent
 from planner.fallback_answer import undone
 
@@ -32,7 +32,7 @@ class Reason(NamedTuple):
         return self.intents[0].result if self.status == "failed" else ""
 
 
-def reasons_of(record: Record) -> list[Reason]:
+def reasons_of(record: TaskRecord) -> list[Reason]:
     """Failures come first, and then the commonest."""
     by_cause: dict[tuple[str, str], dict[str, list[Intent]]] = defaultdict(lambda: defaultdict(list))
     for intent in undone(record.intents):

@@ -21,7 +21,7 @@ from orchestrator.store.database import Database, utc_now
 from orchestrator.store.locks import is_locked
 from orchestrator.store.restore import read_notes
 from orchestrator.store.tasks import TaskRow, find_task
-from orchestrator.views.audit.scope import Scope
+from orchestrator.views.audit.scope import AuditScope
 from orchestrator.views.audit.usage import Figures, read_audit
 from orchestrator.views.report.charges import Charge, grouped, read_charges, tally
 from planner.board import Goal, Intent
@@ -42,7 +42,7 @@ class Event(NamedTuple):
     data: Json
 
 
-class Receipt(NamedTuple):
+class StoredReceipt(NamedTuple):
     """What went into one compiled prompt."""
 
     intent_id: str | None
@@ -72,7 +72,7 @@ class Relative(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Record:
+class TaskRecord:
     """One task as the database had it at `read_at`, without its messages."""
 
     task: TaskRow
@@ -84,7 +84,7 @@ class Record:
     charges: list[Charge]
     events: list[Event]
     top_ups: list[Any]
-    receipts: list[Receipt]
+    receipts: list[StoredReceipt]
     labels: dict[str, str]
     parent: Relative | None  # the task that this one asks about
     follow_ups: list[Relative]
@@ -129,7 +129,7 @@ class Record:
             return list({(note.intent_id, note.title): note for note in notes}.values())
         return notes
 
-    def system_prompts(self, intent: Intent | None) -> list[Receipt]:
+    def system_prompts(self, intent: Intent | None) -> list[StoredReceipt]:
         role = intent.role if intent else PLANNER
         # An outside agent's is empty here, and opens its conversation.
         return [r for r in self.receipts if r.conversation is None and r.role == role and r.total_tokens]
@@ -161,7 +161,7 @@ def _length_to_drop(texts: list[str]) -> int:
 
 
 @contextmanager
-def reading(db: Database, prefix: str | None) -> Iterator[tuple[Record, Connection]]:
+def reading(db: Database, prefix: str | None) -> Iterator[tuple[TaskRecord, Connection]]:
     """The record, and a connection that sees the same moment, from which to read its messages."""
     task_id = find_task(db, prefix).id
     live = is_locked(db, task_id)
@@ -172,7 +172,7 @@ def reading(db: Database, prefix: str | None) -> Iterator[tuple[Record, Connecti
         yield _read(connection, task, live), connection
 
 
-def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
+def _read(connection: Connection, task: TaskRow, live: bool) -> TaskRecord:
     def rows(table: Table, order: str = "id") -> list[Any]:
         return list(connection.execute(select(table).where(table.c.task_id == task.id).order_by(table.c[order])))
 
@@ -189,7 +189,7 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
             intents[note.intent_id].notes += (note,)
     # Each resume stores the system prompts again.
     receipts = {(row.conversation, row.role, row.digest): _receipt(row) for row in rows(schema.prompt_receipts)}
-    return Record(
+    return TaskRecord(
         task=task,
         live=live,
         read_at=utc_now(),
@@ -203,7 +203,7 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> Record:
         labels={row.name: row.value for row in rows(schema.labels, "name")},
         parent=next(iter(relatives(tasks.c.id == task.parent_id)), None),
         follow_ups=relatives(tasks.c.parent_id == task.id),
-        total=read_audit(connection, [], Scope(task.id)).total,
+        total=read_audit(connection, [], AuditScope(task.id)).total,
         skipped={row[0]: row[1] for row in connection.execute(skips.order_by(func.count().desc()))},
     )
 
@@ -220,6 +220,6 @@ def _intent(row: Any) -> Intent:
     )
 
 
-def _receipt(row: Any) -> Receipt:
+def _receipt(row: Any) -> StoredReceipt:
     parsed = {name: json.loads(getattr(row, name)) for name in ("admitted", "dropped", "degraded")}
-    return Receipt(*(parsed.get(name, getattr(row, name)) for name in Receipt._fields))
+    return StoredReceipt(*(parsed.get(name, getattr(row, name)) for name in StoredReceipt._fields))

@@ -10,7 +10,7 @@ from budgets.amounts import NANO, format_usd
 from orchestrator.text import wording
 from orchestrator.views.report.charges import Charge, unconfirmed
 from orchestrator.views.report.clock import Clock
-from orchestrator.views.report.record import Record
+from orchestrator.views.report.record import TaskRecord
 
 _TITLES = {"nanousd": "Cost", "tokens": "Tokens", "turns": "Turns", "seconds": "Time"}
 _HEADROOM = 1.06  # above the cap, so that its line is not the chart's edge
@@ -57,7 +57,7 @@ class Chart:
         return _y(value, self.top)
 
 
-def gauges(record: Record) -> list[Gauge]:
+def gauges(record: TaskRecord) -> list[Gauge]:
     task, spent, held = record.task, record.total.spent, unconfirmed(record.total)
 
     def gauge(name: str) -> Gauge:
@@ -68,7 +68,7 @@ def gauges(record: Record) -> list[Gauge]:
     return [gauge(name) for name in _TITLES]
 
 
-def charts(record: Record, clock: Clock) -> list[Chart]:
+def charts(record: TaskRecord, clock: Clock) -> list[Chart]:
     if not record.charges:
         return []
     cost, tokens, turns, _ = gauges(record)
@@ -76,7 +76,7 @@ def charts(record: Record, clock: Clock) -> list[Chart]:
     return [_chart(record, clock, gauge) for gauge in capped or [cost if cost.spent else tokens]]
 
 
-def _chart(record: Record, clock: Clock, gauge: Gauge) -> Chart:
+def _chart(record: TaskRecord, clock: Clock, gauge: Gauge) -> Chart:
     name, top = gauge.dimension, (max(gauge.cap or 0, gauge.spent) or 1) * _HEADROOM
 
     def line(counts: Callable[[Charge], bool]) -> str:

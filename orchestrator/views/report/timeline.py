@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.text.wording import label_of
 from orchestrator.views.report.clock import Clock
-from orchestrator.views.report.record import Event, Record
+from orchestrator.views.report.record import Event, TaskRecord
 
 TALLEST_LANE, TALLEST_CHART = 22, 440  # pixels
 NARROWEST_BAR = 0.1  # percent
@@ -39,7 +39,7 @@ class Timeline:
         return round(min(TALLEST_LANE, TALLEST_CHART / max(self.lanes, 1)), 3)
 
 
-def timeline(record: Record, clock: Clock, intent_ids: Collection[str | None]) -> Timeline:
+def timeline(record: TaskRecord, clock: Clock, intent_ids: Collection[str | None]) -> Timeline:
     requests = (charge for charge in record.charges_by_intent.get(None, ()) if not charge.is_tool)
     planner = [Bar("planner", "planner", *clock.span(c.started_at, c.ended_at)) for c in requests]
     runs = [_bar(record, clock, start, end) for start, end in _runs(record.events) if start.intent_id in intent_ids]
@@ -70,7 +70,7 @@ def _runs(events: list[Event]) -> Iterator[tuple[Event, Event | None]]:
     yield from ((start, None) for start in started.values())
 
 
-def _bar(record: Record, clock: Clock, start: Event, end: Event | None) -> Bar:
+def _bar(record: TaskRecord, clock: Clock, start: Event, end: Event | None) -> Bar:
     left, right = clock.span(start.at, end.at if end else None)
     charges = record.charges_by_intent.get(start.intent_id, ())
     write_backs = (clock.x(c.started_at) for c in charges if c.phase == "write_back" and c.started_at >= start.at)

@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 from budgets.bounds import largest_fit
 from orchestrator.store.schema import messages, tool_calls
 from orchestrator.views.report.charges import Charge, grouped
-from orchestrator.views.report.record import Receipt, Record
+from orchestrator.views.report.record import StoredReceipt, TaskRecord
 
 MARKUP_CHARS = 300  # about what a page spends on a message besides its text
 
@@ -29,7 +29,7 @@ class Excerpt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Turn:
+class StoredTurn:
     """One stored message."""
 
     position: int
@@ -50,14 +50,14 @@ class Transcript:
     """One conversation: a worker's run, or a planner's round."""
 
     id: str
-    receipt: Receipt | None
+    receipt: StoredReceipt | None
     phase: str  # of its last request
     unanswered: deque[Charge]  # requests after the last reply
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[StoredTurn] = field(default_factory=list)
 
 
 def read_transcripts(
-    connection: Connection, record: Record, intent_ids: Collection[str | None], longest: int | None = None
+    connection: Connection, record: TaskRecord, intent_ids: Collection[str | None], longest: int | None = None
 ) -> dict[str | None, list[Transcript]]:
     """The conversations of each intent, and under None the planner's. Each text is cut to `longest`."""
     row, task_id = messages.c, record.task.id
@@ -85,14 +85,14 @@ def read_transcripts(
 
 def _turn(
     message: Any, calls: list[Any], asked: dict[str, Any], unanswered: deque[Charge], longest: int | None
-) -> Turn:
+) -> StoredTurn:
     marks = json.loads(message.extra or "{}")
     requests = []
     while message.role == "assistant" and unanswered and unanswered[0].started_at <= message.at:
         requests.append(unanswered.popleft())
     hidden = "held_back" if marks.get("unseen") else "masked"
     tool, tool_status = asked.get(marks.get("call_id"), (None, None))
-    return Turn(
+    return StoredTurn(
         position=message.position,
         role=message.role,
         at=message.at,

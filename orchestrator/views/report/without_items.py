@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.task.tables.formats import is_table
 from orchestrator.views.report.answer import AnswerParts
-from orchestrator.views.report.record import Event, Record
+from orchestrator.views.report.record import Event, TaskRecord
 from planner.board import Intent
 from planner.ending import StopReason
 from planner.fallback_answer import board_answer
@@ -16,7 +16,7 @@ from planner.fallback_answer import board_answer
 LEFT_OUT = "(left out of this report)"
 
 
-def without_items(record: Record) -> Record:
+def without_items(record: TaskRecord) -> TaskRecord:
     """An item's text is in its intent's description, and in whatever code built from that."""
     spec = json.loads(record.task.spec)
     intents = [_as_written(intent, spec, record.task.parent_id) for intent in record.intents]
@@ -26,7 +26,7 @@ def without_items(record: Record) -> Record:
     return replace(record, intents=intents, events=events)
 
 
-def answer_without_items(record: Record) -> AnswerParts:
+def answer_without_items(record: TaskRecord) -> AnswerParts:
     """`record` is what `without_items` gave."""
     answer = AnswerParts.of(record)
     return answer._replace(by_code=answer.by_code and board_answer(record.intents, record.notes))

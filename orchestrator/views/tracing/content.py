@@ -17,7 +17,7 @@ from orchestrator.views.tracing.spans import FINISH_REASONS
 from workers.models.messages import Json
 
 LONGEST_TEXT = 16_000  # characters: a tool's result may have millions, and each later call repeats it
-Stored = Any  # a row of `messages`
+MessageRow = Any  # a row of `messages`
 
 
 def read_content(db: Database, task: Snapshot, events: Sequence[Json]) -> list[Json]:
@@ -33,7 +33,7 @@ def read_content(db: Database, task: Snapshot, events: Sequence[Json]) -> list[J
     return [_content(task, event, stored[event["conversation"]]) for event in events]
 
 
-def _content(task: Snapshot, event: Json, rows: Sequence[Stored]) -> Json:
+def _content(task: Snapshot, event: Json, rows: Sequence[MessageRow]) -> Json:
     position = event["position"]
     if position is None or position > len(rows):
         return {}
@@ -54,7 +54,7 @@ def _content(task: Snapshot, event: Json, rows: Sequence[Stored]) -> Json:
     return {name: json.dumps(value) for name, value in content.items()}
 
 
-def _marks(row: Stored) -> Json:
+def _marks(row: MessageRow) -> Json:
     return dict(json.loads(row.extra or "{}"))
 
 
@@ -62,7 +62,7 @@ def _text(text: str) -> Json:
     return {"type": "text", "content": text[:LONGEST_TEXT]}
 
 
-def _message(row: Stored) -> Json:
+def _message(row: MessageRow) -> Json:
     if row.role == "tool":
         parts = [{"type": "tool_call_response", "id": _marks(row).get("call_id"), "response": row.text}]
     else:

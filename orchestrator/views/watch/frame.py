@@ -23,7 +23,7 @@ _STATUS_STYLES |= {"failed": "red", "blocked": "red", "dropped": "dim"}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
-class Gauge(NamedTuple):
+class LiveGauge(NamedTuple):
     """One dimension of the budget."""
 
     name: str
@@ -77,10 +77,10 @@ def _heading(task: Snapshot, waiting_for: str | None, tick: int) -> Text:
     return Text.assemble((f"{_SPINNER[tick % len(_SPINNER)]} {doing}", style), (about, "dim"))
 
 
-def _gauges(task: Snapshot) -> list[Gauge]:
+def _gauges(task: Snapshot) -> list[LiveGauge]:
     number = "{:,}".format
     gauges = [
-        Gauge(name, spent, held, reserve, None if limit >= UNLIMITED_FROM else limit, show)
+        LiveGauge(name, spent, held, reserve, None if limit >= UNLIMITED_FROM else limit, show)
         for name, show, spent, held, reserve, limit in zip(
             ("tokens", "turns", "dollars"),
             (number, number, format_usd),
@@ -92,10 +92,10 @@ def _gauges(task: Snapshot) -> list[Gauge]:
         gauges.pop()
     used, deadline = int(task.seconds), task.deadline
     kept = min(task.reserve_seconds, max(deadline - used, 0)) if deadline else 0
-    return [*gauges, Gauge("time", used, None, round(kept), round(deadline) if deadline else None, clock_time)]
+    return [*gauges, LiveGauge("time", used, None, round(kept), round(deadline) if deadline else None, clock_time)]
 
 
-def _budget(gauges: Sequence[Gauge], width: int) -> list[Text]:
+def _budget(gauges: Sequence[LiveGauge], width: int) -> list[Text]:
     titles = [Text.assemble((mark, style), (f" {name}", "dim")) for name, mark, style in PARTS] + [Text("cap", "dim")]
     figures = [gauge.figures for gauge in gauges]
     widths = [max(len(title), *(len(row[n]) for row in figures)) + 2 for n, title in enumerate(titles)]
@@ -110,7 +110,7 @@ def _budget(gauges: Sequence[Gauge], width: int) -> list[Text]:
     return lines
 
 
-def _bar(gauge: Gauge, width: int) -> Text:
+def _bar(gauge: LiveGauge, width: int) -> Text:
     total = sum(gauge.parts)
     if gauge.cap is None or not total:
         return Text(("no cap" if gauge.cap is None else "").ljust(width)[:width], "dim")

@@ -10,7 +10,7 @@ from budgets.errors import ConfigError
 from orchestrator.pools.definitions import set_pool
 from orchestrator.store.database import open_database
 from orchestrator.store.locks import try_lock
-from orchestrator.views.audit.scope import Scope, parse_moment
+from orchestrator.views.audit.scope import AuditScope, parse_moment
 from orchestrator.views.audit.usage import GROUPINGS, audit
 from orchestrator.views.audit.verify import verify
 from tests.support.rows import NOON, add, add_task, intent, tool_call, usage
@@ -34,7 +34,7 @@ def test_confirmed_usage_is_kept_apart_from_failures_unknowns_and_tools(books, c
 def test_every_grouping_adds_up_to_the_rows(books):
     keys = {}
     for by in GROUPINGS:
-        found = audit(books, [by], Scope())
+        found = audit(books, [by], AuditScope())
         assert sum((each.spent for each in found.groups.values()), Amount()) == Amount(2070, 5, 350_000_000)
         keys[by] = [key for (key,) in found.groups]
     assert keys == {
@@ -131,7 +131,7 @@ def test_csv_holds_no_formula_and_no_control_character(books, cli):
 
 def test_verify_flags_each_kind_of_breach(books, cli):
     def kinds(**scope):
-        return [problem.kind for problem in verify(books, Scope(**scope))]
+        return [problem.kind for problem in verify(books, AuditScope(**scope))]
 
     assert cli("audit", "--verify").code == 0
     with try_lock(books, "t2"):
@@ -165,7 +165,7 @@ def test_verify_holds_each_intent_to_its_roles_cap_or_the_planners(db):
         ("intent_overrun", "intent t1-4 spent 101 tokens of 100 allowed"),
         ("intent_overrun", "intent t1-5 spent $0.02 of $0.01 allowed"),
     ]
-    assert [problem.detail.split()[1] for problem in verify(db, Scope(since=datetime(2026, 4, 1)))] == ["t1-2"]
+    assert [problem.detail.split()[1] for problem in verify(db, AuditScope(since=datetime(2026, 4, 1)))] == ["t1-2"]
 
 
 def test_list_tells_a_living_owner_from_a_dead_one(books, cli):
