@@ -9,7 +9,7 @@ from workers.tools.base import ToolError
 
 
 class StopReason(StrEnum):
-    """Why a task stopped. The values are public; orchestrator/views/wording.py puts each into words."""
+    """Why a task stopped. The values are public; orchestrator/text/wording.py puts each into words."""
 
     FINISHED = "finished"
     ALL_DONE = "all_done"

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from budgets.bounds import PER_MESSAGE, utf8_size
+from budgets.bounds import utf8_size
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
 from planner.board import Board, Goal
 from planner.board_text import BoardText, View, shorten
 from planner.roles import Role
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent
-from workers.conversation.entries import Conversation, Marks, Preamble
+from workers.conversation.entries import Conversation, Preamble
+from workers.conversation.input_bound import framing
+from workers.conversation.stored import Marks
 from workers.models.messages import Message
 
 Kind = Literal["normal", "closing", "wrap-up"]
@@ -67,7 +69,7 @@ class RoundPrompt:
     def frame_bytes(self, agent: Agent) -> int:
         """The size of the last round's message, less the board."""
         parts = [*self._frame(agent, "wrap-up"), *self._earlier(EARLIER_ANSWER_BYTES)]
-        return sum(utf8_size(part.text) for part in parts) + FRAMING_BYTES + PER_MESSAGE
+        return sum(utf8_size(part.text) for part in parts) + FRAMING_BYTES + framing(1)
 
     async def compile(self, agent: Agent, kind: Kind, input_limit: int, always_count: bool = False) -> Briefing | None:
         """Cut the board until the request is within the limit. Returns None if even the frame is over it."""

@@ -7,13 +7,14 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from budgets.bounds import PER_MESSAGE, utf8_size
+from budgets.bounds import utf8_size
 from budgets.counting import TokenCounter
 from budgets.prompt import CompiledPrompt, Contribution, Layer, compile_prompt
 from workers.agent.capabilities import Capability, Scope, Turn, instructions_of, prompting
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
 from workers.conversation.entries import Preamble
+from workers.conversation.input_bound import message_size
 from workers.metering.model_session import ModelSession
 from workers.metering.task_context import TaskContext
 from workers.models.messages import Instruction, Json, Message, Request
@@ -95,13 +96,12 @@ class Agent:
 
     async def measure(self, preamble: Preamble, text: str, count_above: int) -> Measure:
         """Bound the request that opens with this text. If that is above `count_above`, have the provider count it."""
-        size, session = utf8_size(text), self.session.serving
-        bound = preamble.bound_on(session.rank) + size + PER_MESSAGE
+        message, session = Message("user", text), self.session.serving
+        bound = preamble.bound_on(session.rank) + message_size(message)
         if bound > count_above:
-            messages = [Message("user", text)]
-            request = Request(preamble.system, preamble.tools, messages, session.output_floor, preamble.schema)
+            request = Request(preamble.system, preamble.tools, [message], session.output_floor, preamble.schema)
             if (counted := await session.client.count(request)) and counted < bound:
-                return Measure(counted, session.rank, True, max(size / counted, 1))
+                return Measure(counted, session.rank, True, max(utf8_size(text) / counted, 1))
         return Measure(bound, session.rank)
 
     async def open_turn(self, intent: str | None, intent_id: str | None) -> Turn:

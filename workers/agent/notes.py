@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from workers.metering.task_context import TaskContext
 from workers.models.messages import Json, ToolSpec
 from workers.models.schemas import object_schema
-from workers.runtime.records import Journal, Note, NoteKind
+from workers.runtime.records import Note, NoteKind
 from workers.tools.base import SAVED, InternalTool, Tool, ToolError
 
 RECORD_FACT = ToolSpec(
@@ -29,8 +30,8 @@ NOTE_TOOLS = {spec.name for spec in NOTE_SPECS}
 class Notebook:
     """Writes one intent's notes to the journal and the board."""
 
-    def __init__(self, journal: Journal, intent_id: str, on_note: Callable[[Note], None]) -> None:
-        self._journal, self._intent_id, self._on_note = journal, intent_id, on_note
+    def __init__(self, context: TaskContext, intent_id: str, on_note: Callable[[Note], None]) -> None:
+        self._journal, self._texts, self._intent_id, self._on_note = context.journal, context.texts, intent_id, on_note
 
     def write(self, kind: NoteKind, text: str, title: str = "", source: str | None = None) -> None:
         if not (title + text).strip():
@@ -38,6 +39,11 @@ class Notebook:
         note = Note(self._journal.new_id(), kind, self._intent_id, title, text, source)
         self._journal.write(note)
         self._on_note(note)
+
+    def hand_in(self, results: Iterable[tuple[str, str | None]]) -> None:
+        """Put tool results that were paid for, and that no reply has summed up, on the board with their sources."""
+        for text, source in results:
+            self.write("fact", f"{self._texts['unprocessed']} {text}", source=source)
 
     def tools(self) -> list[Tool]:
         async def record_fact(arguments: Json) -> str:

@@ -14,7 +14,8 @@ from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed
 from workers.agent.attachments import Attachment, characters_within, read_attachments, size_at
 from workers.agent.capabilities import Turn
 from workers.agent.plan import Plan
-from workers.conversation.entries import Conversation, Marks
+from workers.conversation.entries import Conversation
+from workers.conversation.stored import Marks
 from workers.conversation.trimming import RECALL
 from workers.models.messages import Json, Message
 from workers.runtime.assignment import Assignment, Outcome

@@ -14,7 +14,8 @@ import trio
 from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
 from workers.agent.copies import find_copies
-from workers.conversation.entries import Conversation, Marks
+from workers.conversation.entries import Conversation
+from workers.conversation.stored import Marks
 from workers.metering.placer import HoldPlacer
 from workers.metering.task_context import TaskContext
 from workers.models.messages import Json, Message, ToolCall

@@ -76,7 +76,7 @@ class Worker:
         self._holds = WorkerHolds(agent, request, self._trimmer, stop_signal, bool(assignment.output_schema))
         self._budget_line = BudgetLine(meter, context.queue, context.texts["nearly-spent"])
         self._caller = ModelCaller(context, request, stop_signal, agent.plan.role, cache_history=self._holds.reads)
-        self._notebook = Notebook(context.journal, assignment.intent_id, partial(_noted, on_note, self._trimmer))
+        self._notebook = Notebook(context, assignment.intent_id, partial(_noted, on_note, self._trimmer))
         self._opening = Opening(agent, assignment, conversation, meter)
         recall = recalling_attachments(recall_tool(conversation), agent.tool_scope, assignment.files)
         self._seen_files = SeenFiles(conversation, agent.tools, agent.tool_scope)
@@ -237,8 +237,7 @@ class Worker:
         results = dict(unsaved_results(self._tool_runner))
         if self._may_have_lost_a_reply:  # and that request may have shown more than the write-back could
             results |= map(as_note, clipped_for_write_back(self._conversation))
-        for text, source in results.items():
-            self._notebook.write("fact", f"{self._context.texts['unprocessed']} {text}", source=source)
+        self._notebook.hand_in(results.items())
 
 
 def _noted(on_note: Callable[[Note], None], trimmer: ResultTrimmer, note: Note) -> None:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from budgets.amounts import Usage
-from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, REASONING_STEP, utf8_size
+from budgets.bounds import utf8_size
+from workers.conversation.input_bound import framing, message_size, opening_overhead, replayed_size
+from workers.conversation.stored import Marks, extra_of, read_message, write_message
 from workers.models.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
-from workers.runtime.records import Journal, MessageAdded, MessageChanged
+from workers.runtime.records import Journal, MessageChanged
 from workers.runtime.stopping import IntentStop
 from workers.tools.reading import lines_shown
 
 ABOUT_BYTES = 48  # of a path or a command, in the stub that names it
-_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Preamble:
@@ -27,8 +28,7 @@ class Preamble:
         if schema:
             definitions.append(schema)
         self.text = "\n".join([*(part.text for part in system), *map(json.dumps, definitions)])
-        parts = len(system) + len(definitions)
-        self._bytes = utf8_size(self.text) + PER_MESSAGE * parts + HIDDEN_PROMPT * (2 if definitions else 1)
+        self._bytes = utf8_size(self.text) + opening_overhead(len(system) + len(definitions), bool(definitions))
         self._within: dict[int, int] = {}  # by model, since each has its own tokenizer
 
     @property
@@ -42,23 +42,6 @@ class Preamble:
         """A request that opened with this had so many tokens in all, so this has no more."""
         if input_tokens > 0:
             self._within[model] = min(self.bound_on(model), input_tokens)
-
-
-@dataclass
-class Marks:
-    """What resuming needs to know of a message. It is stored under these names, in `messages.extra`."""
-
-    notice: str | None = None  # the kind of notice that it is
-    reason: IntentStop | None = None  # why the worker was told to write back
-    tokens: int | None = None  # a bound on the input up to and including this message
-    model: int = 0  # that wrote or counted it: 0 is the role's own, and its fallbacks follow
-    output: int = 0  # the tokens billed for this reply
-    stop: str | None = None  # how this reply ended
-    sources: Sequence[str] = ()  # what this result was read from
-    unseen: bool = False  # this result was held back, and has not been sent since
-    late: int | None = None  # the position after which it was shown
-    files_read: Mapping[str, str] = field(default_factory=dict)  # versions by path, as this reply's calls found them
-    files_written: Mapping[str, str] = field(default_factory=dict)  # and as they left them
 
 
 @dataclass(eq=False, slots=True)
@@ -126,13 +109,7 @@ class Conversation:
 
     def restore(self, rows: Iterable[Mapping[str, Any]]) -> None:
         for row in rows:
-            marks = json.loads(row["extra"] or "{}")
-            calls = tuple(ToolCall(*call) for call in json.loads(row["calls"] or "[]"))
-            details = marks.pop("call_id", None), marks.pop("error", False), marks.pop("native", None)
-            message = Message(row["role"], row["text"], calls, *details, unbound=marks.pop("unbound", False))
-            if "reason" in marks:
-                marks["reason"] = IntentStop(marks["reason"])
-            self._append(Entry(row["position"], message, Marks(**marks), row["shown"]))
+            self._append(Entry(row["position"], *read_message(row), row["shown"]))
 
     def use_model(self, model: int) -> None:
         if model != self.model:
@@ -150,9 +127,7 @@ class Conversation:
     def add(self, message: Message, marks: Marks | None = None) -> Entry:
         entry = Entry(len(self.entries), message, marks or Marks())
         self._append(entry)
-        calls = _compact([(call.id, call.name, call.arguments) for call in message.calls]) if message.calls else None
-        where = self.id, entry.position, self.intent_id
-        self._journal.write(MessageAdded(*where, message.role, message.text, calls, _extra(entry), self._journal.now()))
+        write_message(self._journal, (self.id, entry.position, self.intent_id), message, entry.marks)
         return entry
 
     def add_notice(self, kind: str, text: str, reason: IntentStop | None = None) -> None:
@@ -160,14 +135,14 @@ class Conversation:
 
     def add_reply(self, reply: Reply, usage: Usage) -> None:
         """`usage` is what was reported, or its bound where nothing was."""
-        self.cached_turn, input_tokens, output_tokens = usage, usage.input_tokens, usage.output_tokens
+        self.cached_turn = usage
         for entry in self.entries:
             if entry.marks.unseen and entry.shown != 0:
                 entry.marks.unseen = False
                 self.save(entry)
-        tokens = input_tokens + output_tokens + reply.replay_margin + PER_MESSAGE * (1 + len(reply.message.calls))
+        tokens = usage.input_tokens + replayed_size(reply, usage) + framing(1 + len(reply.message.calls))
         bound = tokens if reply.input_is_sound else None
-        self.add(reply.message, Marks(tokens=bound, model=self.model, output=output_tokens, stop=reply.stop))
+        self.add(reply.message, Marks(tokens=bound, model=self.model, output=usage.output_tokens, stop=reply.stop))
 
     def notices(self, kind: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.marks.notice == kind]
@@ -271,22 +246,9 @@ class Conversation:
 
     def _refresh(self, entry: Entry) -> None:
         view = self._views[entry.position] = entry.view()
-        size = PER_MESSAGE + utf8_size(view.text)
-        for call in view.calls:
-            size += PER_MESSAGE + utf8_size(call.name) + utf8_size(call.arguments)
-        if view.native is not None:
-            size += entry.marks.output + REASONING_STEP  # replayed reasoning is billed, though it has no text here
+        size = message_size(view, entry.marks.output)
         self._size += size - entry.size
         entry.size = size
 
     def save(self, entry: Entry) -> None:
-        self._journal.write(MessageChanged(self.id, entry.position, _extra(entry), entry.shown))
-
-
-def _extra(entry: Entry) -> str | None:
-    message = entry.message
-    details = {"call_id": message.call_id, "error": message.is_error, "unbound": message.unbound}
-    extra = {name: value for name, value in (vars(entry.marks) | details).items() if value}
-    if message.native is not None:
-        extra["native"] = message.native
-    return _compact(extra) if extra else None
+        self._journal.write(MessageChanged(self.id, entry.position, extra_of(entry.message, entry.marks), entry.shown))

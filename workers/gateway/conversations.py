@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import json
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 from budgets.account import Hold
 from budgets.amounts import NOTHING
+from workers.agent.write_back import MOST_UNSAVED, NOTICE
+from workers.conversation.input_bound import replayed_size
+from workers.conversation.stored import Marks, read_message, write_message
 from workers.gateway.input_bounds import Exchange
 from workers.gateway.items import is_from_model, kind_of, messages_of, text_of
 from workers.gateway.request import AgentRequest
 from workers.models.messages import Json, Message
 from workers.models.wire.jsontext import as_objects, as_text, encode, fix_surrogates
 from workers.runtime.assignment import Assignment
-from workers.runtime.records import Journal, MessageAdded
+from workers.runtime.records import Journal
 from workers.runtime.stopping import IntentStop
 
-LAST_RESULTS = 25
 MOST_IDLE = 256  # conversations that have had their answer, and are remembered in case the agent goes on with one
 _HANDED_IN = "handed_in"  # marks a transcript whose results up to there are on the board
+_STOPPED = Message("user", "[The agent was stopped.]")
 
 
 @dataclass(eq=False, slots=True)
@@ -41,7 +43,7 @@ class AgentConversation:
     latest_text: str = ""  # the last that the model wrote, even beside tool calls
     last_active: int = 0  # as a count of the agent's requests
     last_entered: int = 0  # orders the conversations by when their latest requests came
-    results: deque[str] = field(default_factory=lambda: deque(maxlen=LAST_RESULTS))  # since its last prose
+    results: deque[str] = field(default_factory=lambda: deque(maxlen=MOST_UNSAVED))  # since its last prose
 
     @property
     def has_history(self) -> bool:
@@ -113,7 +115,7 @@ class Conversations:
         return conversation
 
     def add_notice(self, conversation: AgentConversation, text: str, reason: IntentStop | None) -> None:
-        self._store(conversation, Message("user", text), notice="budget_reached", reason=reason)
+        self._store(conversation, Message("user", text), notice=NOTICE, reason=reason)
 
     def add_reply(self, conversation: AgentConversation, exchange: Exchange) -> None:
         reply, message = exchange.reply, exchange.reply.message
@@ -129,7 +131,7 @@ class Conversations:
         if conversation.closing_text and reply.stop == "done":
             conversation.results.clear()
         if message.native or reply.replay_margin:
-            self.reasoning_tokens += exchange.usage.output_tokens + reply.replay_margin
+            self.reasoning_tokens += replayed_size(reply, exchange.usage)
             kept = as_objects((message.native or {}).get("openai-responses"))
             self.reasoning_ids.update(as_text(item.get("id")) for item in kept if kind_of(item) == "reasoning")
         self._stored_messages.add(_identity(message))
@@ -141,20 +143,19 @@ class Conversations:
         for conversation in self._all:
             conversation.results.clear()
         if results and self.main:
-            self._store(self.main, Message("user", "[The agent was stopped.]"), notice=_HANDED_IN)
+            self._store(self.main, _STOPPED, notice=_HANDED_IN)
         return results
 
     def take_earlier_results(self) -> list[str]:
         """The same for a run that a crash ended, from the stored messages of all its conversations."""
         history = self._assignment.history
         results = _last_results(history)
-        handed_in = [row["at"] for row in history if json.loads(row["extra"] or "{}").get("notice") == _HANDED_IN]
+        handed_in = [row["at"] for row in history if read_message(row)[1].notice == _HANDED_IN]
         newer = (row for row in self._assignment.side_history if not handed_in or row["at"] > handed_in[-1])
         for _, rows in groupby(newer, key=lambda row: row["conversation"]):
-            results += _last_results(list(rows))
+            results += _last_results(rows)
         if results:
-            stopped = Message("user", "[The agent was stopped.]")
-            self._write(self._assignment.conversation, self._first_position, "user", stopped, {"notice": _HANDED_IN})
+            self._write(self._assignment.conversation, self._first_position, _STOPPED, Marks(notice=_HANDED_IN))
             self._first_position += 1
         return results
 
@@ -217,44 +218,36 @@ class Conversations:
                 self._stored_messages.add(key)
                 is_system = item.get("role") in ("system", "developer")
                 self._store(conversation, message, role="system" if is_system else None)
-                if message.role == "tool" and message.text and not message.is_error:
+                if _is_result(message):
                     conversation.results.append(self._redact(message.text))
         self._stored_prefixes.update(request.prefixes[start:])
 
     def _store(self, conversation: AgentConversation, message: Message, role: str | None = None, **marks: Any) -> None:
-        self._write(conversation.id, conversation.position, role or message.role, message, marks)
+        self._write(conversation.id, conversation.position, message, Marks(**marks), role)
         conversation.position += 1
 
-    def _write(self, conversation: str, position: int, role: str, message: Message, marks: dict[str, Any]) -> None:
-        marks = {**marks, "call_id": message.call_id, "error": message.is_error}
-        extra = {name: value for name, value in marks.items() if value}
-        calls = [(call.id, call.name, self._redact(call.arguments)) for call in message.calls]
-        self._journal.write(
-            MessageAdded(
-                conversation=conversation,
-                position=position,
-                intent_id=self._assignment.intent_id,
-                role=role,
-                text=self._redact(fix_surrogates(message.text)),
-                calls=encode(calls).decode() if calls else None,
-                extra=encode(extra).decode() if extra else None,
-                at=self._journal.now(),
-            )
-        )
+    def _write(self, conversation: str, position: int, message: Message, marks: Marks, role: str | None = None) -> None:
+        """The agent keeps its own history, so reasoning is left out of this transcript, as keys are."""
+        calls = tuple(replace(call, arguments=self._redact(call.arguments)) for call in message.calls)
+        kept = replace(message, text=self._redact(fix_surrogates(message.text)), calls=calls, native=None)
+        write_message(self._journal, (conversation, position, self._assignment.intent_id), kept, marks, role)
 
 
 def _identity(message: Message) -> int:
     return hash((message.role, message.text, message.call_id, *(call.id for call in message.calls)))
 
 
-def _last_results(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+def _is_result(message: Message) -> bool:
+    return message.role == "tool" and bool(message.text) and not message.is_error
+
+
+def _last_results(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     results: list[str] = []
-    for row in rows:
-        marks = json.loads(row["extra"] or "{}")
-        if marks.get("notice") == _HANDED_IN:
+    for message, marks in map(read_message, rows):
+        if marks.notice == _HANDED_IN:
             results = []
-        elif row["role"] == "assistant" and row["text"].strip() and not row["calls"]:
-            results = [row["text"]]
-        elif row["role"] == "tool" and row["text"] and not marks.get("error"):
-            results.append(row["text"])
-    return results[-LAST_RESULTS:]
+        elif message.role == "assistant" and message.text.strip() and not message.calls:
+            results = [message.text]
+        elif _is_result(message):
+            results.append(message.text)
+    return results[-MOST_UNSAVED:]

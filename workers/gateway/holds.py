@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import trio
 
 from budgets.amounts import NOTHING, Amount, Usage
-from budgets.bounds import PER_MESSAGE, InputSize, largest_fit, utf8_size
+from budgets.bounds import InputSize, largest_fit, utf8_size
 from budgets.ledger import Meter
 from budgets.policy import tuning
 from budgets.policy.holds import Demand, Economy, least_hold, quote, too_many_to_queue
 from budgets.policy.last_call import LastCall
 from budgets.policy.output import OutputCaps, agent_output_caps, default_agent_output
+from workers.conversation.input_bound import framing
 from workers.gateway.conversations import AgentConversation, Conversations
 from workers.gateway.input_bounds import InputBounds
 from workers.gateway.items import clipped, is_from_model
@@ -127,7 +128,7 @@ class _AgentTurn(Unsent):
         turn, holds, model = self._turn, self._holds, self._session.model.name
         previous, request = turn.conversation.previous, turn.request
         known, likely, bound = holds.bounds.size(request, model, previous, holds.conversations.reasoning_tokens)
-        added = turn.hidden_tokens + (utf8_size(turn.notice) + 2 * PER_MESSAGE if turn.notice else 0)
+        added = turn.hidden_tokens + (utf8_size(turn.notice) + framing(2) if turn.notice else 0)
         size, caps = InputSize(known + added, likely + added, bound + added), self._caps(likely + added)
         if turn.notice is not None:
             return Demand(self._session.bounds, size, caps._replace(lean=caps.tight, most=caps.tight))

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from budgets.amounts import Usage
-from budgets.bounds import HIDDEN_PROMPT, PER_MESSAGE, InputSize
+from budgets.bounds import InputSize
 from budgets.counting import likely_tokens
+from workers.conversation.input_bound import encoded_size, framing, opening_overhead, replayed_size
 from workers.gateway.items import is_from_model, kind_of, parts_of
 from workers.gateway.request import AgentRequest
 from workers.models.messages import Json, Reply
@@ -58,22 +59,20 @@ class InputBounds:
             and previous.request.prefixes[-1] == request.prefixes[start - 1]
         ):
             echoed = next((n for n, item in enumerate(request.items[start:]) if not is_from_model(item)), len(added))
-            echo_bytes = sum(map(len, added[:echoed]))
             # The reply's own words cost what was billed for them, which is less than their bytes but for reasoning.
-            rest = _without_reply(b"".join(added[:echoed]), previous.reply)
-            tokens = previous.usage.output_tokens + previous.reply.replay_margin + len(rest)
-            has_reasoning = any(map(_has_reasoning, added[:echoed]))
-            known = (known or 0) + (tokens if has_reasoning else min(tokens, echo_bytes)) + PER_MESSAGE * echoed
-            added = added[echoed:]
-        text = b"".join(added)
-        fixed = PER_MESSAGE * len(added) + (reasoning_tokens if reasoning_tokens and _has_reasoning(text) else 0)
+            echo, added = added[:echoed], added[echoed:]
+            rest = _without_reply(b"".join(echo), previous.reply)
+            tokens = replayed_size(previous.reply, previous.usage) + len(rest) + framing(echoed)
+            known = (known or 0) + (tokens if any(map(_has_reasoning, echo)) else min(tokens, encoded_size(echo)))
+        text, beside = b"".join(added), b""
+        replayed = reasoning_tokens if reasoning_tokens and _has_reasoning(text) else 0
         if b'"tool_reference"' in text:
-            text += _loaded_tools(request, request.items[start:])
+            beside += _loaded_tools(request, request.items[start:])
         if known is None:
-            text += request.head
-            known = HIDDEN_PROMPT * (2 if request.tools or b'"schema"' in request.head else 1)
-            known += PER_MESSAGE * len(request.tools)
-        return InputSize(known + fixed, known + fixed + likely_tokens(text.decode()), known + fixed + len(text))
+            beside += request.head
+            known = opening_overhead(len(request.tools), bool(request.tools) or b'"schema"' in request.head)
+        fixed, bound = known + replayed + framing(len(added)), known + replayed + encoded_size(added) + len(beside)
+        return InputSize(fixed, fixed + likely_tokens((text + beside).decode()), bound)
 
     def _known_prefix(self, request: AgentRequest, model: str) -> tuple[int | None, int]:
         """The tokens of the longest prefix that has been billed, and how many items it has."""
@@ -87,7 +86,7 @@ class InputBounds:
 
 
 def _byte_bound(request: AgentRequest, count: int) -> int:
-    return 2 * HIDDEN_PROMPT + len(request.head) + sum(map(len, request.encoded[:count])) + PER_MESSAGE * count
+    return opening_overhead(0, has_definitions=True) + len(request.head) + encoded_size(request.encoded[:count])
 
 
 def _loaded_tools(request: AgentRequest, items: list[Json]) -> bytes:

@@ -50,7 +50,7 @@ class AgentWorker:
         self._agent, self._program, self._assignment, self._console = agent, program, assignment, console
         self._context, self._stop_signal = agent.context, stop_signal
         self._calls = AgentCalls(agent.context, role, assignment, meter, stop_signal)
-        self._notebook = Notebook(agent.context.journal, assignment.intent_id, on_note)
+        self._notebook = Notebook(agent.context, assignment.intent_id, on_note)
         self._token = f"orchestrate-{secrets.token_hex(24)}"
         self._gateway = Gateway(self._calls, self._token, [session.model.name for session in agent.session.chain])
         self._stdout, self._stderr = HeadAndTail(STDOUT_BYTES), HeadAndTail(STDERR_BYTES)
@@ -171,8 +171,7 @@ class AgentWorker:
 
     def _hand_in(self, results: list[str]) -> list[str]:
         texts = [text[:UNSAVED_CHARS] for text in dict.fromkeys(results)]
-        for text in texts:
-            self._notebook.write("fact", f"{self._context.texts['unprocessed']} {text}")
+        self._notebook.hand_in((text, None) for text in texts)
         return texts
 
     def _clean(self, output: str) -> str:

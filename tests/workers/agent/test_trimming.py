@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.provider import Provider, call, say, steps
 from tests.support.virtual import VirtualRun
-from workers.conversation.entries import Entry, Marks
+from workers.conversation.entries import Entry
+from workers.conversation.stored import Marks
 from workers.models.messages import Message, ToolCall
 
 TEXT = "".join(f"This is line {n} of the file, and it goes on for a while.\n" for n in range(1, 401))
