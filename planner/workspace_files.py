@@ -15,7 +15,7 @@ from typing import Any
 from budgets.bounds import largest_fit, utf8_size
 from planner.board import Intent
 from workers.tools.base import ToolError
-from workers.tools.listing import size_text
+from workers.tools.listing import expand_braces, size_text
 from workers.tools.lookup import find
 from workers.tools.workspace import Workspace
 
@@ -102,9 +102,7 @@ def measure_files(intents: Iterable[Intent], workspace: Path) -> None:
 
 
 def _globbed(sizes: Sizes, glob: str) -> list[str]:
-    braces = re.search(r"\{([^{}]*)\}", glob)
-    globs = [glob.replace(braces[0], choice, 1) for choice in braces[1].split(",")] if braces else [glob]
-    steps = [re.sub(r"(\*\*/)+", "**/", each).split("/") for each in globs]
+    steps = [re.sub(r"(\*\*/)+", "**/", each).split("/") for each in expand_braces(glob)]
     return [path for path in sizes if any(_matches(path.split("/"), each) for each in steps)]
 
 

@@ -121,7 +121,7 @@ class AgentCalls:
         if self.reason and not (self.fatal or self._stop_signal.halted):
             async with trio.open_nursery() as nursery:
                 for conversation in self.conversations.all:
-                    if conversation.is_open and conversation.has_history and conversation.results:
+                    if conversation.is_open and conversation.request.has_history and conversation.results:
                         nursery.start_soon(self._take_last_turn_alone, conversation)
 
     async def _serve(self, request: AgentRequest, downstream: Downstream) -> Remainder:
@@ -291,7 +291,7 @@ class AgentCalls:
     def _is_under_way(self, conversation: AgentConversation) -> bool:
         """A history that is new here counts only before any last turn. After one, it may be that one rewritten."""
         is_known = conversation.previous is not None
-        return conversation.has_history and (is_known or self._first_to_end in (None, conversation))
+        return conversation.request.has_history and (is_known or self._first_to_end in (None, conversation))
 
     def _refusal(self) -> Refusal:
         why = f" ({self.reason})" if self.reason else ""

@@ -46,11 +46,6 @@ class AgentConversation:
     results: deque[str] = field(default_factory=lambda: deque(maxlen=MOST_UNSAVED))  # since its last prose
 
     @property
-    def has_history(self) -> bool:
-        """Whether the model has had a turn in it, so that a last turn would have something to report."""
-        return self.request.has_history
-
-    @property
     def is_open(self) -> bool:
         """Whether the agent owes the model the results of its tool calls."""
         return bool(self.previous) and not (self.closing_text or self.had_last_turn)
@@ -206,7 +201,7 @@ class Conversations:
         while start and request.prefixes[start - 1] not in self._stored_prefixes:
             start -= 1
         # Where the agent has rewritten its history, the old items come again under new prefixes.
-        is_rewritten = was_edited or (conversation.previous is None and conversation.has_history)
+        is_rewritten = was_edited or (conversation.previous is None and conversation.request.has_history)
         newest = max((n for n in range(start, len(request.items)) if is_from_model(request.items[n])), default=start)
         for index in range(start, len(request.items)):
             item = request.items[index]

@@ -89,7 +89,7 @@ class AgentHolds:
         conversation = turn.conversation
         if input_is_sound and turn.notice is None and not is_edited_by_server(turn.request):
             self.bounds.learn(turn.request, session.model.name, usage.input_tokens)
-        goes_on = conversation.is_open or (conversation.has_history and not turn.request.tools)
+        goes_on = conversation.is_open or (conversation.request.has_history and not turn.request.tools)
         if turn.notice is None and goes_on and self.meter.capped:
             self.meter.prepay(conversation.prepayment, _AgentTurn(self, turn, session).owed())
         else:
@@ -134,7 +134,7 @@ class _AgentTurn(Unsent):
             return Demand(self._session.bounds, size, caps._replace(lean=caps.tight, most=caps.tight))
         self.most_output = caps.most
         # A first request with no tools is a side call or a question, which leaves nothing to report.
-        is_owed = holds.meter.capped and (request.tools or turn.conversation.has_history)
+        is_owed = holds.meter.capped and (request.tools or turn.conversation.request.has_history)
         cached = previous.usage if previous and previous.is_extended_by(request, model) else None
         return Demand(self._session.bounds, size, caps, None, self._last_call(caps) if is_owed else None, cached)
 

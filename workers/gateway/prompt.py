@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from budgets.prompt import Contribution, Layer, Trust
 from workers.agent.agent import Agent, schema_rule
 from workers.agent.attachments import characters_within, read_attachments
+from workers.agent.opening import UNKNOWN_WINDOW
 from workers.runtime.assignment import Assignment
 
-UNKNOWN_WINDOW = 128_000
 FILE_BYTES_A_TOKEN = 1.5  # of the window: about a third of it, since the agent has a long prompt of its own
 
 

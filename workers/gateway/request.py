@@ -9,12 +9,11 @@ from itertools import accumulate
 
 from workers.gateway.items import is_from_model, tools_of, unmarked
 from workers.gateway.refusal import malformed
-from workers.models.base import Model, Wire
+from workers.models.base import CAP_FIELDS, Model, Wire
 from workers.models.extras import merged
 from workers.models.messages import Json
 from workers.models.wire.jsontext import as_object, as_objects, decode, encode
 
-CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 LEAST_OUTPUT = 16  # Responses refuses a smaller cap
 SMALL_MODEL_SERVERS = ("local", "llamacpp", "ollama")
 ANSWER_AFTER_THINKING = 1024

@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 from workers.gateway.items import kind_of, parts_of, tools_of
 from workers.gateway.refusal import Refusal
-from workers.gateway.request import CAP_FIELDS, AgentRequest
+from workers.gateway.request import AgentRequest
+from workers.models.base import CAP_FIELDS
 from workers.models.extras import unbounded_parameter
 from workers.models.messages import Json
 from workers.models.wire.jsontext import as_object, as_objects, as_text

@@ -201,7 +201,7 @@ class Attempts:
         """Many failures in a row stop the task if each costs money, or if the model has never taken a request."""
         throttle = session.throttle
         if error.cause != "item":
-            throttle.forget_failures()
+            throttle.failing_since = None  # they were one item's, so the next trouble starts with short waits again
         never_valid = error.kind == "rejected" and not (error.billed or error.status == 403 or throttle.has_answered)
         if never_valid or (error.billed and error.cause == "down"):
             session.failures_in_a_row += 1

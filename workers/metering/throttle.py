@@ -177,10 +177,6 @@ class Throttle:
             self._recovered_at, self._ramp_gap = trio.current_time(), FIRST_WAIT / 2
             self.throttles.wake()
 
-    def forget_failures(self) -> None:
-        """They turned out to be one item's, so the next trouble starts with short waits again."""
-        self.failing_since = None
-
     def _note_failure(self, permit: Permit, error: ModelError, run: list[Permit]) -> None:
         """`run` is of the requests that failed one after another, this one among them."""
         now, self.error = trio.current_time(), error

@@ -26,6 +26,7 @@ _USUAL_CAUSE: Mapping[ErrorKind, Cause] = {
     "fatal": "setup",
 }
 DEFAULT_PATIENCE = 600.0
+CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")  # the protocols' names for the output cap
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +160,6 @@ class ForwardingClient(Client, Protocol):
         self,
         body: Json,
         headers: Mapping[str, str] | None = None,
-        path: str | None = None,
         *,
         wire: Wire | None = None,
         relay: Callable[[bytes], None] | None = None,

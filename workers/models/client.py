@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from workers.models.adaptation import adapt_dialect, in_dialect
 from workers.models.addresses import proxy_for
-from workers.models.base import Dialect, Model, ModelError, Wire
+from workers.models.base import CAP_FIELDS, Dialect, Model, ModelError, Wire
 from workers.models.counting import RemoteCounter, TiktokenCounter
 from workers.models.exchange import Exchanger, Received, Refused
 from workers.models.extras import expand_headers, header_values
@@ -28,7 +28,6 @@ from workers.models.wire.responses import RESPONSES
 
 _PROTOCOLS: Mapping[Wire, WireProtocol] = {"openai-chat": CHAT, "openai-responses": RESPONSES, "anthropic": ANTHROPIC}
 _CONNECT_TIMEOUT = 15.0
-_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _ABOUT_A_SCHEMA = r"schema|response_format|output_config|text\.format|grammar|structured|requested parameters"
 
 
@@ -89,7 +88,6 @@ class HttpClient:
         self,
         body: Json,
         headers: Mapping[str, str] | None = None,
-        path: str | None = None,
         *,
         wire: Wire | None = None,
         relay: Callable[[bytes], None] | None = None,
@@ -97,7 +95,7 @@ class HttpClient:
         dialect, started_at = self._model.dialect, datetime.now(UTC)
         wire = wire or self._model.wire
         protocol, reader = _PROTOCOLS[wire], _PROTOCOLS[wire].reader(dialect)
-        cap = next((body[name] for name in _CAP_FIELDS if body.get(name)), self._model.max_output_tokens)
+        cap = next((body[name] for name in CAP_FIELDS if body.get(name)), self._model.max_output_tokens)
         if is_own_chat := wire == self._model.wire == "openai-chat":
             body = in_dialect(body, dialect)
         kept: list[bytes] = []
@@ -109,7 +107,7 @@ class HttpClient:
                 kept.append(chunk)
 
         try:
-            received = await self._exchanger.post(path or protocol.path, encode(body), reader, cap, headers, take)
+            received = await self._exchanger.post(protocol.path, encode(body), reader, cap, headers, take)
         except Refused as refused:
             failure = refused.failure
             may_be_ours = is_own_chat and failure.kind == "rejected" and not failure.billed

@@ -43,7 +43,7 @@ _FREE_FORM = ("metadata", "logit_bias")
 _HARMLESS = ("allow_fallbacks",)  # OpenRouter's choice among hosts of the same model
 
 
-def check_parameters(parameters: Json) -> None:
+def check_parameters(parameters: Json) -> Json:
     """Raise ValueError for a body field that would let a request cost more than its hold."""
     try:
         json.dumps(parameters, allow_nan=False)
@@ -54,6 +54,7 @@ def check_parameters(parameters: Json) -> None:
     for path, name in _fields(parameters):
         if name in ("api_key", "key", "authorization"):
             raise ValueError(f"`{path}` would be stored with the task. Use `api_key_env` or `headers`")
+    return parameters
 
 
 def unbounded_parameter(fields: Json) -> tuple[str, str] | None:
@@ -86,7 +87,7 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
     return result
 
 
-def check_headers(headers: Mapping[str, str]) -> None:
+def check_headers(headers: dict[str, str]) -> dict[str, str]:
     """Raise ValueError for a header that cannot be sent. No message repeats a value, which may be a secret."""
     for name, value in headers.items():
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
@@ -97,6 +98,7 @@ def check_headers(headers: Mapping[str, str]) -> None:
             raise ValueError(f"the value of {name} must be ASCII text on one line")
     if len({name.lower() for name in headers}) < len(headers):
         raise ValueError("two headers have the same name but for its case")
+    return headers
 
 
 def expand_headers(headers: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:

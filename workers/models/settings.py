@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -34,6 +35,8 @@ _KEY_ADVICE = "put the key in an environment variable and give that variable's n
 _AS_TYPED = WithJsonSchema({"type": ["number", "string"], "minimum": 0})
 _Seconds = Annotated[float, BeforeValidator(partial(parse_limit, "seconds")), _AS_TYPED]
 _Count = Annotated[int, BeforeValidator(partial(parse_limit, "tokens")), _AS_TYPED]
+_Headers = Annotated[dict[str, str], AfterValidator(check_headers)]
+_Parameters = Annotated[dict[str, Any], AfterValidator(check_parameters)]
 
 
 def _listed(value: object) -> object:
@@ -134,10 +137,8 @@ class SingleModelSettings(_Strict):
     tier: Literal["default", "flex"] | None = Field(
         default=None, description="flex is slower and half the price, on the OpenAI models that offer it."
     )
-    headers: dict[str, str] = Field(default={}, description="More HTTP headers. ${NAME} is an environment variable.")
-    parameters: dict[str, Any] = Field(
-        default={}, description="More fields for the request's body, such as temperature."
-    )
+    headers: _Headers = Field(default={}, description="More HTTP headers. ${NAME} is an environment variable.")
+    parameters: _Parameters = Field(default={}, description="More fields for the request's body, such as temperature.")
 
     @model_validator(mode="before")
     @classmethod
@@ -186,18 +187,6 @@ class SingleModelSettings(_Strict):
         if "@" in url.netloc or parameters - {"api-version"} or _KEY_PREFIX.search(url.path):
             raise ValueError(f"must hold no password, key or query (other than api-version): {_KEY_ADVICE}")
         return value
-
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
-        check_headers(headers)
-        return headers
-
-    @field_validator("parameters")
-    @classmethod
-    def _leave_the_bill_bounded(cls, parameters: dict[str, Any]) -> dict[str, Any]:
-        check_parameters(parameters)
-        return parameters
 
 
 class ModelSettings(SingleModelSettings):

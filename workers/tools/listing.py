@@ -63,9 +63,12 @@ def size_text(size: int) -> str:
     return f"{size / 1e3:.0f} kB" if size < 1e6 else f"{size / 1e6:.1f} MB"
 
 
+def expand_braces(glob: str) -> list[str]:
+    braces = re.search(r"\{([^{}]*)\}", glob)
+    return [glob.replace(braces[0], choice, 1) for choice in braces[1].split(",")] if braces else [glob]
+
+
 def _fnmatch_patterns(glob: str) -> set[str]:
-    """Expand {a,b} and **/, which fnmatch does not know. Its * already crosses folders."""
-    globs = [glob.removeprefix("./")]
-    if braces := re.search(r"\{([^{}]*)\}", globs[0]):
-        globs = [globs[0].replace(braces[0], choice, 1) for choice in braces[1].split(",")]
+    """Expand braces and **/, which fnmatch does not know. Its * already crosses folders."""
+    globs = expand_braces(glob.removeprefix("./"))
     return {*globs, *(each.replace("**/", "") for each in globs)}

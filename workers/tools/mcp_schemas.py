@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from workers.models.messages import Json
 from workers.models.schemas import Schema
+from workers.models.wire.jsontext import as_object
 
 # They name the dialect or the schema, or are paid for on every turn and tell the model nothing.
 _DROPPED = frozenset({"$schema", "$id", "id", "$comment", "title"})
@@ -99,7 +100,9 @@ def _rename_old_keywords(schema: Json) -> None:
         schema["type"] = list(dict.fromkeys([schema["type"], "null"]))
     if not isinstance(schema.get("required", []), list):
         del schema["required"]
-    if flagged := [name for name, each in _properties(schema).items() if _get(each, "required") is True]:
+    if flagged := [
+        name for name, each in as_object(schema.get("properties")).items() if as_object(each).get("required") is True
+    ]:
         schema["required"] = list(dict.fromkeys([*_required(schema), *flagged]))
 
 
@@ -114,7 +117,7 @@ def _merged(schema: Any, root: Json, depth: int) -> Json:
         required += (name for name in union[0]["required"] if all(name in each["required"] for each in union))
     variants: dict[str, list[Any]] = {}
     for part in (schema, *always, *unions[0], *unions[1]):
-        for name, each in _properties(part).items():
+        for name, each in as_object(part.get("properties")).items():
             if each not in variants.setdefault(name, []):
                 variants[name].append(each)
     properties = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in variants.items()}
@@ -126,7 +129,7 @@ def _choices(schema: Json) -> str:
     choices = []
     for branch in (*_list(schema, "anyOf"), *_list(schema, "oneOf")):
         merged = _merged(branch, schema, _DEEPEST_UNION)
-        constants = {name: _get(each, "const") for name, each in merged["properties"].items()}
+        constants = {name: as_object(each).get("const") for name, each in merged["properties"].items()}
         names = [name if constants.get(name) is None else f"{name}={constants[name]}" for name in merged["required"]]
         choices.append(f"({', '.join(names)})")
     return f" Give {' or '.join(dict.fromkeys(choices))}." if len(set(choices)) > 1 else ""
@@ -137,9 +140,9 @@ def _loosened(parameters: Json) -> Json:
     shared = {key: parameters[key] for key in _DEFINITIONS if key in parameters}
     shared = shared if _compiled(shared) else {}
     properties = {}
-    for name, each in _properties(parameters).items():
-        words = {"description": text} if isinstance(text := _get(each, "description"), str) else {}
-        tries = (each, _modern(words | {"type": _get(each, "type")}), words)
+    for name, each in as_object(parameters.get("properties")).items():
+        words = {"description": text} if isinstance(text := as_object(each).get("description"), str) else {}
+        tries = (each, _modern(words | {"type": as_object(each).get("type")}), words)
         properties[name] = next(one for one in tries if _compiled(shared | {"properties": {"it": one}}))
     return shared | {"type": "object", "properties": properties, "required": list(dict.fromkeys(_required(parameters)))}
 
@@ -151,16 +154,8 @@ def _target(schema: Json, root: Json) -> Any:
         return None
     target: Any = root
     for step in unquote(reference).split("/")[1:]:
-        target = _get(target, step.replace("~1", "/").replace("~0", "~"))
+        target = as_object(target).get(step.replace("~1", "/").replace("~0", "~"))
     return target
-
-
-def _get(schema: Any, key: str) -> Any:
-    return schema.get(key) if isinstance(schema, dict) else None
-
-
-def _properties(schema: Json) -> Json:
-    return found if isinstance(found := schema.get("properties"), dict) else {}
 
 
 def _required(schema: Json) -> list[str]:

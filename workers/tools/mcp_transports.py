@@ -19,6 +19,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from budgets.errors import ConfigError
+from workers.models.wire.jsontext import as_object, as_objects
 from workers.runtime.nurseries import background
 from workers.tools.base import MAX_OUTPUT_CHARS
 from workers.tools.processes import HeadAndTail, minimal_environment, process_tree
@@ -124,13 +125,9 @@ async def _http(url: httpx2.URL, headers: dict[str, str]) -> AsyncIterator[Strea
 
 def _with_usable_schemas(received: SessionMessage) -> SessionMessage:
     """Mend a list of tools. The SDK refuses all of it if one schema, such as a union, does not say it is an object."""
-    result = getattr(received.message, "result", None)
-    tools = result.get("tools") if isinstance(result, dict) else None
-    for tool in tools if isinstance(tools, list) else ():
-        if isinstance(tool, dict):
-            schema = tool.get("inputSchema")
-            tool["inputSchema"] = (schema if isinstance(schema, dict) else {}) | {"type": "object"}
-            tool.pop("outputSchema", None)  # results are not checked against it
+    for tool in as_objects(as_object(getattr(received.message, "result", None)).get("tools")):
+        tool["inputSchema"] = as_object(tool.get("inputSchema")) | {"type": "object"}
+        tool.pop("outputSchema", None)  # results are not checked against it
     return received
 
 

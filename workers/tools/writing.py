@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import trio
 
@@ -30,20 +31,14 @@ _thread_lock = threading.Lock()
 
 
 def write_file(scope: ToolScope) -> Tool:
-    async def run(arguments: Json) -> str:
-        return await _change(_write, scope, arguments)
-
     spec = tool_spec("write_file", "Create or replace a file.", {"path": "string", "content": "string"})
-    return Tool(spec, run, frozenset({Effect.WRITE}))
+    return Tool(spec, partial(_change, _write, scope), frozenset({Effect.WRITE}))
 
 
 def edit_file(scope: ToolScope) -> Tool:
-    async def run(arguments: Json) -> str:
-        return await _change(_edit, scope, arguments)
-
     description = "Replace exact text in a file. old must occur once, unless all is true."
     spec = tool_spec("edit_file", description, {"path": "string", "old": "string", "new": "string"}, {"all": "boolean"})
-    return Tool(spec, run, frozenset({Effect.READ, Effect.WRITE}))
+    return Tool(spec, partial(_change, _edit, scope), frozenset({Effect.READ, Effect.WRITE}))
 
 
 async def _change(change: Callable[[ToolScope, Parts, Json], str], scope: ToolScope, arguments: Json) -> str:

@@ -41,13 +41,6 @@ def _headers(key: str | None) -> dict[str, str]:
 
 
 def _body(model: Model, request: Request) -> Json:
-    return merged(model.dialect.fields, _prompt(model, request)) | {
-        "max_tokens": request.max_output_tokens,
-        "stream": True,
-    }
-
-
-def _prompt(model: Model, request: Request) -> Json:
     turns = _turns(request, model)
     regions = [region for region in request.system if region.text.strip()]
     system: list[Json] = [{"type": "text", "text": region.text} for region in regions]
@@ -68,7 +61,7 @@ def _prompt(model: Model, request: Request) -> Json:
         ]
     if request.output_schema:
         prompt["output_config"] = {"format": anthropic_format(request.output_schema)}
-    return prompt
+    return merged(model.dialect.fields, prompt) | {"max_tokens": request.max_output_tokens, "stream": True}
 
 
 def _turns(request: Request, model: Model) -> list[Json]:

@@ -21,26 +21,21 @@ _NO_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought
 
 
 def _body(model: Model, request: Request) -> Json:
-    body = {**model.dialect.fields, **_prompt(model, request), "stream": True}
-    body[model.dialect.cap_field] = request.max_output_tokens
-    if model.dialect.asks_usage:
-        body["stream_options"] = {"include_usage": True}
-    return body
-
-
-def _prompt(model: Model, request: Request) -> Json:
-    prompt: Json = {"model": model.name, "messages": _messages(request, model)}
+    body: Json = {**model.dialect.fields, "model": model.name, "messages": _messages(request, model)}
     if request.tools and model.tools:
-        prompt["tools"] = [
+        body["tools"] = [
             {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
             for t in request.tools
         ]
     if request.output_schema and model.dialect.schema_format == "json_schema":
         schema = openai_format(request.output_schema, model.dialect)
-        prompt["response_format"] = {"type": "json_schema", "json_schema": schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
     elif request.output_schema and request.output_schema.get("type") == "object":
-        prompt["response_format"] = {"type": "json_object"}
-    return prompt
+        body["response_format"] = {"type": "json_object"}
+    body |= {"stream": True, model.dialect.cap_field: request.max_output_tokens}
+    if model.dialect.asks_usage:
+        body["stream_options"] = {"include_usage": True}
+    return body
 
 
 def _messages(request: Request, model: Model) -> list[Json]:
@@ -229,7 +224,7 @@ class _ChatReader(ReplyReader):
             text=text + refusal,
             calls=[ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls],
             stop="refused" if refusal else stop_for(self._finish),
-            usage=chat_usage(self._usage, self._timings, reports_cost=self.dialect.reports_cost),
+            usage=self.receipt().usage,
             raw_usage=self._usage,
             id=self._id,
             served_model=as_text(self._head.get("model")),

@@ -25,11 +25,6 @@ _CALL_ID = r".{1,64}"
 
 
 def _body(model: Model, request: Request) -> Json:
-    fixed = {"max_output_tokens": request.max_output_tokens, "stream": True}
-    return {"store": False, **merged(model.dialect.fields, _prompt(model, request)), **fixed}
-
-
-def _prompt(model: Model, request: Request) -> Json:
     # Recent models put `instructions` after the input, where it is never cached.
     system = system_text(request)
     items: list[Json] = [{"role": "system", "content": system}] if system else []
@@ -56,7 +51,8 @@ def _prompt(model: Model, request: Request) -> Json:
         ]
     if request.output_schema:
         prompt["text"] = {"format": {"type": "json_schema", **openai_format(request.output_schema, model.dialect)}}
-    return prompt
+    fixed = {"max_output_tokens": request.max_output_tokens, "stream": True}
+    return {"store": False, **merged(model.dialect.fields, prompt), **fixed}
 
 
 def _assistant(message: Message, dialect: Dialect) -> list[Json]:
@@ -169,9 +165,7 @@ def _to_keep(item: Json) -> Json | None:
     if kind == "function_call":  # the rest is in the message's calls
         return {key: item[key] for key in ("type", "id") if item.get(key)}
     if kind == "reasoning" or _text([item]).strip():
-        return {
-            key: value for key, value in item.items() if value is not None
-        }  # a null that comes out is refused going in
+        return {key: value for key, value in item.items() if value is not None}  # a null is refused going in
     return None
 
 

@@ -5,6 +5,7 @@ A report that cannot be true gives None, so that the call is charged at its hold
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from budgets.amounts import Usage
@@ -22,7 +23,7 @@ class _Implausible(Exception):
 
 def chat_usage(raw: Json, timings: Json, *, reports_cost: bool) -> Usage | None:
     details = as_object(raw.get("prompt_tokens_details"))
-    try:
+    with suppress(_Implausible):
         prompt, completion, total = (_count(raw.get(f"{key}_tokens")) for key in ("prompt", "completion", "total"))
         if raw.get("completion_tokens") is None and not total:
             return None
@@ -41,16 +42,15 @@ def chat_usage(raw: Json, timings: Json, *, reports_cost: bool) -> Usage | None:
             or raw.get("cache_creation_input_tokens")
         )
         usage = _checked(prompt, output, _count(read), _count(written), reasoning)
-    except _Implausible:
-        return None
-    return replace(usage, cost_nanousd=_reported_cost(raw)) if reports_cost else usage
+        return replace(usage, cost_nanousd=_reported_cost(raw)) if reports_cost else usage
+    return None
 
 
 def responses_usage(raw: Json) -> Usage | None:
     details = as_object(raw.get("input_tokens_details"))
     if raw.get("output_tokens") is None:
         return None
-    try:
+    with suppress(_Implausible):
         prompt = _count(raw.get("input_tokens"))
         return _checked(
             prompt,
@@ -59,8 +59,7 @@ def responses_usage(raw: Json) -> Usage | None:
             _count(details.get("cache_write_tokens")),
             _count(as_object(raw.get("output_tokens_details")).get("reasoning_tokens")),
         )
-    except _Implausible:
-        return None
+    return None
 
 
 def anthropic_usage(raw: Json) -> Usage | None:
@@ -70,15 +69,14 @@ def anthropic_usage(raw: Json) -> Usage | None:
     extra = [
         step for step in as_objects(raw.get("iterations")) if step.get("type") in ("compaction", "advisor_message")
     ]
-    try:
+    with suppress(_Implausible):
         plain, output, read, written = (
             sum(_count(part.get(key)) for part in (raw, *extra))
             for key in ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
         )
         thinking = _count(as_object(raw.get("output_tokens_details")).get("thinking_tokens"))
         return _checked(plain + read + written, output, read, written, thinking)
-    except _Implausible:
-        return None
+    return None
 
 
 def overstates_cache(raw: Json, usage: Usage) -> bool:
