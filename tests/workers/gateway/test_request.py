@@ -124,7 +124,9 @@ def test_a_request_that_extends_a_settled_one_is_bounded_by_its_tokens():
     first, bounds = request(MESSAGES, long, marked), InputBounds()
     assert bounds.size(first, "m", None, 0).bound > 50_000
     bounds.learn(first, "m", 10_000)
-    exchange = Exchange(first, Reply(Message("assistant", said, (ToolCall("1", "t", "{}"),)), usage=Usage()), "m", 2000)
+    exchange = Exchange(
+        first, Reply(Message("assistant", said, (ToolCall("1", "t", "{}"),)), usage=Usage()), "m", Usage(10_000, 2000)
+    )
     items = long, {"role": "user", "content": "a"}, {"role": "assistant", "content": said}, HELLO
 
     assert 12_000 < bounds.size(request(MESSAGES, *items), "m", exchange, 0).bound < 12_200
@@ -139,7 +141,7 @@ def test_reasoning_that_is_sent_back_is_bounded_by_what_it_was_billed():
     first, bounds = request(RESPONSES), InputBounds()
     bounds.learn(first, "m", 100)
     thought = {"type": "reasoning", "encrypted_content": "short"}
-    exchange = Exchange(first, Reply(Message("assistant", native={RESPONSES: [thought]})), "m", 9000)
+    exchange = Exchange(first, Reply(Message("assistant", native={RESPONSES: [thought]})), "m", Usage(100, 9000))
     assert bounds.size(request(RESPONSES, HELLO, thought), "m", exchange, 9000).bound > 9100
     assert (
         bounds.size(request(RESPONSES, {"role": "user", "content": "Edited."}, thought), "m", None, 9000).bound > 9100
