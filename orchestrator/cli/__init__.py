@@ -13,7 +13,7 @@ from orchestrator.text.terminal import printable
 if TYPE_CHECKING:
     import typer
 
-# Each module's commands, in the order of --help.
+# Each module's commands, in the order of --help. Each is NAME_command there: a function, or a group of them.
 COMMAND_MODULES = {
     "init": ("init",),
     "check": ("check",),
@@ -54,7 +54,12 @@ def build_app(command: str = "") -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for name in home or COMMAND_MODULES:
-        importlib.import_module(f"{__name__}.{name}").register(app)
+        for word in COMMAND_MODULES[name]:
+            found = getattr(importlib.import_module(f"{__name__}.{name}"), f"{word}_command")
+            if isinstance(found, typer.Typer):
+                app.add_typer(found, name=word)
+            else:  # what follows the first word of an agent's command is that command's, even without the --
+                app.command(word, context_settings={"allow_interspersed_args": word != "exec"})(found)
     # With a callback, typer keeps a lone command as a subcommand.
     app.callback()((lambda: None) if home else with_version)
     return app

@@ -25,12 +25,7 @@ _OUTCOME_LABELS = {
 }
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(audit)
-    app.command()(sql)
-
-
-def audit(
+def audit_command(
     task_id: Annotated[
         str | None, typer.Argument(help="A task's id, or its start. Default: all tasks.", autocompletion=task_ids)
     ] = None,
@@ -179,7 +174,7 @@ def _print_parts(title: str, parts: dict[str, Amount], priced: bool) -> None:
         output.print_table([title, *columns], rows, right=columns)
 
 
-def sql(
+def sql_command(
     query: Annotated[str, typer.Argument(help="One SELECT. Try: SELECT * FROM task_spend")],
     as_json: JsonOption = False,
     as_csv: CsvOption = False,

@@ -15,13 +15,10 @@ if TYPE_CHECKING:
     from orchestrator.lifecycle.prune import PrunePlan
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="Look after the database.", no_args_is_help=True, rich_markup_mode=None)
-    group.command()(upgrade)
-    group.command()(prune)
-    app.add_typer(group, name="db")
+db_command = typer.Typer(help="Look after the database.", no_args_is_help=True, rich_markup_mode=None)
 
 
+@db_command.command()
 def upgrade(database: DatabaseOption = None) -> None:
     """Create the database's tables, or bring them up to date."""
     from orchestrator.store.upgrade import HEAD
@@ -30,6 +27,7 @@ def upgrade(database: DatabaseOption = None) -> None:
         print_lines(f"{db.label} is up to date (schema {HEAD}).")
 
 
+@db_command.command()
 def prune(
     before: Annotated[str, typer.Option(metavar="WHEN", help=f"Tasks that ended before this moment. {MOMENTS}")],
     unfinished: Annotated[

@@ -11,21 +11,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from budgets.errors import ConfigError
-from orchestrator.cli.output import DatabaseOption, JsonOption
-from orchestrator.cli.run import (
+from orchestrator.cli.flags import (
+    CapFlags,
     EventsOption,
     GraceOption,
     LabelOption,
+    OutputFlags,
     PartialOption,
     PoolOption,
     QuietOption,
-    SecondsOption,
     SetOption,
-    Tokens,
-    Turns,
-    Usd,
     labels_of,
+    with_flag_groups,
 )
+from orchestrator.cli.output import DatabaseOption, JsonOption
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -59,17 +58,16 @@ AllowOption = Annotated[
 ]
 
 
+@with_flag_groups
 def exec_command(
     words: Words = None,
+    *,
     task_file: TaskOption = None,
     model: ModelOption = None,
     agent: AgentOption = None,
     sandbox: SandboxOption = None,
     allow: AllowOption = None,
-    tokens: Tokens = None,
-    turns: Turns = None,
-    usd: Usd = None,
-    seconds: SecondsOption = None,
+    given: CapFlags,
     pool: PoolOption = None,
     label: LabelOption = None,
     inputs: SetOption = None,
@@ -81,7 +79,7 @@ def exec_command(
     database: DatabaseOption = None,
 ) -> None:
     """Run any agent under a cap. Its model calls go through a gateway, and its output is passed on."""
-    from orchestrator.cli.foreground import EXIT_PARTIAL, OutputFlags, run_in_terminal
+    from orchestrator.cli.foreground import EXIT_PARTIAL, run_in_terminal
     from orchestrator.lifecycle.start import start_task
     from orchestrator.options import Options
     from orchestrator.task.command import command_caps, command_task
@@ -94,8 +92,7 @@ def exec_command(
     open_missing_streams()
     task, has_prompt = command_task(words, task_file, model, agent, sandbox, allow or (), parse_settings(inputs))
     console = _console(as_json, events, quiet, has_prompt)
-    given = {"tokens": tokens, "turns": turns, "usd": usd, "seconds": seconds}
-    caps = command_caps(task, {f"task.{name}": value for name, value in given.items() if value is not None})
+    caps = command_caps(task, given.caps())
     options = Options(database=database, caps=caps, labels=labels_of(label), pool=pool, console=console)
     results: list[Result] = []
 
@@ -143,8 +140,3 @@ def _not_yet_printed(result: Result, console: Console) -> str:
     if result.status == "completed":
         return "" if console.printed else result.answer
     return "\n\n".join(part for part in result.answer.split("\n\n") if part.strip() not in console.printed)
-
-
-def register(app: typer.Typer) -> None:
-    # What follows the command's first word is the command's, even without the --.
-    app.command("exec", context_settings={"allow_interspersed_args": False})(exec_command)

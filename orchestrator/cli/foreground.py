@@ -9,8 +9,7 @@ import re
 import signal
 import sys
 from contextlib import redirect_stdout, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import NoReturn
 
 import trio
@@ -20,6 +19,7 @@ from budgets.errors import ConfigError
 from orchestrator.bulk.output_dir import prepare_folder, write_outputs
 from orchestrator.bulk.result_json import result_json
 from orchestrator.cli import EXIT_REFUSED
+from orchestrator.cli.flags import OutputFlags
 from orchestrator.cli.output import print_lines, print_pieces
 from orchestrator.lifecycle.interrupt import Interrupter, grace_seconds
 from orchestrator.lifecycle.no_work import NO_WORK
@@ -42,17 +42,6 @@ EXIT_FAILED, EXIT_PARTIAL, EXIT_ERRORS, EXIT_SIGNALLED = 1, 3, 4, 128
 FINAL_DRAIN_SECONDS = 0.3
 STOPPING = "Stopping"
 _LINE = re.compile(r".*\n?")  # the answer of a large table is printed without a copy of it
-
-
-@dataclass(frozen=True)
-class OutputFlags:
-    as_json: bool
-    events: bool
-    quiet: bool
-    output_dir: Path | None
-    fail_on_partial: bool
-    fail_on_error: bool = False
-    grace: str | None = None
 
 
 class Signals:

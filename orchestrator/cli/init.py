@@ -12,11 +12,9 @@ from orchestrator.resources import resource_folder
 from orchestrator.text.terminal import printable
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(init)
-
-
-def init(path: Annotated[str, typer.Argument(help="The file to write, or a folder for it.")] = "task.yaml") -> None:
+def init_command(
+    path: Annotated[str, typer.Argument(help="The file to write, or a folder for it.")] = "task.yaml",
+) -> None:
     """Write a commented task file to start from."""
     written = shlex.quote(printable(str(_write_template(path))))
     typer.echo(f"Wrote {written}. Edit its goal, then: orchestrate run {written}")

@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 _COLUMNS = ("provider", "model", "input", "output", "window", "key")
 
 
-def register(app: typer.Typer) -> None:
-    app.command("models")(models_command)
-
-
 def models_command(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[PROVIDER:NAME]...", help="Default: each provider's usual model.")

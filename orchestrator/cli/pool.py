@@ -23,14 +23,10 @@ PoolArgument = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="Budgets that tasks share.", no_args_is_help=True, rich_markup_mode=None)
-    group.command("set")(set_command)
-    group.command("list")(list_command)
-    group.command("show")(show_command)
-    app.add_typer(group, name="pool")
+pool_command = typer.Typer(help="Budgets that tasks share.", no_args_is_help=True, rich_markup_mode=None)
 
 
+@pool_command.command("set")
 def set_command(
     name: PoolArgument,
     tokens: Annotated[str | None, typer.Option(metavar="N", help="Such as 5M. 0 is unlimited.")] = None,
@@ -77,6 +73,7 @@ def _percent(text: str) -> float:
     return float(written[1])
 
 
+@pool_command.command("list")
 def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -> None:
     """Show every pool's balance in its current period."""
     from orchestrator.pools.balances import balances
@@ -92,6 +89,7 @@ def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -
         output.print_lines("There are no pools yet. `orchestrate pool set NAME --usd X` creates one.")
 
 
+@pool_command.command("show")
 def show_command(name: PoolArgument, as_json: JsonOption = False, database: DatabaseOption = None) -> None:
     """Show a pool's balance, the pools around it, and the tasks that drew on it in this period."""
     from orchestrator.pools.balances import balance_of, balances, spend_by_task

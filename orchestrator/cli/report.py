@@ -12,11 +12,7 @@ from orchestrator.cli.output import DatabaseOption, TaskArgument
 from orchestrator.text.terminal import printable
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(report)
-
-
-def report(
+def report_command(
     task_id: TaskArgument,
     file: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE.html", help="Default: report-TASK_ID.html.")

@@ -10,11 +10,7 @@ from orchestrator.cli import output
 from orchestrator.cli.output import DatabaseOption, JsonOption, TaskArgument
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(show)
-
-
-def show(
+def show_command(
     task_id: TaskArgument,
     intent: Annotated[
         str | None, typer.Argument(metavar="[INTENT]", help="i7, 7, an intent's id or name, or `planner`.")

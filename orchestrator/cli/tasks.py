@@ -18,11 +18,7 @@ if TYPE_CHECKING:
     from orchestrator.views.audit.task_summary import TaskSummary
 
 
-def register(app: typer.Typer) -> None:
-    app.command("list")(list_tasks)
-
-
-def list_tasks(
+def list_command(
     limit: Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="Only the newest N. 0 is all.")] = 0,
     status: Annotated[
         list[str] | None,
@@ -56,51 +52,33 @@ def list_tasks(
     if resumable := next((task for task in tasks if task.resumable), None):
         # `resume` does not look in the folders above.
         is_elsewhere = database or find_database(None) != find_database(None, search_parents=False)
-        command = ["orchestrate", "resume", resumable.id, *(["--database", db.label] if is_elsewhere else [])]
+        command = ["orchestrate", "resume", resumable.row.id, *(["--database", db.label] if is_elsewhere else [])]
         output.print_lines("", f"To go on: {shlex.join(command)}")
 
 
 def _record(task: TaskSummary) -> dict[str, Any]:
-    names = (
-        "status",
-        "stop_reason",
-        "live",
-        "resumable",
-        "goal",
-        "pool",
-        "labels",
-        "parent_id",
-        "created_at",
-        "pruned_at",
-    )
-    spent = {
-        "tokens": task.spent.tokens,
-        "turns": task.spent.turns,
-        "usd": task.spent.usd,
-        "seconds": task.seconds_used,
-    }
-    return {
-        "task_id": task.id,
-        **{name: getattr(task, name) for name in names},
-        "spent": spent,
-        "cap": asdict(task.cap),
-    }
+    row, spent = task.row, task.spent
+    state = {"status": row.status, "stop_reason": row.stop_reason, "live": task.live, "resumable": task.resumable}
+    about = {"goal": row.goal, "pool": row.pool, "labels": task.labels, "parent_id": row.parent_id}
+    times = {"created_at": row.created_at, "pruned_at": row.pruned_at}
+    used = {"tokens": spent.tokens, "turns": spent.turns, "usd": spent.usd, "seconds": row.seconds_used}
+    return {"task_id": row.id, **state, **about, **times, "spent": used, "cap": asdict(task.cap)}
 
 
 def _row(task: TaskSummary) -> dict[str, str]:
     spent, cap = task.spent, task.cap
-    status = "running" if task.live else "owner died" if task.status == "running" else task.status
-    needs_top_up = status == "wrapped_up" and not task.pruned_at
+    status = "running" if task.live else "owner died" if task.row.status == "running" else task.row.status
+    needs_top_up = status == "wrapped_up" and not task.row.pruned_at
     return {
-        "task": task.id,
-        "started (UTC)": f"{task.created_at:%Y-%m-%d %H:%M}",
+        "task": task.row.id,
+        "started (UTC)": f"{task.row.created_at:%Y-%m-%d %H:%M}",
         "status": status,
         "resume": "yes" if task.resumable else "with a top-up" if needs_top_up else "no",
-        "pool": task.pool or "",
+        "pool": task.row.pool or "",
         "tokens": f"{spent.tokens:,}" + ("" if cap.tokens is None else f" / {cap.tokens:,}"),
         "turns": f"{spent.turns:,}" + ("" if cap.turns is None else f" / {cap.turns:,}"),
         "cost": (format_usd(spent.nanousd) if spent.nanousd or cap.usd is not None else "-")
         + ("" if cap.nanousd is None else f" / {format_usd(cap.nanousd)}"),
         "labels": one_line(" ".join(f"{name}={value}" for name, value in task.labels.items()), 40),
-        "goal": one_line(task.goal, 40),
+        "goal": one_line(task.row.goal, 40),
     }

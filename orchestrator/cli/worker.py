@@ -11,18 +11,14 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli.flags import GraceOption
 from orchestrator.cli.output import DatabaseOption, opened
-from orchestrator.cli.run import GraceOption
 from orchestrator.text.terminal import printable
 
 EXIT_SIGNALLED = 128
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(worker)
-
-
-def worker(
+def worker_command(
     temporal: Annotated[
         str, typer.Option(metavar="ADDRESS", help="The Temporal server, such as localhost:7233.", show_default=False)
     ],

@@ -120,7 +120,7 @@ async def compile_task(
             if intent.output_schema:
                 with _at(task, "intents", index, "output_schema"):
                     check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
-        effects = {effect for tools in toolbox.by_role.values() for tool in tools for effect in tool.effects}
+        effects = {effect for tool in toolbox.tools for effect in tool.effects}
         effects |= AGENT_EFFECTS if agents else set()
         files = WorkspaceFiles(toolbox.scope.files, not effects.isdisjoint((Effect.WRITE, Effect.SHELL)), threads.run)
         yield CompiledTask(task, budgets, roles, plans, estimators, toolbox, output_schema, files, agents)

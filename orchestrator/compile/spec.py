@@ -16,7 +16,7 @@ from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.options import Options
-from orchestrator.store.tasks import TaskRow
+from orchestrator.store.tasks import TaskRow, stored_caps
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
 from orchestrator.task.schema import TaskFile
@@ -96,11 +96,6 @@ def attach_schemas(intents: Sequence[Intent], file: TaskFile) -> None:
             intent.output_schema = file.intents[intent.seed].output_schema
         elif intent.continues:
             intent.output_schema = intents[intent.continues - 1].output_schema
-
-
-def stored_caps(row: TaskRow) -> Budget:
-    usd = None if row.cap_nanousd is None else row.cap_nanousd / 1e9
-    return Budget(row.cap_tokens, row.cap_turns, usd, row.cap_seconds)
 
 
 def cap_columns(budget: Budget, prefix: str = "cap_") -> dict[str, float | None]:

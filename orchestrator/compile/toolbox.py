@@ -37,6 +37,10 @@ class Toolbox:
     needs_approval: frozenset[str]
     shares_tree: bool  # several workers run at once, and some can change the workspace's files
 
+    @property
+    def tools(self) -> list[Tool]:
+        return [tool for of_role in self.by_role.values() for tool in of_role]
+
 
 @asynccontextmanager
 async def open_toolbox(

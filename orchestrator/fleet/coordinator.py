@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,15 +11,10 @@ from budgets.errors import ConfigError
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.fleet import require_fleet
 from orchestrator.options import Options
-from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.store.database import Database
-from orchestrator.store.journal import SqlJournal
-from planner.dispatch import Runner
 from workers.documents.decoding import Warn
-from workers.metering.task_context import TaskContext
 from workers.models.base import Client, Model
 from workers.models.messages import Reply, Request
-from workers.runtime.nurseries import background
 
 if TYPE_CHECKING:
     from orchestrator.fleet.temporal import Temporal
@@ -63,24 +58,3 @@ def for_planning_only(options: Options, compiled: CompiledTask) -> Options:
         return options.connect(model, env, notify) if is_planners else nullcontext(_Elsewhere())
 
     return replace(options, connect=connect)
-
-
-@asynccontextmanager
-async def open_runner(
-    temporal: Temporal,
-    db: Database,
-    owner: str,
-    pool: str | None,
-    journal: SqlJournal,
-    context: TaskContext,
-    keeper: LeaseKeeper,
-) -> AsyncIterator[Runner]:
-    from orchestrator.fleet.runner import FleetRunner
-
-    await journal.flush()  # a top-up's caps
-    await keeper.lead()
-    runner = FleetRunner(temporal, db, owner, pool, journal, context, keeper)
-    async with background() as nursery:
-        await nursery.start(runner.listen)
-        yield runner
-        await runner.tidy_up()

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, tuple_, update
 
-from budgets.amounts import PARTS, Amount
+from budgets.amounts import Amount
 from orchestrator.fleet.messages import Report, Terms, Ticket
 from orchestrator.pools.definitions import read_chain
-from orchestrator.pools.leases import close_lease, hand_over, leases_of
+from orchestrator.pools.leases import close_lease, closed_total, hand_over, leases_of
 from orchestrator.store.database import Database
 from orchestrator.store.faults import Fenced
 from orchestrator.store.locks import is_locked, locked_among
@@ -145,7 +145,4 @@ def _lock_levels(connection: Connection, task_id: str, pool: str | None) -> str 
 
 
 def _spent_under(connection: Connection, ticket: Ticket) -> Amount:
-    """Sum this offer's spend from its closed leases, which equal their rows."""
-    ours = (leases.c.intent_id == ticket.intent_id) & leases.c.id.startswith(ticket.id) & ~leases.c.open
-    sums = select(*(func.sum(leases.c[name]) for name in PARTS)).where(ours)
-    return Amount(*(int(value or 0) for value in connection.execute(sums).one()))
+    return closed_total(connection, (leases.c.intent_id == ticket.intent_id) & leases.c.id.startswith(ticket.id))

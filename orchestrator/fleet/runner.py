@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Self
 
 import trio
 
@@ -96,10 +97,18 @@ class FleetRunner:
             self._keeper.draw_soon()  # which gives back what was drawn ahead for the planner
         return partial(self._run, offer)
 
-    async def listen(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Read the workers' reports until cancelled."""
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[Self]:
+        """Lead the fleet, and read its workers' reports, for as long as the block lasts."""
+        await self._journal.flush()  # a top-up's caps
+        await self._keeper.lead()
         self._ended_before = await self._journal.run(rows.stored_outcomes, self._db, self._journal.task_id)
-        task_status.started()
+        async with background() as nursery:
+            nursery.start_soon(self._listen)
+            yield self
+            await self._tidy_up()
+
+    async def _listen(self) -> None:
         while True:
             await trio.sleep(POLL_SECONDS)
             try:
@@ -111,7 +120,7 @@ class FleetRunner:
                 for offer in self._offers.values():
                     offer.fail(error)
 
-    async def tidy_up(self) -> None:
+    async def _tidy_up(self) -> None:
         with suppress(StorageError):
             if self._read and not self._journal.failure:
                 await self._take_reports()

@@ -87,8 +87,10 @@ async def open_run(
         stack.enter_context(events.stored_in(journal))
         runner: Runner = local_runner
         if temporal and keeper:
-            fleet = coordinator.open_runner(temporal, db, owner.token, pool, journal, local_runner.context, keeper)
-            runner = await stack.enter_async_context(fleet)
+            from orchestrator.fleet.runner import FleetRunner
+
+            fleet = FleetRunner(temporal, db, owner.token, pool, journal, local_runner.context, keeper)
+            runner = await stack.enter_async_context(fleet.listening())
         yield TaskRun(prepared, local_runner, runner, stored, events, keeper, db, journal, owner.options)
 
 

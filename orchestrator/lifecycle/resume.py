@@ -20,7 +20,7 @@ from orchestrator.bulk.output import prepare_output, write_output
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.prepare import prepare_task
 from orchestrator.compile.sizing import UNITS
-from orchestrator.compile.spec import attach_schemas, cap_columns, changed_file_warning, read_spec, stored_caps
+from orchestrator.compile.spec import attach_schemas, cap_columns, changed_file_warning, read_spec
 from orchestrator.events import Events
 from orchestrator.lifecycle.exec_resume import with_console
 from orchestrator.lifecycle.inherit import inherited_state
@@ -37,7 +37,14 @@ from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
 from orchestrator.store.restore import Stored, last_warnings, restore_task
 from orchestrator.store.seeding import store_first_state
-from orchestrator.store.tasks import TaskRow, find_task, has_failed_intents, refuse_pruned, set_stop_request
+from orchestrator.store.tasks import (
+    TaskRow,
+    find_task,
+    has_failed_intents,
+    refuse_pruned,
+    set_stop_request,
+    stored_caps,
+)
 from orchestrator.task.schema import TaskFile
 from orchestrator.trees.tracker import snapshot_folder, stored_patch
 from planner.board import Intent

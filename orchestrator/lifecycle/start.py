@@ -29,8 +29,8 @@ from orchestrator.store.seeding import store_first_state
 from orchestrator.store.tasks import create_task
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
-from orchestrator.task.seeds import Seed, expand_intents
-from planner.board import Goal, Intent
+from orchestrator.task.seeds import expand_intents
+from planner.board import Goal
 from planner.ending import Phase, TaskStatus
 from planner.workspace_files import measure_files
 from workers.documents.decoding import Warn
@@ -100,8 +100,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
 
 def first_state(task: Task, task_id: str) -> Stored:
     goals = [Goal(number, goal.text, goal.check) for number, goal in enumerate(task.file.goals, 1)]
-    seeds, report = expand_intents(task)
-    intents = _intents(seeds, task_id)
+    intents, report = expand_intents(task, task_id)
     attach_schemas(intents, task.file)
     measure_files(intents, task.workspace)
     return Stored(goals, intents, items=report)
@@ -128,24 +127,3 @@ def _remove_keys(state: Stored, scope: ToolScope) -> None:
     skipped = state.items.skipped
     for index, each in enumerate(skipped):
         skipped[index] = each._replace(item=each.item and scope.redact(each.item))
-
-
-def _intents(seeds: list[Seed], task_id: str) -> list[Intent]:
-    """Empties `seeds` as it goes, so that a large table is never in memory in both forms."""
-    seeds.reverse()
-    taken = (seeds.pop() for _ in range(len(seeds)))
-    return [
-        Intent(
-            number,
-            f"{task_id}-{number}",
-            s.description,
-            s.role,
-            s.name,
-            s.priority,
-            s.depends_on,
-            item_json=s.item_json,
-            seed=s.seed,
-            files=s.files,
-        )
-        for number, s in enumerate(taken, 1)
-    ]

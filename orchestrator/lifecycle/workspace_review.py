@@ -34,7 +34,7 @@ class WorkspaceReview:
     def __init__(self, compiled: CompiledTask, task_id: str, options: Options, warn: Warn) -> None:
         self._task, self._scope = compiled.task, compiled.toolbox.scope
         self._options, self._warn = options, warn
-        self._effects = {effect for tools in compiled.toolbox.by_role.values() for t in tools for effect in t.effects}
+        self._effects = {effect for tool in compiled.toolbox.tools for effect in tool.effects}
         if compiled.agents:
             self._effects |= {Effect.READ, Effect.WRITE}
         self._can_change = not self._effects.isdisjoint((Effect.WRITE, Effect.SHELL))

@@ -63,7 +63,7 @@ class LeaseKeeper:
         ledger = self._ledger
         with trio.move_on_after(PATIENCE_SECONDS):
             while True:
-                await self._draw(NOTHING)
+                await self.refresh()
                 if not self.room.covers(minimum):
                     return False
                 if self._grant.amount.covers(ledger.wanted_reserve):
@@ -74,7 +74,7 @@ class LeaseKeeper:
     async def lead(self) -> None:
         """From now on, share the task's own caps with a fleet's workers. They must be in its row."""
         self._lease.shares_task = self._lease.leads = True
-        await self._draw(NOTHING)
+        await self.refresh()
 
     async def keep_up(self) -> None:
         """Runs until cancelled."""
@@ -83,23 +83,19 @@ class LeaseKeeper:
             with trio.move_on_after(max(REFRESH_SECONDS, REFRESH_SECONDS_A_LEASE * self._grant.others)):
                 await self._short.wait()
             self._short, was_stuck, before = trio.Event(), self._stuck, self._grant
-            await self._draw(self._slack())
+            await self.refresh(self._slack())
             if not self._stuck or self._grant.eventual != before.eventual:
                 changed_at = trio.current_time()
             if was_stuck and self._stuck:
                 # Giving way frees nothing where nothing is held, and others who wait will give way themselves.
                 can_wait = self._grant.others_busy or (self._grant.others and self._ledger.held == NOTHING)
                 if can_wait and trio.current_time() - changed_at < PATIENCE_SECONDS:
-                    await self._draw(NOTHING)  # part of what is needed is of no use here, and may be enough elsewhere
+                    await self.refresh()  # part of what is needed is of no use here, and may be enough elsewhere
                 else:
                     queue.evict()
                     self.draw_soon()  # to tell the others, or they would all give way
             if queue.waiting and self._grant.amount == before.amount:
                 await trio.sleep(max(RETRY_SECONDS, RETRY_SECONDS_A_LEASE * self._grant.others) * random.uniform(1, 2))
-
-    async def refresh(self, slack: Amount = NOTHING) -> None:
-        """Learn what others have given back, and draw this much beyond what is spent, held and reserved."""
-        await self._draw(slack)
 
     async def park(self) -> None:
         """Give back all but what is held, and leave that for a successor."""
@@ -113,7 +109,8 @@ class LeaseKeeper:
         holds = self._queue.largest_hold, self._queue.shortfalls()
         return lease_slack(self._ledger, self.room, self._grant.others, *holds, self._stuck)
 
-    async def _draw(self, slack: Amount) -> None:
+    async def refresh(self, slack: Amount = NOTHING) -> None:
+        """Learn what others have given back, and draw this much beyond what is spent, held and reserved."""
         async with self._one_draw:
             ledger = self._ledger
             spent = ledger.spent - self.outside

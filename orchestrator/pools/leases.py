@@ -156,11 +156,8 @@ class Lease:
 
     def _task_level(self, connection: Connection, cap: Amount) -> _Level:
         of_task = leases.c.task_id == self.task_id
-        # A closed lease equals its rows, and there are far fewer leases than rows.
-        sums = select(*(func.sum(leases.c[name]) for name in PARTS)).where(of_task, ~leases.c.open)
-        closed = Amount(*(int(value or 0) for value in connection.execute(sums).one()))
         unleased = spend(connection, lambda table: (table.c.task_id == self.task_id) & table.c.lease_id.is_(None))
-        return _Level(cap, closed + unleased, self._others(connection, of_task), {})
+        return _Level(cap, closed_total(connection, of_task) + unleased, self._others(connection, of_task), {})
 
     def _others(
         self, connection: Connection, sharing: ColumnElement[bool], apart: Collection[str] = ()
@@ -249,6 +246,12 @@ def hand_over(connection: Connection, id: str, intent_id: str, task_id: str, poo
     left = sum((close_lease(connection, lease_id) for lease_id in leases_of(connection, [intent_id])), NOTHING)
     whose = {"id": id, "task_id": task_id, "intent_id": intent_id, "pool": pool}
     connection.execute(insert(leases).values(**whose, **_columns(left, left), open=True, busy=False, opened_at=now))
+
+
+def closed_total(connection: Connection, which: ColumnElement[bool]) -> Amount:
+    """What these leases spent, if closed. A closed lease equals its rows, and there are far fewer leases than rows."""
+    sums = select(*(func.sum(leases.c[name]) for name in PARTS)).where(which, ~leases.c.open)
+    return Amount(*(int(value or 0) for value in connection.execute(sums).one()))
 
 
 def leases_of(connection: Connection, intent_ids: Collection[str]) -> Sequence[str]:

@@ -14,30 +14,27 @@ from orchestrator.store.spend import mark_unknown
 from orchestrator.store.tasks import before_any_spend
 
 
+@before_any_spend
 def take_over(db: Database, task_id: str, token: str) -> None:
     """Fence off every earlier process, and charge what they left in flight. The caller holds the task's lock.
 
     What a fleet's workers had drawn and not spent is kept for their intents.
     """
-
-    def take() -> None:
-        with db.write() as connection:
-            still_open = (leases.c.task_id == task_id) & leases.c.open
-            for pool in connection.scalars(select(leases.c.pool).where(still_open).distinct()).all():
-                read_chain(connection, pool, lock=True)
-            connection.execute(update(tasks).where(tasks.c.id == task_id).values(owner=token))
-            running = (intents.c.task_id == task_id) & (intents.c.status == "running")
-            connection.execute(update(intents).where(running).values(attempt=intents.c.attempt + 1))
-            for lease in connection.execute(select(leases).where(still_open)).all():
-                read_chain(connection, lease.pool, lock=True)  # held already, unless the lease is a moment old
-                if lease.intent_id is None:
-                    close_lease(connection, lease.id)
-                elif lease.id != (kept := f"{lease.intent_id}/{token}"):
-                    hand_over(connection, kept, lease.intent_id, task_id, lease.pool, lease.opened_at)
-            mark_unknown(connection, lambda table: table.c.task_id == task_id)
-            connection.execute(delete(reports).where(reports.c.task_id == task_id))
-
-    before_any_spend(take)
+    with db.write() as connection:
+        still_open = (leases.c.task_id == task_id) & leases.c.open
+        for pool in connection.scalars(select(leases.c.pool).where(still_open).distinct()).all():
+            read_chain(connection, pool, lock=True)
+        connection.execute(update(tasks).where(tasks.c.id == task_id).values(owner=token))
+        running = (intents.c.task_id == task_id) & (intents.c.status == "running")
+        connection.execute(update(intents).where(running).values(attempt=intents.c.attempt + 1))
+        for lease in connection.execute(select(leases).where(still_open)).all():
+            read_chain(connection, lease.pool, lock=True)  # held already, unless the lease is a moment old
+            if lease.intent_id is None:
+                close_lease(connection, lease.id)
+            elif lease.id != (kept := f"{lease.intent_id}/{token}"):
+                hand_over(connection, kept, lease.intent_id, task_id, lease.pool, lease.opened_at)
+        mark_unknown(connection, lambda table: table.c.task_id == task_id)
+        connection.execute(delete(reports).where(reports.c.task_id == task_id))
 
 
 def release_workers(db: Database, task_id: str, pool: str | None) -> None:
@@ -57,12 +54,10 @@ def _open_leases_of(task_id: str) -> Select[Any]:
     return select(leases.c.id).where(leases.c.task_id == task_id, leases.c.open)
 
 
+@before_any_spend
 def _close_leases(db: Database, task_id: str, pool: str | None, ids: Select[Any]) -> None:
-    def close() -> None:
-        with db.write() as connection:
-            read_chain(connection, pool, lock=True)
-            lock_task(connection, task_id)
-            for lease_id in connection.scalars(ids).all():
-                close_lease(connection, lease_id)
-
-    before_any_spend(close)
+    with db.write() as connection:
+        read_chain(connection, pool, lock=True)
+        lock_task(connection, task_id)
+        for lease_id in connection.scalars(ids).all():
+            close_lease(connection, lease_id)

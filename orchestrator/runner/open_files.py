@@ -27,7 +27,7 @@ def raise_limit() -> int | None:
 
 def files_a_worker(compiled: CompiledTask) -> int:
     """A socket to each model, which stays open between calls, and what its tools open meanwhile."""
-    tools = [tool for tools in compiled.toolbox.by_role.values() for tool in tools]
+    tools = compiled.toolbox.tools
     sockets = len({(model.base_url, model.name) for plan in compiled.plans.values() for model in plan.model.chain})
     if compiled.agents:  # its calls come in on one socket and go out on another, and it may make several at once
         return FOR_A_COMMAND + 4 * (sockets + 1)

@@ -8,10 +8,12 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
+from budgets.amounts import NOTHING, Amount, Budget
 from planner import records as planning
 from planner.board import Goal, Intent
 from workers.runtime import records as work
 from workers.runtime.records import Note, NoteKind, Record, Row
+from workers.runtime.stopping import IntentStop
 
 INSERTED: dict[type[Record], str] = {
     work.CallStarted: "llm_usage",
@@ -60,6 +62,30 @@ def new_row(record: Record, now: datetime) -> tuple[str, Row]:
 def read_note(kind: NoteKind, row: Mapping[Any, Any]) -> Note:
     _, title, text = NOTE_COLUMNS[kind]
     return Note(row["id"], kind, row["intent_id"], row[title] if title else "", row[text], row.get("source"))
+
+
+def read_goal(row: Any) -> Goal:
+    return Goal(row.number, row.text, row.check_command, row.status, row.evidence)
+
+
+def read_intent(row: Mapping[Any, Any], spent: Amount = NOTHING) -> Intent:
+    plain = ("name", "priority", "continues", "seed", "status", "conversation", "seconds_used")
+    return Intent(
+        row["number"],
+        row["id"],
+        row["description"],
+        row["role"],
+        depends_on=tuple(json.loads(row["depends_on"] or "[]")),
+        budget=Budget(**json.loads(row["budget"])) if row["budget"] else None,
+        item_json=row["item"],
+        files=tuple(json.loads(row["files"] or "[]")),
+        result=row["result"] or "",
+        stop_reason=row["stop_reason"] and IntentStop(row["stop_reason"]),
+        spent=spent,
+        reused_from=row["reused_from"],
+        reuse_key=None if row["status"] == "done" else row["reuse_key"],
+        **{name: row[name] for name in plain},
+    )
 
 
 def _intent_row(intent: Intent) -> Row:

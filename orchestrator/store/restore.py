@@ -9,17 +9,16 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-from budgets.amounts import NOTHING, Amount, Budget
+from budgets.amounts import NOTHING, Amount
 from orchestrator.store import schema
 from orchestrator.store.database import Database
-from orchestrator.store.records import NOTE_COLUMNS, read_note
+from orchestrator.store.records import NOTE_COLUMNS, read_goal, read_intent, read_note
 from orchestrator.store.spend import spend_by
 from orchestrator.task.seeds import ItemReport
 from planner.board import Goal, Intent
 from planner.dispatch import PUT_ASIDE
 from planner.ending import Phase, StopReason
 from workers.runtime.records import Note
-from workers.runtime.stopping import IntentStop
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def restore_task(db: Database, task_id: str) -> Stored:
         spent = spend_by(connection, lambda table: table.c.task_id == task_id, lambda table: table.c.intent_id)
         of_task = schema.intents.c.task_id == task_id
         rows = connection.execute(select(schema.intents).where(of_task).order_by(schema.intents.c.number)).mappings()
-        intents = [_intent(row, spent.get((row["id"],), NOTHING)) for row in rows]
+        intents = [read_intent(row, spent.get((row["id"],), NOTHING)) for row in rows]
         goals = select(schema.goals).where(schema.goals.c.task_id == task_id).order_by(schema.goals.c.number)
         for intent in intents:
             if (intent.status, intent.stop_reason) == PUT_ASIDE:
@@ -70,7 +69,7 @@ def restore_task(db: Database, task_id: str) -> Stored:
         running = [intent for intent in intents if intent.status == "running"]
         calls = select(usage.c.id).where(usage.c.task_id == task_id).limit(1)
         return Stored(
-            goals=[Goal(g.number, g.text, g.check_command, g.status, g.evidence) for g in connection.execute(goals)],
+            goals=[read_goal(row) for row in connection.execute(goals)],
             intents=intents,
             notes=read_notes(connection, task_id),
             histories={i.id: read_history(connection, task_id, i.conversation or "") for i in running},
@@ -146,23 +145,3 @@ def read_history(connection: Connection, task_id: str, conversation: str) -> His
     rows = connection.execute(beside.order_by(messages.c.conversation, messages.c.position)).mappings()
     side_messages = [dict(row) for row in rows]
     return History(stored, frozenset(connection.scalars(lost)), side_messages)
-
-
-def _intent(row: Mapping[Any, Any], spent: Amount) -> Intent:
-    plain = ("name", "priority", "continues", "seed", "status", "conversation", "seconds_used")
-    return Intent(
-        row["number"],
-        row["id"],
-        row["description"],
-        row["role"],
-        depends_on=tuple(json.loads(row["depends_on"] or "[]")),
-        budget=Budget(**json.loads(row["budget"])) if row["budget"] else None,
-        item_json=row["item"],
-        files=tuple(json.loads(row["files"] or "[]")),
-        result=row["result"] or "",
-        stop_reason=row["stop_reason"] and IntentStop(row["stop_reason"]),
-        spent=spent,
-        reused_from=row["reused_from"],
-        reuse_key=None if row["status"] == "done" else row["reuse_key"],
-        **{name: row[name] for name in plain},
-    )

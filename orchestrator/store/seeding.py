@@ -23,6 +23,7 @@ _ROWS_A_STATEMENT = 1000
 def store_first_state(db: Database, task_id: str, state: Stored, now: datetime) -> None:
     """Store all of it or nothing, which blocks. The journal would hold a second copy of every intent to do that."""
 
+    @before_any_spend
     def store() -> None:
         with db.write() as connection:
             stored = (
@@ -36,7 +37,7 @@ def store_first_state(db: Database, task_id: str, state: Stored, now: datetime) 
                     connection.execute(insert(schema.metadata.tables[table]), some)
 
     if state.goals or state.intents:
-        before_any_spend(store)
+        store()
     for intent in state.intents:
         if not (intent.files or (intent.item_json or "").startswith('"')):
             intent.reuse_key = None  # with no file that could change, only later tasks need it

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec
 
 from sqlalchemy import Row, func, insert, select, update
 
+from budgets.amounts import Budget
 from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
@@ -16,27 +18,36 @@ from orchestrator.store.values import clean_row, clean_text
 from workers.runtime.records import StorageError
 
 TaskRow = Row[*tuple[Any, ...]]
+P = ParamSpec("P")
 
 
+def before_any_spend(write: Callable[P, None]) -> Callable[P, None]:
+    """Marks a write that is safe to repeat, and whose failure refuses the command."""
+
+    @wraps(write)
+    def retried(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            retry_db(write, *args, **kwargs)
+        except StorageError as error:
+            raise ConfigError(str(error)) from None
+
+    return retried
+
+
+@before_any_spend
 def create_task(db: Database, row: dict[str, Any], task_labels: Mapping[str, str] | None = None) -> None:
-    def create() -> None:
-        with db.write() as connection:
-            if connection.scalar(select(tasks.c.id).where(tasks.c.id == row["id"])) is None:
-                connection.execute(insert(tasks).values(clean_row(row)))
-                for name, value in {clean_text(k): clean_text(v) for k, v in (task_labels or {}).items()}.items():
-                    connection.execute(insert(labels).values(task_id=row["id"], name=name, value=value))
-
-    before_any_spend(create)
+    with db.write() as connection:
+        if connection.scalar(select(tasks.c.id).where(tasks.c.id == row["id"])) is None:
+            connection.execute(insert(tasks).values(clean_row(row)))
+            for name, value in {clean_text(k): clean_text(v) for k, v in (task_labels or {}).items()}.items():
+                connection.execute(insert(labels).values(task_id=row["id"], name=name, value=value))
 
 
+@before_any_spend
 def set_stop_request(db: Database, task_id: str, at: datetime | None) -> None:
     """Ask the task's owner to wrap it up, or with None withdraw the request."""
-
-    def request() -> None:
-        with db.write() as connection:
-            connection.execute(update(tasks).where(tasks.c.id == task_id).values(stop_requested_at=at))
-
-    before_any_spend(request)
+    with db.write() as connection:
+        connection.execute(update(tasks).where(tasks.c.id == task_id).values(stop_requested_at=at))
 
 
 def stop_is_requested(db: Database, task_id: str) -> bool:
@@ -48,13 +59,6 @@ def has_failed_intents(db: Database, task_id: str) -> bool:
     failed = select(intents.c.id).where(intents.c.task_id == task_id, intents.c.status == "failed")
     with db.read() as connection:
         return connection.scalar(failed.limit(1)) is not None
-
-
-def before_any_spend(write: Callable[[], None]) -> None:
-    try:
-        retry_db(write)
-    except StorageError as error:
-        raise ConfigError(str(error)) from None
 
 
 def find_task(db: Database, prefix: str | None) -> TaskRow:
@@ -88,3 +92,8 @@ def refuse_pruned(task: TaskRow, wanted: str) -> None:
             f"Task {task.id} was pruned on {task.pruned_at:%Y-%m-%d}, so its text is gone and it cannot be {wanted}. "
             f"`orchestrate audit {task.id}` still has its bill."
         )
+
+
+def stored_caps(row: TaskRow) -> Budget:
+    usd = None if row.cap_nanousd is None else row.cap_nanousd / 1e9
+    return Budget(row.cap_tokens, row.cap_turns, usd, row.cap_seconds)

@@ -15,22 +15,9 @@ from orchestrator.task.load import Task
 from orchestrator.task.problems import Problems
 from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, too_many_intents
+from planner.board import Intent
 
 MAX_DEPENDENCIES = 1_000_000
-
-
-@dataclass(frozen=True, slots=True)
-class Seed:
-    """An intent that the task file queues before the planner is asked."""
-
-    description: str
-    name: str | None = None  # the items of a for_each intent named "read" are "read[1]", "read[2]" and so on
-    priority: int = 0
-    depends_on: tuple[int, ...] = ()  # numbers of other seeds, from 1
-    role: str = DEFAULT_ROLE
-    item_json: str | None = None  # a path in the workspace, or a row
-    seed: int = 0  # the index in the task file's `intents`
-    files: tuple[str, ...] = ()
 
 
 class SkippedItem(NamedTuple):
@@ -52,13 +39,8 @@ class ItemReport:
     warnings: list[str] = field(default_factory=list)
 
 
-class Expansion(NamedTuple):
-    seeds: list[Seed]
-    report: ItemReport
-
-
-def expand_intents(task: Task) -> Expansion:
-    """Makes one seed for each plain intent, for each item of a `for_each`, and for each group of a `split`."""
+def expand_intents(task: Task, task_id: str) -> tuple[list[Intent], ItemReport]:
+    """Makes one intent for each plain entry, for each item of a `for_each`, and for each group of a `split`."""
     intents, report = task.file.intents, ItemReport(warnings=list(task.warnings))
     if task.limit is not None and not any(intent.for_each or intent.split for intent in intents):
         raise ConfigError("--limit takes the first items of a `for_each` or a `split`, and this task has neither.")
@@ -70,7 +52,7 @@ def expand_intents(task: Task) -> Expansion:
         numbers[intent.name] = range(first, first := first + len(its_items) * len(its_groups))
     if first > MAX_INTENTS + 1:
         raise ConfigError(f"{task.where('intents')}: {too_many_intents()}")
-    seeds: list[Seed] = []
+    seeds: list[Intent] = []
     dependencies = 0
     for index, intent in enumerate(intents):
         depends_on = tuple(sorted({number for name in set(intent.depends_on) for number in numbers[name]}))
@@ -82,8 +64,11 @@ def expand_intents(task: Task) -> Expansion:
         pairs = ((item, files) for files in groups[index] for item in items[index])
         for position, (item, files) in enumerate(pairs, 1):
             name = f"{intent.name}[{position}]" if intent.name and (intent.for_each or intent.split) else intent.name
-            seeds.append(Seed(item.description, name, intent.priority, depends_on, role, item.as_json, index, files))
-    return Expansion(seeds, report)
+            number = len(seeds) + 1
+            seed = Intent(number, f"{task_id}-{number}", item.description, role, name, intent.priority, depends_on)
+            seed.item_json, seed.seed, seed.files = item.as_json, index, files
+            seeds.append(seed)
+    return seeds, report
 
 
 def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
 
 from sqlalchemy import case, select, true
 
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.errors import ConfigError
-from orchestrator.pools.definitions import ceiling_of
 from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
 from orchestrator.store.schema import labels, tasks
 from orchestrator.store.spend import spend_by
+from orchestrator.store.tasks import TaskRow, stored_caps
 from orchestrator.views.audit.scope import AuditScope
 
 STATUSES = ("running", "owner_died", "completed", "wrapped_up", "interrupted", "failed")
@@ -25,25 +24,20 @@ STATUSES = ("running", "owner_died", "completed", "wrapped_up", "interrupted", "
 class TaskSummary:
     """One line of `orchestrate list`."""
 
-    id: str
-    goal: str
-    status: str
-    stop_reason: str | None
-    pool: str | None
+    row: TaskRow  # without its spec and its answer
     labels: dict[str, str]
-    parent_id: str | None
-    created_at: datetime
-    pruned_at: datetime | None
     live: bool  # a process holds its lock
     spent: Amount
-    seconds_used: float
-    cap: Budget
+
+    @property
+    def cap(self) -> Budget:
+        return stored_caps(self.row)
 
     @property
     def resumable(self) -> bool:
         """Whether a plain `resume` goes on with it. A task that its budget ended needs a top-up."""
-        goes_on = self.status in ("running", "interrupted", "failed") or self.stop_reason == "stopped"
-        return goes_on and not self.live and not self.pruned_at
+        goes_on = self.row.status in ("running", "interrupted", "failed") or self.row.stop_reason == "stopped"
+        return goes_on and not self.live and not self.row.pruned_at
 
 
 def parse_statuses(flags: Collection[str]) -> set[str]:
@@ -71,21 +65,4 @@ def task_summaries(db: Database, scope: AuditScope, statuses: Collection[str], l
         for label in connection.execute(select(labels).where(labels.c.task_id.in_(newest)).order_by(labels.c.name)):
             labels_of[label.task_id][label.name] = label.value
     live |= locked_among(db, [row.id for row in rows])
-    return [
-        TaskSummary(
-            id=row.id,
-            goal=row.goal,
-            status=row.status,
-            stop_reason=row.stop_reason,
-            pool=row.pool,
-            labels=labels_of[row.id],
-            parent_id=row.parent_id,
-            created_at=row.created_at,
-            pruned_at=row.pruned_at,
-            live=row.id in live,
-            spent=spent.get((row.id,), NOTHING),
-            seconds_used=row.seconds_used,
-            cap=Budget.of(ceiling_of(row.cap_tokens, row.cap_turns, row.cap_nanousd), row.cap_seconds),
-        )
-        for row in rows
-    ]
+    return [TaskSummary(row, labels_of[row.id], row.id in live, spent.get((row.id,), NOTHING)) for row in rows]

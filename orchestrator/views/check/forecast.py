@@ -82,7 +82,7 @@ def _ceiling(compiled: CompiledTask, budget: Amount, openings: Sequence[OpeningS
 def _dearest(compiled: CompiledTask, tokens: int) -> int:
     """The price of so many tokens, all at the highest rate. Fees for a request or a tool are not bound by tokens."""
     prices = [plan.model.price for plan in compiled.plans.values()]
-    if any(tool.price_nanousd for tools in compiled.toolbox.by_role.values() for tool in tools):
+    if any(tool.price_nanousd for tool in compiled.toolbox.tools):
         return UNLIMITED
     worst = 0
     for price in prices:

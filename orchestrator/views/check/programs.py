@@ -30,7 +30,7 @@ class _Need(NamedTuple):
 async def try_commands(compiled: CompiledTask, warn: Warn) -> None:
     """Raise ConfigError if no command can run, or if a check could never pass. No check is run."""
     task, scope = compiled.task, compiled.toolbox.scope
-    tools = [tool for of_role in compiled.toolbox.by_role.values() for tool in of_role]
+    tools = compiled.toolbox.tools
     if not (any(goal.check for goal in task.file.goals) or any(tool.name == "shell" for tool in tools)):
         return
     if (trial := await run_command(":", scope, _SECONDS)).exit_code != 0:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.compile.spec import stored_caps
 from orchestrator.store.records import NOTE_COLUMNS
+from orchestrator.store.tasks import stored_caps
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report.charges import Charge
 from orchestrator.views.report.record import StoredReceipt, TaskRecord

@@ -19,6 +19,7 @@ from budgets.errors import ConfigError
 from orchestrator.store import schema
 from orchestrator.store.database import Database, utc_now
 from orchestrator.store.locks import is_locked
+from orchestrator.store.records import read_goal, read_intent
 from orchestrator.store.restore import read_notes
 from orchestrator.store.tasks import TaskRow, find_task
 from orchestrator.views.audit.scope import AuditScope
@@ -27,7 +28,6 @@ from orchestrator.views.report.charges import Charge, grouped, read_charges, tal
 from planner.board import Goal, Intent
 from workers.models.messages import Json
 from workers.runtime.records import Note, NoteKind
-from workers.runtime.stopping import IntentStop
 
 PLANNER = "planner"
 SHARED_CHARS = 40  # how much is shown of what the descriptions of one for_each all start with
@@ -181,7 +181,7 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> TaskRecord:
         return [Relative(*row) for row in connection.execute(query)]
 
     tasks, skipped = schema.tasks, schema.skipped_items.c
-    intents = {row.id: _intent(row) for row in rows(schema.intents, "number")}
+    intents = {row.id: read_intent(row._mapping) for row in rows(schema.intents, "number")}
     skips = select(skipped.reason, func.count()).where(skipped.task_id == task.id).group_by(skipped.reason)
     notes = read_notes(connection, task.id)
     for note in notes:
@@ -193,7 +193,7 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> TaskRecord:
         task=task,
         live=live,
         read_at=utc_now(),
-        goals=[Goal(g.number, g.text, g.check_command, g.status, g.evidence) for g in rows(schema.goals, "number")],
+        goals=[read_goal(row) for row in rows(schema.goals, "number")],
         intents=list(intents.values()),
         notes=notes,
         charges=read_charges(connection, task.id),
@@ -205,18 +205,6 @@ def _read(connection: Connection, task: TaskRow, live: bool) -> TaskRecord:
         follow_ups=relatives(tasks.c.parent_id == task.id),
         total=read_audit(connection, [], AuditScope(task.id)).total,
         skipped={row[0]: row[1] for row in connection.execute(skips.order_by(func.count().desc()))},
-    )
-
-
-def _intent(row: Any) -> Intent:
-    plain = ("number", "id", "description", "role", "name", "continues", "seed", "status", "reused_from")
-    return Intent(
-        depends_on=tuple(json.loads(row.depends_on or "[]")),
-        item_json=row.item,
-        files=tuple(json.loads(row.files or "[]")),
-        result=row.result or "",
-        stop_reason=row.stop_reason and IntentStop(row.stop_reason),
-        **{name: getattr(row, name) for name in plain},
     )
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from budgets import Budget
-from orchestrator.cli.foreground import OutputFlags, exit_code
+from orchestrator.cli.flags import OutputFlags
+from orchestrator.cli.foreground import exit_code
 from orchestrator.result import Result, Spent, with_board
 from planner.board import Intent
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from orchestrator.cli.foreground import OutputFlags, exit_code
+from orchestrator.cli.flags import OutputFlags
+from orchestrator.cli.foreground import exit_code
 from tests.end_to_end.features.scripts import in_stages
 from tests.support.job import Job
 from tests.support.provider import Provider, say, team

@@ -23,5 +23,5 @@ def test_it_is_refused_by_its_limit(write, name, start, part, count, message):
     write(name, start + part * count)
     with pytest.raises(ConfigError, match=message):
         expand_intents(
-            load_task({"goal": "g", "intents": [{"for_each": name, "table": True, "description": "${item}"}]})
+            load_task({"goal": "g", "intents": [{"for_each": name, "table": True, "description": "${item}"}]}), "t"
         )

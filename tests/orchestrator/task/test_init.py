@@ -5,12 +5,11 @@ from urllib.parse import unquote
 
 import jsonschema
 import pytest
-import typer
 import yaml
 from typer.testing import CliRunner
 
 from budgets.errors import ConfigError
-from orchestrator.cli.init import register
+from orchestrator.cli import build_app
 from orchestrator.task.json_schema import schema_path, schema_text
 from orchestrator.task.load import load_task
 from orchestrator.task.schema import TaskFile
@@ -19,9 +18,7 @@ PAGE = Path(__file__).parents[3] / "docs" / "task-file.md"
 
 
 def init(*arguments):
-    app = typer.Typer()
-    register(app)
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+    return CliRunner().invoke(build_app("init"), ["init", *arguments], catch_exceptions=False)
 
 
 def editor_accepts(text):

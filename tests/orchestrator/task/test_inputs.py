@@ -52,7 +52,7 @@ def test_neither_an_input_nor_an_item_is_read_for_placeholders(write):
     write("rows.csv", "id,text\n1,${input.column}\n")
     entry = {"for_each": "rows.csv", "description": "${input.ask} ${item.${input.column}}"}
     task = load_task({"goal": "g", "inputs": {"ask": "${item.id}", "column": "text"}, "intents": [entry]})
-    assert expand_intents(task).seeds[0].description == "${item.id} ${input.column}"
+    assert expand_intents(task, "t")[0][0].description == "${item.id} ${input.column}"
 
 
 def check_with(check, value):

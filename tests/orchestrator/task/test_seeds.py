@@ -1,11 +1,12 @@
 import json
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 from budgets.errors import ConfigError
 from orchestrator.task.load import load_task
-from orchestrator.task.seeds import Seed, expand_intents
+from orchestrator.task.seeds import expand_intents
 
 TABLE = 'id,Full name,text\n1,Zoë,"Jams, often"\n2,René,"Said ""no""\ntwice"\n'
 ROWS = [
@@ -16,7 +17,7 @@ ROWS = [
 
 def seeds(for_each, description="${item}", **keys):
     intents = [{"for_each": for_each, "description": description}]
-    return expand_intents(load_task({"goal": "g", "intents": intents, **keys})).seeds
+    return expand_intents(load_task({"goal": "g", "intents": intents, **keys}), "t")[0]
 
 
 def descriptions(*arguments, **keys):
@@ -33,10 +34,11 @@ def test_a_dependency_on_a_for_each_intent_is_on_all_of_its_items(load, write):
           - {description: "Sum up ${item}", name: sum, depends_on: read}
           - {description: "${item}: ${item.text}", for_each: "*.txt", name: read, role: reader, priority: 2}
     """)
-    assert expand_intents(task).seeds == [
-        Seed("Sum up ${item}", "sum", 0, (2, 3), "worker", None, 0),
-        Seed("a.txt: A", "read[1]", 2, (), "reader", '"a.txt"', 1),
-        Seed("b.txt: B", "read[2]", 2, (), "reader", '"b.txt"', 1),
+    about = attrgetter("id", "description", "name", "priority", "depends_on", "role", "item_json", "seed")
+    assert [about(intent) for intent in expand_intents(task, "t")[0]] == [
+        ("t-1", "Sum up ${item}", "sum", 0, (2, 3), "worker", None, 0),
+        ("t-2", "a.txt: A", "read[1]", 2, (), "reader", '"a.txt"', 1),
+        ("t-3", "b.txt: B", "read[2]", 2, (), "reader", '"b.txt"', 1),
     ]
 
 
@@ -60,7 +62,7 @@ def test_a_glob_stays_in_the_workspace_and_away_from_private_files(write):
 
 def test_a_glob_leaves_out_the_task_file(load, write):
     write("a.yaml", "text")
-    [seed] = expand_intents(load("goal: g\nintents: [{for_each: '*.yaml', description: '${item}'}]")).seeds
+    [seed] = expand_intents(load("goal: g\nintents: [{for_each: '*.yaml', description: '${item}'}]"), "t")[0]
     assert json.loads(seed.item_json) == "a.yaml"
 
 
@@ -125,7 +127,7 @@ def test_a_table_that_is_a_link_out_of_the_workspace_is_refused(write):
     write("job/task.yaml", "goal: g\nintents: [{for_each: rows.csv, description: '${item}'}]")
     Path("job/rows.csv").symlink_to(write("private.csv", "a\n1\n").resolve())
     with pytest.raises(ConfigError, match="leads out of the workspace"):
-        expand_intents(load_task("job/task.yaml"))
+        expand_intents(load_task("job/task.yaml"), "t")
 
 
 @pytest.mark.parametrize(
@@ -163,4 +165,4 @@ def test_dependencies_between_two_large_groups_are_refused(write):
     write("t.csv", "a\n" + "1\n" * 1001)
     each = {"for_each": "t.csv", "description": "${item}"}
     with pytest.raises(ConfigError, match="more than 1,000,000 dependencies"):
-        expand_intents(load_task({"goal": "g", "intents": [each | {"name": "a"}, each | {"depends_on": "a"}]}))
+        expand_intents(load_task({"goal": "g", "intents": [each | {"name": "a"}, each | {"depends_on": "a"}]}), "t")

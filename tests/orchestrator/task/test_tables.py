@@ -48,7 +48,7 @@ def read(write):
     def read(name, content, description="${item.body}", encoding=None, **keys):
         write(name, content)
         entry = {"for_each": name, "description": description, **keys}
-        seeds, report = expand_intents(load_task({"goal": "g", "encoding": encoding, "intents": [entry]}))
+        seeds, report = expand_intents(load_task({"goal": "g", "encoding": encoding, "intents": [entry]}), "t")
         return [seed.description for seed in seeds], " ".join(report.warnings)
 
     return read
