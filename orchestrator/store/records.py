@@ -34,6 +34,7 @@ UPDATED: dict[type[Record], str] = {
     planning.TaskAnswered: "tasks",
     planning.StopReasonSet: "tasks",
 }
+_STOPS = {stop.value: stop for stop in IntentStop}
 # For each kind of note: its table, and the columns that hold its title and its text.
 NOTE_COLUMNS: dict[NoteKind, tuple[str, str | None, str]] = {
     "fact": ("facts", None, "text"),
@@ -80,7 +81,7 @@ def read_intent(row: Mapping[Any, Any], spent: Amount = NOTHING) -> Intent:
         item_json=row["item"],
         files=tuple(json.loads(row["files"] or "[]")),
         result=row["result"] or "",
-        stop_reason=row["stop_reason"] and IntentStop(row["stop_reason"]),
+        stop_reason=_STOPS.get(row["stop_reason"], row["stop_reason"]),  # one that is not ours is still shown
         spent=spent,
         reused_from=row["reused_from"],
         reuse_key=None if row["status"] == "done" else row["reuse_key"],
