@@ -30,8 +30,7 @@ from orchestrator.text.terminal import printable
 from orchestrator.text.wording import duration
 from orchestrator.views.tracing.traced import Job, traced
 from orchestrator.views.watch.approval import terminal_approver
-from orchestrator.views.watch.choose import choose_progress
-from orchestrator.views.watch.progress import Progress
+from orchestrator.views.watch.progress import JsonLines, PlainLines, Progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
 from planner.ending import TaskStatus
@@ -97,6 +96,20 @@ def run_in_terminal(job: Job, options: Options, flags: OutputFlags) -> NoReturn:
     finally:
         progress.stderr.drain()
     raise typer.Exit(code)
+
+
+def choose_progress(stderr: Stderr, *, events: bool, quiet: bool) -> Progress:
+    """The form of progress that fits the flags and the terminal."""
+    if events:
+        return JsonLines(stderr)
+    if quiet:
+        return Progress(stderr)
+    can_draw = os.environ.get("TERM", "").lower() not in ("dumb", "unknown") and "utf" in stderr.encoding.lower()
+    if stderr.is_terminal and can_draw and not stderr.in_background:
+        from orchestrator.views.watch.live import LiveView
+
+        return LiveView(stderr)
+    return PlainLines(stderr)
 
 
 def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: Progress) -> int:

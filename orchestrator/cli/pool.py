@@ -92,15 +92,15 @@ def list_command(as_json: JsonOption = False, database: DatabaseOption = None) -
 @pool_command.command("show")
 def show_command(name: PoolArgument, as_json: JsonOption = False, database: DatabaseOption = None) -> None:
     """Show a pool's balance, the pools around it, and the tasks that drew on it in this period."""
-    from orchestrator.pools.balances import balance_of, balances, spend_by_task
+    from orchestrator.pools.balances import balances, spend_by_task
     from orchestrator.pools.definitions import pool_chain
     from orchestrator.store.database import utc_now
 
     now = utc_now()
     with output.opened(database) as db:
-        found = balances(db, now)
-        balance = balance_of(name, found)
         chain = {pool.name for pool in pool_chain(db, name)}
+        found = balances(db, now)
+        balance = found[name]
         tasks = spend_by_task(db, balance.pool, now)
     if as_json:
         listed = [{"task_id": id, "status": status, "pool": pool, **_pair(n)} for id, status, pool, n in tasks]

@@ -89,7 +89,7 @@ async def compile_task(
         context = tuple(entry.model_copy(update={"text": redact(entry.text or "")}) for entry in task.context)
         task = replace(task, context=context)
         if any(goal.check for goal in file.goals):
-            with _at(task, "goals"):
+            with task.at("goals"):
                 await threads.run(check_sandbox, toolbox.scope)
         warnings: list[str] = []  # `notify` must be called on the event loop
         estimators = {name: await threads.run(load_estimator, model, warnings.append) for name, model in models.items()}
@@ -118,7 +118,7 @@ async def compile_task(
             estimators[LAST_ROUND] = estimators[PLANNER]
         for index, intent in enumerate(file.intents):
             if intent.output_schema:
-                with _at(task, "intents", index, "output_schema"):
+                with task.at("intents", index, "output_schema"):
                     check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
         effects = {effect for tool in toolbox.tools for effect in tool.effects}
         effects |= AGENT_EFFECTS if agents else set()
@@ -132,14 +132,6 @@ def _takes_files(file: TaskFile, options: Options, tools: Sequence[Tool]) -> boo
     grants = [file.effects, *(capability.effects for capability in options.capabilities)]
     granted = all(grant is None or Effect.READ in grant for grant in grants)
     return granted and (Effect.READ in effects or effects.isdisjoint((Effect.NETWORK, Effect.SHELL)))
-
-
-@contextmanager
-def _at(task: Task, *keys: str | int) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"{task.where(*keys)}: {error}") from None
 
 
 @contextmanager
@@ -284,7 +276,7 @@ class _Compiler:
 
     def _prompt(self, role: str, parts: list[Contribution]) -> CompiledPrompt:
         model, share = self.models[role], self.task.file.prompt_share
-        with _at(self.task, "prompt_share"):
+        with self.task.at("prompt_share"):
             bound = compile_options(model.context_window, share, estimator=self.estimators[role])
             prompt = compile_prompt(parts, **bound)
         window, tokens = model.context_window, prompt.budget.total_tokens

@@ -90,11 +90,11 @@ class TaskRun:
     ) -> None:
         self._prepared, compiled = prepared, prepared.compiled
         self.compiled, self.events, self.context = compiled, events, local_runner.context
-        self.ledger, self._journal, self._stored = local_runner.context.ledger, journal, stored
+        self.ledger, self.journal, self._stored = local_runner.context.ledger, journal, stored
         concurrency = compiled.task.file.workers.concurrency
         if runner is local_runner:
             concurrency = fit_concurrency(concurrency, files_a_worker(compiled), events.warn)
-        self.board = Board(self._journal, stored.goals)
+        self.board = Board(self.journal, stored.goals)
         self._checks = CheckRunner(compiled)
         judge = GoalJudge(self.board, self._checks.run)
         self.planner: Planner | None = None
@@ -126,14 +126,10 @@ class TaskRun:
 
     @property
     def task_id(self) -> str:
-        return self._journal.task_id
+        return self.journal.task_id
 
     def snapshot(self) -> Snapshot:
         return take_snapshot(self._prepared, self.context, self.board, self.planner, self.dispatcher, self.scheduler)
-
-    async def flush(self) -> None:
-        """Wait until all that has been written is in the database."""
-        await self._journal.flush()
 
     def interrupt(self, grace: float) -> None:
         """Send no more requests, and give those in flight so many seconds."""
@@ -175,7 +171,7 @@ class TaskRun:
                 beside.start_soon(self._let_follow, observer)
             if not (pool := self.compiled.task.file.budget.pool):
                 return await self.scheduler.run(running)
-            thresholds = ThresholdWatcher(self.db, pool, self.ledger, self._journal, self.events)
+            thresholds = ThresholdWatcher(self.db, pool, self.ledger, self.journal, self.events)
             beside.start_soon(thresholds.keep_watch)
             stop = await self.scheduler.run(running)
         await thresholds.check()  # the last calls may have crossed a mark
@@ -204,7 +200,7 @@ class TaskRun:
         await self.workspace.end(result.answer, self.board)
         self._store_ending(result)
         try:
-            await self._journal.flush()
+            await self.journal.flush()
         except StorageError as error:
             result = replace(result, status="failed", stop_reason=StopReason.STORAGE_ERROR.value, error=str(error))
         return result
@@ -264,7 +260,7 @@ class TaskRun:
         answer = given.text if given else result.answer
         if self.planner is None and not self._is_one_agent:
             answer = abridged(answer)
-        self._journal.update("tasks", {}, ending | {"answer": answer, "ended_at": self._journal.now()})
+        self.journal.update("tasks", {}, ending | {"answer": answer, "ended_at": self.journal.now()})
         problems = {"error": result.error, "output_error": result.output_error, "warnings": self.events.warnings}
         self.events("task_ended", **ending, **problems, spent=asdict(result.spent))
 
@@ -278,7 +274,7 @@ class TaskRun:
         while True:
             await trio.sleep(HEARTBEAT_SECONDS)
             with suppress(StorageError):  # the journal has failed too, and the next write ends the task
-                if await self._journal.run(stop_is_requested, self.db, self.task_id):
+                if await self.journal.run(stop_is_requested, self.db, self.task_id):
                     return self.scheduler.wrap_up()
 
     def _store_time(self) -> None:
@@ -287,11 +283,11 @@ class TaskRun:
         values: dict[str, float] = {"seconds_used": self.ledger.seconds}
         if any(self.ledger.reserve):  # once it is released, the row keeps what it had grown to
             values |= {f"reserve_{name}": value for name, value in zip(PARTS, self.ledger.reserve, strict=True)}
-        self._journal.update("tasks", {}, values)
+        self.journal.update("tasks", {}, values)
         for run in self.dispatcher.running.values():
             if run.meter.budget.seconds is not None:
                 run.count_time()
-                self._journal.update("intents", {"id": run.intent.id}, {"seconds_used": run.intent.seconds_used})
+                self.journal.update("intents", {"id": run.intent.id}, {"seconds_used": run.intent.seconds_used})
 
     async def _keep_supplied(self, keeper: LeaseKeeper) -> None:
         try:

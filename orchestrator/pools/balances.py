@@ -10,7 +10,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, Table, select
 
 from budgets.amounts import NOTHING, Amount, Budget
-from orchestrator.pools.definitions import Pool, all_pools, family, left_of, period_start, refills_at, unknown_pool
+from orchestrator.pools.definitions import Pool, all_pools, family, left_of, period_start, refills_at
 from orchestrator.pools.leases import abandoned, amount_of, open_leases
 from orchestrator.store.database import Database
 from orchestrator.store.schema import tasks
@@ -79,12 +79,6 @@ def balances(db: Database, now: datetime) -> dict[str, Balance]:
 def chain_balances(db: Database, chain: Sequence[Pool], now: datetime) -> list[Balance]:
     summary = balances(db, now)
     return [summary[pool.name] for pool in chain]
-
-
-def balance_of(name: str, among: dict[str, Balance]) -> Balance:
-    if name not in among:
-        raise unknown_pool(name, among)
-    return among[name]
 
 
 def spend_by_task(db: Database, pool: Pool, now: datetime) -> list[tuple[str, str, str, Amount]]:

@@ -12,15 +12,8 @@ from orchestrator.task.schema import MAX_INTENTS, IntentSection
 from workers.agent.attachments import MOST_FILES, split_files
 
 
-def file_groups(task: Task, index: int) -> list[tuple[str, ...]]:
-    """The files of each intent that the file's intent at `index` becomes. With no `files`, that is one empty group."""
-    try:
-        return _groups(task, task.file.intents[index])
-    except ConfigError as error:
-        raise ConfigError(f"{task.where('intents', index, 'files')}: {error}") from None
-
-
-def _groups(task: Task, intent: IntentSection) -> list[tuple[str, ...]]:
+def file_groups(task: Task, intent: IntentSection) -> list[tuple[str, ...]]:
+    """The files of each intent that one of the file's becomes. With no `files`, that is one empty group."""
     paths = dict.fromkeys(path for pattern in intent.files for path in _matches(task, pattern))
     groups = split_files(list(paths), intent.split)
     if len(groups[0]) > MOST_FILES:

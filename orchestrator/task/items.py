@@ -28,7 +28,7 @@ PAST_LIMIT = "past --limit"
 _ITEM = r"\$\{item(?:\.(?P<column>[^{}\n]+))?\}"
 _INPUT = r"\$\{input\.(?P<input>[^{}\n]*)\}"
 _MOST_NAMED = 5
-_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+item_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Item(NamedTuple):
@@ -37,10 +37,6 @@ class Item(NamedTuple):
     as_json: str | None  # as text, a row takes half the memory
     description: str = ""
     skipped: str | None = None
-
-
-def item_json(value: Any) -> str:
-    return _compact(value)
 
 
 class Template:

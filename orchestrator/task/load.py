@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,14 @@ class Task:
     def where(self, *keys: str | int) -> str:
         """Names a key for a message, such as "task.yaml:12: workers.tools"."""
         return self.source.where(*keys)
+
+    @contextmanager
+    def at(self, *keys: str | int) -> Iterator[None]:
+        """Puts a key's name before the block's ConfigError."""
+        try:
+            yield
+        except ConfigError as error:
+            raise ConfigError(f"{self.where(*keys)}: {error}") from None
 
     def to_json(self) -> str:
         """Serialises the task for resuming, without the environment or anything that may be a secret."""

@@ -101,7 +101,8 @@ def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:
 
 
 def _file_groups(task: Task, index: int, report: ItemReport) -> list[tuple[str, ...]]:
-    groups = file_groups(task, index)
+    with task.at("intents", index, "files"):
+        groups = file_groups(task, task.file.intents[index])
     if left := groups[task.limit or len(groups) :]:
         for position, files in enumerate(left, len(groups) - len(left) + 1):
             report.skipped.append(SkippedItem(index, position, item_json(files), PAST_LIMIT))

@@ -31,12 +31,10 @@ class Session:
     """Turns a run's events into spans, and adds the stored messages to them if that is asked for."""
 
     def __init__(self, task_run: TaskRun) -> None:
-        self._db, self._events, self._flush = task_run.db, task_run.events, task_run.flush
+        self._db, self._events, self._flush = task_run.db, task_run.events, task_run.journal.flush
         self._at_start, self._export = task_run.snapshot(), None
-        if not program_traces():
-            from orchestrator.views.tracing.export import (
-                Export,  # a program with a provider of its own needs no SDK of ours
-            )
+        if not program_traces():  # a program with a provider of its own needs no SDK of ours
+            from orchestrator.views.tracing.export import Export
 
             self._export = Export()
         self._captures = setting(CAPTURE) in ("true", "span_only", "span_and_event")
