@@ -17,7 +17,7 @@ class PlannerRequest(NextRequest):
     most_output = 0
 
     def demand(self) -> Demand:
-        return self.sized(self.session.caps._replace(lean=self.most_output, most=self.most_output))
+        return self.sized(self.session.answer_caps._replace(lean=self.most_output, most=self.most_output))
 
 
 @dataclass(slots=True)

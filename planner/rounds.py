@@ -98,8 +98,8 @@ class Planner:
     def likely_answer(self) -> int:
         """The output tokens to keep money and time for."""
         session, board_bytes = self._finisher.session, self._board_text.last_round_bytes
-        reasons = bool(session.model.reasoning)
-        return likely_answer(session.worst_on_any, session.caps, reasons, board_bytes, self._context.ledger.limit)
+        reasons, limit = bool(session.model.reasoning), self._context.ledger.limit
+        return likely_answer(session.worst_on_any, session.answer_caps, reasons, board_bytes, limit)
 
     async def tighten_reserve(self) -> None:
         """Have the wrap-up's prompt counted, before a mere bound on it stops the work."""
@@ -161,7 +161,7 @@ class Planner:
         session, room, limit = agent.session.serving, self.meter.spendable_with(None), self._window_limit(agent)
         if kind == "normal" or min(room) >= UNLIMITED_FROM:
             return limit
-        return answer_input_limit(session.bounds.worst, session.caps, room, limit)
+        return answer_input_limit(session.bounds.worst, session.answer_caps, room, limit)
 
     async def _place_hold(self, caller: ModelCaller, last: bool) -> CallHold | None:
         request = caller.request

@@ -86,7 +86,8 @@ class WorkerHolds(Unsent):
     def demand(self) -> Demand:
         session = self.session
         if not (self.reads and self._placer.meter.capped):
-            return self._request.demand()
+            caps = session.caps  # its reply is its result, which is not worth the risk of a cut
+            return self._request.sized(caps._replace(tight=caps.least))
         caps = session.caps if self.needs_last_call else session.caps.with_all_noted()
         last_call = LastCall(session.worst_on_any, self._notice, caps.last_call, session.window, self._fees)
         return self._request.sized(caps, last_call)

@@ -24,12 +24,12 @@ class ModelSession:
         """`like` is another role's session with the same model, and shares what is learned of the model itself."""
         self.model, self.client, self.throttle = model, client, throttle
         self.bounds: Bounds = like.bounds if like else Bounds(model.price, model.input_margin)
-        self.unseen: UnseenOutput = like.unseen if like else UnseenOutput()
+        self._unseen_by_any_role: UnseenOutput = like._unseen_by_any_role if like else UnseenOutput()
         self.chain: Sequence[ModelSession] = (self,)  # the role's model, and then its fallbacks
         self.rank = 0  # its place in the chain
         self.announced = self  # on the first of a chain: the one that the last `fallback` event named
         self.window = model.context_window  # lowered, or first set, by an overflow error
-        self.replies = ReplySizes()
+        self.replies, self.unseen = ReplySizes(), UnseenOutput()
         self.failures_in_a_row = self._largest_accepted = 0
 
     def fall_back_on(self, fallbacks: Sequence[ModelSession]) -> None:
@@ -67,6 +67,11 @@ class ModelSession:
     def caps(self) -> OutputCaps:
         return output_caps(self.replies, self.unseen, self.model.output_floor, self.output_cap)
 
+    @property
+    def answer_caps(self) -> OutputCaps:
+        """A wrap-up may be its role's first call and has no second try, so it goes by other roles' replies too."""
+        return self.caps if self.replies.count else self.caps.at_least(self._unseen_by_any_role.least_cap)
+
     def output_room(self, input_bound: int) -> int:
         """The largest output cap that the window leaves."""
         return self.output_cap if self.window is None else min(self.output_cap, self.window - input_bound)
@@ -80,7 +85,8 @@ class ModelSession:
         # Not every server says how much of the output was reasoning.
         shown = "".join([reply.message.text, *(call.name + call.arguments for call in reply.message.calls)])
         unseen = max(usage.reasoning_tokens, usage.output_tokens - likely_tokens(shown))
-        self.unseen.add(unseen, cut_before_any_text=reply.stop == "cut" and not shown.strip())
+        for record in (self.unseen, self._unseen_by_any_role):
+            record.add(unseen, cut_before_any_text=reply.stop == "cut" and not shown.strip())
 
     def overflowed(self, input_bound: int, likely_input: int, output_cap: int) -> None:
         """A request was too long, so the window is smaller than was thought."""
