@@ -166,3 +166,59 @@ def test_a_bill_above_its_hold_widens_later_holds():
 
 def test_largest_fit():
     assert [largest_fit(10, 20, lambda n, top=top: n <= top) for top in (9, 10, 17, 99)] == [None, 10, 17, 20]
+
+
+def test_an_intents_own_cap_counts_its_prepayment_once():
+    meter = ledger_of().start_intent(Budget(tokens=9_000))
+    prepayment = prepay(meter, 4_000)
+    assert (meter.room.tokens, meter.room_with(prepayment).tokens) == (5_000, 9_000)
+    meter.place(NOTHING)
+    meter.release_all()
+    assert (meter.held, meter.prepaid) == (NOTHING, NOTHING)
+
+
+def test_a_prepayment_that_is_unchanged_does_not_keep_the_rest_from_ending():
+    meter = ledger_of().start_intent()
+    prepayment = prepay(meter, 4_000)
+    meter.settle(meter.place(NOTHING), rest_to=prepayment)
+    hold = meter.draw_on(prepayment, NOTHING, keep=Amount(1_000))
+    assert (hold.amount, meter.held) == (NOTHING, Amount(1_000))
+
+
+def test_waiters_are_woken_just_when_money_may_have_become_free():
+    ledger, woken = ledger_of(), []
+    meter = ledger.start_intent()
+    ledger.watch(lambda: woken.append(ledger.room.tokens))
+    hold = meter.place(Amount(10_000))
+    ledger.want_reserve(Amount(30_000))
+    assert woken == []
+    ledger.want_reserve(Amount(25_000))
+    meter.settle(hold)
+    ledger.take_grant(Budget(60_000).ceiling(), Budget(90_000).ceiling())
+    assert woken == [65_000, 75_000, 35_000]
+
+
+def test_a_released_reserve_is_not_taken_back_from_the_last_round():
+    ledger = ledger_of()
+    ledger.release_reserve()
+    meter = ledger.start_intent()
+    meter.settle(meter.place(Amount(100)))
+    assert meter.room.tokens == 100_000
+
+
+def test_a_share_divides_a_pool_among_its_tasks_and_then_among_workers():
+    ledger = Ledger(reserve=Amount(20_000), spent=Amount(10_000))
+    ledger.take_grant(NOTHING, Budget(tokens=90_000).ceiling(), sharers=3)
+    assert [ledger.share_of(workers).tokens for workers in (0, 1, 4)] == [20_000, 20_000, 5_000]
+
+
+def test_a_meter_is_capped_by_its_own_budget_or_the_tasks_and_counts_as_one_run():
+    free, capped = Ledger(), ledger_of()
+    assert not free.start_intent().capped and free.start_intent(Budget(turns=1)).capped
+    meter = capped.start_intent()
+    assert meter.capped
+    meter.charge(Amount(900, 1))
+    meter.finish()
+    meter.finish()
+    capped.estimates.count_run("worker", Amount(100, 1))
+    assert capped.estimate().tokens == 500

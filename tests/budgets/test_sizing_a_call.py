@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 from budgets import Budget, Usage
 from budgets.amounts import NOTHING, Amount
 from budgets.bounds import Bounds, InputSize
-from budgets.policy.holds import Demand, Economy, cap_after_cut, least_hold, size_call
+from budgets.policy.holds import (
+    Demand,
+    Economy,
+    affordable_input,
+    cap_after_cut,
+    least_hold,
+    quote,
+    size_call,
+    too_many_to_queue,
+)
 from budgets.policy.last_call import LastCall
 from budgets.policy.output import ReplySizes, UnseenOutput, agent_output_caps, output_caps
 from budgets.prices import Rates
@@ -61,6 +70,28 @@ def test_a_call_is_sized_just_when_its_least_hold_fits_and_always_holds_its_wors
     if sized:
         assert sized.hold == BOUNDS.worst(14_000, sized.output_cap) and 14_000 + sized.output_cap <= window
         assert sized.total.tokens <= room and sized.prepayment.covers(NOTHING) and min(sized.prepayment) >= 0
+
+
+def test_the_cap_is_the_largest_that_the_room_pays_for():
+    demand = demand_of(output_caps(*seen(), 1024, 16_000))
+    room = tokens(14_000 + 11_000 + 316 + 1024 + 2 * 3000)
+    assert size_call(demand, Economy.NONE, room, PLENTY).output_cap == 3000
+
+
+def test_an_overlap_prepays_what_the_turn_is_unlikely_to_leave_of_its_hold():
+    demand = demand_of(output_caps(*seen(100, 100, 100), 1024, 4096), previous=Usage(9_900, 100, cost_nanousd=0))
+    whole, overlapped = (quote(demand, economy, 512) for economy in (Economy.NONE, Economy.OVERLAP))
+    assert whole.prepayment.tokens - overlapped.prepayment.tokens == 14_512 - 11_000
+    assert overlapped.prepayment.turns == 1
+
+
+def test_attached_files_get_what_two_calls_can_read():
+    assert affordable_input(BOUNDS.worst, 1000, 2, tokens(30_000), most=100_000) == 13_000
+
+
+def test_sub_agents_queue_only_if_all_can_be_paid_for_or_a_few_rounds_will_tell():
+    demand = demand_of(output_caps(*seen(), 1024, 4096))
+    assert [too_many_to_queue(demand, waiting, tokens(60_000)) for waiting in (5, 11, 12)] == [False, False, True]
 
 
 def test_no_cap_is_lowered_to_what_the_model_spends_on_reasoning():

@@ -11,9 +11,10 @@ from tests.simulation.cases import Case, Fallback, numbered
 from tests.simulation.checks import Check
 from tests.simulation.runner import Tally, open_runner, run_cases
 from workers.conversation.entries import Conversation
+from workers.metering.queue import HoldQueue
 
 CASES = 200
-FOUND_FAULTS = (332, 340, 524, 752)  # in long runs
+FOUND_FAULTS = (332, 340, 524, 752, 780)  # in long runs
 CROWDED = Case(
     seed=0,
     caps={"turns": 30},
@@ -72,7 +73,8 @@ def test_a_process_that_dies_at_any_commit_leaves_no_lease_open_once_resumed(run
 def test_the_checker_catches_a_ledger_that_ignores_holds(runner, monkeypatch):
     runner.simulate(CROWDED)
 
-    monkeypatch.setattr(Ledger, "_available", lambda ledger, freed: ledger.left - ledger.reserve)
+    monkeypatch.setattr(Ledger, "_available", lambda ledger, freed: ledger.left - ledger.reserve + freed)
+    monkeypatch.setattr(HoldQueue, "can_finish", lambda queue, meter: True)  # or too few would call at once to show it
     with pytest.raises(AssertionError, match="a task's cap was passed: turns"):
         runner.simulate(CROWDED)
 

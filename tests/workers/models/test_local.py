@@ -77,7 +77,7 @@ def test_a_model_that_cannot_work_is_refused_with_the_fix(tmp_path, settings, me
 
 def test_without_the_extra_the_error_has_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(ConfigError, match=r"`local` extra.* xllamacpp"):
+    with pytest.raises(ConfigError, match=r"`local` extra.*xllamacpp"):
         local(tmp_path)
 
 
