@@ -30,7 +30,8 @@ def files_read(task_json: str, state: Stored) -> Iterator[Path]:
 def stored_files_read(db: Database, row: TaskRow) -> Iterator[Path]:
     spec = json.loads(row.spec)
     yield from map(Path, spec.get("tables", ()))
-    yield from files_read(json.dumps(spec["task"]), restore_task(db, row.id))
+    if "task" in spec:  # pruning erases it
+        yield from files_read(json.dumps(spec["task"]), restore_task(db, row.id))
 
 
 def refuse_overwriting(flag: str, targets: Iterable[Path], inputs: Iterable[Path]) -> None:
