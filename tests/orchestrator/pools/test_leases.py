@@ -1,5 +1,6 @@
 import random
 from contextlib import ExitStack
+from dataclasses import asdict
 from datetime import datetime, timedelta
 from socket import gethostname
 
@@ -279,7 +280,7 @@ def test_concurrent_processes_stay_under_every_level(db, database_url, spawn):
             set_pool(
                 db, name, tokens=caps[name].tokens, nanousd=caps[name].nanousd, parent="" if name == root else root
             )
-        add_task(db, fleet, **{f"cap_{name}": cap for name, cap in caps[fleet]._asdict().items()})
+        add_task(db, fleet, **{f"cap_{name}": cap for name, cap in asdict(caps[fleet]).items()})
 
         orders = [(fleet, left, True)] * 2 + [
             (f"t{seed}.{n}", chance.choice([root, left, right]), False) for n in "abc"
