@@ -162,11 +162,11 @@ def _by_price(hold: Amount) -> tuple[int, int]:
     return hold.nanousd, hold.tokens
 
 
-def first_demand(compiled: CompiledTask, role: str, replies: ReplySizes | None = None) -> Demand:
-    """A worker's first request, to the dearest of its models. `replies` are those that its role has had."""
+def first_demand(compiled: CompiledTask, role: str) -> Demand:
+    """A worker's first request, to the dearest of its models."""
     model, tokens = compiled.plans[role].model, _opening_tokens(compiled, role)
     bounds = max((Bounds(m.price, m.input_margin) for m in model.chain), key=lambda b: _by_price(b.worst(tokens, 1000)))
-    caps = output_caps(replies or ReplySizes(), UnseenOutput(), model.output_floor, model.max_output_tokens)
+    caps = output_caps(ReplySizes(), UnseenOutput(), model.output_floor, model.max_output_tokens)
     write_back = LastCall(partial(_on_dearest, model), load_texts()["budget-reached"], caps.last_call)
     size = InputSize(tokens, tokens, tokens)
     return Demand(bounds, size, caps, last_call=write_back if reads(compiled.toolbox.by_role[role]) else None)

@@ -8,12 +8,8 @@ from functools import reduce
 
 from budgets.amounts import NOTHING, UNLIMITED, UNLIMITED_FROM, Amount
 from budgets.policy.admission import intents_bought
-from budgets.policy.holds import Economy, least_hold
-from budgets.policy.output import ReplySizes
 from budgets.policy.sizing import BudgetSizing
-from budgets.policy.tuning import REPLIES_TO_JUDGE_BY
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
-from orchestrator.compile.sizing import first_demand
 from orchestrator.views.check.history import EarlierRun
 from orchestrator.views.check.openings import OpeningSize
 from workers.agent.capabilities import instructions_of
@@ -47,10 +43,7 @@ def forecast(
             totals.append(run.planning + work)
             means.append(work // len(costs) if costs else run.mean)
             for_work = budget - sizing.reserve.at_least(sizing.wrap_up).at_least(run.planning)
-            count = intents_bought(costs, means[-1], for_work, sizing.work)
-            if count is not None and count * run.mean.turns >= REPLIES_TO_JUDGE_BY:
-                count = intents_bought(costs, means[-1], for_work, _tight_hold(compiled, run, openings))
-            if count is not None:
+            if (count := intents_bought(costs, means[-1], for_work, sizing.work)) is not None:
                 bought.append(count)
         elif not openings:
             totals.append(run.planning)
@@ -74,16 +67,6 @@ def _costs(compiled: CompiledTask, run: EarlierRun, openings: Sequence[OpeningSi
         a_token = price.uncached(10**6) / 10**6 if price else 0
         costs.append((mean + Amount(round(more), 0, round(more * a_token))).at_least(opening.least))
     return costs
-
-
-def _tight_hold(compiled: CompiledTask, run: EarlierRun, openings: Sequence[OpeningSize]) -> Amount:
-    """The least with which a worker starts, once enough replies like that run's have been seen."""
-    replies = ReplySizes()
-    for _ in range(REPLIES_TO_JUDGE_BY):
-        replies.add(run.longest_reply)
-    roles = {opening.role for opening in openings} or compiled.roles
-    holds = (least_hold(first_demand(compiled, role, replies), Economy.TIGHT_OUTPUT) for role in roles)
-    return reduce(Amount.at_least, holds)
 
 
 def _span(amounts: Sequence[Amount]) -> tuple[Amount, Amount] | None:

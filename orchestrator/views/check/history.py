@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from budgets.amounts import NOTHING, Amount
 from orchestrator.store.database import Database
 from orchestrator.store.intent_costs import IntentCosts
-from orchestrator.store.schema import intents, llm_usage, messages, tasks
+from orchestrator.store.schema import intents, messages, tasks
 from orchestrator.store.spend import spend
 from workers.runtime.stopping import TASK_REASONS
 
@@ -23,7 +23,6 @@ class EarlierRun:
     on_finished: Amount  # what those cost together
     own_chars: int  # and the length of their descriptions and files
     added: int  # intents that the planner added
-    longest_reply: int  # of a worker, in tokens
 
     @property
     def mean(self) -> Amount:
@@ -39,8 +38,6 @@ def earlier_runs(db: Database, plan_digest: str) -> list[EarlierRun]:
     with_files = select(messages.c.text).where(is_opening, messages.c.position == 0, intents.c.files.is_not(None))
     chars = func.length(func.coalesce(with_files.scalar_subquery(), intents.c.description)).label("chars")
     about = select(intents.c.number, intents.c.status, intents.c.stop_reason, intents.c.seed, chars)
-    usage = llm_usage.c
-    longest_reply = select(func.max(usage.output_tokens)).where(usage.intent_id.is_not(None), usage.status == "ok")
     runs = []
     with db.read() as connection:
         found = connection.execute(ended.order_by(tasks.c.created_at.desc()).limit(NEWEST_RUNS)).all()
@@ -51,8 +48,7 @@ def earlier_runs(db: Database, plan_digest: str) -> list[EarlierRun]:
             planning, on_intents = _planning(connection, task.id), sum((spent.of(row.number) for row in ran), NOTHING)
             if ran or (task.status == "completed" and planning.turns and not rows):
                 added = sum(row.seed is None for row in rows)
-                longest = connection.scalar(longest_reply.where(usage.task_id == task.id)) or 0
-                runs.append(EarlierRun(planning, len(ran), on_intents, sum(row.chars for row in ran), added, longest))
+                runs.append(EarlierRun(planning, len(ran), on_intents, sum(row.chars for row in ran), added))
     return runs
 
 

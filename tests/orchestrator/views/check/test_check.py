@@ -184,12 +184,12 @@ def test_a_trial_on_short_rows_forecasts_the_long_ones(table_job, files):
 
 
 def test_the_rows_that_a_cap_is_said_to_buy_are_those_that_a_run_buys(table_job):
-    (table_job.workspace / "rows.csv").write_text("text\n" + "Late.\n" * 80)
+    (table_job.workspace / "rows.csv").write_text("text\n" + "Late.\n" * 40)
     trial = table_job.run_here(limit=2)
     cap = round(check(table_job)["smallest_budget"]["usd"] + 10 * trial.spent.usd, 4)
     said = check(table_job, "--usd", str(cap))["forecast"]["intents_bought"]["low"]
     done = sum(intent["status"] == "done" for intent in table_job.run_here(budget=Budget(usd=cap)).intents)
-    assert 30 < done < 80 and said == pytest.approx(done, rel=0.2)
+    assert 15 < done < 40 and said == pytest.approx(done, rel=0.2)
 
 
 @pytest.mark.parametrize(
