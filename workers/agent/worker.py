@@ -23,6 +23,7 @@ from workers.agent.tool_runner import ToolRunner
 from workers.agent.worker_holds import WorkerHolds
 from workers.agent.write_back import (
     NOTICE,
+    UNSAVED_CHARS,
     as_note,
     clipped_for_write_back,
     completion,
@@ -176,6 +177,9 @@ class Worker:
             case outcome:
                 if not outcome.text or outcome.reason == IntentStop.NO_RESULT:
                     self._hand_in_unsaved_results()
+                elif self._may_have_lost_a_reply:  # which may have been shown more than there was money for since
+                    seen = self._conversation.results(seen=True)
+                    self._notebook.hand_in(as_note(entry) for entry in seen if 0 < (entry.shown or 0) < UNSAVED_CHARS)
                 return outcome
 
     async def _stop_early(self, reason: IntentStop) -> Outcome:
@@ -226,7 +230,7 @@ class Worker:
     @property
     def _may_have_lost_a_reply(self) -> bool:
         """Whether results that the model seems not to have seen may have been paid for, here or before a resume."""
-        return bool(self._caller.lost or self._assignment.history)
+        return self._caller.paid_in_vain or bool(self._assignment.history)
 
     def _nothing_to_write_back(self) -> bool:
         begun = self._conversation.notices(NOTICE) or self._caller.discarded_text

@@ -33,7 +33,8 @@ class ModelCaller:
     role: str
     cache_history: bool = True
     last_round: bool = False
-    lost: int = 0  # requests that may have been billed and brought no reply
+    lost: int = 0  # requests that may have been billed and brought no reply, less those that an outage explains
+    paid_in_vain: bool = False  # whether there was any, explained or not
     discarded_text: str = ""  # of a cut reply that was tried again, in case nothing better comes
 
     async def ask(self, phase: CallPhase, place_hold: HoldNext, lost_limit: int = LOST_ATTEMPTS) -> Reply | None:
@@ -60,6 +61,7 @@ class ModelCaller:
                 continue
             finally:
                 self.lost += attempts.lost
+                self.paid_in_vain |= attempts.paid_in_vain
             if reply is None or conversation.replies > replies:
                 return reply
 

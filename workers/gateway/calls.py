@@ -224,7 +224,11 @@ class AgentCalls:
 
         origin = CallOrigin(self._role.name, phase, self._intent_id, conversation.id, conversation.position)
         with downstream.sending():
-            reply = await MeteredCall(self._context, held, origin).run(send, partial(self._store, turn, held))
+            try:
+                reply = await MeteredCall(self._context, held, origin).run(send, partial(self._store, turn, held))
+            except ModelError as error:
+                conversation.paid_in_vain |= error.billed
+                raise
             answers.append(
                 Remainder(usage_filter.pass_on(rest, is_last=True) if usage_filter else rest, reply.request_id)
             )

@@ -39,6 +39,7 @@ class AgentConversation:
     previous: Exchange | None = None
     prepayment: Hold = field(default_factory=lambda: Hold(is_prepayment=True))  # for its last turn
     had_last_turn: bool = False
+    paid_in_vain: bool = False  # a request that may have been billed brought no reply
     closing_text: str = ""  # of its latest reply, if that was prose
     latest_text: str = ""  # the last that the model wrote, even beside tool calls
     last_active: int = 0  # as a count of the agent's requests
@@ -123,7 +124,9 @@ class Conversations:
             "" if message.calls else text,
             text or conversation.latest_text,
         )
-        if conversation.closing_text and reply.stop == "done":
+        # A last turn may have been shown less of the results than a lost request was paid to read.
+        saw_less = conversation.paid_in_vain and exchange.request.prefixes[-1] != conversation.request.prefixes[-1]
+        if conversation.closing_text and reply.stop == "done" and not saw_less:
             conversation.results.clear()
         if message.native or reply.replay_margin:
             self.reasoning_tokens += replayed_size(reply, exchange.usage)

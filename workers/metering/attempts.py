@@ -61,6 +61,7 @@ class Attempts:
         self._context, self._sessions, self._stop_signal = context, sessions, stop_signal
         self._is_write_back, self._lost_limit, self._last_round = phase == "write_back", lost_limit, last_round
         self._chooser = ModelChooser(context, sessions, stop_signal, role, conversation, last_round)
+        self.paid_in_vain = False  # a request may have been billed and brought no reply, whatever the cause
         self._failures: dict[ModelSession, _Failures] = {}
         self._stood_in: list[ModelSession] = []
 
@@ -91,6 +92,7 @@ class Attempts:
             try:
                 reply = await attempt(held)
             except ModelError as error:
+                self.paid_in_vain |= error.billed
                 if stands_in and error.cause == "item" and not error.billed and may_retry():
                     continue  # the first model may well take it
                 self._take_failure(session, permit, error, as_probe)
