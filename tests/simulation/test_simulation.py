@@ -14,7 +14,7 @@ from workers.conversation.entries import Conversation
 from workers.metering.queue import HoldQueue
 
 CASES = 200
-FOUND_FAULTS = (301, 332, 337, 340, 524, 752, 780, 1468)  # in long runs
+FOUND_FAULTS = (301, 332, 337, 340, 524, 752, 780, 1468, 1945, 1952)  # in long runs
 CROWDED = Case(
     seed=0,
     caps={"turns": 30},

@@ -69,6 +69,8 @@ class ReplyJudge:
         if kind := unusable(reply):
             again = ask_again_if_unusable(self.conversation, self.texts) if has_turns else None
             return again or Outcome("failed", IntentStop.NO_RESULT, _UNUSABLE[kind])
+        if has_turns and any(entry.marks.unseen for entry in self.conversation.results(seen=False)):
+            return AskAgain("held-back", self.texts["held-back"])  # it answered in the turn that was for notes
         if stop == "cut" and self.reads and has_turns:
             return CutOff(text, reply.marks.output)
         if stop == "cut" and not self.schema:

@@ -39,7 +39,7 @@ class AgentConversation:
     previous: Exchange | None = None
     prepayment: Hold = field(default_factory=lambda: Hold(is_prepayment=True))  # for its last turn
     had_last_turn: bool = False
-    paid_in_vain: bool = False  # a request that may have been billed brought no reply
+    paid_in_vain: bool = False  # a request that may have been billed brought no reply, or a cut one
     closing_text: str = ""  # of its latest reply, if that was prose
     latest_text: str = ""  # the last that the model wrote, even beside tool calls
     last_active: int = 0  # as a count of the agent's requests
@@ -118,6 +118,7 @@ class Conversations:
         for call in conversation.previous.reply.message.calls if conversation.previous else ():
             self._by_call_id.pop(call.id, None)
         self._by_call_id |= dict.fromkeys((call.id for call in message.calls), conversation)
+        conversation.paid_in_vain |= reply.stop == "cut"
         conversation.previous = exchange
         text = self._redact(message.text.strip()) if reply.stop in ("done", "cut") else ""
         conversation.closing_text, conversation.latest_text = (
