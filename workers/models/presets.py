@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from budgets.errors import ConfigError
 from workers.models.base import Wire
+from workers.models.sight import Sight
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,7 @@ class Presets:
     providers: Mapping[str, Preset]
     profiles: Sequence[Profile]
     unbounded: Mapping[str, Sequence[str]]  # what no hold can cover, and patterns for the models that do it
+    sights: Mapping[str, Sight]  # by a pattern for the family's names
 
     def provider(self, name: str) -> Preset:
         if name not in self.providers:
@@ -84,13 +86,19 @@ class Presets:
         return next(usable, "local")
 
     def profile(self, name: str) -> Profile:
-        bare = name.rstrip("/").rpartition("/")[2].lower()
-        return next((profile for profile in self.profiles if re.match(profile.match, bare)), Profile())
+        return next((profile for profile in self.profiles if re.match(profile.match, _bare(name))), Profile())
+
+    def sight(self, name: str) -> Sight | None:
+        return next((sight for pattern, sight in self.sights.items() if re.match(pattern, _bare(name))), None)
 
     def why_unbounded(self, name: str) -> str:
         return next(
             (why for why, patterns in self.unbounded.items() if re.search("|".join(patterns), name.lower())), ""
         )
+
+
+def _bare(name: str) -> str:
+    return name.rstrip("/").rpartition("/")[2].lower()
 
 
 @cache
@@ -100,4 +108,5 @@ def load_presets(config: Path) -> Presets:
         {name: Preset(**preset) for name, preset in data["providers"].items()},
         [Profile(**profile) for profile in data["profiles"]],
         data["unbounded"],
+        {family.pop("match"): Sight(**family) for family in data["sight"]},
     )
