@@ -10,6 +10,7 @@ from budgets.amounts import UNLIMITED_FROM, Amount, Usage
 from budgets.prices import Price
 from workers.models.messages import NO_RATE_LIMITS, Json, RateLimits, Reply, Request
 from workers.models.quirks import Quirks
+from workers.models.sight import DETAIL, Sight
 
 Wire = Literal["openai-chat", "openai-responses", "anthropic"]
 # transient, unreachable: retry. overflow: retry smaller. rejected: this request is at fault.
@@ -71,6 +72,7 @@ class Model:
     long_output_tokens: int | None = None  # the cap for a long answer; None if the user set max_output_tokens
     tools: bool = True  # whether it can call tools
     quirks: Quirks = field(default_factory=Quirks)
+    sight: Sight | None = None  # None if it cannot see, or if what a picture costs on it has no known bound
     json_schema: bool = False  # whether the server is known to enforce a schema
     reasoning: bool = False
     timeout: float = 600.0  # seconds for one whole request
@@ -95,6 +97,11 @@ class Model:
     def shows_schema(self) -> bool:
         """Whether a request's output schema reaches the model without being written into the prompt."""
         return all(model.dialect.shows_schema for model in self.chain)
+
+    @property
+    def picture_tokens(self) -> int | None:
+        """The most that a picture in one of our own requests costs, or None if none may be sent."""
+        return self.sight.most_tokens(None if self.wire == "anthropic" else DETAIL) if self.sight else None
 
     def why_uncappable(self, cap: Amount) -> str | None:
         """Why this cap could not be held on this model, and what to do, or None if it can."""

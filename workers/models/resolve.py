@@ -20,6 +20,7 @@ from workers.models.presets import Preset, Presets, Profile, load_presets
 from workers.models.pricing import find_pricing
 from workers.models.quirks import Quirks
 from workers.models.settings import Effort, ModelSettings, RateLimitSettings, SingleModelSettings
+from workers.models.sight import Sight
 from workers.models.tokenizers import uses_o200k
 
 Reasoning = bool | Effort | None
@@ -113,6 +114,7 @@ def _describe(settings: SingleModelSettings, presets: Presets, folder: Path) -> 
         long_output_tokens=None if settings.max_output_tokens else long_cap,
         tools=tools,
         quirks=Quirks(**profile.quirks),
+        sight=Sight(settings.image_tokens) if settings.image_tokens else presets.sight(name),
         json_schema=preset.json_schema,
         reasoning=reasons,
         timeout=settings.timeout or (900.0 if settings.tier == "flex" else 600.0),

@@ -48,6 +48,7 @@ class _Strict(BaseModel):
 
     @field_validator(
         *("input", "output", "cache_read", "cache_write", "multiplier", "context_window", "max_output_tokens"),
+        "image_tokens",
         mode="before",
         check_fields=False,
     )
@@ -123,6 +124,12 @@ class SingleModelSettings(_Strict):
         default=None, description="US dollars per million tokens. Default: from genai-prices."
     )
     tools: StrictBool | None = Field(default=None, description="False for a model that cannot call tools.")
+    image_tokens: int | None = Field(
+        default=None,
+        ge=1,
+        le=1_000_000,
+        description="The most that one picture can cost, for a model that can see and is of no family that we know.",
+    )
     reasoning: StrictBool | Effort | None = Field(
         default=None,
         description="Whether the model reasons before it answers, or how hard. Default: as the model does.",
