@@ -94,6 +94,14 @@ def likely_cost(demand: Demand) -> Amount:
     return (previous + demand.bounds.worst(max(demand.input.likely - previous.tokens, 0), 0)).with_turns(1)
 
 
+def is_best_spent_on_last_call(demand: Demand, spendable: Amount) -> bool:
+    """Whether a last call could be shown all of a counted request, where a turn and its last call would share a part.
+
+    An input that is only bounded costs far less than it holds, so there a part leaves money for further turns.
+    """
+    return demand.input.known == demand.input.bound and spendable.covers(least_hold(demand, Economy.LAST_CALL))
+
+
 def cap_after_cut(demand: Demand, cut_at: int) -> int | None:
     """The cap with which to ask again for a reply that was cut. None if there is no larger one."""
     larger = min(cut_at * tuning.OVER_LONGEST, demand.most_output)

@@ -1,5 +1,7 @@
 """The output cap and the prepayment that the policy gives a request."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +14,7 @@ from budgets.policy.holds import (
     Economy,
     affordable_input,
     cap_after_cut,
+    is_best_spent_on_last_call,
     least_hold,
     quote,
     size_call,
@@ -83,6 +86,14 @@ def test_an_overlap_prepays_what_the_turn_is_unlikely_to_leave_of_its_hold():
     whole, overlapped = (quote(demand, economy, 512) for economy in (Economy.NONE, Economy.OVERLAP))
     assert whole.prepayment.tokens - overlapped.prepayment.tokens == 14_512 - 11_000
     assert overlapped.prepayment.turns == 1
+
+
+def test_the_last_money_shows_a_counted_result_whole_to_the_last_call():
+    bounded = demand_of(output_caps(*seen(), 1024, 4096))
+    counted = replace(bounded, input=InputSize(14_000, 14_000, 14_000))
+    assert is_best_spent_on_last_call(counted, tokens(15_024))
+    assert not is_best_spent_on_last_call(counted, tokens(15_023))
+    assert not is_best_spent_on_last_call(bounded, tokens(15_024))
 
 
 def test_attached_files_get_what_two_calls_can_read():
