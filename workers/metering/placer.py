@@ -12,7 +12,7 @@ import trio
 from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
 from budgets.ledger import Meter
-from budgets.policy.holds import Demand, Economy, least_hold, size_call
+from budgets.policy.holds import Demand, Economy, is_best_spent_on_last_call, least_hold, size_call
 from budgets.policy.tuning import STAND_BY_SHARE, WHOLE_CAP_SHARE
 from workers.metering.call import CallHold
 from workers.metering.model_session import ModelSession
@@ -137,7 +137,10 @@ class HoldPlacer:
                     return held
             elif len(economies) > 1:
                 del economies[0]
-            elif not (self._give_way(request) if is_crowded_out else await request.show_part(fits)):
+            elif is_crowded_out:
+                if not self._give_way(request):
+                    break
+            elif is_best_spent_on_last_call(demand, self.spendable) or not await request.show_part(fits):
                 break
         return None
 
