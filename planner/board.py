@@ -12,14 +12,15 @@ from typing import Any, Literal
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.bounds import utf8_size
 from planner.records import GoalJudged, IntentEnded, IntentStarted, IntentStatusSet
+from planner.row_terms import RowTerms
 from workers.models.messages import Json
 from workers.runtime.records import Journal, Note, Record
 from workers.runtime.stopping import TASK_REASONS, IntentStop
 
 IntentStatus = Literal["queued", "running", "done", "partial", "failed", "blocked", "dropped"]
 # Intents that cost alike, so that they wait behind the first of them: their role, the budget that the planner gave
-# them, their size to within a factor of two, and whether they are shown others' results.
-CostClass = tuple[str, Budget | None, int, bool]
+# them, their size to within a factor of two, whether they are shown others' results, and their terms as rows.
+CostClass = tuple[str, Budget | None, int, bool, RowTerms | None]
 SMALLEST_CLASS_BYTES = 1024
 
 
@@ -39,6 +40,7 @@ class Intent(Record):
     item_json: str | None = None  # as text, a row takes half the memory
     seed: int | None = None
     output_schema: Json | None = None
+    terms: RowTerms | None = None  # of a row with no tools; like the schema, it is stored only in the task file
     files: tuple[str, ...] = ()  # paths in the workspace, whose text its worker is given
     file_bytes: int = 0  # their size on disk; measured by each process, and not stored
     status: IntentStatus = "queued"
@@ -64,7 +66,7 @@ class Intent(Record):
     @property
     def cost_class(self) -> CostClass:
         size = ((utf8_size(self.description) + self.file_bytes) // SMALLEST_CLASS_BYTES).bit_length()
-        return self.role, self.budget, size, bool(self.depends_on or self.continues)
+        return self.role, self.budget, size, bool(self.depends_on or self.continues), self.terms
 
     @property
     def paused(self) -> bool:
@@ -104,6 +106,7 @@ class Board:
         self.counts: Counter[str] = Counter()
         self.news = 0  # rises with everything that the planner has not done itself
         self.alarms = 0  # findings and failures
+        self.divert: Callable[[Intent], bool] = lambda _: False  # takes a ready intent in place of the queue, if true
         self._watchers: list[Callable[[Intent | Note], None]] = []
         self._knowledge: set[int] = set()
         self._by_cost_class: dict[CostClass, list[tuple[int, int]]] = defaultdict(list)
@@ -150,7 +153,8 @@ class Board:
             needed = (self.intents[number - 1] for number in intent.depends_on if number != intent.continues)
             unmet = [other for other in needed if not self._delivered(other)]
             if not unmet:
-                heapq.heappush(self._by_cost_class[intent.cost_class], (-intent.priority, intent.number))
+                if not self.divert(intent):
+                    heapq.heappush(self._by_cost_class[intent.cost_class], (-intent.priority, intent.number))
             elif intent.status == "queued":
                 self._waiting_on[intent.number] = {other.number for other in unmet}
                 for other in unmet:
@@ -177,7 +181,17 @@ class Board:
 
     def start(self, intent: Intent) -> None:
         """Start one of those that `ready` gave."""
-        heapq.heappop(self._by_cost_class[intent.cost_class])
+        self.begin(self.take(intent.cost_class, 1)[0])
+
+    def take(self, cost_class: CostClass, most: int) -> list[Intent]:
+        """Take the most urgent of a class off the queue. Each is then to be begun, or enqueued again."""
+        queue = self._by_cost_class[cost_class]
+        return [self.intents[heapq.heappop(queue)[1] - 1] for _ in range(min(most, len(queue)))]
+
+    def waiting(self, cost_class: CostClass) -> int:
+        return len(self._by_cost_class[cost_class])
+
+    def begin(self, intent: Intent) -> None:
         intent.conversation = self.journal.new_id()
         self.journal.write(IntentStarted(intent.id, intent.conversation, self.journal.now()))
         self._set(intent, "running", None)

@@ -16,6 +16,7 @@ from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust, compile_options, compile_prompt
 from orchestrator.compile.agents import AGENT_EFFECTS, AgentRole, compile_agents
 from orchestrator.compile.prompts import load_texts
+from orchestrator.compile.row_terms import check_row_terms
 from orchestrator.compile.toolbox import Toolbox, open_toolbox
 from orchestrator.options import Options
 from orchestrator.resources import resource_folder
@@ -120,6 +121,7 @@ async def compile_task(
             if intent.output_schema:
                 with task.at("intents", index, "output_schema"):
                     check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
+        check_row_terms(task, models, roles, options)
         effects = {effect for tool in toolbox.tools for effect in tool.effects}
         effects |= AGENT_EFFECTS if agents else set()
         files = WorkspaceFiles(toolbox.scope.files, not effects.isdisjoint((Effect.WRITE, Effect.SHELL)), threads.run)

@@ -15,6 +15,7 @@ from budgets.amounts import Budget
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
+from orchestrator.compile.row_terms import row_terms
 from orchestrator.options import Options
 from orchestrator.store.tasks import TaskRow, stored_caps
 from orchestrator.task.limits import Budgets
@@ -90,10 +91,12 @@ def _file_digest(path: Path | None) -> str | None:
 
 
 def attach_schemas(intents: Sequence[Intent], file: TaskFile) -> None:
-    """Give intents their output schemas, which are stored once, in the task file, and not in each item's row."""
+    """Give intents their output schemas and terms, which are stored once, in the task file, and not in each row."""
+    terms = [row_terms(file, entry) for entry in file.intents]
     for intent in intents:
         if intent.seed is not None:
             intent.output_schema = file.intents[intent.seed].output_schema
+            intent.terms = terms[intent.seed]
         elif intent.continues:
             intent.output_schema = intents[intent.continues - 1].output_schema
 

@@ -164,6 +164,15 @@ class IntentSection(Section):
     output_schema: OutputSchema | None = Field(default=None, description="JSON Schema of this intent's result.")
     files: Paths = Field(default=[], description="Paths or globs in the workspace, whose text the worker is given.")
     split: int | None = Field(default=None, ge=1, description="One intent for every so many of the `files`.")
+    dedupe: StrictBool = Field(default=True, description="Under `tools: none`, rows that ask the same are bought once.")
+    pack: int = Field(default=1, ge=1, le=1000, description="Rows in one call. Needs `tools: none`.")
+    batch: StrictBool = Field(
+        default=False, description="Half price through the provider's batch API, in up to a day. Needs `tools: none`."
+    )
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.for_each)
 
     @field_validator("table", mode="wrap")
     @classmethod
