@@ -16,6 +16,7 @@ from budgets.errors import ConfigError
 from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_document, refuse_private
 from orchestrator.task.load import Task
 from orchestrator.task.problems import listing, suggest
+from orchestrator.task.sampling import NOT_SAMPLED, random_order
 from orchestrator.task.schema import MAX_INTENTS, IntentSection, TableSection
 from orchestrator.task.tables.formats import is_table, read_table, suffix_of
 from orchestrator.task.tables.grid import NO_HEADER
@@ -84,12 +85,29 @@ class ItemReader:
         if not self._template.placeholders:
             raise ConfigError("every item would get the same description. Put ${item}, ${item.text} or a column in it")
         if tables := self._find_tables():
-            for name, path in tables.items():
-                yield from self._rows(path, name)
+            rows = (item for name, path in tables.items() for item in self._rows(path, name))
+            yield from self._sampled(list(rows), self._task.sample) if self._task.sample else rows
+        elif self._task.sample:
+            yield from self._sampled_files()
         else:
-            yield from self._files()
+            yield from self._files(self._matches())
         if not self._taken:
             raise ConfigError("the description comes out empty for every item")
+
+    def _sampled(self, rows: list[Item], size: int) -> list[Item]:
+        """Skips all but `size` of the rows that could be run."""
+        if left := [index for index in random_order(len(rows)) if not rows[index].skipped][size:]:
+            self._warn(f"{self._source}: skipped {len(left):,} of {len(rows):,} rows: {NOT_SAMPLED}.")
+        for index in left:
+            rows[index] = Item(rows[index].as_json, skipped=NOT_SAMPLED)
+        return rows
+
+    def _sampled_files(self) -> Iterator[Item]:
+        """Takes files in a random order until there are enough, so that the others need not be read."""
+        paths = self._matches()
+        order = random_order(len(paths))
+        items = dict(zip(order, self._files([paths[index] for index in order]), strict=True))
+        return (items[index] for index in range(len(paths)))
 
     @property
     def _at_limit(self) -> bool:
@@ -140,21 +158,19 @@ class ItemReader:
             total = f"{sum(map(len, skipped.values())):,} of {len(table.rows):,} rows"
             self._warn(f"{table.name}: skipped {total}: {'; '.join(counts)}.")
 
-    def _files(self) -> Iterator[Item]:
+    def _files(self, paths: list[str]) -> Iterator[Item]:
         for column in self._template.wanted:
             if column_key(column) != "text":
                 raise ConfigError(
                     f"a file has no {column!r}: ${{item}} is its path and ${{item.text}} its text. "
                     "For columns, name a table such as rows.csv, or set `table: true`"
                 )
-        paths, past_limit = self._matches(), 0
+        (most, left_out), past_limit = items_taken(self._task), 0
         problems: list[str] = []
         for path in paths:
-            item = (
-                Item(item_json(path), skipped=PAST_LIMIT) if self._at_limit else self._file(path, alone=len(paths) == 1)
-            )
+            item = Item(item_json(path), skipped=left_out) if self._taken == most else self._file(path, len(paths) == 1)
             self._taken += not item.skipped
-            if item.skipped == PAST_LIMIT:
+            if item.skipped == left_out:
                 past_limit += 1
             elif item.skipped:
                 problems.append(item.skipped)
@@ -165,7 +181,7 @@ class ItemReader:
         if problems:
             self._warn(f"{self._source}: skipped {len(problems):,} of {len(paths):,} files: {shown}.")
         if past_limit:
-            self._warn(f"{self._source}: skipped {past_limit:,} of {len(paths):,} files: {PAST_LIMIT}.")
+            self._warn(f"{self._source}: skipped {past_limit:,} of {len(paths):,} files: {left_out}.")
         if self._settings is None and all(map(is_table, paths)):
             self._warn_of_whole(self._source)
 
@@ -186,6 +202,11 @@ class ItemReader:
             f"{name}: a whole file is one item. For an item from each of its rows, set `table: true` on the intent. "
             "`table: false` says that this is meant."
         )
+
+
+def items_taken(task: Task) -> tuple[int | None, str]:
+    """The most items that are run of each `for_each` or `split`, and why the others are skipped."""
+    return (task.sample, NOT_SAMPLED) if task.sample else (task.limit, PAST_LIMIT)
 
 
 def _may_be_table(name: str) -> bool:

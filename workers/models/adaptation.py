@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from workers.models.base import Dialect
+from workers.models.logprobs import asks_for_logprobs, without_logprobs
 from workers.models.messages import Json
 from workers.models.wire.jsontext import as_objects
 
@@ -36,6 +37,8 @@ def adapt_dialect(dialect: Dialect, sent: Json, complaint: str) -> Dialect:
         if is_unknown:
             return replace(dialect, takes_reasoning=False, needs_reasoning_content=False)
         return replace(dialect, needs_reasoning_content=True)
+    if asks_for_logprobs(sent) and re.search(r"log.?prob", complaint):
+        return replace(dialect, fields=without_logprobs(dialect.fields))
     if "stream_options" in sent and "stream_options" in complaint:
         return replace(dialect, asks_usage=False)
     if is_unknown and "max_completion_tokens" in complaint:
