@@ -46,6 +46,7 @@ class NewTaskExtras(Extras, total=False):
 class RunExtras(NewTaskExtras, total=False):
     inputs: Mapping[str, object]
     limit: int | None
+    sample: int | None
     reuse: str | None
     keep_finished: bool
     output: str | Path | None

@@ -34,6 +34,7 @@ class Options:
     pool: str | None = None  # in place of the file's
     inputs: Mapping[str, object] = field(default_factory=dict)  # for the file's `inputs`
     limit: int | None = None
+    sample: int | None = None
     reuse: str | None = None
     keep_finished: bool = False
     output: str | Path | None = None  # where the table of results goes
@@ -54,8 +55,11 @@ class Options:
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, Mapping):
             raise ConfigError('inputs must be a mapping, such as {"package": "billing"}.')
-        if self.limit is not None and (type(self.limit) is not int or self.limit < 1):
-            raise ConfigError("--limit must be a whole number, 1 or more. Leave it out to run every item.")
+        for flag, count in (("--limit", self.limit), ("--sample", self.sample)):
+            if count is not None and (type(count) is not int or count < 1):
+                raise ConfigError(f"{flag} must be a whole number, 1 or more. Leave it out to run every item.")
+        if self.limit and self.sample:
+            raise ConfigError("--limit takes the first items and --sample takes random ones. Give only one of them.")
         if self.reuse is not None and not (isinstance(self.reuse, str) and self.reuse.strip()):
             raise ConfigError("--reuse needs a task's id. `orchestrate list` shows them.")
         if self.keep_finished and self.reuse is None:

@@ -83,6 +83,9 @@ class TaskFileFlags(NewTaskFlags):
     limit: Annotated[
         int | None, typer.Option(metavar="N", help="Run only the first N items of each for_each or split.")
     ] = None
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="Run only N items of each, chosen at random: the same each time.")
+    ] = None
     reuse: Annotated[
         str | None,
         typer.Option(metavar="TASK_ID", help="Take that task's results, at no cost, where nothing has changed."),
@@ -96,7 +99,12 @@ class TaskFileFlags(NewTaskFlags):
 
         inputs = parse_settings(self.inputs)
         return super().options(
-            inputs=inputs, limit=self.limit, reuse=self.reuse, keep_finished=self.keep_finished, **more
+            inputs=inputs,
+            limit=self.limit,
+            sample=self.sample,
+            reuse=self.reuse,
+            keep_finished=self.keep_finished,
+            **more,
         )
 
 

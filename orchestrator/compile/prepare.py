@@ -35,7 +35,9 @@ class PreparedTask(NamedTuple):
 def read_task(source: TaskSource | Task, options: Options) -> tuple[Task, Budgets]:
     """Read a new task and its caps, which blocks. `spec.read_spec` does the same for a stored task."""
     task = with_options(source if isinstance(source, Task) else load_task(source, options.inputs), options)
-    task = replace(task, limit=options.limit, reuse=options.reuse, keep_finished=options.keep_finished)
+    task = replace(
+        task, limit=options.limit, sample=options.sample, reuse=options.reuse, keep_finished=options.keep_finished
+    )
     return task, resolve_budgets(task, options.caps)
 
 

@@ -41,6 +41,7 @@ class Task:
     context: tuple[ContextSection, ...] = field(repr=False)
     source: TaskOrigin
     limit: int | None = None  # how many items of each `for_each` or `split` are run
+    sample: int | None = None  # the same, of items that are chosen at random
     reuse: str | None = None  # the task whose results it may take
     keep_finished: bool = False  # even those of another prompt
     warnings: tuple[str, ...] = ()  # from reading it
@@ -63,7 +64,7 @@ class Task:
         withheld = withhold(file)
         paths = {"path": self.path and str(self.path), "folder": str(self.folder), "workspace": str(self.workspace)}
         context = [entry.model_dump(mode="json") for entry in self.context]
-        flags = {"limit": self.limit, "reuse": self.reuse, "keep_finished": self.keep_finished}
+        flags = {"limit": self.limit, "sample": self.sample, "reuse": self.reuse, "keep_finished": self.keep_finished}
         return json.dumps({**paths, "file": file, "withheld": withheld, "context": context, "flags": flags})
 
     @classmethod

@@ -10,9 +10,10 @@ from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.task.attached import file_groups
 from orchestrator.task.files import GuessedEncodings
-from orchestrator.task.items import PAST_LIMIT, Item, ItemReader, item_json
+from orchestrator.task.items import Item, ItemReader, item_json, items_taken
 from orchestrator.task.load import Task
 from orchestrator.task.problems import Problems
+from orchestrator.task.sampling import random_order
 from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, too_many_intents
 from planner.board import Intent
@@ -42,8 +43,9 @@ class ItemReport:
 def expand_intents(task: Task, task_id: str) -> tuple[list[Intent], ItemReport]:
     """Makes one intent for each plain entry, for each item of a `for_each`, and for each group of a `split`."""
     intents, report = task.file.intents, ItemReport(warnings=list(task.warnings))
-    if task.limit is not None and not any(intent.for_each or intent.split for intent in intents):
-        raise ConfigError("--limit takes the first items of a `for_each` or a `split`, and this task has neither.")
+    if (task.limit or task.sample) and not any(intent.for_each or intent.split for intent in intents):
+        takes = "--sample takes some items" if task.sample else "--limit takes the first items"
+        raise ConfigError(f"{takes} of a `for_each` or a `split`, and this task has neither.")
     items = _read_items(task, report)
     groups = [_file_groups(task, index, report) for index in range(len(intents))]
     numbers: dict[str | None, range] = {}
@@ -103,9 +105,10 @@ def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:
 def _file_groups(task: Task, index: int, report: ItemReport) -> list[tuple[str, ...]]:
     with task.at("intents", index, "files"):
         groups = file_groups(task, task.file.intents[index])
-    if left := groups[task.limit or len(groups) :]:
-        for position, files in enumerate(left, len(groups) - len(left) + 1):
-            report.skipped.append(SkippedItem(index, position, item_json(files), PAST_LIMIT))
+    most, why = items_taken(task)
+    order = random_order(len(groups)) if task.sample else range(len(groups))
+    if left := sorted(order[most or len(groups) :]):
+        report.skipped += (SkippedItem(index, n + 1, item_json(groups[n]), why) for n in left)
         counts = f"{len(left):,} of {len(groups):,} groups of files"
-        report.warnings.append(f"{task.where('intents', index)}: skipped {counts}: {PAST_LIMIT}.")
-    return groups[: task.limit]
+        report.warnings.append(f"{task.where('intents', index)}: skipped {counts}: {why}.")
+    return [groups[n] for n in sorted(order[:most])]
