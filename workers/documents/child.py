@@ -19,9 +19,9 @@ MAX_TEXT_CHARS = 32_000_000
 _MAX_MEMORY_BYTES = 2 * 1024**3
 
 
-def _extract(reader: str, data: bytes, name: str) -> str:
+def _extract(reader: str, data: bytes, name: str, options: tuple[object, ...]) -> str:
     parts, size = [], 0
-    for part in importlib.import_module(f"workers.documents.{reader}").read(data, name):
+    for part in importlib.import_module(f"workers.documents.{reader}").read(data, name, *options):
         parts.append(part)
         size += len(part)
         if size > MAX_TEXT_CHARS:
@@ -37,10 +37,10 @@ def main() -> None:
     os.dup2(2, 1)  # what a library prints is no answer
     requests = os.fdopen(0, "rb")
     while requests.peek(1):
-        reader, data, name, seconds = pickle.load(requests)
+        reader, data, name, options, seconds = pickle.load(requests)
         signal.setitimer(signal.ITIMER_REAL, seconds)  # with no handler, so it ends native code too
         try:
-            answer = {"text": _extract(reader, data, name)}
+            answer = {"text": _extract(reader, data, name, options)}
         except Unreadable as error:
             answer = {"problem": str(error)}
         except MemoryError:

@@ -17,6 +17,8 @@ from contextlib import suppress
 
 from workers.documents.decoding import Unreadable
 
+Options = tuple[object, ...]
+
 MAX_DOCUMENT_BYTES = 200_000_000
 MAX_SECONDS = 30.0
 _CACHE_BYTES = 64_000_000  # compressed, so about 200 million characters
@@ -31,14 +33,15 @@ def is_document(name: str, head: bytes = b"") -> bool:
     return _reader(name, head) is not None
 
 
-def document_text(data: bytes, name: str, reader: str | None = None) -> str:
+def document_text(data: bytes, name: str, reader: str | None = None, options: Options = ()) -> str:
     """Return a document's text, with a mark at each page or sheet. Blocks, and raises Unreadable.
 
     `reader` names a module of this package, to use in place of the one for the document's kind.
+    `options` are further arguments to its `read`.
     """
     if len(data) > MAX_DOCUMENT_BYTES:
         raise Unreadable(f"{name} is larger than the limit of {MAX_DOCUMENT_BYTES // 10**6} MB")
-    answer = json.loads(_extractor.answer(data, name, reader or _reader(name, data)))
+    answer = json.loads(_extractor.answer(data, name, reader or _reader(name, data), options))
     if "problem" in answer:
         raise Unreadable(answer["problem"])
     return str(answer["text"])
@@ -55,7 +58,7 @@ class _Child:
         self.lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, data: bytes, name: str, reader: str | None) -> bytes:
+    def ask(self, data: bytes, name: str, reader: str | None, options: Options) -> bytes:
         if self._process is None or self._process.poll() is not None:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *sys.path],
@@ -69,7 +72,7 @@ class _Child:
         answer = b""
         try:
             with suppress(BrokenPipeError):
-                pickle.dump((reader, data, name, MAX_SECONDS), process.stdin)
+                pickle.dump((reader, data, name, options, MAX_SECONDS), process.stdin)
                 process.stdin.flush()
                 answer = process.stdout.readline()
         finally:
@@ -97,9 +100,9 @@ class _Extractor:
         self._size = 0
         self._lock = threading.Lock()
 
-    def answer(self, data: bytes, name: str, reader: str | None) -> bytes:
+    def answer(self, data: bytes, name: str, reader: str | None, options: Options) -> bytes:
         digest = hashlib.sha256(data).digest()
-        key = (digest, f"{reader}:{name}")
+        key = (digest, f"{reader}:{options}:{name}")
         if known := self._known(key):
             return known
         # The same document always goes to the same child, so a second reader waits for the first one's answer.
@@ -107,7 +110,7 @@ class _Extractor:
         with child.lock:
             if known := self._known(key):
                 return known
-            answer = child.ask(data, name, reader)
+            answer = child.ask(data, name, reader, options)
             self._keep(key, zlib.compress(answer, 1))
             return answer
 

@@ -4,43 +4,80 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 
-import pypdfium2  # type: ignore[import-untyped]
-from pypdfium2 import raw
+from liteparse import LiteParse, ParsedPage, ParseError
 
 from workers.documents.decoding import Unreadable
 from workers.documents.marks import SCANNED_PAGE, page_mark
+from workers.documents.pdf_notes import page_notes
 
-_SPLIT_WORD = re.compile(r"(?<!\w)(\w*)\ufffe(?=(\w*))")  # PDFium's sign for a hyphen at the end of a line
+_MOST_PAGES = 1_000_000  # the library would stop at 1,000, and say nothing
+_LARGE_PICTURES = 0.25  # of a page's area
+_MANY_SHAPES = 10  # on a page with no text: a drawing, or letters that were turned into outlines
+_NO_CHARACTER = re.compile("[\x00-\x08\x0b\x0e-\x1f\ufffd]")  # a glyph that its font does not explain
+_SPLIT_WORD = re.compile(r"(?<![\w-])([^\W\d]+)-\n([a-z]\w*)(?![^\n]*  )")  # and no table's row follows
+_NUMBER = re.compile(r"\d+")
 
 
 def read(data: bytes, name: str) -> Iterator[str]:
-    try:
-        document = pypdfium2.PdfDocument(data)
-    except pypdfium2.PdfiumError as error:
-        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise Unreadable(f"{name} is encrypted. Save a copy with no password") from None
-        raise
-    with closing(document):
-        document.init_forms()
-        pages = [_page_text(document, index) for index in range(len(document))]
-    if all(text in ("", SCANNED_PAGE) for text in pages):
-        raise Unreadable(f"{name} has no text. If it is a scan, run OCR on it first")
+    pages = [_page_text(page) for page in _pages(data, name)]
+    if not any(pages):
+        raise Unreadable(f"{name} has only blank pages")
     words = {word.casefold() for text in pages for word in re.findall(r"\w+", text)}
 
     def rejoined(match: re.Match[str]) -> str:
         """A word that is also written whole was only split to fit the line. Any other may own its hyphen."""
-        return match[1] if (match[1] + match[2]).casefold() in words else f"{match[1]}-"
+        return match[1] + ("" if (match[1] + match[2]).casefold() in words else "-") + match[2]
 
     for number, text in enumerate(pages, 1):
         yield f"{page_mark(number)}\n{_SPLIT_WORD.sub(rejoined, text)}".rstrip()
 
 
-def _page_text(document: pypdfium2.PdfDocument, index: int) -> str:
-    if document.formenv:  # what was typed into a form is not part of the page until that is flattened
-        with closing(document[index]) as page:
-            raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
-    with closing(document[index]) as page:
-        text = "\n".join(page.get_textpage().get_text_range().splitlines()).strip()
-        return text or (SCANNED_PAGE if next(page.get_objects(), None) else "")
+def check_signature(data: bytes, name: str) -> None:
+    """Call this before liteparse, which would start an office program to convert anything but a PDF."""
+    if not data.startswith(b"%PDF-"):
+        raise Unreadable(f"{name} is broken, or is not what its name says: it does not begin as a PDF does")
+
+
+def _pages(data: bytes, name: str) -> Iterator[ParsedPage]:
+    data = data[max(data.find(b"%PDF-", 0, 1024), 0) :]
+    check_signature(data, name)
+    parser = LiteParse(
+        ocr_enabled=False,
+        output_format="markdown",
+        image_mode="off",
+        max_pages=_MOST_PAGES,
+        keep_headers_footers=True,
+        include_complexity=True,
+        extract_annotations=True,
+        extract_form_fields=True,
+        extract_vector_graphics=True,
+        emit_word_boxes=True,
+        quiet=True,
+    )
+    try:
+        for batch in parser.parse_batches(data):
+            yield from batch.result.pages
+    except ParseError as error:
+        if re.search("password|security", str(error)):
+            raise Unreadable(f"{name} is encrypted. Save a copy with no password") from None
+        raise
+
+
+def _page_text(page: ParsedPage) -> str:
+    assert page.complexity and page.complexity.layout
+    text = page.text
+    # The laid-out text keeps tables whole but mixes columns of prose. Markdown parts those, but can lose figures.
+    if page.complexity.layout.column_count > 1 and set(_NUMBER.findall(text)) <= set(_NUMBER.findall(page.markdown)):
+        text = page.markdown
+    text = re.sub(r"\n{3,}", "\n\n", _NO_CHARACTER.sub("\ufffd", text)).strip("\n").rstrip()
+    return "\n".join(filter(None, [SCANNED_PAGE if _must_be_seen(page) else "", text, *page_notes(page, text)]))
+
+
+def _must_be_seen(page: ParsedPage) -> bool:
+    about, drawing = page.complexity, page.vector_graphics
+    assert about and drawing
+    if not page.text.strip():
+        return about.full_page_image or about.image_block_count > 0 or len(drawing.shapes) >= _MANY_SHAPES
+    is_unread = not {"scanned", "garbled"}.isdisjoint(about.reasons) or bool(_NO_CHARACTER.search(page.text))
+    return is_unread or about.image_coverage > _LARGE_PICTURES

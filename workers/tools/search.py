@@ -117,7 +117,7 @@ class _Search:
                     distance = min(abs(number - match) for match in matches)
                     self._found.append((distance, f"{path}-{number}-{_excerpt(near[number], 0)}"))
         if scanned_pages:
-            self._unread.append(f"{path} has no text on {scanned_pages} of its pages, which may be scans")
+            self._unread.append(f"the scans and pictures on {scanned_pages} of the pages of {path}")
 
     def _tried(self, source: FileLines) -> Iterator[tuple[int, str, int | None]]:
         """Yield each line's number and text, and where the pattern matches in it, if it does."""

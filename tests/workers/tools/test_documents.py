@@ -12,6 +12,7 @@ from tests.workers.tools.samples import excel, pdf, word
 from workers.documents import archives, extraction
 from workers.documents.decoding import Unreadable
 from workers.documents.file_text import file_text
+from workers.documents.marks import SCANNED_PAGE
 from workers.tools.base import ToolRefused
 from workers.tools.reading import workspace_text
 from workers.tools.scope import ToolScope
@@ -30,7 +31,7 @@ def add_xml(document, xml):
 
 def test_a_pdf_has_a_mark_at_each_page_whatever_it_is_named():
     data = pdf("Lease\nRenews in May.", None, "", "Signed.")
-    text = "[Page 1]\nLease\nRenews in May.\n[Page 2]\n[This page has no text. It may be a scan.]\n[Page 3]\n[Page 4]\nSigned.\n"  # noqa: E501
+    text = f"[Page 1]\nLease\nRenews in May.\n[Page 2]\n{SCANNED_PAGE}\n[Page 3]\n[Page 4]\nSigned.\n"
     assert file_text(data, "a.PDF") == file_text(data, "download") == text
 
 
@@ -94,7 +95,7 @@ def test_a_workbook_gives_each_sheet_with_its_own_row_numbers():
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("scan.pdf", pdf(None, None), "has no text. If it is a scan"),
+        ("blank.pdf", pdf("", ""), "has only blank pages"),
         ("locked.pdf", pdf("Secret", password=True), "is encrypted"),
         ("cut.pdf", pdf("Text")[:60], "is broken"),
         ("empty.pdf", b"", "is broken"),
@@ -150,7 +151,7 @@ async def test_a_match_and_a_later_page_of_text_say_which_page_they_are_on(scope
     (root / "a.pdf").write_bytes(pdf("Lease", "Terms\nRenews in May.", None))
     found = (await call(scope, "search_files", pattern="Renews")).splitlines()
     assert "a.pdf:5:[Page 2] Renews in May." in found
-    assert found[-1] == "[Not searched: a.pdf has no text on 1 of its pages, which may be scans.]"
+    assert found[-1] == "[Not searched: the scans and pictures on 1 of the pages of a.pdf.]"
     assert (await call(scope, "read_file", path="a.pdf", offset=5)).startswith("5|[Page 2] Renews in May.\n[Page 3]")
 
 
@@ -159,7 +160,7 @@ async def test_a_filled_in_form_gives_what_was_typed(scope, root):
     form = pdf("Tenant:").replace(b"/Contents", b"/Annots [9 0 R] /Contents")
     form = form.replace(b"/Type /Catalog", b"/Type /Catalog /AcroForm << /Fields [9 0 R] /NeedAppearances true >>")
     (root / "form.pdf").write_bytes(form.replace(b"trailer", f"9 0 obj\n{field}\nendobj\ntrailer".encode()))
-    assert await workspace_text(scope, "form.pdf") == "[Page 1]\nTenant:\nAcme\n"
+    assert await workspace_text(scope, "form.pdf") == "[Page 1]\nTenant:\n[Field who: Acme]\n"
 
 
 async def test_a_document_is_not_written_over(scope, root):

@@ -1,7 +1,7 @@
 """The report of a table of 2,500 rows, as its reader uses it, in Chromium and in Firefox."""
 
-import pypdfium2
 import pytest
+from liteparse import LiteParse
 
 from orchestrator.store.database import open_database
 from orchestrator.views.report.page import write_report
@@ -108,4 +108,4 @@ def test_a_vast_answer_buries_nothing_on_screen_or_on_paper(page):
     page.click(".whole > summary")
     assert "i2500 (ticket 2500" in page.inner_text(".whole .answer")
     assert top_of(page, "#spend") - top_of(page, "#answer") < 900
-    assert len(pypdfium2.PdfDocument(page.pdf())) <= 6
+    assert LiteParse(ocr_enabled=False).parse(page.pdf()).total_pages <= 6
