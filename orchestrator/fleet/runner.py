@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -89,6 +89,7 @@ class FleetRunner:
     ) -> Callable[[], Awaitable[Outcome]]:
         given = assignment.role, assignment.description, assignment.background, assignment.output_schema
         terms = Terms(*given, assignment.seconds, meter.budget, meter.spent, assignment.files, assignment.noted_files)
+        terms = replace(terms, check=assignment.check)
         ticket = Ticket(self._journal.task_id, assignment.intent_id, assignment.conversation, self._owner)
         offer = _Offer(ticket, terms, meter, stop_signal, on_note, begun=bool(assignment.history))
         self._offers[ticket.conversation] = offer

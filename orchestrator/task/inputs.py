@@ -77,7 +77,7 @@ def _fill(value: Any, keys: Keys, data: Any, values: Mapping[str, str], problems
         case ("intents", int(index), "description") if data["intents"][index].get("for_each"):
             # The others are filled together with the item's, so that a value is never read for placeholders.
             return _AS_COLUMN.sub(lambda found: values[found[1]], value)
-        case ("goals", _, "check") if not PLACEHOLDER.fullmatch(value):
+        case ("goals" | "intents", _, "check") if not PLACEHOLDER.fullmatch(value):
             try:
                 return _for_shell(value, values)
             except ConfigError as error:

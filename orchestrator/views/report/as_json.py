@@ -65,6 +65,7 @@ def _spent(figures: Figures) -> Json:
 def _intent(record: TaskRecord, intent: Intent) -> Json:
     about = _fields(intent, "id", "number", "name", "description", "item", "role", "status", "stop_reason")
     links = _fields(intent, "depends_on", "continues", "files", "reused_from")
+    links |= {"check": intent.check, "changes": intent.changes and asdict(intent.changes)}
     return about | links | {"result": intent.result or None, "spent": _spent(record.figures_of(intent))}
 
 

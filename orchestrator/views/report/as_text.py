@@ -58,6 +58,7 @@ def transcript_lines(record: TaskRecord, intent: Intent | None, transcripts: lis
         yield ", ".join([f"Task {record.task.id}", f"role {intent.role}", *links])
         yield from _section("Description", _block(intent.description))
         yield from _section("Result", _block(intent.result))
+        yield from _section("Changes", _block("\n".join(_changes(intent))))
     for receipt in record.system_prompts(intent):
         yield from ("", *_receipt_lines(receipt), *_block(receipt.text, "  | "))
     for number, transcript in enumerate(transcripts, 1):
@@ -110,7 +111,12 @@ def _reason_item(reason: Reason) -> list[str]:
 
 def _intent_item(record: TaskRecord, intent: Intent) -> list[str]:
     result = f"=> {intent.result}" if intent.result else None
-    return _item(_headline(record, intent), captions.gist(record, intent, 160), result)
+    return _item(_headline(record, intent), captions.gist(record, intent, 160), result, *_changes(intent))
+
+
+def _changes(intent: Intent) -> list[str]:
+    changes = intent.changes
+    return [wording.changes_line(changes, 20), *filter(None, [changes.command])] if changes else []
 
 
 def _note_item(note: Note) -> list[str]:
