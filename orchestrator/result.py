@@ -138,6 +138,7 @@ def _outcome(intent: Intent, facts: list[Json], priced: bool) -> Json:
         "error": intent_error(intent.status, intent.stop_reason, intent.result),
         "reused_from": intent.reused_from,
         "facts": facts,
+        "changes": intent.changes and json.loads(intent.changes.to_json()),
         "cost": {
             "tokens": intent.spent.tokens,
             "turns": intent.spent.turns,

@@ -14,6 +14,7 @@ from budgets.bounds import utf8_size
 from planner.records import GoalJudged, IntentEnded, IntentStarted, IntentStatusSet
 from planner.row_terms import RowTerms
 from workers.models.messages import Json
+from workers.runtime.changes import Changes
 from workers.runtime.records import Journal, Note, Record
 from workers.runtime.stopping import TASK_REASONS, IntentStop
 
@@ -53,6 +54,8 @@ class Intent(Record):
     saved: Amount | None = None  # what that result had cost
     reuse_key: str | None = None
     notes: tuple[Note, ...] = ()
+    check: str | None = None  # a shell command that must pass before it is done
+    changes: Changes | None = None  # known only of an intent that had a tree of its own
 
     @property
     def item(self) -> Any:

@@ -116,7 +116,7 @@ class Dispatcher:
         budget, stop_signal = self._budget(intent), StopSignal()
         meter = self._ledger.start_intent(budget, intent.role, intent.spent)
         seconds = None if budget.seconds is None else max(budget.seconds - intent.seconds_used, 0)
-        assignment = Assignment(intent.id, intent.conversation, intent.role, intent.description)
+        assignment = Assignment(intent.id, intent.conversation, intent.role, intent.description, check=intent.check)
         assignment = replace(
             assignment, background=self._background(intent), output_schema=intent.output_schema, seconds=seconds
         )

@@ -38,6 +38,12 @@ class IntentKeyed(Record):
 
 
 @dataclass
+class IntentChangedFiles(Record):
+    id: str
+    changes: str | None
+
+
+@dataclass
 class GoalJudged(Record):
     number: int
     status: str

@@ -20,7 +20,7 @@ _MODEL_PLUMBING = {
     *("base_url", "api_key_env", "headers", "price", "tier"),
     *("timeout", "patience", "rate_limit", "fallback"),
 }
-_WORKER_PLUMBING = {"concurrency", "max_turns", "context", "budget", "description"}
+_WORKER_PLUMBING = {"concurrency", "max_turns", "context", "budget", "description", "tree"}
 
 
 class ReuseKey(NamedTuple):
@@ -96,6 +96,7 @@ class KeyMaker:
             ],
             [sorted(file.get("tools", {})), sorted(file.get("mcpServers", {})), self._spec["from_python"]],
         ]
+        setup += filter(None, [entry.get("check")])
         with_items = [n for n, other in enumerate(file["intents"]) if other.get("for_each") or other.get("split")]
         if seed not in with_items:
             return _digest(setup), None, False

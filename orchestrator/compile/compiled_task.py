@@ -89,9 +89,10 @@ async def compile_task(
         redact = toolbox.scope.redact
         context = tuple(entry.model_copy(update={"text": redact(entry.text or "")}) for entry in task.context)
         task = replace(task, context=context)
-        if any(goal.check for goal in file.goals):
-            with task.at("goals"):
-                await threads.run(check_sandbox, toolbox.scope)
+        for key, entries in (("goals", file.goals), ("intents", file.intents)):
+            if any(entry.check for entry in entries):
+                with task.at(key):
+                    await threads.run(check_sandbox, toolbox.scope)
         warnings: list[str] = []  # `notify` must be called on the event loop
         estimators = {name: await threads.run(load_estimator, model, warnings.append) for name, model in models.items()}
         agents = await threads.run(compile_agents, task, models, toolbox.scope, not options.temporal, warnings.append)

@@ -121,6 +121,7 @@ class IntentAttempt:
             terms.files,
             terms.noted_files,
             claim.history.side_messages,
+            check=terms.check,
         )
         work = self._local_runner.prepare(
             assignment, meter, self._stop_signal, lambda note: self._report("note", asdict(note))

@@ -46,6 +46,7 @@ class Terms:
     spent: Amount  # by the intent, before this offer
     files: Sequence[str] = ()
     noted_files: Sequence[str] = ()
+    check: str | None = None
 
     def to_json(self) -> str:
         return json.dumps(asdict(self) | {"spent": [*self.spent]})

@@ -15,6 +15,7 @@ from orchestrator.compile.prompts import load_texts
 from orchestrator.events import Events
 from orchestrator.options import Options
 from orchestrator.runner.agent_runs import AgentRuns
+from orchestrator.runner.reviews import AGENT_RUNS, run_reviewed, with_check
 from workers.agent.agent import Agent
 from workers.agent.worker import Worker
 from workers.conversation.trimming import Masking
@@ -87,6 +88,7 @@ class LocalRunner:
             toolbox.scope.secrets,
         )
         self._agent_runs = AgentRuns(compiled.agents, options, events.warn)
+        self._most_agent_runs = 1 if options.console else AGENT_RUNS  # `exec` runs the user's command once
         self.agents = {
             name: Agent(
                 plan,
@@ -105,8 +107,10 @@ class LocalRunner:
         self, assignment: Assignment, meter: Meter, stop_signal: StopSignal, on_note: Callable[[Note], None]
     ) -> Callable[[], Awaitable[Outcome]]:
         agent = self.agents[assignment.role]
+        assignment = with_check(assignment, agent.tool_scope, stop_signal)
         if assignment.role in self._agent_runs.roles:
-            return partial(self._agent_runs.run, agent, assignment, meter, stop_signal, on_note)
+            run = partial(self._agent_runs.run, agent, meter=meter, stop=stop_signal, on_note=on_note)
+            return partial(run_reviewed, run, assignment, self.context, stop_signal, self._most_agent_runs)
         worker = Worker(agent, assignment, meter, stop_signal, on_note, self._masking(agent))
         worker.restore_prepaid()
         return worker.run

@@ -12,6 +12,7 @@ from budgets.amounts import NOTHING, Amount, Budget
 from planner import records as planning
 from planner.board import Goal, Intent
 from workers.runtime import records as work
+from workers.runtime.changes import Changes
 from workers.runtime.records import Note, NoteKind, Record, Row
 from workers.runtime.stopping import IntentStop
 
@@ -29,6 +30,7 @@ UPDATED: dict[type[Record], str] = {
     planning.IntentStarted: "intents",
     planning.IntentEnded: "intents",
     planning.IntentKeyed: "intents",
+    planning.IntentChangedFiles: "intents",
     planning.GoalJudged: "goals",
     planning.PhaseEntered: "tasks",
     planning.TaskAnswered: "tasks",
@@ -83,6 +85,8 @@ def read_intent(row: Mapping[Any, Any], spent: Amount = NOTHING) -> Intent:
         result=row["result"] or "",
         stop_reason=_STOPS.get(row["stop_reason"], row["stop_reason"]),  # one that is not ours is still shown
         spent=spent,
+        check=row["check_command"],
+        changes=Changes.from_json(row["changes"]) if row["changes"] else None,
         reused_from=row["reused_from"],
         reuse_key=None if row["status"] == "done" else row["reuse_key"],
         **{name: row[name] for name in plain},
@@ -101,5 +105,6 @@ def _intent_row(intent: Intent) -> Row:
         "depends_on": json.dumps(intent.depends_on) if intent.depends_on else None,
         "files": json.dumps(intent.files) if intent.files else None,
         "item": intent.item_json,
+        "check_command": intent.check,
         "budget": json.dumps(asdict(intent.budget)) if intent.budget else None,
     }

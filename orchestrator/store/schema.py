@@ -108,6 +108,8 @@ intents = Table(
     Column("reused_from", Text),  # the id of the intent whose result it took at no cost
     Column("saved_tokens", BigInteger),  # what that result had cost
     Column("saved_nanousd", BigInteger),
+    Column("check_command", Text),
+    Column("changes", Text),  # JSON: the files that it changed in a tree of its own, and whether they landed
     Index("intents_by_task", "task_id", "number", unique=True),
 )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -40,6 +41,13 @@ from workers.tools.base import Effect
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
 
 MAX_INTENTS = 100_000
+
+
+class WorkTree(StrEnum):
+    """Where workers change files."""
+
+    OWN = "own"
+    SHARED = "shared"
 
 
 class Section(BaseModel):
@@ -109,6 +117,11 @@ class WorkersSection(Section):
     agent: AgentSettings | None = Field(
         default=None, description="An outside program to be the worker: a recipe such as codex, or a command."
     )
+    tree: WorkTree | None = Field(
+        default=None,
+        description="`own`: each intent that can write works in a private copy, and only finished work lands. "
+        "`shared`: all edit the workspace. Default: `own` in a git repository, in the sandbox.",
+    )
     context: Literal["auto", "keep", "mask"] = Field(
         default="auto", description="Whether old tool results are masked to save money."
     )
@@ -164,6 +177,9 @@ class IntentSection(Section):
     output_schema: OutputSchema | None = Field(default=None, description="JSON Schema of this intent's result.")
     files: Paths = Field(default=[], description="Paths or globs in the workspace, whose text the worker is given.")
     split: int | None = Field(default=None, ge=1, description="One intent for every so many of the `files`.")
+    check: FilledText | None = Field(
+        default=None, description="A shell command that must pass, on the merged result, before this intent is done."
+    )
     dedupe: StrictBool = Field(default=True, description="Under `tools: none`, rows that ask the same are bought once.")
     pack: int = Field(default=1, ge=1, le=1000, description="Rows in one call. Needs `tools: none`.")
     batch: StrictBool = Field(
@@ -184,6 +200,8 @@ class IntentSection(Section):
     def _keys_agree(self) -> Self:
         if self.table is not None and not self.for_each:
             raise ValueError("`table` says how to read `for_each`, so it needs one")
+        if self.check and "${item" in self.check:
+            raise ValueError("`check` is the same for every item: ${item} is replaced only in the `description`")
         if self.split and not self.files:
             raise ValueError("`split` divides the `files`, so it needs some")
         if self.split and self.for_each:

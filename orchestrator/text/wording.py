@@ -7,6 +7,7 @@ from typing import Any
 
 from budgets.amounts import Amount, format_usd, to_nanousd
 from orchestrator.text.terminal import one_line
+from workers.runtime.changes import Changes
 
 PHASES = {
     "working": "working",
@@ -44,6 +45,8 @@ _INTENT_REASONS = {
     "context_window": "the model's context window was full",
     "output_cap": "its reply was cut at the output cap",
     "output_schema": "its result did not fit the schema",
+    "check": "its check failed",
+    "conflict": "its changes conflict with others",
     "refusal": "the model refused",
     "provider": "the model's provider failed",
     "prompt": "its prompt could not be compiled",
@@ -52,6 +55,7 @@ _INTENT_REASONS = {
     "earlier_task": "the task that this one follows up left it unfinished",
     "error": "an error stopped it",
 }
+_CHANGES = {"landed": "Landed", "kept": "Did not land", "continued": "Landed with the intent that continued it"}
 _OBSTACLES = {
     "wrap_up": "the task is being wrapped up",
     "too_little": "one more is likely to need {needed}, and {available} can still be spent",
@@ -90,6 +94,12 @@ def intent_error(status: str, reason: str | None, result: str) -> str | None:
     if status == "failed" and result:
         return result
     return intent_reason(reason) or f"the task stopped before it {'ended' if status == 'running' else 'started'}"
+
+
+def changes_line(changes: Changes, most: int = 5) -> str:
+    """What became of an intent's changes, and in which files."""
+    more = f" and {len(changes.files) - most:,} more" if len(changes.files) > most else ""
+    return f"{_CHANGES[changes.status]}: {', '.join(changes.files[:most])}{more}"
 
 
 def label_of(intent_id: str | None) -> str:

@@ -39,10 +39,12 @@ from workers.metering.placer import HoldPlacer
 from workers.models.base import ModelError
 from workers.models.schemas import Schema
 from workers.runtime.assignment import Assignment, Outcome
+from workers.runtime.changes import Rejection
 from workers.runtime.intent_clock import intent_deadline
 from workers.runtime.records import Note
 from workers.runtime.stopping import TASK_REASONS, IntentStop, StopSignal
 
+REJECTED = "rejected"
 NO_FIRST_CALL = {
     IntentStop.CONTEXT_WINDOW: "The intent does not fit the model's context window.",
     IntentStop.INTENT_DEADLINE: "Its time ran out before the first reply.",
@@ -175,12 +177,29 @@ class Worker:
                 self._caller.discarded_text = text
                 return await self._stop_early(self._holds.why_cut(output_tokens))
             case outcome:
+                if outcome.status == "done" and (rejection := await self._review(outcome.text)):
+                    return self._send_back(rejection)
                 if not outcome.text or outcome.reason == IntentStop.NO_RESULT:
                     self._hand_in_unsaved_results()
                 elif self._may_have_lost_a_reply:  # which may have been shown more than there was money for since
                     seen = self._conversation.results(seen=True)
                     self._notebook.hand_in(as_note(entry) for entry in seen if 0 < (entry.shown or 0) < UNSAVED_CHARS)
                 return outcome
+
+    async def _review(self, result: str) -> Rejection | None:
+        return await self._assignment.review(result) if self._assignment.review else None
+
+    def _send_back(self, rejection: Rejection) -> Outcome | None:
+        """Have the model mend its work, unless it has no turn left, or did nothing when it was last asked to."""
+        conversation = self._conversation
+        if self._stop_signal.halted:
+            return Outcome("halted")
+        earlier = conversation.notices(REJECTED)
+        gave_up = earlier and not any(entry.message.calls for entry in conversation.entries[earlier[-1].position :])
+        if gave_up or conversation.replies >= self._max_turns:
+            return Outcome("failed", rejection.reason, rejection.text)
+        conversation.add_notice(REJECTED, f"{rejection.text}\n\n{self._context.texts[REJECTED]}")
+        return None
 
     async def _stop_early(self, reason: IntentStop) -> Outcome:
         conversation, started = self._conversation, self._conversation.replies > 0
@@ -208,7 +227,9 @@ class Worker:
         has_schema = bool(self._assignment.output_schema)
         result = given if is_whole else None if has_schema else completion(self._tool_runner)
         if result is not None and not clipped_for_write_back(conversation):
-            return Outcome("done", text=result)
+            if not (rejection := await self._review(result)):
+                return Outcome("done", text=result)
+            return Outcome("halted") if self._stop_signal.halted else Outcome("partial", reason, rejection.text)
         self._hand_in_unsaved_results()
         if given and has_schema:
             return Outcome("partial", reason, given)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from workers.runtime.changes import Review
 from workers.runtime.stopping import IntentStop
 
 
@@ -26,6 +27,8 @@ class Assignment:
     files: Sequence[str] = ()  # paths in the workspace, whose text opens the conversation
     noted_files: Sequence[str] = ()  # those of them that an earlier run of this work took notes from
     side_history: Sequence[Mapping[str, Any]] = ()  # like `history`, of an outside agent's other conversations
+    check: str | None = None  # a shell command that must pass before the intent is done
+    review: Review | None = None  # set by the process that runs the worker
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,8 @@ class IntentStop(StrEnum):
     CONTEXT_WINDOW = "context_window"
     OUTPUT_CAP = "output_cap"
     OUTPUT_SCHEMA = "output_schema"
+    CHECK = "check"
+    CONFLICT = "conflict"
     REPETITION = "repetition"
     NO_RESULT = "no_result"
     REFUSAL = "refusal"

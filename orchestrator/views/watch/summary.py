@@ -25,7 +25,8 @@ from orchestrator.store.database import Database, utc_now
 from orchestrator.store.tasks import find_task
 from orchestrator.task.variables import read_env
 from orchestrator.text.terminal import one_line, printable
-from orchestrator.text.wording import counted_of, gist, intent_reason, label_of, task_reason
+from orchestrator.text.wording import counted, counted_of, gist, intent_reason, label_of, task_reason
+from workers.runtime.changes import ChangeStatus
 from workers.runtime.stopping import IntentStop
 
 LISTED = 5  # of the goals, and of the intents left undone
@@ -71,6 +72,7 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
         "Goals": _goals(result),
         "Intents": _intents(result),
         "Failed": _failures(result),
+        "Changes": _changes(result),
         "Output": filter(None, [result.output_error]),
         "Table": _table(result, resume_info),
         "Pool": _refills(resume_info) if result.stop_reason == "pool" else (),
@@ -119,6 +121,20 @@ def _intents(result: Result) -> Iterator[str]:
 def _failures(result: Result) -> list[str]:
     reasons = Counter(intent["stop_reason"] for intent in result.undone if intent["status"] == "failed")
     return [f"{count:,}: {intent_reason(reason)}" for reason, count in reasons.most_common()]
+
+
+def _changes(result: Result) -> Iterator[str]:
+    changed = [(label_of(intent["id"]), intent["changes"]) for intent in result.intents if intent.get("changes")]
+    if landed := {label: changes["files"] for label, changes in changed if changes["status"] == ChangeStatus.LANDED}:
+        files = counted(len({path for paths in landed.values() for path in paths}), "file")
+        yield f"landed, in {files}: {', '.join(_some(list(landed)))}"
+    yield from _some(
+        [
+            f"{label} did not land ({counted(len(changes['files']), 'file')}): {changes['command']}"
+            for label, changes in changed
+            if changes["status"] == ChangeStatus.KEPT
+        ]
+    )
 
 
 def _table(result: Result, resume_info: ResumeInfo) -> list[str]:
