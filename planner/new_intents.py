@@ -100,6 +100,12 @@ class _Earlier:
             return [self._board.intents[int(digits) - 1]]
         raise _refusal(f"{reference[:80]!r} is neither an existing intent's id nor a name given here")
 
+    def is_users_check(self, intent: Intent) -> bool:
+        """Whether it continues work that the task file gave a check, which the planner may not replace."""
+        while intent.continues:
+            intent = self._board.intents[intent.continues - 1]
+        return intent.seed is not None and bool(intent.check)
+
     def unless_copies(self, wanted: list[Intent], needed: Sequence[Intent]) -> list[Intent]:
         """Put its original in place of each copy. A split that is still under way is not begun again in any part."""
         originals = [self._original(intent, needed) for intent in wanted]
@@ -134,12 +140,17 @@ def _expand(request: Json, roles: Mapping[str, Role], earlier: _Earlier) -> list
         if others or before.status in ("queued", "running"):
             raise _refusal("`continues` must name one intent that has ended")
         intent.continues, intent.output_schema = before.number, before.output_schema
-        intent.role, intent.files = before.role, before.files
+        intent.role, intent.files, intent.check = before.role, before.files, before.check
     intent.role = request.get("role") or intent.role
     if len(alike := [role for role in roles if role.casefold() == intent.role.casefold()]) == 1:
         intent.role = alike[0]
     if intent.role not in roles:
         raise _refusal(f"there is no role {intent.role[:80]!r}. Use {', '.join(roles)}")
+    if check := (request.get("check") or "").strip():
+        if "shell" not in roles[intent.role].tools:
+            raise _refusal(f"the role {intent.role} has no shell, so it cannot be given a check")
+        if not earlier.is_users_check(intent):
+            intent.check = check
     intent.priority = max(min(int(request.get("priority") or 0), 10**6), -(10**6))
     intent.budget = _budget(request.get("budget") or {})
 

@@ -25,6 +25,7 @@ _INTENT_OPTIONS: Json = {
     "depends_on": {"type": "array", "items": {"type": "string"}, "description": "Ids, or names given in this call"},
     "continues": {"type": "string", "description": "Id of an intent that was cut short; this one gets its notes"},
     "role": "string",
+    "check": {"type": "string", "description": "Shell command that must pass before its changes count, such as tests"},
     "budget": object_schema({}, {"tokens": "integer", "turns": "integer", "usd": "number"}),
 }
 VERDICTS = {"type": "array", "items": object_schema({"goal": "integer", "proven": "boolean", "evidence": "string"})}
@@ -54,6 +55,8 @@ def add_intents_spec(roles: Mapping[str, Role], budgeted: bool, fills_options: b
         del options["role"]
     if not any(role.takes_files for role in roles.values()):
         del options["files"], options["split"]
+    if not any("shell" in role.tools for role in roles.values()):
+        del options["check"]
     if not budgeted:
         del options["budget"]
     required = _DESCRIPTION
