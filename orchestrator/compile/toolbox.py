@@ -22,6 +22,7 @@ from workers.runtime.redaction import SHORTEST_SECRET
 from workers.tools.base import Tool
 from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
 from workers.tools.scope import ToolScope
+from workers.tools.toolchains import find_toolchains
 
 _EDITORS = frozenset({"write_file", "edit_file", "shell"})
 # Under the vaguer names only a long value counts: a password such as "postgres" is also a word of ordinary text.
@@ -64,6 +65,7 @@ async def open_toolbox(
         functions=options.tools,
         notify=notify,
         encoding=file.encoding,
+        toolchains=await options.threads.run(find_toolchains, task.workspace, task.env, file.sandbox != "none"),
     )
     names = _names_by_role(task, models, scope)
     names.update((role, []) for role in agent_settings(file))  # an outside agent brings its own

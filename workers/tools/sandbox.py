@@ -106,9 +106,11 @@ def _user_mounts(scope: ToolScope) -> list[str]:
     spelled = {path: path.resolve() for path in mounts(scope)}
     read_only = [*spelled.values(), *(path for path in files.read_only if path.is_relative_to(root) and path.exists())]
     shown = [root, *read_only, *map(Path, PROGRAM_FOLDERS)]
+    toolchains = scope.toolchains.mounts(shown, scope.shell.network)
+    shown += toolchains
     hidden = [path for path in files.all_hidden if _within(path, shown) and os.path.exists(path)]
 
-    steps = {root: _bind("--bind", root)}
+    steps = toolchains | {root: _bind("--bind", root)}
     # A mount point cannot be renamed. Without this, `mv data x` would uncover data/secret for the next command.
     locked = [path for path in read_only if path.is_relative_to(root)]
     for path in (*hidden, *locked):

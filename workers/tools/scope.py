@@ -15,6 +15,7 @@ import trio
 from budgets.errors import ConfigError
 from workers.runtime.redaction import redact
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
+from workers.tools.toolchains import Toolchains
 from workers.tools.workspace import Workspace
 from workers.tools.writers import Writers
 
@@ -40,6 +41,7 @@ class ToolScope:
     functions: Sequence[Callable[..., Any]] = ()
     notify: Callable[[str], None] = lambda warning: None
     encoding: str | None = None  # of the workspace's text that is not Unicode
+    toolchains: Toolchains = field(default_factory=Toolchains)
     writers: Writers = field(default_factory=Writers, init=False, repr=False)
     _warned: set[str] = field(default_factory=set, init=False, repr=False)
 
@@ -48,7 +50,7 @@ class ToolScope:
         # What the shell may not change, the file tools may not either. A mount around the workspace locks nothing.
         root = self.workspace.resolve()
         locked = [path for path in self.mounts if Path(os.path.realpath(path)).is_relative_to(root)]
-        return Workspace(self.workspace, self.hidden, (*self.read_only, *locked))
+        return Workspace(self.workspace, self.hidden, (*self.read_only, *locked, *self.toolchains.in_workspace))
 
     @cached_property
     def mounts(self) -> list[Path]:

@@ -47,6 +47,8 @@ def shell(scope: ToolScope) -> Tool:
 
     limits = f"no network, {timeout:g} s limit" if offline else f"{timeout:g} s limit"
     description = f"Run a command in a fresh shell in the workspace ({limits})."
+    if confined and scope.toolchains.in_workspace:
+        description += " Its virtualenv is read-only."
     return Tool(
         tool_spec("shell", description, {"command": "string"}),
         run,
@@ -104,6 +106,7 @@ def _environment(scope: ToolScope) -> dict[str, str]:
     else:
         env = {"PATH": SYSTEM_PATH, "HOME": "/tmp", "LANG": "C.UTF-8"}
     programs = [path if path.name == "bin" else path / "bin" for path in mounts(scope)]
-    env["PATH"] = os.pathsep.join([*(str(path) for path in programs if path.is_dir()), env["PATH"]])
+    folders = [*(str(path) for path in programs if path.is_dir()), *scope.toolchains.path, *env["PATH"].split(":")]
+    env |= scope.toolchains.variables(scope.shell.network) | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
     own = {name: scope.expand(value, f"shell.env.{name}") for name, value in scope.shell.env.items()}
     return env | _UNATTENDED | own
