@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from orchestrator.store.database import Database
 
 # Every revision in migrations/, oldest first. Listed here because importing Alembic to ask would slow every start.
-REVISIONS = ("0001_first_schema", "0002_labels_and_reuse")
+REVISIONS = ("0001_first_schema", "0002_labels_and_reuse", "0003_checks_and_changes")
 HEAD = REVISIONS[-1]
 _VIEWS_FROM = "0001_first_schema"  # the last revision that replaced the views
 
