@@ -64,6 +64,11 @@ class Request:
     cache_history: bool = True  # False where no later request will share these messages
 
 
+class TokenLogprob(NamedTuple):
+    text: str
+    logprob: float
+
+
 class Quota(NamedTuple):
     """One rate limit, as a response's headers state it. They do not say its period, which is usually a minute."""
 
@@ -94,3 +99,4 @@ class Reply:
     rate_limits: RateLimits = NO_RATE_LIMITS
     replay_margin: int = 0  # tokens that sending this message back may cost beyond its reported output
     input_is_sound: bool = True  # False if the reported input contradicts itself, so that no bound may rest on it
+    logprobs: Sequence[TokenLogprob] = field(default=(), repr=False)  # of its text, if asked for and given

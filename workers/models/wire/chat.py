@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from workers.models.base import Dialect, Model
-from workers.models.messages import Json, Message, Request, ToolCall
+from workers.models.logprobs import read_logprobs
+from workers.models.messages import Json, Message, Request, TokenLogprob, ToolCall
 from workers.models.receipt import Receipt
 from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
@@ -136,6 +137,7 @@ class _ChatReader(ReplyReader):
         self._usage: Json = {}
         self._id = ""
         self._timings: Json = {}
+        self._logprobs: list[TokenLogprob] = []
 
     def event(self, event: Json) -> None:
         self._id = as_text(event.get("id")) or self._id
@@ -145,6 +147,8 @@ class _ChatReader(ReplyReader):
             self._head = event
             self._finish = as_text(choice.get("finish_reason")).lower() or self._finish
             self._add(as_object(choice.get("delta") or choice.get("message")))
+            if logprobs := choice.get("logprobs"):
+                self._logprobs += read_logprobs(as_object(logprobs).get("content"))
             if choice.get("error"):
                 error = error or choice
             elif self._finish in _FAILURES:
@@ -231,6 +235,7 @@ class _ChatReader(ReplyReader):
             native=kept,
             reason=self._finish,
             tier=as_text(self._head.get("service_tier")),
+            logprobs=self._logprobs,
         )
 
 

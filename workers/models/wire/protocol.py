@@ -13,7 +13,7 @@ from typing import Any
 from budgets.amounts import Usage
 from budgets.bounds import REASONING_STEP
 from workers.models.base import Dialect, Model
-from workers.models.messages import Json, Message, Reply, ReplyStop, Request, ToolCall
+from workers.models.messages import Json, Message, Reply, ReplyStop, Request, TokenLogprob, ToolCall
 from workers.models.receipt import Receipt
 from workers.models.wire.history import author
 from workers.models.wire.jsontext import decode, encode, fix_surrogates, parse_object
@@ -60,6 +60,7 @@ class RawReply:
     reason: str = ""  # why it ended, in the server's word
     tier: str = ""  # the service tier that served it
     region: str = ""
+    logprobs: Sequence[TokenLogprob] = ()
 
 
 class ReplyReader(ABC):
@@ -148,6 +149,7 @@ def to_reply(raw: RawReply, model: Model, request: Request, request_id: str | No
         response_id=short_id(raw.id),
         replay_margin=REASONING_STEP if message.native or (usage and usage.reasoning_tokens) else 0,
         input_is_sound=not (usage and overstates_cache(raw.raw_usage or {}, usage)),
+        logprobs=raw.logprobs,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workers.models.base import Dialect, Model
 from workers.models.extras import merged
+from workers.models.logprobs import read_logprobs
 from workers.models.messages import Json, Message, ReplyStop, Request, ToolCall
 from workers.models.receipt import Receipt
 from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
@@ -139,6 +140,7 @@ class _ResponsesReader(ReplyReader):
             served_model=as_text(self._response.get("model")),
             native=[kept for item in items if (kept := _to_keep(item))],
             tier=as_text(self._response.get("service_tier")),
+            logprobs=[token for part in _parts(items) for token in read_logprobs(part.get("logprobs"))],
         )
 
     def _stop(self, items: list[Json]) -> ReplyStop:
