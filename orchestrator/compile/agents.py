@@ -154,7 +154,8 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
     scope = _with_mounts(scope, settings.mounts)
     first, *arguments = recipe["command"]
     folders = [str(path if path.name == "bin" else path / "bin") for path in mounts(scope)]
-    search_path = os.pathsep.join([*filter(os.path.isdir, folders), scope.env.get("PATH", os.defpath)])
+    folders = [*filter(os.path.isdir, folders), *(scope.toolchains.path if scope.sandbox == "bubblewrap" else ())]
+    search_path = os.pathsep.join([*folders, scope.env.get("PATH", os.defpath)])
     in_workspace = scope.workspace / os.path.expanduser(first)
     found = shutil.which(in_workspace if os.sep in first else first, path=search_path)
     if found is None:
@@ -164,9 +165,12 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
     env["PATH"] = search_path
     if scope.sandbox == "bubblewrap":
         check_sandbox(scope)
-        needed = [*installed_paths(executable, search_path), *installed_paths(PYTHON, search_path)]
+        # What the workspace's virtualenv needs is shown already, and its links are not to be trusted for more.
+        in_venv = any(executable.is_relative_to(venv) for venv in scope.toolchains.in_workspace)
+        needed = [*(() if in_venv else installed_paths(executable, search_path)), *installed_paths(PYTHON, search_path)]
         outside = [str(path) for path in dict.fromkeys(needed) if not path.is_relative_to(scope.workspace)]
         scope = _with_mounts(scope, [*settings.mounts, *outside])
+        env |= scope.toolchains.variables(network=False)
         env |= {"HOME": SANDBOX_HOME, "TMPDIR": "/tmp", "PATH": os.pathsep.join([search_path, SYSTEM_PATH])}
     kept = replace(scope, env={**scope.env, **{name: f"${{{name}}}" for name in PLACEHOLDERS}})
     own = {name: kept.expand(value, f"env.{name}") for name, value in settings.env.items()}
