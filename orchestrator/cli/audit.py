@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from budgets.amounts import Amount, format_usd
+from budgets.errors import ConfigError
 from orchestrator.cli import output
 from orchestrator.cli.completion import task_ids
 from orchestrator.cli.output import CsvOption, DatabaseOption, JsonOption, LabelFilter, PoolFilter
@@ -46,6 +48,14 @@ def audit_command(
     verify: Annotated[
         bool, typer.Option("--verify", help="Also check the rows against every hold and cap. Exits 1 on a problem.")
     ] = False,
+    against: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Set the rows beside OpenAI's or Anthropic's usage or cost export, by day and model. "
+            "Exits 1 if it lies outside what the rows allow.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
     as_csv: CsvOption = False,
     database: DatabaseOption = None,
@@ -59,6 +69,8 @@ def audit_command(
     from orchestrator.views.audit.verify import verify as find_problems
 
     output.one_format(as_json, as_csv)
+    if against and (by or verify):
+        raise ConfigError("--against compares by day and model, so it takes neither --by nor --verify.")
     groupings, now = usage.parse_groupings(by or ["intent" if task_id else "task"]), utc_now()
     with output.opened(database) as db:
         scope = AuditScope(
@@ -70,6 +82,10 @@ def audit_command(
         )
         grouped_by = [key.removeprefix(usage.LABEL) for key in groupings if key.startswith(usage.LABEL)]
         output.print_warnings(unused_labels(db, dict.fromkeys(grouped_by, ()) | dict(scope.labels)))
+        if against:
+            from orchestrator.cli.against import compare_with_export
+
+            raise typer.Exit(0 if compare_with_export(db, against, scope, as_json, as_csv) else 1)
         found = usage.audit(db, groupings, scope)
         problems = find_problems(db, scope) if verify else []
 
