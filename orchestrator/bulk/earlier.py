@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from budgets.amounts import Amount
+from budgets.amounts import NOTHING, Amount
 from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
 from orchestrator.store import schema
 from orchestrator.store.database import Database
 from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.restore import read_notes, restore_task
+from orchestrator.store.shares import read_shares
 from orchestrator.store.tasks import find_task, refuse_pruned
 from workers.runtime.records import Note
 
@@ -74,12 +75,14 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
 
 def _add_models(connection: Connection, finished: Collection[Finished]) -> None:
     usage, task_ids = schema.llm_usage.c, {_task_of(result) for result in finished}
-    replies = select(usage.intent_id, usage.model).where(usage.task_id.in_(task_ids), usage.status == "ok")
+    replies = select(usage.task_id, usage.intent_id, usage.shared_by, usage.model)
+    replies = replies.where(usage.task_id.in_(task_ids), usage.status == "ok")
     with_model = cache(lambda models, model: models | {model})  # so that 100,000 results share a few sets
     by_intent = dict.fromkeys((result.paid_by for result in finished), frozenset[str]())
-    for intent_id, model in connection.execute(replies, execution_options={"yield_per": 1000}):
-        if intent_id in by_intent:
-            by_intent[intent_id] = with_model(by_intent[intent_id], model)
+    for task_id, first, shared_by, model in connection.execute(replies, execution_options={"yield_per": 1000}):
+        for intent_id, _ in read_shares(task_id, first, shared_by, NOTHING):
+            if intent_id in by_intent:
+                by_intent[intent_id] = with_model(by_intent[intent_id], model)
     for result in finished:
         result.models = by_intent[result.paid_by]
 

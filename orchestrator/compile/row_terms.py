@@ -51,6 +51,8 @@ def _why_not(key: str, file: TaskFile, entry: IntentSection, model: Model, role:
         return f"`{key}` does not run on a fleet. Run the task without --temporal."
     if entry.files:
         return f"`{key}` takes no `files`. Put text that all rows share in `context`."
+    if entry.check:
+        return f"`{key}` takes no `check`, since its rows change no file."
     if options.capabilities:
         return f"`{key}` does not run capabilities, which open one conversation at a time."
     if key == "pack":

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterable
 
 from sqlalchemy import Connection, func, literal, select
 
 from budgets.amounts import PARTS, Amount
 from orchestrator.store.schema import intents, llm_usage, tool_calls
+from orchestrator.store.shares import share_corrections
 
 
 class IntentCosts:
@@ -22,9 +24,14 @@ class IntentCosts:
         for query, columns in ((requests, usage), (fees, calls)):
             of_intents = query.where(columns.task_id == task_id, columns.intent_id.is_not(None))
             for intent_id, *parts in connection.execute(of_intents, execution_options={"yield_per": 1000}):
-                if (number := int(intent_id.rpartition("-")[2])) <= last:  # a running task may have added more
-                    for sums, part in zip(self._sums, parts, strict=True):
-                        sums[number] += part or 0
+                self._add(intent_id, parts)
+        for _, intent_id, share in share_corrections(connection, usage.task_id == task_id):
+            self._add(intent_id, share)
+
+    def _add(self, intent_id: str, parts: Iterable[int | None]) -> None:
+        if (number := int(intent_id.rpartition("-")[2])) < len(self._sums[0]):  # a running task may have added more
+            for sums, part in zip(self._sums, parts, strict=True):
+                sums[number] += part or 0
 
     def of(self, number: int) -> Amount:
         return Amount(*(sums[number] if number < len(sums) else 0 for sums in self._sums))

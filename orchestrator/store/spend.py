@@ -61,6 +61,7 @@ def add_closed_spend(connection: Connection, pool: str, day: str, amount: Amount
 
 
 def mark_unknown(connection: Connection, where: OfTable) -> None:
-    """Mark the calls in flight as lost, so that they stay charged at their holds."""
+    """Mark the calls in flight as lost, so that they stay charged at their holds. A batch's lines can still be read."""
     for table in (llm_usage, tool_calls):
-        connection.execute(update(table).where(where(table), in_flight(table)).values(status="unknown"))
+        lost = in_flight(table) & table.c.batch_id.is_(None) if table is llm_usage else in_flight(table)
+        connection.execute(update(table).where(where(table), lost).values(status="unknown"))

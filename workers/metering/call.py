@@ -48,6 +48,8 @@ class CallOrigin:
     intent_id: str | None
     conversation: str
     position: int | None  # that the reply will have in the conversation; None for a probe
+    shared_by: str | None = None  # the rows of a pack, as the column has them
+    batch_id: str | None = None
 
 
 @dataclass(slots=True)
@@ -105,6 +107,8 @@ class MeteredCall:
                 held_tokens=worst.input_tokens + worst.output_tokens,
                 held_nanousd=worst.cost_nanousd,
                 started_at=self._started_at,
+                shared_by=origin.shared_by,
+                batch_id=origin.batch_id,
             )
         )
 

@@ -51,8 +51,7 @@ class Schema:
 
     def read(self, text: str) -> Any:
         """The valid value that this text holds, with or without a code fence around it."""
-        fenced = _CODE_FENCE.search(text) if not text.lstrip().startswith(("{", "[", '"')) else None
-        return self.fit(parse_json(fenced[1] if fenced else text))
+        return self.fit(parse_json(without_fence(text)))
 
     def fit(self, value: Any) -> Any:
         """The value if it is valid, or else the valid one that it means in other quotes or capitals."""
@@ -64,6 +63,11 @@ class Schema:
 
     def unquoted(self, value: Any) -> Any:
         return unquoted(value, self._validator)
+
+
+def without_fence(text: str) -> str:
+    fenced = _CODE_FENCE.search(text) if not text.lstrip().startswith(("{", "[", '"')) else None
+    return fenced[1] if fenced else text
 
 
 def parse_json(text: str) -> Any:
