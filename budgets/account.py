@@ -107,6 +107,15 @@ class Account:
         for account in (self, *self._ancestors):
             account._spent += amount
 
+    def hold_again(self, amount: Amount) -> Hold:
+        """Take up a request that an earlier process left pending, which the ancestors have counted as spent."""
+        _refuse_negative(amount)
+        for account in self._ancestors:
+            account._spent -= amount
+        self._in_flight.add(hold := Hold())
+        self._resize({hold: amount})
+        return hold
+
     def release_all(self) -> None:
         """End this account's own holds and prepayments, at no charge."""
         holds, self._in_flight = self._in_flight | self._prepayments, set()

@@ -51,6 +51,8 @@ def look_up(name: str, *, provider: str | None = None, url: str | None = None, n
     tiers = {tier for variant in model.price_variants or () if (tier := variant.when.get("service_tier"))}
     priced = ((tier, _price(model.get_prices(now, {"service_tier": tier}), now)) for tier in tiers - {"default"})
     tier_prices = {tier: tier_price for tier, tier_price in priced if tier_price}
+    if any(variant.when.get("processing") == "batch" for variant in model.price_variants or ()):
+        tier_prices["batch"] = _price(model.get_prices(now, {"processing": "batch"}), now) or price
     return Listing(price, model.context_window, tier_prices, min(price.thresholds, default=None))
 
 

@@ -75,7 +75,7 @@ class Dispatcher:
             self.held_back = Admission()
         elif not (self._context.queue.waiting and self.running):
             self._requeue_paused()
-            ready, refusals = self._board.ready(), []
+            ready, refusals = self._ready(), []
             if len(self._roles) > 1:  # the free workers are left to the roles whose models are up
                 stalled = {run.intent.role for run in self.running.values() if run.stop_signal.waits.in_outage}
                 ready = [intent for intent in ready if intent.role not in stalled]
@@ -86,6 +86,9 @@ class Dispatcher:
                 refusals.append(admission)
             self._hold_back(next(iter(refusals), Admission()))
         return None
+
+    def _ready(self) -> list[Intent]:
+        return self._board.ready()
 
     def _hold_back(self, admission: Admission) -> None:
         """Say, once for each obstacle, why fewer workers run than were asked for."""
@@ -136,8 +139,7 @@ class Dispatcher:
             intent.seconds_used,
         )
         self._context.queue.join(meter)
-        description = intent.description[:200]
-        self._context.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
+        self._announce(intent)
         return run
 
     def settle(self, run: Run, outcome: Outcome, if_halted: tuple[IntentStatus, IntentStop] | None) -> None:
@@ -145,7 +147,7 @@ class Dispatcher:
         intent, meter = run.intent, run.meter
         del self.running[meter]
         run.count_time()
-        intent.spent = _shared(meter.spent)
+        intent.spent = shared_amount(meter.spent)
         if outcome.reason == IntentStop.INTENT_BUDGET and meter.spent == run.spent_before != NOTHING:
             outcome = Outcome("partial", outcome.reason)  # its earlier runs used up its budget, which is no failure
         if outcome.status == "unstarted":
@@ -175,7 +177,14 @@ class Dispatcher:
             self._board.end(intent, *if_halted, "")
         meter.release_all()
         self._context.queue.leave(meter)
-        spent = {"tokens": meter.spent.tokens, "turns": meter.spent.turns, "cost_nanousd": meter.spent.nanousd}
+        self._announce_end(intent)
+
+    def _announce(self, intent: Intent) -> None:
+        description = intent.description[:200]
+        self._context.emit("intent_started", intent_id=intent.id, role=intent.role, description=description)
+
+    def _announce_end(self, intent: Intent) -> None:
+        spent = {"tokens": intent.spent.tokens, "turns": intent.spent.turns, "cost_nanousd": intent.spent.nanousd}
         ending = {"status": intent.status, "reason": intent.stop_reason, "result": intent.result[:200]}
         self._context.emit("intent_ended", intent_id=intent.id, **ending, **spent)
 
@@ -216,7 +225,7 @@ class Dispatcher:
 
 
 @lru_cache(maxsize=4096)
-def _shared(amount: Amount) -> Amount:
+def shared_amount(amount: Amount) -> Amount:
     """The rows of a large table cost a few amounts between them, and need not each keep a copy."""
     return amount
 

@@ -44,6 +44,16 @@ class IntentChangedFiles(Record):
 
 
 @dataclass
+class ResultShared(Record):
+    """An intent took the result of another that asked the same."""
+
+    id: str
+    reused_from: str
+    saved_tokens: int
+    saved_nanousd: int | None
+
+
+@dataclass
 class GoalJudged(Record):
     number: int
     status: str

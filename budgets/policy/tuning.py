@@ -25,6 +25,13 @@ STAND_BY_SHARE = 0.4  # of its sender's patience, that a request gives to worker
 WHOLE_CAP_SHARE = 0.6  # and to waiting for its whole output cap
 MOST_ROUNDS = 3  # of calls that sub-agents queue for when money is short, before the rest take their last turn
 
+# Rows that share a call or a batch.
+RECENT_ROW_REPLIES = 200  # that a table's sizes are taken from
+LONG_ROW = Fraction(19, 20)  # the quantile of them that an output cap is sized by
+ROW_SLACK = 48  # tokens beyond that, since twice a short label may be less than a long one
+OVER_CUT_ROW = 4  # a row that was cut is not to take a wave for each doubling
+TRICKLE = Fraction(1, 20)  # of the rows that were sent, below which a wave that leaves rows over is not sent
+
 # Attached files.
 FILES_SHARE_OF_WINDOW = Fraction(2, 3)  # for a worker with tools, whose results need the rest
 LATE_IN_TASK = 3  # with under a third of the cap left, files wait for a top-up, and are not paid for in part

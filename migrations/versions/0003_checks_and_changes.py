@@ -1,7 +1,7 @@
-"""Intents' checks, and the files that they changed."""
+"""Intents' checks, the files that they changed, requests that rows share, and batches."""
 
 from alembic import op
-from sqlalchemy import Column, Text
+from sqlalchemy import Column, DateTime, Integer, Text
 
 revision = "0003_checks_and_changes"
 down_revision = "0002_labels_and_reuse"
@@ -10,3 +10,16 @@ down_revision = "0002_labels_and_reuse"
 def upgrade() -> None:
     op.add_column("intents", Column("check_command", Text))
     op.add_column("intents", Column("changes", Text))
+    op.add_column("llm_usage", Column("shared_by", Text))
+    op.add_column("llm_usage", Column("batch_id", Text))
+    op.create_table(
+        "batches",
+        Column("task_id", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("status", Text, nullable=False),
+        Column("lines", Integer, nullable=False),
+        Column("file_id", Text),
+        Column("remote_id", Text),
+        Column("created_at", DateTime, nullable=False),
+        Column("ended_at", DateTime),
+    )

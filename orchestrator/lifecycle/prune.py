@@ -33,7 +33,7 @@ KEPT_TEXT = {
     "tool_calls": {"task_id", "id", "intent_id", "name", "status", "pool", "lease_id"},
     "llm_usage": {
         *("task_id", "id", "intent_id", "conversation", "role", "phase", "status", "pool", "lease_id"),
-        *("provider", "model", "served_model", "request_id", "raw_usage"),
+        *("provider", "model", "served_model", "request_id", "raw_usage", "shared_by", "batch_id"),
     },
     "leases": {"id", "task_id", "intent_id", "pool"},
 }

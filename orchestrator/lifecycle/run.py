@@ -25,6 +25,7 @@ from orchestrator.options import Options
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.thresholds import ThresholdWatcher
 from orchestrator.result import Result, ResultStatus, Spent, with_board
+from orchestrator.rows.dispatcher import RowDispatcher
 from orchestrator.runner.local_runner import LocalRunner
 from orchestrator.runner.open_files import files_a_worker, fit_concurrency
 from orchestrator.store.database import Database
@@ -32,7 +33,7 @@ from orchestrator.store.journal import SqlJournal
 from orchestrator.store.restore import History, Stored, StoredEnding
 from orchestrator.store.tasks import stop_is_requested
 from planner.board import Board
-from planner.dispatch import Dispatcher, Runner
+from planner.dispatch import Runner
 from planner.ending import ENDED, Stop, StopReason, TaskStatus, status_after
 from planner.fallback_answer import Answer, abridged, board_answer, sole_answer, with_caveats
 from planner.goals import GoalJudge
@@ -112,11 +113,14 @@ class TaskRun:
                 stored.earlier_answer,
             )
         runner = RekeyingRunner(runner, self.board, compiled, db, options.threads)
-        self.dispatcher = Dispatcher(self.context, self.board, runner, compiled.roles, concurrency)
+        self.dispatcher = RowDispatcher(
+            self.context, self.board, runner, compiled.roles, concurrency, local_runner.agents
+        )
         self.scheduler = Scheduler(
             self.context, self.board, self.dispatcher, judge, self.planner, keeper.refresh if keeper else None
         )
         self.board.restore(stored.intents, stored.notes)
+        self.dispatcher.restore()
         stop_early = partial(self.scheduler.abort, StopReason.REPEATED_FAILURE)
         EarlyFailureWatch(self.board, compiled.task.file.intents, stop_early)
         for agent in local_runner.agents.values():
@@ -194,6 +198,7 @@ class TaskRun:
         return Stop(ending.reason)
 
     async def _finish(self, stop: Stop) -> Result:
+        self.dispatcher.close()
         result = self.result_for(stop)
         if stop.reason is not StopReason.INTERRUPTED and (warning := no_work_warning(self.board.intents, stop.reason)):
             self.events.warn(warning)

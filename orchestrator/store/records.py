@@ -18,12 +18,14 @@ from workers.runtime.stopping import IntentStop
 
 INSERTED: dict[type[Record], str] = {
     work.CallStarted: "llm_usage",
+    work.BatchOpened: "batches",
     work.ToolCalled: "tool_calls",
     work.MessageAdded: "messages",
     work.PromptCompiled: "prompt_receipts",
 }
 UPDATED: dict[type[Record], str] = {
     work.CallSettled: "llm_usage",
+    work.BatchChanged: "batches",
     work.ToolEnded: "tool_calls",
     work.MessageChanged: "messages",
     planning.IntentStatusSet: "intents",
@@ -31,6 +33,7 @@ UPDATED: dict[type[Record], str] = {
     planning.IntentEnded: "intents",
     planning.IntentKeyed: "intents",
     planning.IntentChangedFiles: "intents",
+    planning.ResultShared: "intents",
     planning.GoalJudged: "goals",
     planning.PhaseEntered: "tasks",
     planning.TaskAnswered: "tasks",

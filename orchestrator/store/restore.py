@@ -13,6 +13,7 @@ from budgets.amounts import NOTHING, Amount
 from orchestrator.store import schema
 from orchestrator.store.database import Database
 from orchestrator.store.records import NOTE_COLUMNS, read_goal, read_intent, read_note
+from orchestrator.store.shares import share_corrections
 from orchestrator.store.spend import spend_by
 from orchestrator.task.seeds import ItemReport
 from planner.board import Goal, Intent
@@ -59,6 +60,8 @@ def restore_task(db: Database, task_id: str) -> Stored:
     usage = schema.llm_usage
     with db.read() as connection:
         spent = spend_by(connection, lambda table: table.c.task_id == task_id, lambda table: table.c.intent_id)
+        for _, intent_id, part in share_corrections(connection, usage.c.task_id == task_id):
+            spent[intent_id,] = spent.get((intent_id,), NOTHING) + part
         of_task = schema.intents.c.task_id == task_id
         rows = connection.execute(select(schema.intents).where(of_task).order_by(schema.intents.c.number)).mappings()
         intents = [read_intent(row, spent.get((row["id"],), NOTHING)) for row in rows]

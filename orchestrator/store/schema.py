@@ -218,7 +218,22 @@ llm_usage = Table(
     Column("request_id", Text),
     Column("raw_usage", Text),
     Column("error", Text),
+    Column("shared_by", Text),  # JSON, for a pack: [[intent number, weight]]. `intent_id` is the first of them
+    Column("batch_id", Text),  # for a line of a batch, which stays pending until its result is read
     Index("llm_usage_by_lease", "lease_id", "task_id"),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    _task_id(),
+    Column("id", Text, primary_key=True),
+    Column("status", Text, nullable=False),  # sending (it may or may not have been made), submitted, ended
+    Column("lines", Integer, nullable=False),
+    Column("file_id", Text),  # of its input, at the provider
+    Column("remote_id", Text),  # the provider's id for it
+    Column("created_at", DateTime, nullable=False),
+    Column("ended_at", DateTime),
 )
 
 pools = Table(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, Literal, Protocol
 
 Row = dict[str, Any]
@@ -61,6 +62,33 @@ class CallStarted(Record):
     held_nanousd: int | None
     started_at: datetime
     status: Literal["pending"] = "pending"
+    shared_by: str | None = None
+    batch_id: str | None = None
+
+
+class BatchStatus(StrEnum):
+    SENDING = "sending"  # the provider may or may not have it
+    SUBMITTED = "submitted"
+    ENDED = "ended"
+
+
+@dataclass
+class BatchOpened(Record):
+    """A batch that is about to be created. It commits with its lines' rows."""
+
+    id: str
+    lines: int
+    file_id: str | None
+    created_at: datetime
+    status: BatchStatus = BatchStatus.SENDING
+
+
+@dataclass
+class BatchChanged(Record):
+    id: str
+    status: BatchStatus
+    remote_id: str | None
+    ended_at: datetime | None = None
 
 
 @dataclass
