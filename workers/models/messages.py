@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -30,6 +31,23 @@ class ToolSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class Picture:
+    """An image or a page, as a model is sent it."""
+
+    label: str  # sent just before it. In a tool's result, it also marks the picture's place in the text
+    media_type: str
+    data: str = field(repr=False)  # base64
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a conversation: the user's, the model's, or the result of one tool call."""
 
@@ -42,6 +60,7 @@ class Message:
     native: Any = None
     # Earlier history was edited after this was written, so thinking that is bound to that history must be left out.
     unbound: bool = False
+    pictures: tuple[Picture, ...] = ()  # they follow the text, in any message but the model's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +81,10 @@ class Request:
     max_output_tokens: int
     output_schema: Json | None = None  # the server is asked to keep the reply's text to it
     cache_history: bool = True  # False where no later request will share these messages
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [picture for message in self.messages for picture in message.pictures]
 
 
 class TokenLogprob(NamedTuple):

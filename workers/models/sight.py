@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 DETAIL = "high"  # asked for on OpenAI's protocols, where the default can cost twelve times as much
 LONGEST_SIDE = 2000  # pixels; Claude refuses more once a request has over 20 pictures
+# Of one request: the least that any of the families' servers takes, with room for the text.
+MOST_PICTURES = 100
+MOST_PICTURE_BYTES = 16_000_000  # in base64
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from workers.models.base import Dialect, Model
 from workers.models.extras import merged
-from workers.models.messages import Json, Message, Request, ToolCall
+from workers.models.messages import Json, Message, Picture, Request, ToolCall
 from workers.models.receipt import Receipt
-from workers.models.wire.history import native, replayed_id, replayed_name, sendable
+from workers.models.wire.history import labelled, native, replayed_id, replayed_name, sendable
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
 from workers.models.wire.output_schema import anthropic_format
 from workers.models.wire.protocol import (
@@ -71,16 +71,23 @@ def _turns(request: Request, model: Model) -> list[Json]:
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": []})
         blocks = turns[-1]["content"]
+        content = [{"type": "text", "text": message.text}, *labelled(message.pictures, "text", _image)]
         if message.role == "assistant":
             blocks += _assistant(message)
         elif message.role == "user":
-            blocks.append({"type": "text", "text": message.text})
+            blocks += content
         else:
             call_id = replayed_id(message.call_id, _CALL_ID)
             result: Json = {"type": "tool_result", "tool_use_id": call_id, "content": message.text}
+            if message.pictures:
+                result["content"] = content
             position = sum(block["type"] == "tool_result" for block in blocks)  # results go before any text
             blocks.insert(position, result | {"is_error": True} if message.is_error else result)
     return turns
+
+
+def _image(picture: Picture) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": picture.media_type, "data": picture.data}}
 
 
 def _assistant(message: Message) -> list[Json]:

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from workers.models.base import Dialect, Model
 from workers.models.logprobs import read_logprobs
-from workers.models.messages import Json, Message, Request, TokenLogprob, ToolCall
+from workers.models.messages import Json, Message, Picture, Request, TokenLogprob, ToolCall
 from workers.models.receipt import Receipt
-from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
+from workers.models.sight import DETAIL
+from workers.models.wire.history import (
+    labelled,
+    native,
+    replayed_arguments,
+    replayed_id,
+    replayed_name,
+    sendable,
+    system_text,
+)
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text, parse_object
 from workers.models.wire.output_schema import openai_format
 from workers.models.wire.protocol import Post, RawReply, ReplyReader, ReportedError, WireProtocol, bearer, stop_for
@@ -45,20 +56,51 @@ def _messages(request: Request, model: Model) -> list[Json]:
     messages: list[Json] = [{"role": "system" if dialect.takes_system else "user", "content": system}] if system else []
     absorb_user_text = ("user", "tool") if dialect.strict_roles else ("user",)
     call_ids: dict[str | None, str] = {}
-    for message in sendable(request, model):
+    for message in _pictures_from_the_user(sendable(request, model), dialect):
         if message.role == "assistant":
             call_ids = {call.id: _call_id(call, message, dialect) for call in message.calls}
             messages.append(_assistant(message, dialect, call_ids))
         elif message.role == "tool":
             call_id = call_ids.get(message.call_id, message.call_id)
             messages.append({"role": "tool", "tool_call_id": call_id, "content": message.text})
-        elif messages and messages[-1]["role"] in absorb_user_text:
-            messages[-1]["content"] += f"\n\n{message.text}"
         else:
-            messages.append({"role": "user", "content": message.text})
+            if not (messages and messages[-1]["role"] in absorb_user_text):
+                messages.append({"role": "user", "content": ""})
+            messages[-1]["content"] = _extended(messages[-1]["content"], message)
     if dialect.marks_cache:
         _mark_cache(messages, request)
     return messages
+
+
+def _pictures_from_the_user(messages: Iterable[Message], dialect: Dialect) -> Iterator[Message]:
+    """A tool message can hold only text here, so the pictures of a turn's results follow the last of them."""
+    for role, group in groupby(messages, lambda message: message.role):
+        run = list(group)
+        yield from run
+        if role == "tool" and (pictures := tuple(picture for result in run for picture in result.pictures)):
+            if dialect.strict_roles:
+                yield Message("assistant", "Go on.")
+            yield Message("user", pictures=pictures)
+
+
+def _extended(content: str | list[Json], message: Message) -> str | list[Json]:
+    """Content with a user's message added to it. It stays one text for as long as it has no picture."""
+    if isinstance(content, str):
+        text = f"{content}\n\n{message.text}" if content else message.text
+        if not message.pictures:
+            return text
+        content = _text_parts(text)
+    else:
+        content = content + _text_parts(message.text)
+    return content + labelled(message.pictures, "text", _image)
+
+
+def _text_parts(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}] if text else []
+
+
+def _image(picture: Picture) -> Json:
+    return {"type": "image_url", "image_url": {"url": picture.url, "detail": DETAIL}}
 
 
 def _mark_cache(messages: list[Json], request: Request) -> None:
@@ -70,7 +112,9 @@ def _mark_cache(messages: list[Json], request: Request) -> None:
             part["cache_control"] = _CACHED
         messages[0]["content"] = parts
     if request.cache_history:
-        messages[-1]["content"] = [{"type": "text", "text": messages[-1]["content"], "cache_control": _CACHED}]
+        last = messages[-1]["content"]
+        last = messages[-1]["content"] = _text_parts(last) if isinstance(last, str) else last
+        next(part for part in reversed(last) if part["type"] == "text")["cache_control"] = _CACHED
 
 
 def _call_id(call: ToolCall, message: Message, dialect: Dialect) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 from workers.models.base import Model, Wire
-from workers.models.messages import Message, Request, ToolCall
+from workers.models.messages import Json, Message, Picture, Request, ToolCall
 from workers.models.wire.jsontext import as_object, parse_object
 
 _BLANK = "(empty)"
@@ -28,6 +28,11 @@ def sendable(request: Request, model: Model) -> Iterator[Message]:
         yield message
     if not request.messages or request.messages[-1].role == "assistant":
         yield Message("user", "Continue.")
+
+
+def labelled(pictures: Sequence[Picture], text_type: str, image: Callable[[Picture], Json]) -> list[Json]:
+    """Each picture after its label, as a protocol's content parts."""
+    return [part for picture in pictures for part in ({"type": text_type, "text": picture.label}, image(picture))]
 
 
 def author(model: Model) -> str:

@@ -5,9 +5,18 @@ from __future__ import annotations
 from workers.models.base import Dialect, Model
 from workers.models.extras import merged
 from workers.models.logprobs import read_logprobs
-from workers.models.messages import Json, Message, ReplyStop, Request, ToolCall
+from workers.models.messages import Json, Message, Picture, ReplyStop, Request, ToolCall
 from workers.models.receipt import Receipt
-from workers.models.wire.history import native, replayed_arguments, replayed_id, replayed_name, sendable, system_text
+from workers.models.sight import DETAIL
+from workers.models.wire.history import (
+    labelled,
+    native,
+    replayed_arguments,
+    replayed_id,
+    replayed_name,
+    sendable,
+    system_text,
+)
 from workers.models.wire.jsontext import as_arguments, as_object, as_objects, as_text
 from workers.models.wire.output_schema import openai_format
 from workers.models.wire.protocol import (
@@ -34,9 +43,9 @@ def _body(model: Model, request: Request) -> Json:
             items += _assistant(message, model.dialect)
         elif message.role == "tool":
             call_id = replayed_id(message.call_id, _CALL_ID)
-            items.append({"type": "function_call_output", "call_id": call_id, "output": message.text})
+            items.append({"type": "function_call_output", "call_id": call_id, "output": _content(message)})
         else:
-            items.append({"role": "user", "content": message.text})
+            items.append({"role": "user", "content": _content(message)})
     prompt: Json = {"model": model.name, "input": items}
     if request.tools and model.tools:
         # Left to its default, `strict` makes every optional parameter required.
@@ -54,6 +63,15 @@ def _body(model: Model, request: Request) -> Json:
         prompt["text"] = {"format": {"type": "json_schema", **openai_format(request.output_schema, model.dialect)}}
     fixed = {"max_output_tokens": request.max_output_tokens, "stream": True}
     return {"store": False, **merged(model.dialect.fields, prompt), **fixed}
+
+
+def _content(message: Message) -> str | list[Json]:
+    pictures = labelled(message.pictures, "input_text", _image)
+    return [{"type": "input_text", "text": message.text}, *pictures] if pictures else message.text
+
+
+def _image(picture: Picture) -> Json:
+    return {"type": "input_image", "image_url": picture.url, "detail": DETAIL}
 
 
 def _assistant(message: Message, dialect: Dialect) -> list[Json]:
