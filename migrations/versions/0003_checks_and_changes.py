@@ -1,4 +1,4 @@
-"""Intents' checks, the files that they changed, requests that rows share, and batches."""
+"""Intents' checks, the files that they changed, requests that rows share, batches, and pictures."""
 
 from alembic import op
 from sqlalchemy import Column, DateTime, Integer, Text
@@ -22,4 +22,11 @@ def upgrade() -> None:
         Column("remote_id", Text),
         Column("created_at", DateTime, nullable=False),
         Column("ended_at", DateTime),
+    )
+    op.create_table(
+        "pictures",
+        Column("task_id", Text, primary_key=True),
+        Column("digest", Text, primary_key=True),
+        Column("media_type", Text, nullable=False),
+        Column("data", Text, nullable=False),
     )

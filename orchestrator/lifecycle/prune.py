@@ -37,7 +37,7 @@ KEPT_TEXT = {
     },
     "leases": {"id", "task_id", "intent_id", "pool"},
 }
-_COUNTED = ("intents", "messages", "facts", "findings", "artifacts", "events")
+_COUNTED = ("intents", "messages", "pictures", "facts", "findings", "artifacts", "events")
 
 
 @dataclass(frozen=True)

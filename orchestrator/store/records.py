@@ -21,6 +21,7 @@ INSERTED: dict[type[Record], str] = {
     work.BatchOpened: "batches",
     work.ToolCalled: "tool_calls",
     work.MessageAdded: "messages",
+    work.PictureAdded: "pictures",
     work.PromptCompiled: "prompt_receipts",
 }
 UPDATED: dict[type[Record], str] = {

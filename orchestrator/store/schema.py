@@ -172,6 +172,15 @@ messages = Table(
     Column("at", DateTime, nullable=False),
 )
 
+pictures = Table(
+    "pictures",
+    metadata,
+    _task_id(),
+    Column("digest", Text, primary_key=True),  # by which `messages.extra` names it
+    Column("media_type", Text, nullable=False),
+    Column("data", Text, nullable=False),  # base64, as it was sent
+)
+
 tool_calls = Table(
     "tool_calls",
     metadata,

@@ -50,6 +50,7 @@ _INTENT_REASONS = {
     "refusal": "the model refused",
     "provider": "the model's provider failed",
     "prompt": "its prompt could not be compiled",
+    "unread_pages": "its model was not shown some scanned pages or images",
     "dependency": "an intent that it needs did not finish",
     "finished": "the planner finished without it",
     "earlier_task": "the task that this one follows up left it unfinished",

@@ -144,6 +144,15 @@ class MessageAdded(Record):
 
 
 @dataclass
+class PictureAdded(Record):
+    """A task keeps one row for a picture, however many messages have it."""
+
+    digest: str
+    media_type: str
+    data: str
+
+
+@dataclass
 class MessageChanged(Record):
     conversation: str
     position: int

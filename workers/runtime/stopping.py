@@ -30,6 +30,7 @@ class IntentStop(StrEnum):
     REFUSAL = "refusal"
     PROVIDER = "provider"
     PROMPT = "prompt"
+    UNREAD_PAGES = "unread_pages"  # they are pictures, and the model was not shown them
     DEPENDENCY = "dependency"
     FINISHED = "finished"
     EARLIER_TASK = "earlier_task"  # it was copied, unfinished, from the task that this one follows up
