@@ -8,14 +8,21 @@ from budgets.bounds import largest_fit, utf8_size
 from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import Contribution, Layer, Trust
 from planner.board import Board, Intent
+from workers.runtime.changes import ChangeStatus
 from workers.runtime.records import Note
 
 DESCRIPTION_CHARS = 400
 NAMED_FILES = 3
+NAMED_CHANGES = 12
 ARTIFACT_CHARS = 8000
 SHORTEST_BYTES = 100  # below this an entry says too little, and entries are left out instead
 UNSTARTED_IN_LAST_ROUND = 20
 SECTIONS = ("findings", "facts", "artifacts", "intents")
+_CHANGE_WORDS = {
+    ChangeStatus.LANDED: "It changed",
+    ChangeStatus.KEPT: "NOT in the workspace until an intent `continues` it: its changes to",
+    ChangeStatus.CONTINUED: "With the intent that continued it, it changed",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +74,15 @@ def files_of(intent: Intent) -> str:
     return f" [{', '.join(files)}]" if files else ""
 
 
+def _changes(intent: Intent) -> str:
+    """What code saw the intent change, whatever its worker says."""
+    if not (changes := intent.changes):
+        return ""
+    names = ", ".join(shorten(ascii(n) if not n.isprintable() else n, 120) for n in changes.files[:NAMED_CHANGES])
+    more = f" and {left} more" if (left := len(changes.files) - NAMED_CHANGES) > 0 else ""
+    return f" [{_CHANGE_WORDS[changes.status]} {names}{more}]"
+
+
 def entry_of(item: Intent | Note) -> BoardLine:
     if isinstance(item, Intent):
         rank = {"failed": 4, "partial": 3, "done": 2}.get(item.status, 2 if item.result else 0)
@@ -75,7 +91,7 @@ def entry_of(item: Intent | Note) -> BoardLine:
             filter(None, [item.status, item.stop_reason, None if item.role == DEFAULT_ROLE else item.role])
         )
         about = shorten(item.description, DESCRIPTION_CHARS) + files_of(item)
-        return BoardLine("intents", rank, f"{item.label}{name} [{state}] ", about, item.result)
+        return BoardLine("intents", rank, f"{item.label}{name} [{state}] ", about, item.result, _changes(item))
     origin = f"i{item.intent_id.rpartition('-')[2]}" + (f", {shorten(item.source, 300)}" if item.source else "")
     if item.kind == "artifact":
         return BoardLine("artifacts", 2, f"- {item.title[:200]} ({origin}): ", "", shorten(item.text, ARTIFACT_CHARS))

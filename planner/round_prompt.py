@@ -24,7 +24,8 @@ FITTING_TRIES = 8
 EVIDENCE_BYTES = 2000
 COMMAND_BYTES = 500
 EARLIER_ANSWER_BYTES = 4000
-LISTING_BYTES = 4000
+FIRST_LISTING_BYTES = 2000
+LATER_LISTING_BYTES = 700  # by then the board names the files that matter
 LEAST_LISTING_BYTES = 400
 FRAMING_BYTES = 400  # fences, headings and the budget line
 
@@ -91,11 +92,14 @@ class RoundPrompt:
         return None
 
     async def _listing(self, agent: Agent, kind: Kind, most_bytes: int) -> list[Contribution]:
-        """What the workspace holds. Every round pays for it, so it is shorter when tokens are short."""
+        """What the workspace holds. Every round pays for it, so it shrinks once work is planned or tokens are short."""
         if kind != "normal" or not agent.specs or not any(r.takes_files for r in self._roles.values()):
             return []
         affordable = max(agent.context.ledger.spendable.tokens // 50, LEAST_LISTING_BYTES)
-        overview = await self._files.overview(min(LISTING_BYTES, most_bytes, affordable))
+        planned = any(intent.seed is None and not intent.reused_from for intent in self._board.intents)
+        overview = await self._files.overview(
+            min(LATER_LISTING_BYTES if planned else FIRST_LISTING_BYTES, most_bytes, affordable)
+        )
         return pinned("workspace", [agent.context.redact(overview)], Layer.DATA, Trust.TOOL)
 
     def _earlier(self, most_bytes: int) -> list[Contribution]:

@@ -38,6 +38,7 @@ from workers.models.schemas import REPAIRS, Invalid, Schema, salvage
 from workers.runtime.records import Note
 from workers.runtime.stopping import StopSignal
 from workers.tools.base import InternalTool, Tool, ToolError
+from workers.tools.check_needs import NeedFinder
 
 CALLS_A_ROUND = 4
 RECOMPILES = 6  # after an overflow or a lost call, the round is compiled again to fit what is left
@@ -254,6 +255,11 @@ class Planner:
         return {s.name: InternalTool(s, handlers[s.name], write_back=s.name == "finish") for s in agent.specs}
 
     async def _add_intents(self, requests: Sequence[Json]) -> str:
+        if any("shell" in role.tools for role in self._roles.values()):
+            finder = NeedFinder(self._agent.tool_scope)
+            for check in filter(None, (each.get("check") for each in requests)):
+                if (need := await finder.first_missing(check)) and not need.in_workspace:
+                    raise ToolError(f"Nothing was added: a check cannot start, since {need.name} is not found.")
         return self._add([each | {"files": await self._files.match(each.get("files") or ())} for each in requests])
 
     def _add(self, requests: Sequence[Json]) -> str:

@@ -13,9 +13,9 @@ from planner.board import Intent
 from planner.board_text import shorten
 from planner.ending import Phase
 from planner.fallback_answer import undone
+from planner.follow_up import ANSWER_NAME
 from workers.runtime.stopping import IntentStop
 
-ANSWER_NAME = "earlier task"
 LISTED_UNDONE = 20
 LISTED_BYTES = 200
 

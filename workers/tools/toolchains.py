@@ -84,7 +84,7 @@ def find_toolchains(workspace: Path, env: Mapping[str, str], sandboxed: bool = T
     return search.found
 
 
-def _project_folders(root: Path) -> list[Path]:
+def project_folders(root: Path) -> list[Path]:
     """The workspace and, if it is a part of a repository, the folders up to the top of that."""
     upward = [root, *root.parents]
     top = next((index for index, folder in enumerate(upward) if os.path.exists(folder / ".git")), 0)
@@ -92,7 +92,7 @@ def _project_folders(root: Path) -> list[Path]:
 
 
 def _project_environments(root: Path) -> Iterator[Path]:
-    for folder in _project_folders(root):
+    for folder in project_folders(root):
         named = sorted(folder.glob("*env*" if folder == root else ".venv"), key=lambda p: (p.name != ".venv", p.name))
         yield from (path for path in named if _kind_of_environment(path))
 
@@ -174,7 +174,7 @@ class _Search:
         corepack = Path(env.get("COREPACK_HOME") or self._home / ".cache" / "node" / "corepack")
         if os.path.exists(self._root / "package.json") and self._show(corepack):
             found.env["COREPACK_HOME"] = str(corepack)
-        for folder in _project_folders(self._root)[1:]:
+        for folder in project_folders(self._root)[1:]:
             if not os.path.islink(folder / "node_modules"):
                 self._show(folder / "node_modules")
 

@@ -9,6 +9,7 @@ import re
 import stat
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -27,6 +28,7 @@ from workers.tools.workspace import Parts, Workspace, as_tool_errors
 
 _LARGEST_EDIT_BYTES = 32 * 1024 * 1024
 _LOCK_TRIES, _LOCK_PAUSE_SECONDS = 1000, 0.005
+_MARK = "\ufeff"
 _thread_lock = threading.Lock()
 
 
@@ -81,10 +83,45 @@ def _write(scope: ToolScope, parts: Parts, arguments: Json) -> str:
         )
     if _has_line_numbers(scope, parts, content):
         raise ToolRefused("Not written: content has read_file's line numbers, such as 5|. Leave them out.")
-    data = content.encode()
+    data = _as_the_file_is_saved(scope, parts, content)
     _replace(scope.files, parts, data)
     note_written(scope.files, parts)
     return f"Wrote {len(data)} bytes."
+
+
+def _as_the_file_is_saved(scope: ToolScope, parts: Parts, content: str) -> bytes:
+    """The content in the encoding, and with the byte-order mark and line ends, of the text file that it replaces."""
+    path = "/".join(parts)
+    try:
+        with scope.files.open(parts) as file:
+            data = file.read(_LARGEST_EDIT_BYTES)
+        encoding = _exact_encoding(scope, data, path) if data else "utf-8"
+    except (FileNotFoundError, Unreadable):
+        return content.encode()
+    old = data.decode(encoding.removesuffix("-sig"), "replace")
+    if old.startswith(_MARK):
+        old, content = old[1:], _MARK + content.removeprefix(_MARK)
+    if "\r" in old or "\n" in old:
+        content = _with_line_ends_of(old, content)
+    return _encoded(content, encoding.removesuffix("-sig"), "strict", path)
+
+
+def _with_line_ends_of(old: str, new: str) -> str:
+    """Where the old text mixes them, a line that is kept keeps its own."""
+    usual, lines = _usual_line_end(old), new.replace("\r\n", "\n").split("\n")
+    if old.count("\r\n") in (0, old.count("\n")):
+        return usual.join(lines)
+    ends: dict[str, deque[str]] = defaultdict(deque)
+    for line in old.split("\n")[:-1]:
+        ends[line.removesuffix("\r")].append("\r\n" if line.endswith("\r") else "\n")
+    return "".join(line + (ends[line].popleft() if ends.get(line) else usual) for line in lines[:-1]) + lines[-1]
+
+
+def _encoded(text: str, encoding: str, errors: str, path: str) -> bytes:
+    try:
+        return text.encode(encoding, errors)
+    except UnicodeEncodeError as error:
+        raise ToolError(f"{path} is in {encoding}, which cannot hold {text[error.start]!r}.") from None
 
 
 def _has_line_numbers(scope: ToolScope, parts: Parts, content: str) -> bool:
@@ -121,10 +158,7 @@ def _edit(scope: ToolScope, parts: Parts, arguments: Json) -> str:
         raise ToolError(f"old does not occur in {path}. Read the file and copy the text {how}.")
     if count > 1 and not arguments.get("all"):
         raise ToolError(f"old occurs {count} times in {path}. Include more of the text around it, or set all.")
-    try:
-        data = text.encode(encoding, errors)
-    except UnicodeEncodeError as error:
-        raise ToolError(f"{path} is in {encoding}, which cannot hold {text[error.start]!r}.") from None
+    data = _encoded(text, encoding, errors, path)
     # An edit keeps what others have changed, so it goes through. But the worker has still not seen their changes.
     stale = is_stale(scope.files, parts)
     _replace(scope.files, parts, data)
