@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import trio
@@ -14,6 +14,7 @@ from budgets.ledger import Meter
 from budgets.policy.admission import Admission, Obstacle, Setback, admit, within_reach
 from budgets.rules import effective_budget
 from planner.board import Board, CostClass, Intent, IntentStatus
+from planner.follow_up import earlier_tasks
 from planner.roles import Role
 from workers.metering.task_context import TaskContext
 from workers.runtime.assignment import Assignment, Outcome
@@ -210,6 +211,10 @@ class Dispatcher:
         default = self._roles[intent.role].budget
         return effective_budget(intent.budget, default) if intent.budget else default
 
+    @cached_property
+    def _earlier_tasks(self) -> dict[Intent, str]:
+        return earlier_tasks(self._board.intents)
+
     def _background(self, intent: Intent) -> list[tuple[str, str]]:
         intents, earlier = self._board.intents, [intent]
         while earlier[-1].continues:
@@ -221,7 +226,12 @@ class Dispatcher:
         for other in self._board.inputs(intent):
             heading = f"Result ({other.status}) of: {other.description[:200]}"
             parts.append((f"result of {other.label}", heading, _knowledge(other)))
-        return [(id, "\n".join([heading, *lines])) for id, heading, lines in parts if lines]
+        follows = [
+            (f"earlier task {i.label}", text)
+            for i, text in self._earlier_tasks.items()
+            if i.number not in intent.depends_on
+        ]
+        return follows + [(id, "\n".join([heading, *lines])) for id, heading, lines in parts if lines]
 
 
 @lru_cache(maxsize=4096)

@@ -17,6 +17,7 @@ from budgets.policy.deadline import wind_down_after
 from budgets.policy.sizing import BudgetSizing
 from budgets.rules import RESERVE_PERCENT
 from orchestrator.bulk.output import prepare_output, write_output
+from orchestrator.compile.checks_can_start import require_startable_checks
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.prepare import prepare_task
 from orchestrator.compile.sizing import UNITS
@@ -107,6 +108,8 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
     budgets, owner = replace(budgets, task=_topped_up(budgets.task, added)), replace(owner, options=options)
     async with prepare_task(task, budgets, options, owner.db, owner.events.warn) as prepared:
         compiled, sizing = prepared
+        if row.status not in ENDED or retrying or _reopens(row, added):
+            await require_startable_checks(compiled, owner.events.warn, options.temporal is not None)
         await threads.run(take_over, owner.db, row.id, owner.token)
         stored = await threads.run(restore_task, owner.db, row.id)
         never_seeded = not (stored.intents or stored.goals or stored.spent.turns)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from budgets.errors import ConfigError
 from orchestrator.bulk.output import prepare_output, write_output
 from orchestrator.bulk.reuse import reuse_results
+from orchestrator.compile.checks_can_start import require_startable_checks
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.prepare import TaskSource, prepare_task, read_task
 from orchestrator.compile.sizing import require_workable
@@ -74,6 +75,7 @@ async def _open_new(owner: Owner, new: NewTask) -> AsyncIterator[TaskRun]:
     async with prepare_task(task, budgets, options, owner.db, owner.events.warn) as prepared:
         compiled, sizing = prepared
         require_workable(compiled, sizing)
+        await require_startable_checks(compiled, owner.events.warn, options.temporal is not None)
         await complete_first_state(stored, compiled, options, owner.db, owner.events.warn)
 
         async def first_writes(journal: SqlJournal) -> None:

@@ -27,6 +27,10 @@ UNKNOWN_WINDOW = 128_000
 FITTING_TRIES = 6
 
 
+def check_parts(texts: Mapping[str, str], check: str | None) -> list[Contribution]:
+    return [Contribution("check", f"{texts['intent-check']} `{check}`", layer=Layer.TASK, pinned=True)] if check else []
+
+
 def intent_parts(plan: Plan, texts: Mapping[str, str], intent: str, schema: Json | None) -> list[Contribution]:
     parts = [Contribution("intent", intent, layer=Layer.TASK, pinned=True)]
     if schema and plan.tools:  # with no tools, the preamble has it
@@ -73,6 +77,7 @@ class Opening:
     def _parts(self, budget_line: str | None) -> list[Contribution]:
         agent, assignment = self.agent, self.assignment
         parts = intent_parts(agent.plan, agent.context.texts, assignment.description, assignment.output_schema)
+        parts += check_parts(agent.context.texts, assignment.check)
         for id, text in assignment.background:
             short = text[:FALLBACK_CHARS] + " […]" if len(text) > 2 * FALLBACK_CHARS else None
             parts.append(Contribution(id, text, layer=Layer.DATA, trust=Trust.MODEL, fallback=short))

@@ -13,6 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from budgets.policy.sizing import BudgetSizing
+from orchestrator.compile.checks_can_start import require_startable_checks
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.compile.prepare import TaskSource, prepare_task, read_task
 from orchestrator.compile.sizing import NO_CAP, least_cap, pool_refusal, require_workable
@@ -28,7 +29,6 @@ from orchestrator.views.check.forecast import Forecast, forecast
 from orchestrator.views.check.history import earlier_runs
 from orchestrator.views.check.openings import Openings, Sample
 from orchestrator.views.check.outside_agents import agent_advice
-from orchestrator.views.check.programs import try_commands
 from orchestrator.views.check.start import Start, start_of
 from planner.board import Intent
 
@@ -65,7 +65,7 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
             require_workable(compiled, sizing)
             warnings += agent_advice(compiled)
             await _try_clients(compiled, options, warnings)
-            await try_commands(compiled, warnings.append)
+            await require_startable_checks(compiled, warnings.append)
             await complete_first_state(state, compiled, options, db, warnings.append)
             to_buy = sorted((intent for intent in state.intents if not intent.reused_from), key=lambda i: -i.priority)
             openings = Openings(compiled, options.now())
