@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -54,12 +54,14 @@ def without_limit(spec: ToolSpec) -> ToolSpec:
     return tool_spec(spec.name, _DESCRIPTION, {"path": "string"}, {"offset": "integer"})
 
 
-async def workspace_text(scope: ToolScope, path: str) -> str:
-    """Return a workspace file's whole text, with no line numbers, confined as read_file is. Raises ToolError."""
+async def workspace_text(
+    scope: ToolScope, path: str, shown: Callable[[FileLines], Iterator[str]] = lambda source: source.lines
+) -> str:
+    """Return a workspace file's whole text, or what `shown` makes of it, confined as read_file is. Raises ToolError."""
 
     def whole(source: FileLines) -> str:
         lines, size = [], 0
-        for line in source.lines:
+        for line in shown(source):
             lines.append(line)
             size += len(line)
             if size > MAX_OUTPUT_CHARS:
@@ -100,9 +102,13 @@ async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], st
     return await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
 
 
+def numbering_step(source: FileLines) -> int:
+    return 1 if source.size <= _ALL_NUMBERED_SIZE else _NUMBERED_EVERY
+
+
 def _page(source: FileLines, offset: int, limit: int) -> str:
     """Return one page. A document is cited by its marks, so only a text file's lines are numbered throughout."""
-    every = 1 if source.size <= _ALL_NUMBERED_SIZE else _NUMBERED_EVERY
+    every = numbering_step(source)
     page: list[str] = []
     size = number = 0
     mark = ""
