@@ -94,7 +94,7 @@ def test_the_checker_catches_a_hold_that_rests_on_another_models_count(runner, m
     switching = replace(switching, outages=((15, 1000, 503),), fallback=second)
     runner.simulate(switching)
 
-    monkeypatch.setattr(Conversation, "use_model", lambda conversation, model: None)
+    monkeypatch.setattr(Conversation, "use_model", lambda *_: None)
     with pytest.raises(AssertionError, match="a hold was too low"):
         runner.simulate(switching)
 
