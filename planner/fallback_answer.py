@@ -47,7 +47,7 @@ def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
         "Findings": (entry_of(note).text() for note in notes if note.kind == "finding"),
         "Facts": (entry_of(note).text() for note in notes if note.kind == "fact"),
         "Artifacts": (f"- {note.title}:\n{note.text}" for note in notes if note.kind == "artifact"),
-        "Results": (_result_line(intent) for intent in intents if intent.result),
+        "Results": (_result_line(intent) for intent in intents if intent.result and not _is_folded(intent, intents)),
     }
     text = ""  # grown in place: for a large table, a list of its lines would take twice its size
     for heading, lines in sections.items():
@@ -84,12 +84,22 @@ def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note
     return "\n\n".join(filter(None, blocks))
 
 
-def _result_line(intent: Intent) -> str:
+def subject(intent: Intent) -> str:
+    """What tells an intent from the others, in one short line."""
     item, about = intent.item, " ".join(intent.description[:400].split())
     if isinstance(item, str):
         about = item
     elif isinstance(item, dict) and len(about) > DESCRIPTION_CHARS:  # the rows' descriptions all start alike
         about = " ".join(", ".join(str(cell) for cell in item.values() if cell not in ("", None))[:400].split())
     about = about if len(about) <= DESCRIPTION_CHARS else about[: DESCRIPTION_CHARS - 3] + "..."
+    return about + files_of(intent)
+
+
+def _result_line(intent: Intent) -> str:
     status = "" if intent.status == "done" else f" [{intent.status}]"
-    return f"- {intent.label}{status} ({about}{files_of(intent)}): {intent.result}"
+    return f"- {intent.label}{status} ({subject(intent)}): {intent.result}"
+
+
+def _is_folded(intent: Intent, intents: Sequence[Intent]) -> bool:
+    """Whether it is a part of a summary that is done, and so has nothing to add."""
+    return intent.part_of is not None and intent.status == intents[intent.part_of - 1].status == "done"

@@ -29,7 +29,8 @@ class EarlyFailureWatch:
 
     def __init__(self, board: Board, entries: Sequence[IntentSection], stop: Callable[[str], None]) -> None:
         self._stop = stop
-        self._trials = {seed: _Trial() for seed, entry in enumerate(entries) if entry.for_each or entry.split}
+        self._trials = {seed: _Trial() for seed, entry in enumerate(entries) if entry.is_group}
+        self._board, self._entries = board, entries
         for intent in board.intents:
             if intent.seed is not None and (trial := self._trials.get(intent.seed)):
                 trial.left += intent.status == "queued"
@@ -50,7 +51,8 @@ class EarlyFailureWatch:
         elif intent.status == "failed" and (not trial.failed or intent.stop_reason == trial.failed[0].stop_reason):
             trial.failed.append(intent)
             first_have_failed = len(trial.failed) >= trial.size and all(i.status == "failed" for i in trial.started)
-            if first_have_failed and trial.left > 0:
+            may_grow = self._entries[intent.seed].each_result_of and self._board.counts["queued"]
+            if first_have_failed and (trial.left > 0 or may_grow):
                 del self._trials[intent.seed]
                 self._stop(_message(trial))
         elif intent.status == "failed" or intent.has_result:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from graphlib import TopologicalSorter
@@ -13,10 +13,12 @@ import trio
 
 from budgets.errors import ConfigError
 from orchestrator.bulk.earlier import Finished, Lookup, read_finished, read_lookups
+from orchestrator.bulk.next_steps import NextSteps
 from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored
+from orchestrator.task.steps import lineage
 from orchestrator.text.wording import counted
 from orchestrator.threads import Threads
 from planner.board import Intent
@@ -54,13 +56,19 @@ async def reuse_results(
         raise ConfigError(f"--reuse: {error}") from None
     matcher = _Matcher(finished, compiled, db, threads)
     stale: Counter[Stale] = Counter()
-    for intent in _dependencies_first(state.intents):
+    entries, bought = task.file.intents, set[int | None]()
+    named = {entry.name: index for index, entry in enumerate(entries)}
+    needs = [{seed for name in entry.depends_on for seed in lineage(entries, named[name])} for entry in entries]
+    steps = await threads.run(NextSteps, compiled, spec, state.intents)
+    for intent in _dependencies_first(state.intents, needs, steps):
         found = await matcher.match(intent)
-        if found and not all(state.intents[number - 1].reused_from for number in intent.depends_on):
+        if found and not bought.isdisjoint(needs[intent.seed or 0]):
             found = Stale.DEPENDENCY
         if isinstance(found, Finished):
             _take(intent, found, state)
-        elif found:
+            continue
+        bought.add(intent.seed)
+        if found:
             stale[found] += 1
     for reason, count in stale.items():
         advice = " --keep-finished would keep finished rows." if not task.keep_finished else ""
@@ -74,13 +82,19 @@ def _assign_keys(maker: KeyMaker, intents: Sequence[Intent]) -> None:
         intent.reuse_key = str(key)
 
 
-def _dependencies_first(intents: Sequence[Intent]) -> Iterable[Intent]:
-    """The intents of one entry of the task file depend on the same others, so the entries are what is sorted."""
+def _dependencies_first(intents: list[Intent], needs: Sequence[set[int]], steps: NextSteps) -> Iterator[Intent]:
+    """Sorts the entries of the task file, and adds the later steps of the rows that have been reused by then."""
     entries = defaultdict(list)
     for intent in intents:
         entries[intent.seed].append(intent)
-    needs = {seed: {intents[number - 1].seed for number in group[0].depends_on} for seed, group in entries.items()}
-    return (intent for seed in TopologicalSorter(needs).static_order() for intent in entries[seed])
+    sources = {seed: step.earlier[:1] for seed, step in steps.steps.items()}
+    graph = {seed: [*needed, *sources.get(seed, ())] for seed, needed in enumerate(needs)}
+    for seed in TopologicalSorter(graph).static_order():
+        for source in entries[sources[seed][0]] if seed in sources else ():
+            for intent in steps.after(source, only=seed):
+                intents.append(intent)
+                entries[seed].append(intent)
+        yield from entries[seed]
 
 
 def _take(intent: Intent, result: Finished, state: Stored) -> None:

@@ -43,9 +43,33 @@ def _check_dependencies(intents: Sequence[IntentSection], problems: Problems) ->
     for index, name in islice(unknown, _MOST_REPORTED):
         advice = suggest(name, islice(named, 5000), "names")
         problems.add(("intents", index, "depends_on"), f"no intent has the name {name!r}. {advice}")
+    for index, intent in enumerate(intents):
+        if intent.each_result_of:
+            _check_step(index, intent.each_result_of, intents, named, problems)
     try:
-        TopologicalSorter({name: intents[index].depends_on for name, index in named.items()}).prepare()
+        TopologicalSorter({name: prerequisites(intents[index]) for name, index in named.items()}).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
         shown = " -> ".join(cycle[:20]) + (" -> ..." if len(cycle) > 20 else "")
         problems.add(("intents", named[cycle[0]], "depends_on"), f"circular dependency: {shown}")
+
+
+def prerequisites(intent: IntentSection) -> list[str]:
+    return [*intent.depends_on, *filter(None, [intent.each_result_of])]
+
+
+def _check_step(
+    index: int, source: str, intents: Sequence[IntentSection], named: dict[str, int], problems: Problems
+) -> None:
+    if source not in named:
+        advice = suggest(source, islice(named, 5000), "names")
+        problems.add(("intents", index, "each_result_of"), f"no intent has the name {source!r}. {advice}")
+    elif not intents[named[source]].has_rows:
+        advice = "Name a `for_each`, or use `depends_on` for its result"
+        problems.add(("intents", index, "each_result_of"), f"{source!r} has no rows. {advice}")
+    for name in intents[index].depends_on:
+        if name in named and intents[named[name]].is_group:
+            advice = "Remove it, or depend on one intent that sums them up"
+            problems.add(
+                ("intents", index, "depends_on"), f"each row would be shown all the rows of {name!r}. {advice}"
+            )

@@ -11,6 +11,7 @@ from budgets.policy.admission import intents_bought
 from budgets.policy.sizing import BudgetSizing
 from orchestrator.compile.compiled_task import PLANNER, CompiledTask
 from orchestrator.views.check.history import EarlierRun
+from orchestrator.views.check.later_steps import adds_intents
 from orchestrator.views.check.openings import OpeningSize
 from workers.agent.capabilities import instructions_of
 from workers.conversation.entries import Preamble
@@ -74,7 +75,7 @@ def _span(amounts: Sequence[Amount]) -> tuple[Amount, Amount] | None:
 
 
 def _ceiling(compiled: CompiledTask, budget: Amount, openings: Sequence[OpeningSize]) -> Amount:
-    if PLANNER not in compiled.plans:  # then no intent is added, and their own caps bound the whole
+    if PLANNER not in compiled.plans and not adds_intents(compiled.task.file):  # their own caps bound the whole
         budget = budget.at_most(sum((compiled.roles[each.role].budget.ceiling() for each in openings), NOTHING))
     return budget.at_most(Amount(UNLIMITED, UNLIMITED, _dearest(compiled, budget.tokens)))
 

@@ -29,7 +29,7 @@ def start_of(compiled: CompiledTask, sizing: BudgetSizing, pool: Amount, intents
     ledger = sizing.ledger(compiled.budgets.task, compiled.budgets.intent)
     ledger.take_grant(pool, pool)
     ledger.want_reserve(sizing.wrap_up)
-    ready = [intent for intent in intents if not intent.depends_on][:concurrency]
+    ready = [intent for intent in intents if not (intent.depends_on or intent.row_of)][:concurrency]
     wanted = [(i.role, effective_budget(i.budget or roles[i.role].budget, roles[i.role].budget)) for i in ready]
     wanted = wanted or [(DEFAULT_ROLE, roles[DEFAULT_ROLE].budget)] * concurrency
     workers, next_worker = first_workers(ledger, wanted)

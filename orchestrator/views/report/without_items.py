@@ -35,13 +35,15 @@ def answer_without_items(record: TaskRecord) -> AnswerParts:
 def _as_written(intent: Intent, spec: Any, parent_id: str | None) -> Intent:
     if parent_id and intent.reused_from == parent_id:  # the earlier task's answer, with the items that it left undone
         return replace(intent, result=LEFT_OUT)
+    if intent.part_of:  # it quotes its summary's description, which may be an item's
+        return replace(intent, description=f"Notes for i{intent.part_of}")
     if intent.item is None:
         return intent
     if intent.seed is None or "task" not in spec:  # it continues another, or was copied from an earlier task
         return replace(intent, description=LEFT_OUT, item_json=None)
     entry = spec["task"]["file"]["intents"][intent.seed]
     # A line of JSON can be a string, just as a file's path is.
-    is_row = str(intent.seed) in spec.get("columns", ()) or is_table(entry["for_each"])
+    is_row = intent.row_of or str(intent.seed) in spec.get("columns", ()) or is_table(entry["for_each"])
     is_path = isinstance(intent.item, str) and not is_row
     return replace(intent, description=entry["description"], item_json=intent.item_json if is_path else None)
 
