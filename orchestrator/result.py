@@ -115,7 +115,7 @@ def _seed_failed(intents: Sequence[Intent]) -> bool:
     for intent in reversed(intents):  # an intent continues only an earlier one
         if intent.number in taken_over or intent.status not in ("failed", "dropped"):
             taken_over.add(intent.continues)
-        elif intent.status == "failed" and intent.seed is not None:
+        elif intent.status == "failed" and (intent.seed is not None or intent.part_of):
             return True
     return False
 

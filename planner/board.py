@@ -7,7 +7,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.bounds import utf8_size
@@ -23,6 +23,7 @@ IntentStatus = Literal["queued", "running", "done", "partial", "failed", "blocke
 # them, their size to within a factor of two, whether they are shown others' results, and their terms as rows.
 CostClass = tuple[str, Budget | None, int, bool, RowTerms | None]
 SMALLEST_CLASS_BYTES = 1024
+_FRUITLESS = ("failed", "blocked", "dropped")
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +41,9 @@ class Intent(Record):
     budget: Budget | None = None
     item_json: str | None = None  # as text, a row takes half the memory
     seed: int | None = None
+    row_of: int | None = None  # of a later step: the `for_each` intent whose row it goes on with
+    part_of: int | None = None  # the summary for which it takes notes on some of the rows
+    gathers: frozenset[int] = frozenset()  # of a summary: the seeds whose rows need only end. It is not stored
     output_schema: Json | None = None
     terms: RowTerms | None = None  # of a row with no tools; like the schema, it is stored only in the task file
     files: tuple[str, ...] = ()  # paths in the workspace, whose text its worker is given
@@ -99,8 +103,20 @@ class Goal(Record):
     evidence: str | None = None
 
 
+class Gatherer(Protocol):
+    """Decides for summaries, the intents that depend on a table's rows."""
+
+    def awaited(self, summary: Intent) -> list[Intent] | None:
+        """What it must wait for before this is asked again. None if it has nothing to work from."""
+
+    def shown(self, intent: Intent) -> list[tuple[str, str]]:
+        """The background of a summary, or of a part of one."""
+
+
 class Board:
     """A task's goals, intents and notes, with the queue of intents that are ready. Each change is stored."""
+
+    gatherer: Gatherer  # needed only where an intent `gathers`
 
     def __init__(self, journal: Journal, goals: Sequence[Goal] = ()) -> None:
         self.journal, self.goals = journal, goals
@@ -153,9 +169,11 @@ class Board:
             if intent.status != "queued":
                 self._set(intent, "queued", None)
         for intent in intents:
-            needed = (self.intents[number - 1] for number in intent.depends_on if number != intent.continues)
-            unmet = [other for other in needed if not self._delivered(other)]
-            if not unmet:
+            if (unmet := self._unmet(intent)) is None:
+                self.news += 1
+                self._set(intent, "blocked", IntentStop.DEPENDENCY)
+                self._block_dependents(intent)
+            elif not unmet:
                 if not self.divert(intent):
                     heapq.heappush(self._by_cost_class[intent.cost_class], (-intent.priority, intent.number))
             elif intent.status == "queued":
@@ -163,12 +181,12 @@ class Board:
                 for other in unmet:
                     self._dependents[other.number].append(intent)
                 for other in unmet:
-                    if other.status in ("failed", "blocked", "dropped"):
+                    if other.status in _FRUITLESS:
                         self._block_dependents(other)
 
     def reopen(self, intents: Sequence[Intent]) -> None:
         """Open intents that had ended, and with them whatever they had blocked."""
-        intents = [intent for intent in intents if not self._delivered(intent)]  # by one that continued it
+        intents = [intent for intent in intents if not self.delivered(intent)]  # by one that continued it
         for intent in intents:
             if intent.status == "failed":
                 intent.result = intent.learned
@@ -259,13 +277,23 @@ class Board:
             elif intent.status == "queued" and self._waiting_on.get(intent.number):
                 self._set(intent, "blocked", IntentStop.DEPENDENCY)
 
-    def _delivered(self, intent: Intent) -> bool:
+    def delivered(self, intent: Intent) -> bool:
         """Whether it has a result, or else what continued it has: in every part, if that was split."""
         if intent.has_result or not (later := self._continued_by.get(intent.number)):
             return intent.has_result
-        parts = {(other.description, other.files) for other in later if self._delivered(other)}
+        parts = {(other.description, other.files) for other in later if self.delivered(other)}
         lacking = {other.description for other in later if (other.description, other.files) not in parts}
         return any(description not in lacking for description, _ in parts)
+
+    def _unmet(self, intent: Intent) -> list[Intent] | None:
+        """What it must wait for. None for a summary that cannot run."""
+        needed = (self.intents[number - 1] for number in intent.depends_on if number != intent.continues)
+        unmet = [other for other in needed if other.seed not in intent.gathers and not self.delivered(other)]
+        if not intent.gathers:
+            return unmet
+        self._waiting_on.pop(intent.number, None)
+        awaited = unmet or self.gatherer.awaited(intent)
+        return None if any(other.status in _FRUITLESS for other in awaited or ()) else awaited
 
     def _release_dependents(self, intent: Intent) -> None:
         """Open what waited for this intent, or for one that it continues."""
@@ -275,7 +303,7 @@ class Board:
                 waiting_on.remove(intent.number)
                 if not waiting_on:
                     self.enqueue([dependent])
-        if intent.continues and self._delivered(earlier := self.intents[intent.continues - 1]):
+        if intent.continues and self.delivered(earlier := self.intents[intent.continues - 1]):
             self._release_dependents(earlier)
         if not intent.has_result:  # it had blocked them. Those that have another cause are blocked again
             self.enqueue(self._blocked())
@@ -286,8 +314,11 @@ class Board:
     def _block_dependents(self, intent: Intent) -> None:
         causes = [intent]
         while causes:
-            for dependent in self._dependents.pop(causes.pop().number, ()):
-                if dependent.status == "queued":
+            for dependent in self._dependents.pop(cause := causes.pop().number, ()):
+                if dependent.gathers:  # one row's failure need not block it
+                    if dependent.status == "queued" and cause in self._waiting_on.get(dependent.number, ()):
+                        self.enqueue([dependent])
+                elif dependent.status == "queued":
                     self._waiting_on.pop(dependent.number, None)
                     self.news += 1
                     self._set(dependent, "blocked", IntentStop.DEPENDENCY)

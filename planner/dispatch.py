@@ -221,17 +221,18 @@ class Dispatcher:
             earlier.append(intents[earlier[-1].continues - 1])
         parts, continuing = [], self._context.texts["continuing-output" if intent.output_schema else "continuing"]
         for run in reversed(earlier):
-            lines = _knowledge(run) if run is intent else [f"Its intent was: {run.description}", *_knowledge(run)]
+            lines = knowledge(run) if run is intent else [f"Its intent was: {run.description}", *knowledge(run)]
             parts.append((f"notes of {run.label}", continuing, lines))
-        for other in self._board.inputs(intent):
+        gathered = self._board.gatherer.shown(intent) if intent.gathers or intent.part_of else []
+        for other in () if gathered else self._board.inputs(intent):
             heading = f"Result ({other.status}) of: {other.description[:200]}"
-            parts.append((f"result of {other.label}", heading, _knowledge(other)))
+            parts.append((f"result of {other.label}", heading, knowledge(other)))
         follows = [
             (f"earlier task {i.label}", text)
             for i, text in self._earlier_tasks.items()
             if i.number not in intent.depends_on
         ]
-        return follows + [(id, "\n".join([heading, *lines])) for id, heading, lines in parts if lines]
+        return follows + [(id, "\n".join([heading, *lines])) for id, heading, lines in parts if lines] + gathered
 
 
 @lru_cache(maxsize=4096)
@@ -240,7 +241,7 @@ def shared_amount(amount: Amount) -> Amount:
     return amount
 
 
-def _knowledge(intent: Intent) -> list[str]:
+def knowledge(intent: Intent) -> list[str]:
     notes = [
         f"- {note.title + ': ' if note.title else ''}{note.text}{f' ({note.source})' if note.source else ''}"
         for note in intent.notes

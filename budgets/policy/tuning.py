@@ -59,3 +59,8 @@ LAST_CALLS = 3  # typical calls, if they take longer: a write-back, the wrap-up,
 # Leases on a shared budget.
 AMPLE_HOLDS = 8  # how far to draw ahead where that deprives nobody, since each draw is a transaction
 AMPLE_SHARE = 4  # which is up to a quarter of the lease's fair share
+
+# A summary of many rows. Sizes are in bytes.
+SUMMARY_UNKNOWN_WINDOW = 48_000  # as text, this fits a window of 16,000 tokens
+SUMMARY_SMALL_PART = 16_000
+SUMMARY_LEAST_PART = 500

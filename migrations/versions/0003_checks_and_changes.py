@@ -8,6 +8,8 @@ down_revision = "0002_labels_and_reuse"
 
 
 def upgrade() -> None:
+    op.add_column("intents", Column("row_of", Integer))
+    op.add_column("intents", Column("part_of", Integer))
     op.add_column("intents", Column("check_command", Text))
     op.add_column("intents", Column("changes", Text))
     op.add_column("llm_usage", Column("shared_by", Text))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from itertools import count
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, select
 
 from budgets.amounts import NOTHING, Amount
+from orchestrator.bulk.step_results import StepColumns, StepRows
 from orchestrator.store import schema
 from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.text.wording import intent_error
@@ -44,6 +46,7 @@ class ResultTable:
         self._inputs = {key: name for columns in spec.get("columns", {}).values() for key, name in columns.items()}
         schemas = (self._entries[seed].get("output_schema") for seed in self._seeds or range(len(self._entries)))
         self._fields = dict.fromkeys(name for each in schemas for name in (each or {}).get("properties") or ["result"])
+        self._steps = StepColumns(self._entries, self._fields)
         for line in self._lines():  # a row of JSON may have any key, and a result more than its schema lists
             self._inputs.update((key, key) for key in line.inputs if key not in self._inputs)
             self._fields.update(dict.fromkeys(line.fields))
@@ -67,6 +70,7 @@ class ResultTable:
     def _lines(self) -> Iterator[_Line]:
         if not self._seeds:
             yield from map(self._line, self._intents(schema.intents.c.continues.is_(None)))
+        later = StepRows(self._connection, self._task_id)
         for seed in self._seeds:
             items = schema.skipped_items.c
             query = select(items.position, items.item, items.reason).where(
@@ -78,9 +82,17 @@ class ResultTable:
                 if row := skipped.pop(position, None):
                     yield _Line(seed, self._input_cells(seed, row.item), {}, "skipped", row.reason)
                 elif intent := next(intents, None):
-                    yield self._line(intent)
+                    yield reduce(self._with_step, map(self._line, later.of(intent.number)), self._line(intent))
                 else:
                     break
+
+    def _with_step(self, line: _Line, step: _Line) -> _Line:
+        """A row is done only if all its steps are, so the first that is not gives its status."""
+        fields, ending = (
+            {**line.fields, **self._steps.named(step.seed, step.fields)},
+            step if line.status == "done" else line,
+        )
+        return line._replace(fields=fields, status=ending.status, error=ending.error, spent=line.spent + step.spent)
 
     def _intents(self, condition: Any) -> Iterator[Row[Any]]:
         intents = schema.intents

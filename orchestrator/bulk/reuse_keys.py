@@ -97,6 +97,12 @@ class KeyMaker:
             [sorted(file.get("tools", {})), sorted(file.get("mcpServers", {})), self._spec["from_python"]],
         ]
         setup += filter(None, [entry.get("check")])
+        steps = {other.get("name"): other for other in file["intents"] if other.get("each_result_of")}
+        for name in entry.get("depends_on", ()):  # which rows a summary is shown of a later step
+            while step := steps.get(name):
+                setup.append([name, step.get("where"), name := step["each_result_of"]])
+        if entry.get("each_result_of"):
+            return _digest(setup), [entry["each_result_of"], entry.get("name") or seed], True
         with_items = [n for n, other in enumerate(file["intents"]) if other.get("for_each") or other.get("split")]
         if seed not in with_items:
             return _digest(setup), None, False

@@ -13,7 +13,9 @@ import trio
 
 from budgets.amounts import PARTS
 from orchestrator.bulk.early_failure import EarlyFailureWatch
+from orchestrator.bulk.later_work import begin_later_work
 from orchestrator.bulk.rekeying import RekeyingRunner
+from orchestrator.bulk.summaries import Summaries
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.compile.prepare import PreparedTask
 from orchestrator.events import Events
@@ -119,6 +121,8 @@ class TaskRun:
         self.scheduler = Scheduler(
             self.context, self.board, self.dispatcher, judge, self.planner, keeper.refresh if keeper else None
         )
+        summaries = Summaries(self.board, stored.intents, compiled, local_runner.agents, events.warn)
+        self._begin_later_work = partial(begin_later_work, self.board, summaries, compiled, db, options.threads)
         self.board.restore(stored.intents, stored.notes)
         self.dispatcher.restore()
         stop_early = partial(self.scheduler.abort, StopReason.REPEATED_FAILURE)
@@ -165,6 +169,7 @@ class TaskRun:
             observer.on_start(self)
         budget = asdict(self.ledger.task)
         self.events("task_started", goal=self.context.goal[:300], budget=budget, resumed=resumed)
+        await self._begin_later_work()
         running = {i: _resuming(self._stored.histories[i.id]) for i in self.board.intents if i.status == "running"}
         async with background() as beside:
             beside.start_soon(self._keep_time)

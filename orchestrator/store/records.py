@@ -76,7 +76,7 @@ def read_goal(row: Any) -> Goal:
 
 
 def read_intent(row: Mapping[Any, Any], spent: Amount = NOTHING) -> Intent:
-    plain = ("name", "priority", "continues", "seed", "status", "conversation", "seconds_used")
+    plain = ("name", "priority", "continues", "seed", "row_of", "part_of", "status", "conversation", "seconds_used")
     return Intent(
         row["number"],
         row["id"],
@@ -98,7 +98,19 @@ def read_intent(row: Mapping[Any, Any], spent: Amount = NOTHING) -> Intent:
 
 
 def _intent_row(intent: Intent) -> Row:
-    plain = ("id", "number", "name", "description", "status", "role", "priority", "continues", "seed")
+    plain = (
+        "id",
+        "number",
+        "name",
+        "description",
+        "status",
+        "role",
+        "priority",
+        "continues",
+        "seed",
+        "row_of",
+        "part_of",
+    )
     return {name: getattr(intent, name) for name in plain} | {
         "stop_reason": intent.stop_reason,
         "result": intent.result or None,

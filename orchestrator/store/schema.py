@@ -95,6 +95,8 @@ intents = Table(
     Column("depends_on", Text),  # JSON: numbers
     Column("continues", Integer),  # the number of the intent whose notes this one starts from
     Column("item", Text),  # JSON: the for_each item
+    Column("row_of", Integer),  # under each_result_of: the number of the for_each intent whose row this goes on with
+    Column("part_of", Integer),  # the number of the summary for which this takes notes on some of the rows
     Column("seed", Integer),  # the position in the task file's `intents` that this came from
     Column("budget", Text),  # JSON: caps that the planner set
     Column("result", Text),  # the closing text, or the error

@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    JsonValue,
     StrictBool,
     ValidatorFunctionWrapHandler,
     field_validator,
@@ -171,6 +172,12 @@ class IntentSection(Section):
     table: TableSection | bool | None = Field(
         default=None, description="true takes `for_each` as rows, false as whole files, and a mapping says how to read."
     )
+    each_result_of: Name | None = Field(
+        default=None, description="One intent for each row of this intent that is done, with ${result.FIELD}."
+    )
+    where: dict[Name, JsonValue] = Field(
+        default={}, description="Only rows whose result fields or columns have this value, or one of a list."
+    )
     priority: Priority = Field(default=0, description="Higher runs first.")
     depends_on: Names = Field(default=[], description="Names of the intents whose results this one needs.")
     role: Name | None = Field(default=None, description="A name from `roles`.")
@@ -188,7 +195,12 @@ class IntentSection(Section):
 
     @property
     def has_rows(self) -> bool:
-        return bool(self.for_each)
+        return bool(self.for_each or self.each_result_of)
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it stands for many intents, so that one that depends on it is a summary."""
+        return self.has_rows or bool(self.split)
 
     @field_validator("table", mode="wrap")
     @classmethod
@@ -202,6 +214,10 @@ class IntentSection(Section):
             raise ValueError("`table` says how to read `for_each`, so it needs one")
         if self.check and "${item" in self.check:
             raise ValueError("`check` is the same for every item: ${item} is replaced only in the `description`")
+        if self.where and not self.each_result_of:
+            raise ValueError("`where` chooses among the rows of `each_result_of`, so it needs one")
+        if self.each_result_of and (self.for_each or self.split):
+            raise ValueError("`each_result_of` gives the rows, so it takes no `for_each` or `split`")
         if self.split and not self.files:
             raise ValueError("`split` divides the `files`, so it needs some")
         if self.split and self.for_each:

@@ -15,6 +15,7 @@ from orchestrator.task.load import Task
 from orchestrator.task.problems import Problems
 from orchestrator.task.sampling import random_order
 from orchestrator.task.schema import MAX_INTENTS
+from orchestrator.task.steps import read_steps
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, too_many_intents
 from planner.board import Intent
 
@@ -52,6 +53,8 @@ def expand_intents(task: Task, task_id: str) -> tuple[list[Intent], ItemReport]:
     first = 1
     for intent, its_items, its_groups in zip(intents, items, groups, strict=True):
         numbers[intent.name] = range(first, first := first + len(its_items) * len(its_groups))
+    for step in read_steps(task, report.columns):  # its intents come later, so what depends on it starts from the rows
+        numbers[step.entry.name] = numbers[intents[step.earlier[-1]].name]
     if first > MAX_INTENTS + 1:
         raise ConfigError(f"{task.where('intents')}: {too_many_intents()}")
     seeds: list[Intent] = []
@@ -81,6 +84,8 @@ def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:
     count = size = 0
     for index, intent in enumerate(task.file.intents):
         taken.append([])
+        if intent.each_result_of:
+            continue
         reader = ItemReader(task, intent, warnings.setdefault, guesses) if intent.for_each else None
         try:
             for position, item in enumerate(reader.items() if reader else [Item(None, intent.description)], 1):

@@ -21,6 +21,7 @@ from workers.models.messages import Json, Message
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.stopping import IntentStop
 
+GATHERED = "rows"  # the id of a summary's background, which was sized to fit and is never left out
 FALLBACK_CHARS = 600
 REPEATED_CHARS = 300  # an intent this short is said again after long files, since models follow best what came last
 UNKNOWN_WINDOW = 128_000
@@ -80,7 +81,8 @@ class Opening:
         parts += check_parts(agent.context.texts, assignment.check)
         for id, text in assignment.background:
             short = text[:FALLBACK_CHARS] + " […]" if len(text) > 2 * FALLBACK_CHARS else None
-            parts.append(Contribution(id, text, layer=Layer.DATA, trust=Trust.MODEL, fallback=short))
+            part = Contribution(id, text, layer=Layer.DATA, trust=Trust.MODEL, fallback=short)
+            parts.append(replace(part, fallback=None, pinned=True) if id == GATHERED else part)
         if budget_line:
             parts.append(Contribution("budget", budget_line, layer=Layer.VOLATILE, trust=Trust.SYSTEM, pinned=True))
         return parts

@@ -27,6 +27,7 @@ from orchestrator.store.urls import parse_url
 from orchestrator.views.check.advice import lean_suggestions, size_warnings
 from orchestrator.views.check.forecast import Forecast, forecast
 from orchestrator.views.check.history import earlier_runs
+from orchestrator.views.check.later_steps import foreseen_steps
 from orchestrator.views.check.openings import Openings, Sample
 from orchestrator.views.check.outside_agents import agent_advice
 from orchestrator.views.check.start import Start, start_of
@@ -68,6 +69,7 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
             await require_startable_checks(compiled, warnings.append)
             await complete_first_state(state, compiled, options, db, warnings.append)
             to_buy = sorted((intent for intent in state.intents if not intent.reused_from), key=lambda i: -i.priority)
+            to_buy += foreseen_steps(compiled, options, state, warnings.append)
             openings = Openings(compiled, options.now())
             sizes = [await openings.measure(intent) for intent in to_buy]
             ours = [intent for intent in to_buy if intent.role not in compiled.agents]  # an agent writes its own
