@@ -52,7 +52,7 @@ class ModelCaller:
                 overflows += error.kind == "overflow"
                 if (error.kind == "overflow" and overflows < OVERFLOWS) or (error.unbind and conversation.unbind()):
                     continue
-                if error.kind == "fatal" and len(sessions) < len(self.request.session.chain):
+                if error.kind == "fatal" and len(sessions) < len(self._sessions(phase)):
                     sessions, may_wait = self._sessions(phase), False  # no other came back, so it fails alone
                 elif may_wait and error.kind == "rejected" and not error.billed and self.request.session.rank:
                     sessions = self._all_but_this(sessions)
@@ -72,11 +72,14 @@ class ModelCaller:
     def _sessions(self, phase: CallPhase) -> Sequence[ModelSession]:
         """The models to try. A write-back prefers the last that replied, for whose count of tokens it was prepaid."""
         chain, reply = self.request.session.chain, self.request.conversation.last_reply
+        able = [s for s in chain if s.model.sight] if self.request.conversation.pictures() else chain
+        if not able:
+            raise ModelError(f"{chain[0].model.name} cannot be sent this run's pictures", kind="rejected", billed=False)
         if reply is None:
-            return chain
+            return able
         last = chain[reply.marks.model]
         last.throttle.has_answered = True  # if not to this process, then to an earlier one
-        return sorted(chain, key=lambda session: session is not last) if phase == "write_back" else chain
+        return sorted(able, key=lambda session: session is not last) if phase == "write_back" else able
 
     async def _hold_on(self, place_hold: HoldNext, may_wait: bool, session: ModelSession) -> CallHold | None:
         self.request.go_to(session)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from budgets.amounts import Usage
 from budgets.bounds import utf8_size
-from workers.conversation.input_bound import framing, message_size, opening_overhead, replayed_size
+from workers.conversation.input_bound import framing, message_size, opening_overhead, pictures_size, replayed_size
 from workers.conversation.stored import Marks, extra_of, read_message, write_message
-from workers.models.messages import Instruction, Json, Message, Reply, Request, ToolCall, ToolSpec
+from workers.models.messages import Instruction, Json, Message, Picture, Reply, Request, ToolCall, ToolSpec
 from workers.runtime.records import Journal, MessageChanged
 from workers.runtime.stopping import IntentStop
 from workers.tools.reading import lines_shown
@@ -56,7 +56,14 @@ class Entry:
     call: ToolCall | None = None  # that this result answers
 
     def view(self) -> Message:
-        return self.message if self.shown is None else replace(self.message, text=self._shortened(self.shown))
+        if self.shown is None:
+            return self.message
+        return replace(self.message, text=self._shortened(self.shown), pictures=self.pictures_within(0, self.shown))
+
+    def pictures_within(self, start: int, end: int) -> tuple[Picture, ...]:
+        """The pictures that go with a part of the text, which are those whose labels begin in it."""
+        text = self.message.text
+        return tuple(picture for picture in self.message.pictures if start <= max(text.find(picture.label), 0) < end)
 
     @property
     def lines(self) -> range | None:
@@ -87,6 +94,8 @@ class Entry:
             .encode(errors="ignore")[-ABOUT_BYTES:]
             .decode(errors="ignore")
         )
+        if count := len(self.message.pictures):
+            return f"{count} picture{'s' * (count > 1)}" + (f" from {source}" if source else "")
         if lines := self.lines:
             return f"lines {lines[0]}-{lines[-1]} of {source}"
         return f"{len(self.message.text)} characters" + (f" from {source}" if source else "")
@@ -101,6 +110,7 @@ class Conversation:
         self.last_reply: Entry | None = None
         self.replies = 0
         self.model = 0  # that the next request is for. Another model's counts are no bounds for it
+        self.picture_tokens = 0  # the most that a picture costs on that model; 0 if it may be sent none
         self.cached_turn: Usage | None = None  # the last, unless an edit or another model has lost what it cached
         self._journal = journal
         self._views: list[Message] = []
@@ -111,9 +121,21 @@ class Conversation:
         for row in rows:
             self._append(Entry(row["position"], *read_message(row), row["shown"]))
 
-    def use_model(self, model: int) -> None:
+    def use_model(self, model: int, picture_tokens: int) -> None:
         if model != self.model:
             self.model, self._counted, self.cached_turn = model, None, None
+        if picture_tokens != self.picture_tokens:
+            self.picture_tokens = picture_tokens
+            for entry in self.entries:
+                self._refresh(entry)
+
+    def pictures(self, entries: Iterable[Entry] | None = None) -> list[Picture]:
+        """The pictures that are shown, in these entries or in all."""
+        views = self._views if entries is None else (self._views[entry.position] for entry in entries)
+        return [picture for view in views for picture in view.pictures]
+
+    def pictures_size(self, pictures: Sequence[Picture]) -> int:
+        return pictures_size(pictures, self.picture_tokens)
 
     def request(self, max_output_tokens: int, cache_history: bool = True) -> Request:
         """Reasoning is sent back only to the model that wrote it."""
@@ -217,7 +239,8 @@ class Conversation:
         if (growth := entry.size - before) > 0:
             for later in self.entries[entry.position :]:
                 if later.marks.tokens is not None:
-                    later.marks.tokens += growth
+                    is_known = later.marks.model == self.model or not entry.message.pictures  # else they cost otherwise
+                    later.marks.tokens = later.marks.tokens + growth if is_known else None
                     self.save(later)
         if self.last_reply and entry.position < self.last_reply.position:
             self.cached_turn = None
@@ -246,7 +269,7 @@ class Conversation:
 
     def _refresh(self, entry: Entry) -> None:
         view = self._views[entry.position] = entry.view()
-        size = message_size(view, entry.marks.output)
+        size = message_size(view, self.picture_tokens, entry.marks.output)
         self._size += size - entry.size
         entry.size = size
 

@@ -16,7 +16,9 @@ from workers.documents.citations import Citation, find_citations
 from workers.metering.task_context import TaskContext
 from workers.models.messages import Json, ToolSpec
 from workers.models.schemas import object_schema
+from workers.models.sight import MOST_PICTURE_BYTES, MOST_PICTURES
 from workers.tools.base import SAVED, InternalTool, Tool, ToolError
+from workers.tools.viewing import current_viewer
 
 RESULT_CHARS = 48_000
 TURN_CHARS = 120_000
@@ -42,6 +44,7 @@ def recall_tool(conversation: Conversation) -> Tool:
             raise ToolError("No result has that id.")
         text, end = entries[position].message.text, offset + RECALL_CHARS
         more = f"\n[{len(text) - end} more characters: recall(id={position}, offset={end})]" if end < len(text) else ""
+        current_viewer().pictures += entries[position].pictures_within(offset, end)
         return text[offset:end] + more
 
     return InternalTool(RECALL, recall)
@@ -90,7 +93,8 @@ class ResultTrimmer:
         (counted, added), size, reply = conversation.known_and_added(), self._unseen_size, conversation.last_reply
         if added >= size:
             return counted + added - size
-        rest = max(counted + added - size // (2 * CHARS_PER_TOKEN), 0)
+        pictures = conversation.pictures_size(conversation.pictures(conversation.results(seen=False)))
+        rest = max(counted + added - pictures - (size - pictures) // (2 * CHARS_PER_TOKEN), 0)
         if reply and reply.marks.tokens and reply.marks.model == self._conversation.model:
             others = (entry for entry in conversation.since_reply() if entry.message.role != "tool")
             rest = min(rest, reply.marks.tokens + sum(entry.size for entry in others))
@@ -105,7 +109,9 @@ class ResultTrimmer:
         if all(entry.message.text == SAVED for entry in self._conversation.results(seen=False)):
             return False
         size, rest, whole = self._unseen_size, self.bound_without_unseen(), self._conversation.input_bound
-        return fits(rest + (whole - rest) * min(SMALLEST_PART, size) // size)
+        first_picture = self._conversation.pictures(self._conversation.results(seen=False))[:1]
+        smallest = SMALLEST_PART + self._conversation.pictures_size(first_picture)
+        return fits(rest + (whole - rest) * min(smallest, size) // size)
 
     async def show_part(self, fits: Callable[[int], bool]) -> bool:
         """Clip large unseen results to the money left. Returns False, and clips nothing, if that does not pay."""
@@ -133,7 +139,7 @@ class ResultTrimmer:
         if due and self._masking_pays(due):
             self._mask(due)
         if self._request.session.window is None:
-            return True
+            return self.fit_window()
         self._act_on_context_full()
         limit = self._request.session.window - self._request.session.output_cap
         if conversation.input_bound > limit:
@@ -146,7 +152,7 @@ class ResultTrimmer:
                 # These are shown whole once the old results have made way for them.
                 conversation.forget_count(conversation.results(seen=False))
                 for entry in conversation.results(seen=False):
-                    if len(entry.message.text) > WORTH_MASKING:
+                    if _is_worth_masking(entry):
                         conversation.show(entry, 0, held_back=True)
         if self._asked_this_turn():
             self._hold_back_newest(self._request.session.window - self._request.session.output_floor)
@@ -179,6 +185,7 @@ class ResultTrimmer:
     def fit_window(self) -> bool:
         """Shrink the request, whatever is lost by it, until the window leaves room for the least output."""
         window, conversation = self._request.session.window, self._conversation
+        self._limit_pictures()
         if window is None:
             return True
         limit = window - self._request.session.output_floor
@@ -188,6 +195,19 @@ class ResultTrimmer:
                     conversation.show(entry, 0)
         return conversation.input_bound <= limit
 
+    def _limit_pictures(self) -> None:
+        """Keep to the pictures that a server takes in a request. The oldest results give way, and then the newest."""
+        conversation = self._conversation
+
+        def are_too_many() -> bool:
+            pictures = conversation.pictures()
+            return len(pictures) > MOST_PICTURES or sum(len(each.data) for each in pictures) > MOST_PICTURE_BYTES
+
+        if are_too_many():
+            for entry in [*conversation.results(seen=True), *reversed(conversation.results(seen=False))]:
+                if entry.message.pictures and are_too_many():
+                    self._mask([entry])
+
     def clip_unseen(self, fits: Callable[[int], bool]) -> bool:
         """Clip the results that the model has yet to see, so that the input bound fits. False if it still does not."""
         conversation = self._conversation
@@ -195,9 +215,12 @@ class ResultTrimmer:
         conversation.forget_count(unseen)
         rest = conversation.input_bound - sum(entry.size for entry in unseen)
 
+        def size_at(entry: Entry, characters: int) -> int:
+            pictures = conversation.pictures_size(entry.pictures_within(0, characters))
+            return min(utf8_size(entry.message.text[:characters]) + 2 * STUB_BYTES + pictures, entry.size)
+
         def bound_at(characters: int) -> int:
-            sizes = (min(utf8_size(e.message.text[:characters]) + 2 * STUB_BYTES, e.size) for e in unseen)
-            return rest + sum(sizes)
+            return rest + sum(size_at(entry, characters) for entry in unseen)
 
         characters = largest_fit(0, RESULT_CHARS, lambda characters: fits(bound_at(characters))) or 0
         self._clip(unseen, characters if characters >= STUB_BYTES else 0)
@@ -205,13 +228,14 @@ class ResultTrimmer:
 
     def _clip(self, entries: list[Entry], characters: int) -> None:
         for entry in entries:
-            if characters + STUB_BYTES < (len(entry.message.text) if entry.shown is None else entry.shown):
+            shown = len(entry.message.text) if entry.shown is None else entry.shown
+            if characters + STUB_BYTES < shown or entry.pictures_within(characters, shown):
                 line_end = entry.message.text.rfind("\n", characters * 3 // 4, characters)
                 self._conversation.show(entry, line_end if line_end > 0 else characters)
 
     def _maskable(self) -> list[Entry]:
         seen = self._conversation.results(seen=True)
-        return [entry for entry in seen if entry.shown != 0 and len(entry.message.text) > WORTH_MASKING]
+        return [entry for entry in seen if entry.shown != 0 and _is_worth_masking(entry)]
 
     def _mask(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -254,6 +278,10 @@ class ResultTrimmer:
             return price.cost(Usage(tokens, cache_read_tokens=tokens), now)
 
         return turns * cached(saved) > price.cost(Usage(rest, cache_write_tokens=rest), now) - cached(rest)
+
+
+def _is_worth_masking(entry: Entry) -> bool:
+    return len(entry.message.text) > WORTH_MASKING or bool(entry.message.pictures)
 
 
 def _lines_in_common(citation: Citation, lines: range, text: str) -> int:

@@ -8,50 +8,72 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import BinaryIO, TypeVar
 
 import trio
 
-from workers.documents.extraction import is_document
-from workers.documents.marks import MARK
+from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
+from workers.documents.images import image_text, is_image
+from workers.documents.marks import MARK, SCANNED_PAGE, page_mark
+from workers.models.base import Model
 from workers.models.messages import Json, ToolSpec
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError, tool_spec
 from workers.tools.lines import FileLines, file_lines, split_lines, until_cancelled
 from workers.tools.lookup import find
 from workers.tools.scope import ToolScope
 from workers.tools.versions import note_read
+from workers.tools.viewing import current_viewer, list_pages, picture_label
 from workers.tools.workspace import Parts, as_tool_errors
 
+T = TypeVar("T")
+
 PAGE_CHARS = 40_000
+PICTURES_A_CALL = 4
 LINE_NUMBER = re.compile(r"^(\d+)\|", re.MULTILINE)
 _NUMBERED_EVERY = 5  # no line is more than two from a number, for a fifth of the cost of numbering all
 _ALL_NUMBERED_SIZE = 2000  # characters; here numbers cost little, and small models answer better with them
 _QUICK_BYTES = 128 * 1024  # reading this much text is cheaper than a trip to a thread
 _EMPTY = "[The file is empty.]"
-_NOTES = re.compile(r"(?:\n\[(?:Lines \d+-\d+\. There is more|Its path in the workspace)[^\n]*\])+\Z")
+_NOTES = re.compile(r"(?:\n\[(?:Lines \d+-\d+\. There is more|Its path in the workspace|You are not shown)[^\n]*\])+\Z")
 _DESCRIPTION = "Read text, PDF or Office files, 40000 characters a call. N| marks line N."
+_WITH_SIGHT = " It shows images and scans too. see_page shows a PDF's page as a picture, for charts, ticks or layout."
+_TO_SEE = re.compile(rf"(\[Page (\d+)\]\s){re.escape(SCANNED_PAGE)}")
+_OFFSET = {"offset": "integer"}
+_PAGING = _OFFSET | {"limit": "integer"}
 
 
 def read_file(scope: ToolScope) -> Tool:
     async def run(arguments: Json) -> str:
         path, offset = arguments["path"], _offset(arguments)
-        page = partial(_page, offset=offset, limit=int(arguments.get("limit", 0)))
+        most_pictures = PICTURES_A_CALL if current_viewer().sees else 0
+        page = partial(_page, offset=offset, limit=int(arguments.get("limit", 0)), most_pictures=most_pictures)
         with as_tool_errors(path):
             try:
                 found = find(scope.files, path)
             except FileNotFoundError:
                 note_read(scope.files.locate(path), None)
                 raise
-            return await _read(scope, found.parts, page, from_start=offset == 1) + found.note
+            name = "/".join(found.parts)
+            if (wanted := int(arguments.get("see_page", 0))) > 0 and _has_pages(scope, found.parts):
+                return await _see(scope, name, wanted) + found.note
+            text, has_pages = await _read(
+                scope, found.parts, lambda source: (page(source), source.is_document), from_start=offset == 1
+            )
+            return (await _with_pictures(scope, name, text) if has_pages else text) + found.note
 
-    spec = tool_spec("read_file", _DESCRIPTION, {"path": "string"}, {"offset": "integer", "limit": "integer"})
+    spec = tool_spec("read_file", _DESCRIPTION, {"path": "string"}, _PAGING | {"see_page": "integer"})
     return Tool(spec, run, frozenset({Effect.READ}), repeatable=True)
 
 
-def without_limit(spec: ToolSpec) -> ToolSpec:
-    """read_file as it is offered to a model that would fill in `limit`, and then never ask for the rest."""
+def offered_to(model: Model, spec: ToolSpec) -> ToolSpec:
+    """A tool as this model is told of it. read_file has only the arguments that the model can use."""
     if spec.description != _DESCRIPTION:
         return spec
-    return tool_spec(spec.name, _DESCRIPTION, {"path": "string"}, {"offset": "integer"})
+    if model.quirks.fills_options:  # it would fill in `limit`, and then never ask for the rest
+        return tool_spec(spec.name, _DESCRIPTION, {"path": "string"}, _OFFSET)
+    if model.sight:
+        return replace(spec, description=_DESCRIPTION + _WITH_SIGHT)
+    return tool_spec(spec.name, _DESCRIPTION, {"path": "string"}, _PAGING)
 
 
 async def workspace_text(
@@ -85,18 +107,54 @@ def _offset(arguments: Json) -> int:
     return 1
 
 
-async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], str], *, from_start: bool = True) -> str:
+def _has_pages(scope: ToolScope, parts: Parts) -> bool:
+    """False for plain text, for which a model may have filled in `see_page` only because it was offered."""
+    with scope.files.open(parts) as file:
+        return _needs_parsing("/".join(parts), file)
+
+
+def _needs_parsing(name: str, file: BinaryIO) -> bool:
+    head = os.pread(file.fileno(), 16, 0)
+    return is_document(name, head) or is_image(name, head)
+
+
+async def _see(scope: ToolScope, name: str, page: int) -> str:
+    viewer = current_viewer()
+    if not await viewer.look(scope, name, [page]):
+        raise ToolError(viewer.unread.pop().why)  # its text may be all there is to it, so nothing is known to be missed
+    return f"{page_mark(page)}\n{picture_label(name, page)}"
+
+
+async def _with_pictures(scope: ToolScope, name: str, text: str) -> str:
+    """Show the pages of this part of a document that need to be seen. Each one's label takes its warning's place."""
+    viewer = current_viewer()
+    seen = await viewer.look(scope, name, [int(page) for _, page in _TO_SEE.findall(text)])
+    text = _TO_SEE.sub(lambda at: at[1] + picture_label(name, int(at[2])) if int(at[2]) in seen else at[0], text)
+    if viewer.unread:
+        text = f"{text.rstrip()}\n[You are not shown the pictures of {list_pages(viewer.unread)}. Do not guess.]"
+    return text
+
+
+def _lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
+    head = os.pread(file.fileno(), 16, 0)
+    if is_document(name, head) or not is_image(name, head):
+        return file_lines(scope, file, name)
+    text = image_text(file.read(min(os.fstat(file.fileno()).st_size, MAX_DOCUMENT_BYTES) + 1), name)
+    return FileLines(split_lines(text), len(text), is_document=True)
+
+
+async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], T], *, from_start: bool = True) -> T:
     """Render a file's lines: at once if it is a small text file, or else in a thread."""
     name = "/".join(parts)
 
-    def in_thread() -> str:
+    def in_thread() -> T:
         with scope.files.open(parts) as file:
             note_read(parts, file, from_start=from_start)
-            source = file_lines(scope, file, name)
+            source = _lines(scope, file, name)
             return render(replace(source, lines=until_cancelled(source.lines)))
 
     with scope.files.open(parts) as file:
-        if os.fstat(file.fileno()).st_size <= _QUICK_BYTES and not is_document(name, os.pread(file.fileno(), 8, 0)):
+        if os.fstat(file.fileno()).st_size <= _QUICK_BYTES and not _needs_parsing(name, file):
             note_read(parts, file, from_start=from_start)
             return render(file_lines(scope, file, name))
     return await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
@@ -106,11 +164,11 @@ def numbering_step(source: FileLines) -> int:
     return 1 if source.size <= _ALL_NUMBERED_SIZE else _NUMBERED_EVERY
 
 
-def _page(source: FileLines, offset: int, limit: int) -> str:
+def _page(source: FileLines, offset: int, limit: int, most_pictures: int) -> str:
     """Return one page. A document is cited by its marks, so only a text file's lines are numbered throughout."""
     every = numbering_step(source)
     page: list[str] = []
-    size = number = 0
+    size = number = pictures = 0
     mark = ""
     for number, line in enumerate(source.lines, 1):
         if number < offset:
@@ -122,7 +180,8 @@ def _page(source: FileLines, offset: int, limit: int) -> str:
         elif not number % every and not source.is_document and (not page or page[-1].endswith("\n")):
             line = f"{number}|{line}"
         size += len(line)
-        if size > PAGE_CHARS or 0 < limit <= len(page):
+        pictures += source.is_document and SCANNED_PAGE in line
+        if size > PAGE_CHARS or 0 < limit <= len(page) or 0 < most_pictures < pictures:
             text = "".join(page).removesuffix("\n")
             return f"{text}\n[Lines {offset}-{number - 1}. There is more: go on with offset={number}.]"
         page.append(line)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from textwrap import shorten
 
 from budgets.amounts import Amount
 from budgets.ledger import DEFAULT_ROLE
@@ -14,8 +15,10 @@ from orchestrator.views.check.forecast import Forecast
 from orchestrator.views.check.openings import Openings
 from workers.conversation.entries import Preamble
 from workers.tools.catalog import DEFAULT_TOOLS
+from workers.tools.viewing import list_pages
 
 _MOST_NAMED = 5
+_LONGEST_LIST = 300
 
 
 def lean_suggestions(compiled: CompiledTask, tables: set[int]) -> Iterator[str]:
@@ -53,5 +56,7 @@ def size_warnings(openings: Openings, forecast: Forecast, budget: Amount) -> Ite
     if long := openings.too_long:
         named = ", ".join(intent.label for intent in long[:_MOST_NAMED]) + (", ..." if long[_MOST_NAMED:] else "")
         yield f"The text of {counted(len(long), 'intent')} seems too long for the model's window: {named}."
+    if unseen := list(openings.unseen):
+        yield f"Some pages will not be read: {shorten(list_pages(unseen), _LONGEST_LIST)}. {unseen[0].why}"
     if errors := list(openings.unreadable):
         yield f"{counted(len(errors), 'attached file')} cannot be read: {' '.join(errors[:_MOST_NAMED])}"

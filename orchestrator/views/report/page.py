@@ -7,7 +7,7 @@ import hashlib
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -32,14 +32,14 @@ from orchestrator.views.report.clock import Clock
 from orchestrator.views.report.reasons import reasons_of
 from orchestrator.views.report.record import TaskRecord, reading
 from orchestrator.views.report.timeline import timeline
-from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, read_transcripts
+from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, picture_urls, read_transcripts
 from orchestrator.views.report.without_items import answer_without_items, without_items
 from planner.board import Intent
 
 # What keeps the file small enough to send. Lengths are in characters.
 MOST_LISTED = 5000  # intents, findings or artifacts
 MOST_FACTS = 10_000
-TRANSCRIPTS_ROOM, BOARD_ROOM = 4_000_000, 2_000_000
+TRANSCRIPTS_ROOM, BOARD_ROOM, PICTURES_ROOM = 4_000_000, 2_000_000, 8_000_000
 SHORTEST_TEXT, LONGEST_TEXT = 200, 20_000
 DESCRIPTION_CHARS = 300  # a description may hold a whole file, and is in the transcript
 LONGEST_ANSWER = 1_000_000
@@ -119,6 +119,7 @@ def render(record: TaskRecord, connection: Connection, *, transcripts: bool) -> 
             facts_each=_facts_each(record),
             with_transcripts=transcripts,
             conversations=conversations,
+            pictures=picture_urls(connection, record.task.id, chain(*conversations.values()), PICTURES_ROOM),
             longest_message=longest,
             warnings=Counter(str(event.data.get("message")) for event in record.events if event.kind == "warning"),
         )
@@ -163,7 +164,7 @@ def _policy(style: str, script: str) -> str:
     """Only the page's own style and script may run, and nothing may be fetched."""
     style, script = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, script))
     own = f"style-src 'sha256-{style}'; script-src 'sha256-{script}'"
-    return f"default-src 'none'; {own}; base-uri 'none'; form-action 'none'"
+    return f"default-src 'none'; img-src data:; {own}; base-uri 'none'; form-action 'none'"
 
 
 def _environment(record: TaskRecord, spenders: list[Spender], listed: set[str]) -> jinja2.Environment:

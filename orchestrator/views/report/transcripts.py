@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import deque
-from collections.abc import Collection
+from collections import Counter, deque
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 
 from budgets.bounds import largest_fit
+from orchestrator.store.restore import read_pictures
 from orchestrator.store.schema import messages, tool_calls
 from orchestrator.views.report.charges import Charge, grouped
 from orchestrator.views.report.record import StoredReceipt, TaskRecord
+from workers.conversation.stored import pictures_named
+from workers.models.messages import Picture
 
 MARKUP_CHARS = 300  # about what a page spends on a message besides its text
 
@@ -43,6 +46,7 @@ class StoredTurn:
     view: str  # whole, clipped, masked or held_back
     stop: str | None  # of a reply
     requests: list[Charge]  # what a reply took, failed attempts included
+    pictures: list[tuple[str, str]]  # each one's label and digest
 
 
 @dataclass
@@ -104,7 +108,20 @@ def _turn(
         view="whole" if message.shown is None else "clipped" if message.shown else hidden,
         stop=marks.get("stop"),
         requests=requests,
+        pictures=pictures_named(message.extra),
     )
+
+
+def picture_urls(connection: Connection, task_id: str, transcripts: Iterable[Transcript], room: int) -> dict[str, str]:
+    """As many of the first pictures as fit the room, by digest. One takes its room again wherever it is shown."""
+    uses = Counter(digest for transcript in transcripts for turn in transcript.turns for _, digest in turn.pictures)
+    urls = {}
+    for digest, count in uses.items():
+        url = Picture("", *read_pictures(connection, task_id, [digest])[digest]).url
+        if (room := room - count * len(url)) < 0:
+            break
+        urls[digest] = url
+    return urls
 
 
 def _of_intents(table: Table, task_id: str, ids: Collection[str | None]) -> list[ColumnElement[bool]]:

@@ -14,7 +14,7 @@ from typing_extensions import get_type_hints, is_typeddict
 from tests.workers.models import canned
 from tests.workers.models.canned import KEY, answered, ask, fragment, http, resolve, serving, sse, talking
 from workers.models.connect import connect
-from workers.models.messages import Instruction, Message
+from workers.models.messages import Instruction, Message, Picture
 
 THINKING = (
     {"type": "thinking", "thinking": "", "signature": ""},
@@ -120,6 +120,24 @@ async def test_requests_fit_the_vendors_parameter_types(provider, settings):
     assert second["service_tier"] in ("default", "standard_only")
     assert "tool_choice" not in second
     assert not fits(second | {"tools": [second["tools"][0] | {"made_up": 1}]}, create)
+
+
+@pytest.mark.parametrize("provider", STREAMS)
+async def test_pictures_fit_the_vendors_parameter_types(provider):
+    own = resolve({"provider": provider}, OPENAI_API_KEY=KEY, ANTHROPIC_API_KEY=KEY)
+    pictures = (Picture("[Picture of a.png]", "image/png", "UElDVFVSRQ=="),)
+    async with serving(sse(STREAMS[provider]), sse(STREAMS[provider])) as server:
+        model = replace(own, base_url=server.url)
+        async with connect(model, {own.api_key_env: KEY}, print) as client:
+            reply = await client.send(ask())
+            results = [Message("tool", "A page", call_id=call.id, pictures=pictures) for call in reply.message.calls]
+            opening = Message("user", "Look", pictures=pictures)
+            await client.send(replace(ask(), messages=[opening, reply.message, *results, Message("user", "Notice")]))
+    body = server.received[1].body
+    sent, text = 1 + len(results), json.dumps(body)
+    assert fits(body, parameter_types(provider)[0])
+    assert text.count("UElDVFVSRQ==") == text.count("[Picture of a.png]") == sent
+    assert text.count('"detail": "high"') == (0 if provider == "anthropic" else sent)
 
 
 async def test_chat_is_read_as_the_sdk_reads_it():
