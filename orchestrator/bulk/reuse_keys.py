@@ -18,7 +18,7 @@ from workers.models.settings import ModelSettings
 # Settings that decide what an answer costs or how it is fetched, and not what it says. Any other counts.
 _MODEL_PLUMBING = {
     *("base_url", "api_key_env", "headers", "price", "tier"),
-    *("timeout", "patience", "rate_limit", "fallback"),
+    *("timeout", "patience", "rate_limit", "fallback", "image_tokens"),
 }
 _WORKER_PLUMBING = {"concurrency", "max_turns", "context", "budget", "description", "tree"}
 

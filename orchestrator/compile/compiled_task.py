@@ -41,7 +41,7 @@ from workers.models.schemas import REPAIRS, Schema
 from workers.models.settings import ModelSettings
 from workers.models.tokenizers import NamedEstimator, load_estimator
 from workers.tools.base import Effect, Tool
-from workers.tools.reading import without_limit
+from workers.tools.reading import offered_to
 from workers.tools.shell import check_sandbox
 
 PLANNER = "planner"
@@ -203,8 +203,7 @@ class _Compiler:
         lean = (workers.tools if section.tools is None else section.tools) == "none"
         prompt = "worker-plain" if not model.tools else "worker-lean" if lean else "worker"
         parts = self._parts(role, prompt, instructions)
-        if model.quirks.fills_options:
-            tools = [replace(tool, spec=without_limit(tool.spec)) for tool in tools]
+        tools = [replace(tool, spec=offered_to(model, tool.spec)) for tool in tools]
         if model.tools and model.quirks.sees_goal:
             goal = f"The larger task: {self.task.file.goal}"
             parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))

@@ -19,6 +19,7 @@ from orchestrator.task.seeds import ItemReport
 from planner.board import Goal, Intent
 from planner.dispatch import PUT_ASIDE
 from planner.ending import Phase, StopReason
+from workers.conversation.stored import pictures_named
 from workers.runtime.records import Note
 
 
@@ -136,6 +137,13 @@ def read_notes(connection: Connection, task_id: str) -> list[Note]:
     return sorted(notes, key=lambda note: note.id)
 
 
+def read_pictures(connection: Connection, task_id: str, digests: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """The media type and the data of each of these pictures."""
+    pictures = schema.pictures
+    rows = connection.execute(select(pictures).where(pictures.c.task_id == task_id, pictures.c.digest.in_(digests)))
+    return {row.digest: (row.media_type, row.data) for row in rows}
+
+
 def read_history(connection: Connection, task_id: str, conversation: str) -> History:
     messages, calls = schema.messages, schema.tool_calls
     of_conversation = select(messages).where(messages.c.task_id == task_id, messages.c.conversation == conversation)
@@ -143,6 +151,9 @@ def read_history(connection: Connection, task_id: str, conversation: str) -> His
     rows = connection.execute(of_conversation.order_by(messages.c.position)).mappings()
     if not (stored := [dict(row) for row in rows]):
         return History([], frozenset())
+    for row in stored:
+        if digests := [digest for _, digest in pictures_named(row["extra"])]:
+            row["pictures"] = read_pictures(connection, task_id, digests)
     of_intent = select(messages).where(messages.c.task_id == task_id, messages.c.intent_id == stored[0]["intent_id"])
     beside = of_intent.where(messages.c.conversation != conversation, messages.c.at >= stored[0]["at"])
     rows = connection.execute(beside.order_by(messages.c.conversation, messages.c.position)).mappings()

@@ -10,6 +10,7 @@ PRICE = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}  # do
 HIDDEN_TOOL_PROMPT = 350
 TURN_OVERHEAD = 4
 SMALLEST_CACHED_PREFIX = 1024
+PICTURE_TOKENS = {"claude-sonnet-5-5": 4784, "gpt-5.6": 3001, "gpt-4o-mini": 48_169}  # the most, for any picture
 
 # About four characters a token on English, and fewer on digits and symbols, like the real ones.
 _TOKEN = re.compile(r" ?[A-Za-z]{1,5}| ?[0-9]{1,3}|\s+|.")
@@ -51,8 +52,8 @@ def prefixes(request):
     size = sum(map(count_tokens, request.tools.values())) + HIDDEN_TOOL_PROMPT * bool(request.tools)
     found = [(fingerprint, size)]
     for turn in request.turns:
-        fingerprint = hash((fingerprint, turn.role, turn.text, turn.calls, turn.call_id))
-        size += TURN_OVERHEAD + message_tokens(turn)
+        fingerprint = hash((fingerprint, turn.role, turn.text, turn.calls, turn.call_id, turn.pictures))
+        size += TURN_OVERHEAD + message_tokens(turn) + sum(PICTURE_TOKENS[request.model] for _ in turn.pictures)
         found.append((fingerprint, size))
     return found
 

@@ -13,6 +13,16 @@ def _plain(content):
     return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content or ())
 
 
+def _pictures(content):
+    parts = () if isinstance(content, str) else content or ()
+    found = [part.get("source", {}).get("data") or part.get("image_url") for part in parts]
+    return tuple((one["url"] if isinstance(one, dict) else one).rpartition(",")[2] for one in found if one)
+
+
+def _turn(role, content, **more):
+    return Turn(role, _plain(content), pictures=_pictures(content), **more)
+
+
 def _role(name):
     return "system" if name == "developer" else name
 
@@ -47,8 +57,8 @@ class ChatCompletions:
         for message in body["messages"]:
             made = message.get("tool_calls") or ()
             calls = tuple(Call(c["function"]["name"], c["function"]["arguments"], c["id"]) for c in made)
-            text = _plain(message.get("content"))
-            turns.append(Turn(_role(message["role"]), text, calls, message.get("tool_call_id")))
+            role, call_id = _role(message["role"]), message.get("tool_call_id")
+            turns.append(_turn(role, message.get("content"), calls=calls, call_id=call_id))
         cap = body.get("max_completion_tokens", body.get("max_tokens"))
         return _request(body, turns, cap, (body.get("response_format") or {}).get("json_schema"))
 
@@ -118,9 +128,9 @@ class Responses(ChatCompletions):
         for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
             kind = item.get("type", "message")
             if kind == "function_call_output":
-                turns.append(Turn("tool", _plain(item["output"]), call_id=item["call_id"]))
+                turns.append(_turn("tool", item["output"], call_id=item["call_id"]))
             elif kind == "message" and item["role"] != "assistant":
-                turns.append(Turn(_role(item["role"]), _plain(item["content"])))
+                turns.append(_turn(_role(item["role"]), item["content"]))
             else:  # one reply is spread over several items
                 turn = turns.pop() if turns and turns[-1].role == "assistant" else Turn("assistant")
                 if kind == "function_call":
@@ -239,9 +249,9 @@ class Messages:
             marked = any(block.get("cache_control") for block in blocks)
             return [Turn(role, _plain(of_type["text"]), calls, signature=signature, breakpoint=marked)]
         return [
-            Turn("tool", _plain(b.get("content")), call_id=b["tool_use_id"], breakpoint=bool(b.get("cache_control")))
+            _turn("tool", b.get("content"), call_id=b["tool_use_id"], breakpoint=bool(b.get("cache_control")))
             if b["type"] == "tool_result"
-            else Turn(role, b["text"], breakpoint=bool(b.get("cache_control")))
+            else _turn(role, [b], breakpoint=bool(b.get("cache_control")))
             for b in blocks
         ]
 

@@ -32,6 +32,7 @@ class Turn(NamedTuple):
     call_id: str | None = None  # the call that a tool turn answers
     signature: str | None = None  # of an assistant turn's thinking
     breakpoint: bool = False  # a cache marker follows
+    pictures: tuple[str, ...] = ()  # in base64
 
 
 @dataclass
@@ -53,6 +54,10 @@ class Request:
             turns.append(Turn(message.role, message.text, calls, message.call_id))
         tools = {tool.name: json.dumps([tool.name, tool.description, tool.parameters]) for tool in request.tools}
         return cls(turns, tools, request.max_output_tokens, output_schema=request.output_schema)
+
+    @property
+    def pictures(self):
+        return [picture for turn in self.turns for picture in turn.pictures]
 
     @cached_property
     def text(self):

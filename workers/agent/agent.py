@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,10 @@ from workers.agent.capabilities import Capability, Scope, Turn, instructions_of,
 from workers.agent.plan import Plan
 from workers.agent.sources import resolve_sources
 from workers.conversation.entries import Preamble
-from workers.conversation.input_bound import message_size
+from workers.conversation.input_bound import counted_bound, message_size, pictures_size
 from workers.metering.model_session import ModelSession
 from workers.metering.task_context import TaskContext
-from workers.models.messages import Instruction, Json, Message, Request
+from workers.models.messages import Instruction, Json, Message, Picture, Request
 from workers.models.schemas import Schema
 from workers.runtime.caller_loop import on_caller_loop
 from workers.runtime.records import PromptCompiled
@@ -84,6 +85,7 @@ class Agent:
         self.schemas = {spec.name: Schema(spec.parameters) for spec in self.specs}
         everyone = [prompting(plan.prompt), *capabilities]
         self._handlers = [(stage.name, c.handlers[stage.name]) for c in everyone for stage in c.stages]
+        self.runs_with_unread_pages = itertools.count()
         self._preambles: dict[object, Preamble] = {}
         self.usual_preamble = self.preamble(instructions_of(plan.prompt), plan.response_format)
 
@@ -94,14 +96,23 @@ class Agent:
             self._preambles[key] = build_preamble(self.plan, self.context.texts, system, output_schema)
         return self._preambles[key]
 
-    async def measure(self, preamble: Preamble, text: str, count_above: int) -> Measure:
+    def serving(self, with_pictures: bool) -> ModelSession:
+        """The model that a new request would go to. One with pictures waits for a model that can see."""
+        session = self.session.serving
+        return self.session if with_pictures and not session.model.sight else session
+
+    async def measure(
+        self, preamble: Preamble, text: str, count_above: int, pictures: tuple[Picture, ...] = ()
+    ) -> Measure:
         """Bound the request that opens with this text. If that is above `count_above`, have the provider count it."""
-        message, session = Message("user", text), self.session.serving
-        bound = preamble.bound_on(session.rank) + message_size(message)
+        message, session = Message("user", text, pictures=pictures), self.serving(bool(pictures))
+        picture_tokens = session.model.picture_tokens or 0
+        bound = preamble.bound_on(session.rank) + message_size(message, picture_tokens)
         if bound > count_above:
             request = Request(preamble.system, preamble.tools, [message], session.output_floor, preamble.schema)
-            if (counted := await session.client.count(request)) and counted < bound:
-                return Measure(counted, session.rank, True, max(utf8_size(text) / counted, 1))
+            if (counted := await counted_bound(session.client, request, picture_tokens)) and counted < bound:
+                of_text = counted - pictures_size(pictures, picture_tokens)
+                return Measure(counted, session.rank, True, max(utf8_size(text) / of_text, 1))
         return Measure(bound, session.rank)
 
     async def open_turn(self, intent: str | None, intent_id: str | None) -> Turn:

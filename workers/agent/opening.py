@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from budgets.bounds import utf8_size
 from budgets.ledger import Meter
 from budgets.policy.holds import affordable_input
 from budgets.policy.tuning import FILES_SHARE_OF_WINDOW, LATE_IN_TASK
@@ -13,13 +14,16 @@ from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
 from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed, schema_rule
 from workers.agent.attachments import Attachment, characters_within, read_attachments, size_at
 from workers.agent.capabilities import Turn
+from workers.agent.pictures import can_ask_for_pages, unread_parts, view_attachments
 from workers.agent.plan import Plan
 from workers.conversation.entries import Conversation
 from workers.conversation.stored import Marks
 from workers.conversation.trimming import RECALL
-from workers.models.messages import Json, Message
+from workers.documents.marks import pages_to_see
+from workers.models.messages import Json, Message, Picture
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.stopping import IntentStop
+from workers.tools.viewing import NO_ROOM
 
 GATHERED = "rows"  # the id of a summary's background, which was sized to fit and is never left out
 FALLBACK_CHARS = 600
@@ -59,11 +63,11 @@ class Opening:
         agent, assignment = self.agent, self.assignment
         compile, parts = await agent.compiler_for(turn), self._parts(budget_line)
         if assignment.files:
-            prompt, marks = await self._with_files(compile, parts)
+            prompt, marks, pictures = await self._with_files(compile, parts)
         else:
-            prompt, marks = compile(parts, self._limit(parts, ())), Marks()
+            prompt, marks, pictures = compile(parts, self._limit(parts, ())), Marks(), ()
         agent.store_receipt(prompt, assignment.conversation, assignment.intent_id)
-        self.conversation.add(Message("user", prompt.text), marks)
+        self.conversation.add(Message("user", prompt.text, pictures=pictures), marks)
 
     def qualify(self, outcome: Outcome) -> Outcome:
         """A worker that was shown only a part of its files, and could not ask for the rest, has not finished."""
@@ -95,19 +99,24 @@ class Opening:
         own = max(counter.lines.history, sum(counter.count(part.text) + 4 for part in parts if part.pinned))
         return own + sum(counter.count(part.text) + 32 for part in files)
 
-    async def _with_files(self, compile: Compiler, parts: list[Contribution]) -> tuple[CompiledPrompt, Marks]:
+    async def _with_files(
+        self, compile: Compiler, parts: list[Contribution]
+    ) -> tuple[CompiledPrompt, Marks, tuple[Picture, ...]]:
         files = await read_attachments(self.agent.tool_scope, self.assignment.files)
         if all(file.error for file in files):
             raise StageFailed(f"None of its files could be read. {files[0].error}")
         if self._can_recall:
             files = [replace(file, noted=file.path in self.assignment.noted_files) for file in files]
-        limit, reason = self._input_limit()
+        limit, reason = self._input_limit(any(pages_to_see(file.text) for file in files))
+        room = limit - self.conversation.preamble.bound - sum(utf8_size(part.text) for part in parts)
+        viewer = await view_attachments(self.agent, files, room, reason)
+        pictures, parts = tuple(viewer.pictures), [*parts, *unread_parts(self.agent, viewer.unread)]
         size = limit * MOST_BYTES_A_TOKEN
         for _ in range(FITTING_TRIES):
             characters = characters_within(files, size)
             shown = file_parts(self.assignment.description, files, characters, self._can_recall)
             prompt = compile([*parts, *shown], self._limit(parts, shown))
-            measured = await self.agent.measure(self.conversation.preamble, prompt.text, count_above=limit)
+            measured = await self.agent.measure(self.conversation.preamble, prompt.text, limit, pictures)
             if measured.tokens <= limit or not characters:
                 break
             size = size_at(files, characters) - measured.bytes_over(limit)
@@ -115,14 +124,16 @@ class Opening:
         if clipped and not characters and reason != IntentStop.TASK_BUDGET:
             raise StageFailed("There is no room for any of its files. Give it fewer, or a larger budget or window.")
         tokens = measured.tokens if measured.counted else None
-        marks = Marks(tokens=tokens, model=measured.model, sources=self.assignment.files)
+        marks = Marks(tokens=tokens, model=measured.model, sources=self.assignment.files, unread=viewer.unread)
         if not self._can_recall:
             marks.reason = reason if clipped else IntentStop.PROMPT if any(file.error for file in files) else None
-        return prompt, marks
+        if any(page.why == NO_ROOM for page in viewer.unread) and not can_ask_for_pages(self.agent):
+            marks.reason = reason
+        return prompt, marks, pictures
 
-    def _input_limit(self) -> tuple[int, IntentStop]:
+    def _input_limit(self, with_pictures: bool) -> tuple[int, IntentStop]:
         """The most tokens that the first request may have, and what sets that limit."""
-        session, meter = self.agent.session.serving, self.meter
+        session, meter = self.agent.serving(with_pictures), self.meter
         window, calls = (session.window or UNKNOWN_WINDOW) - session.output_cap, 1
         if self._can_recall:  # it needs room for its tools' results, and money for a write-back
             window, calls = int(window * FILES_SHARE_OF_WINDOW), 2

@@ -18,12 +18,14 @@ from workers.conversation.entries import Conversation
 from workers.conversation.stored import Marks
 from workers.metering.placer import HoldPlacer
 from workers.metering.task_context import TaskContext
+from workers.models.base import Model
 from workers.models.messages import Json, Message, ToolCall
 from workers.models.schemas import Invalid, Schema, parse_json
 from workers.runtime.records import StorageError, ToolCalled, ToolEnded, ToolStatus
 from workers.runtime.stopping import StopSignal
 from workers.tools.base import InternalTool, Tool, ToolError, ToolRefused
 from workers.tools.catalog import DEFAULT_TOOLS
+from workers.tools.viewing import current_viewer, viewing
 
 SETTLE_SECONDS = 3.0  # what a running tool is given after a halt
 WAIT_SECONDS = 1.0  # a call that takes this long may be waiting for something outside
@@ -51,6 +53,7 @@ class ToolRunner:
     schemas: Mapping[str, Schema]  # a tool with none checks its own arguments
     needs_approval: Collection[str] = ()
     lost: Collection[str] = ()  # ids of calls that an earlier process started and never saw the end of
+    model: Model | None = None  # to which results may show pictures
     unpaid_fee: int = 0  # the price of a call that the budget refused
     waited: bool = False  # whether a call of the last reply did
 
@@ -65,14 +68,16 @@ class ToolRunner:
             id = f"{conversation.id}/{reply.position}/{index}"
             cut_off = reply.marks.stop == "cut" and index == len(reply.message.calls) - 1
             started = trio.current_time()
-            if index in copies:
-                answer = self._answer_copy(id, call, copies[index])
-            else:
-                answer = await self._answer(id, call, cut_off, write_back_only)
+            with viewing(self.model) as viewer:
+                if index in copies:
+                    answer = self._answer_copy(id, call, copies[index])
+                else:
+                    answer = await self._answer(id, call, cut_off, write_back_only)
             if answer is None:
                 continue
-            message = Message("tool", answer.text or "(no output)", (), call.id, answer.is_error)
-            result = conversation.add(message, Marks(sources=answer.sources))
+            pictures = () if answer.is_error else tuple(viewer.pictures)
+            message = Message("tool", answer.text or "(no output)", (), call.id, answer.is_error, pictures=pictures)
+            result = conversation.add(message, Marks(sources=answer.sources, unread=viewer.unread))
             self.context.emit(
                 "tool",
                 intent_id=conversation.intent_id,
@@ -123,7 +128,7 @@ class ToolRunner:
             return None
         status, text = ended
         sources = [value for value in arguments.values() if isinstance(value, str) and 0 < len(value) < 2000]
-        return _Answer(status, text, status != "ok", sources if len(text) > 100 else ())
+        return _Answer(status, text, status != "ok", sources if len(text) > 100 or current_viewer().pictures else ())
 
     def _permitted(self, call: ToolCall, write_back_only: bool) -> Tool:
         tool = self.tools.get(call.name)

@@ -16,6 +16,7 @@ from workers.agent.budget_line import BudgetLine
 from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
 from workers.agent.notes import Notebook
 from workers.agent.opening import Opening
+from workers.agent.pictures import with_unread_pages
 from workers.agent.repetition import Repetition
 from workers.agent.reports import side_texts
 from workers.agent.seen_files import SeenFiles
@@ -94,6 +95,7 @@ class Worker:
             agent.schemas,
             agent.needs_approval,
             assignment.lost_calls,
+            agent.plan.model,
         )
         schema = Schema(assignment.output_schema) if assignment.output_schema else None
         self._judge = ReplyJudge(conversation, schema, self._max_turns, self._holds.reads, context.texts)
@@ -114,7 +116,8 @@ class Worker:
     async def _run(self) -> Outcome:
         try:
             await self._open()
-            return self._opening.qualify(self._with_reports(await self._work()))
+            outcome = self._opening.qualify(self._with_reports(await self._work()))
+            return with_unread_pages(outcome, self._agent, self._conversation, self._notebook)
         except (trio.Cancelled, BaseExceptionGroup):  # as it comes out of the nursery of parallel tools
             if self._stop_signal.reason in (IntentStop.DEADLINE, IntentStop.INTENT_DEADLINE, IntentStop.STOPPED):
                 self._hand_in_unsaved_results()

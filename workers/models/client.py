@@ -66,12 +66,13 @@ class HttpClient:
         request = self._schemas.adapt(request, model.dialect)
         body = self._protocol.body(model, request)
         payload, reader = encode(body), self._protocol.reader(model.dialect)
+        text_size = len(payload) - sum(len(picture.data) for picture in request.pictures)
         try:
             received = await self._exchanger.post(self._protocol.path, payload, reader, request.max_output_tokens)
         except Refused as refused:
             failure = refused.failure
             if not (reader.has_output or failure.billed):
-                failure = self._revised(failure, request, body, len(payload), model.dialect)
+                failure = self._revised(failure, request, body, text_size, model.dialect)
             raise self._exchanger.error(refused, failure) from None
         await self._pacer.wait_turn()
         reply = self._priced(to_reply(received.raw, model, request, received.request_id), received, started_at)
@@ -80,7 +81,7 @@ class HttpClient:
             self._warn(f"{model.name} ended a reply with the reason {reason!r}. Such a reply is not taken as a result.")
         if model.dialect.may_drop_history and self._overflow.was_truncated(request, reply):
             raise self._truncated(reply)
-        self._overflow.accepted(len(payload))
+        self._overflow.accepted(text_size)
         self._schemas.accepted(request.output_schema)
         return reply
 
