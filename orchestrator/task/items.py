@@ -22,6 +22,8 @@ from orchestrator.task.tables.formats import is_table, read_table, suffix_of
 from orchestrator.task.tables.grid import NO_HEADER
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, column_key, places, too_many_intents
 from workers.documents.decoding import Warn
+from workers.documents.images import is_image
+from workers.documents.marks import pages_to_see
 
 MAX_ITEM_BYTES = 16 * MEGABYTE
 PAST_LIMIT = "past --limit"
@@ -38,6 +40,7 @@ class Item(NamedTuple):
     as_json: str | None  # as text, a row takes half the memory
     description: str = ""
     skipped: str | None = None
+    files: tuple[str, ...] = ()  # the file itself, where it has pictures that no description can hold
 
 
 class Template:
@@ -187,15 +190,17 @@ class ItemReader:
 
     def _file(self, path: str, alone: bool) -> Item:
         text = ""
-        if self._template.wanted:
+        if self._template.wanted and not is_image(path):
             try:
                 text = read_document(self._task.workspace / path, MAX_ITEM_BYTES, path, self._encoding, self._guessed)
             except ConfigError as error:
                 return Item(item_json(path), skipped=str(error))
         if alone and self._settings is None and not is_table(path) and (path == self._source or _is_array(path, text)):
             self._warn_of_whole(self._source)
+        files = (path,) if self._template.wanted and (is_image(path) or pages_to_see(text)) else ()
+        text = f"[{path}, which is attached]" if files else text
         item = self._template.item(path, {column: text if column else path for column in self._template.placeholders})
-        return item._replace(skipped=f"{path} is empty") if item.skipped else item
+        return item._replace(skipped=f"{path} is empty") if item.skipped else item._replace(files=files)
 
     def _warn_of_whole(self, name: str) -> None:
         self._warn(
