@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
+from budgets.parsing import parse_limit
 from orchestrator.options import Options
 from orchestrator.task.load import Task
 from orchestrator.task.schema import IntentSection, RoleSection, TaskFile
@@ -15,6 +16,7 @@ from workers.gateway.settings import BUILT_IN
 from workers.models.base import Model
 
 BATCH_PROVIDERS = ("openai", "openai-responses", "anthropic")
+POLL_VARIABLE, POLL_SECONDS = "ORCHESTRATE_BATCH_POLL_SECONDS", 30.0
 
 
 def row_terms(file: TaskFile, entry: IntentSection) -> RowTerms | None:
@@ -25,12 +27,21 @@ def row_terms(file: TaskFile, entry: IntentSection) -> RowTerms | None:
 
 
 def check_row_terms(task: Task, models: Mapping[str, Model], roles: Mapping[str, Role], options: Options) -> None:
+    poll_seconds(task.env)
     for index, entry in enumerate(task.file.intents):
         asked = {"dedupe": entry.dedupe and "dedupe" in entry.model_fields_set, "pack": entry.pack > 1}
         role = entry.role or DEFAULT_ROLE
         for key, is_asked in (asked | {"batch": entry.batch}).items():
             if is_asked and (why := _why_not(key, task.file, entry, models[role], roles[role], options)):
                 raise ConfigError(f"{task.where('intents', index, key)}: {why}")
+
+
+def poll_seconds(env: Mapping[str, str]) -> float:
+    """How often a batch is asked after."""
+    try:
+        return parse_limit("seconds", env.get(POLL_VARIABLE, "").strip() or 0) or POLL_SECONDS
+    except ValueError as error:
+        raise ConfigError(f"{POLL_VARIABLE}: {error}") from None
 
 
 def _has_no_tools(file: TaskFile, entry: IntentSection) -> bool:

@@ -238,6 +238,12 @@ def close_lease(connection: Connection, lease_id: str) -> Amount:
     return (amount_of(lease) - total).at_least(NOTHING)
 
 
+def add_to_lease(connection: Connection, lease_id: str, amount: Amount) -> None:
+    """For rows that come under a lease, or leave it. The caller has locked the levels above it."""
+    more = {name: leases.c[name] + part for name, part in _columns(amount, amount).items()}
+    connection.execute(update(leases).where(leases.c.id == lease_id).values(more))
+
+
 def hand_over(connection: Connection, id: str, intent_id: str, task_id: str, pool: str | None, now: datetime) -> None:
     """Close an intent's leases and open one with what they had left, which pays for its write-back.
 

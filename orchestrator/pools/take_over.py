@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import Select, delete, select, update
+from sqlalchemy import ColumnElement, Select, Table, delete, false, select, update
 
+from budgets.amounts import NOTHING
 from orchestrator.pools.definitions import read_chain
-from orchestrator.pools.leases import close_lease, hand_over, lock_task
+from orchestrator.pools.leases import Lease, add_to_lease, close_lease, hand_over, lock_task
 from orchestrator.store.database import Database
-from orchestrator.store.schema import intents, leases, reports, tasks
-from orchestrator.store.spend import mark_unknown
+from orchestrator.store.schema import intents, leases, llm_usage, reports, tasks
+from orchestrator.store.spend import add_closed_spend, day_of, in_flight, mark_unknown, spend_by
 from orchestrator.store.tasks import before_any_spend
 
 
@@ -35,6 +36,29 @@ def take_over(db: Database, task_id: str, token: str) -> None:
                 hand_over(connection, kept, lease.intent_id, task_id, lease.pool, lease.opened_at)
         mark_unknown(connection, lambda table: table.c.task_id == task_id)
         connection.execute(delete(reports).where(reports.c.task_id == task_id))
+
+
+@before_any_spend
+def adopt_batch_lines(lease: Lease) -> None:
+    """Move the pending lines of the task's batches under its new lease, in one step, so that a pool never frees them.
+
+    The leases that they leave were closed with them at their holds.
+    """
+
+    def pending(table: Table) -> ColumnElement[bool]:
+        if table is not llm_usage:
+            return false()
+        of_batch = (table.c.task_id == lease.task_id) & table.c.batch_id.is_not(None) & in_flight(table)
+        return of_batch & (table.c.lease_id != lease.id)
+
+    with lease.db.write() as connection:
+        read_chain(connection, lease.pool, lock=True)
+        for (earlier, day), amount in spend_by(connection, pending, lambda table: table.c.lease_id, day_of).items():
+            add_to_lease(connection, earlier, NOTHING - amount)
+            add_to_lease(connection, lease.id, amount)
+            if lease.pool is not None:
+                add_closed_spend(connection, lease.pool, day, NOTHING - amount)
+        connection.execute(update(llm_usage).where(pending(llm_usage)).values(lease_id=lease.id))
 
 
 def release_workers(db: Database, task_id: str, pool: str | None) -> None:

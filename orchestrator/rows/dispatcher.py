@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,10 +11,14 @@ import trio
 
 from budgets.amounts import NOTHING, Budget
 from budgets.ledger import Meter
+from orchestrator.rows.batching import BatchDesk
 from orchestrator.rows.live import LiveRows
+from orchestrator.rows.open_batch import OpenBatch
 from orchestrator.rows.table import Pack, RowTable
 from orchestrator.rows.twins import Twins
-from planner.board import Board, Intent, IntentStatus
+from orchestrator.rows.waves import Waves
+from orchestrator.text.wording import counted
+from planner.board import Board, CostClass, Intent, IntentStatus
 from planner.dispatch import Dispatcher, Run, Runner
 from planner.roles import Role
 from workers.agent.agent import Agent
@@ -43,22 +47,50 @@ class RowDispatcher(Dispatcher):
         roles: Mapping[str, Role],
         concurrency: int,
         agents: Mapping[str, Agent],
+        batches: Sequence[OpenBatch],
+        poll_seconds: float,
     ) -> None:
+        """`batches` are those that an earlier process left open."""
         super().__init__(context, board, runner, roles, concurrency)
         self._agents, self._twins = agents, Twins(board)
         self._tables: dict[object, RowTable] = {}
-        board.divert = self._twins.holds_back
+        self._waves: dict[RowTable, Waves] = {}  # those that are running
+        self._left_open, self._poll_seconds = list(batches), poll_seconds
+        self._sent = {row for batch in batches for line in batch.lines.values() for row in line.rows}
+        self._unread = 0  # lines that this process leaves pending
+        board.divert = self._divert
 
     def restore(self) -> None:
         """Queue the rows that the last process had in hand. They have no conversation to go on with."""
         self._board.enqueue([row for row in self._board.intents if row.status == "running" and _is_grouped(row)])
+        self._sent.clear()
 
     def close(self) -> None:
+        """Nothing more will run."""
         self._twins.clear()
+        self._leave(self._left_open)
+        if self._unread:
+            self._context.emit(
+                "warning",
+                message=f"{counted(self._unread, 'request')} of a batch may still be running at the provider. The rows "
+                f"count the worst case until `orchestrate resume {self._context.journal.task_id}` reads the results"
+                f"{', which needs --add-seconds if the deadline has passed' if self._ledger.task.seconds else ''}.",
+            )
 
     def next(self) -> Run | None:
         self._end_twins()
+        if self._left_open:  # they are paid for, so nothing holds them back
+            return self._start_waves(_first_row(self._left_open[0]), [])
         return super().next()
+
+    def _divert(self, row: Intent) -> bool:
+        if row in self._sent:
+            self._twins.lead(row)
+        elif not self._twins.holds_back(row):
+            if not (self._waves and _is_grouped(row) and (waves := self._waves.get(self._table(row)))):
+                return False
+            waves.arrived.append(row)
+        return True
 
     def _ready(self) -> list[Intent]:
         return [intent for intent in super()._ready() if not self._gathers(intent)]
@@ -72,10 +104,16 @@ class RowDispatcher(Dispatcher):
 
     def take_on(self, intent: Intent, resumed: Callable[[Assignment], Assignment] = lambda fresh: fresh) -> Run:
         if not _is_grouped(intent):
+            if intent.terms and intent.terms.batch:
+                self._context.emit(
+                    "warning", message="Rows with pictures are not sent in a batch, and cost the usual price."
+                )
             return super().take_on(intent, resumed)
         self._announce(intent)
+        if intent.terms and intent.terms.batch:
+            return self._start_waves(intent, [intent])
         run = self._new_run(intent)
-        run.todo.append([intent, *self._take_like(intent, run.table.pack_size - 1)])
+        run.todo.append([intent, *self._take_like(intent.cost_class, _table_key(intent), run.table.pack_size - 1)])
         run.work = partial(self._ask, LiveRows(run.table, run.meter, run.stop_signal, run.todo, self._begin), intent)
         return run
 
@@ -85,6 +123,27 @@ class RowDispatcher(Dispatcher):
         else:
             super().settle(run, outcome, if_halted)
         self._end_twins()
+
+    def _start_waves(self, first: Intent, begun: list[Intent]) -> Run:
+        """One run has all of a table's batches, and takes each of its rows that is ready or becomes so."""
+        run, key = self._new_run(first), _table_key(first)
+        live = LiveRows(run.table, run.meter, run.stop_signal, run.todo, self._begin)
+        waves = self._waves[run.table] = Waves(
+            live, BatchDesk(run.table, run.stop_signal, run.todo, self._poll_seconds)
+        )
+        waves.desk.open += [batch for batch in self._left_open if _table_key(_first_row(batch)) == key]
+        self._left_open = [batch for batch in self._left_open if batch not in waves.desk.open]
+        waves.arrived += begun
+        for head in self._board.ready():
+            if head.terms is first.terms:
+                waves.arrived += self._take_like(head.cost_class, key, self._board.waiting(head.cost_class))
+        run.work = waves.run
+        return run
+
+    def _leave(self, batches: list[OpenBatch]) -> None:
+        while batches:
+            self._unread += len(batches[-1].lines)
+            batches.pop().leave()
 
     def _new_run(self, first: Intent) -> _RowsRun:
         meter: Meter = self._ledger.start_intent(Budget(), first.role)
@@ -108,6 +167,9 @@ class RowDispatcher(Dispatcher):
 
     def _settle_rows(self, run: _RowsRun, outcome: Outcome) -> None:
         del self.running[run.meter]
+        if waves := self._waves.pop(run.table, None):
+            self._leave(waves.desk.open)
+            run.todo.append(list(waves.arrived))
         left = run.table.give_up(run.todo)
         if outcome.status == "failed":
             for row in left:
@@ -120,7 +182,7 @@ class RowDispatcher(Dispatcher):
         if outcome.status == "unstarted":
             run.spent_before = run.meter.spent  # what is left now is what was too little
             self._set_back(run, *{row.cost_class for row in left})
-        elif outcome.status == "done":
+        elif outcome.status == "done" and not waves:
             run.meter.finish()
         run.meter.release_all()
         self._context.queue.leave(run.meter)
@@ -132,12 +194,12 @@ class RowDispatcher(Dispatcher):
             self._tables[key] = RowTable(agent, row, "\n\n".join(results), cap, self._end)
         return self._tables[key]
 
-    def _take_like(self, first: Intent, most: int) -> list[Intent]:
-        """Rows from the head of the queue that can share a call with this one."""
-        taken, key = self._board.take(first.cost_class, most), _table_key(first)
-        like = [row for row in taken if _is_grouped(row) and _table_key(row) == key]
-        if len(like) < len(taken):
-            self._board.enqueue([row for row in taken if row not in like])
+    def _take_like(self, cost_class: CostClass, key: object, most: int) -> list[Intent]:
+        """Those of the next so many rows of a class that are of this table."""
+        like, others = list[Intent](), list[Intent]()
+        for row in self._board.take(cost_class, most):
+            (like if _is_grouped(row) and _table_key(row) == key else others).append(row)
+        self._board.enqueue(others)
         return like
 
     def _begin(self, row: Intent) -> None:
@@ -163,3 +225,7 @@ def _is_grouped(row: Intent) -> bool:
 
 def _table_key(row: Intent) -> object:
     return row.terms, row.role, id(row.output_schema), row.depends_on
+
+
+def _first_row(batch: OpenBatch) -> Intent:
+    return next(iter(batch.lines.values())).rows[0]

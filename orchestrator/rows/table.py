@@ -61,6 +61,7 @@ class RowTable:
         self._retries: dict[Intent, _Retry] = {}
         self._doubts: dict[Intent, _Doubt] = {}  # by the pack's last row, whose own result will tell
         self.has_worked = False
+        self.pilots = self.rows_sent = 0  # of a batch's table: its live calls, and its rows in this process's waves
 
     @property
     def pack_size(self) -> int:
@@ -185,10 +186,12 @@ class RowTable:
 
     def _take_pack(self, rows: Pack, results: dict[str, Any], reply: Reply, again: deque[Pack]) -> None:
         is_cut, given = reply.stop == "cut", len(results)
-        if not is_cut and 0 < given < len(rows) and list(results) == item_ids(given) and rows[-1] not in self._doubts:
-            self._doubts[rows[-1]] = _Doubt(rows[:given], results, reply)
-            again.append(rows[given:])
-            return
+        if not is_cut and 0 < given < len(rows) and list(results) == item_ids(given):
+            if rows[-1] not in self._doubts:
+                self._doubts[rows[-1]] = _Doubt(rows[:given], results, reply)
+                again.append(rows[given:])
+                return
+            results = {}
         if is_cut and not results:
             again.extend(halves(rows))
             return

@@ -37,6 +37,11 @@ class Twins:
         self._changed(leader)
         return True
 
+    def lead(self, row: Intent) -> None:
+        """Make this row, which has been sent already, the one that its twins wait for."""
+        if row.terms and row.terms.dedupe:
+            self._like(row)[row.description] = row
+
     def hand_out(self) -> list[Intent]:
         """End the twins of the leaders that have ended, and return them."""
         board, ended = self._board, []

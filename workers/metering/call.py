@@ -66,7 +66,7 @@ class MeteredCall:
     async def run(self, send: Callable[[], Awaitable[Reply]], store: Callable[[Reply, Usage], None]) -> Reply:
         """Send once the row is durable. What `store` writes of the reply commits with the settled row."""
         journal = self.context.journal
-        self._start()
+        self.start(journal.new_id(), journal.now())
         try:
             await journal.flush()
         except BaseException:
@@ -88,10 +88,22 @@ class MeteredCall:
             store(reply, self._settle_reply(reply))
         return reply
 
-    def _start(self) -> None:
+    def finish(self, id: str, started_at: datetime, outcome: Reply | ModelError) -> Usage | None:
+        """Settle a line of a batch, which this process or an earlier one started. Returns what a reply was charged."""
+        held, amount = self.held, self.held.hold.amount
+        cost = amount.nanousd if held.session.model.price else None
+        self._id, self._started_at = id, started_at
+        self._worst = Usage(amount.tokens - held.output_cap, held.output_cap, cost_nanousd=cost)
+        if isinstance(outcome, Reply):
+            return self._settle_reply(outcome)
+        self._settle_error(outcome, Receipt())
+        return None
+
+    def start(self, id: str, started_at: datetime) -> None:
+        """Write the pending row. The request may be sent once that is durable."""
         held, origin, journal = self.held, self.origin, self.context.journal
         worst = self._worst = held.session.bounds.worst_usage(held.input_bound, held.output_cap)
-        self._id, self._started_at = journal.new_id(), journal.now()
+        self._id, self._started_at = id, started_at
         journal.write(
             CallStarted(
                 id=self._id,

@@ -115,6 +115,18 @@ class HoldQueue:
         placed: T | None = await self._wait(waiter) if waiter.can_ever_fit else None
         return placed
 
+    async def set_aside(self, meter: Meter, prepayment: Hold, amount: Amount) -> bool:
+        """Prepay many requests at once, waiting for room as `acquire` does. It says nothing of how large a call is."""
+
+        def place() -> bool:
+            meter.prepay(prepayment, amount)
+            return True
+
+        waiter = _Waiter(meter, prepayment, amount, place, gives_way=True)
+        if waiter.fits_now:
+            return place()
+        return waiter.can_ever_fit and bool(await self._wait(waiter))
+
     async def _wait(self, waiter: _Waiter) -> Any:
         def leave_at_once(_: object) -> trio.lowlevel.Abort:
             """By the time that a cancelled task runs again, a hold could have been placed for it, and lost."""

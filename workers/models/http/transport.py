@@ -50,20 +50,27 @@ class Transport:
     def _url(self, path: str) -> httpx2.URL:
         """The address of a path under the base. One that starts with /.. replaces a final /v1."""
         if path not in self._urls:
-            base = self._base.path.rstrip("/")
-            full = base.removesuffix("/v1") + path[3:] if path.startswith("/..") else base + path
-            self._urls[path] = httpx2.URL(self._base._replace(path=full, fragment="").geturl())
+            base, (route, _, query) = self._base.path.rstrip("/"), path.partition("?")
+            full = base.removesuffix("/v1") + route[3:] if route.startswith("/..") else base + route
+            query = "&".join(filter(None, [self._base.query, query]))
+            self._urls[path] = httpx2.URL(self._base._replace(path=full, query=query, fragment="").geturl())
         return self._urls[path]
 
     def post(
         self, path: str, body: bytes, extra_headers: Mapping[str, str] | None = None
     ) -> AbstractAsyncContextManager[Response]:
         """Send a body of JSON."""
-        framing = {"content-type": "application/json", "content-length": str(len(body))}
+        return self.request("POST", path, body, "application/json", extra_headers)
+
+    def request(
+        self, method: str, path: str, body: bytes, content_type: str, extra_headers: Mapping[str, str] | None = None
+    ) -> AbstractAsyncContextManager[Response]:
+        has_body = method == "POST"
+        framing = {"content-type": content_type, "content-length": str(len(body))} if has_body else {}
         fields = {**(extra_headers or {}), **framing, **self._headers}
         headers = [(name.encode(), value.encode()) for name, value in fields.items()]
         # Given a stream, httpx2 spends no time working out headers of its own.
-        return self._send(httpx2.Request("POST", self._url(path), headers=headers, stream=httpx2.ByteStream(body)))
+        return self._send(httpx2.Request(method, self._url(path), headers=headers, stream=httpx2.ByteStream(body)))
 
     @asynccontextmanager
     async def _send(self, request: httpx2.Request) -> AsyncIterator[Response]:
