@@ -24,7 +24,7 @@ from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
 from workers.tools.scope import ToolScope
 from workers.tools.toolchains import find_toolchains
 
-_EDITORS = frozenset({"write_file", "edit_file", "shell"})
+EDITORS = frozenset({"write_file", "edit_file", "shell"})
 # Under the vaguer names only a long value counts: a password such as "postgres" is also a word of ordinary text.
 _KEY_VARIABLE = re.compile(r"(?i)\w*API_?KEY=[^/\s]\S*|\w*(KEY|TOKEN|SECRET|PASSWORD)(_BEDROCK)?=[^/\s]\S{19,}")
 
@@ -81,7 +81,7 @@ async def open_toolbox(
                 hint = suggest(name, [known for known, tools in by_name.items() if tools], "tools")
                 raise ConfigError(f"{task.where('approve', index)}: no worker has a tool {name!r} to approve. {hint}")
         needs_approval = frozenset(tool.name for name in file.approve for tool in by_name[name])
-        yield Toolbox(scope, by_role, needs_approval, _several_at_once(file) and not _EDITORS.isdisjoint(by_name))
+        yield Toolbox(scope, by_role, needs_approval, _several_at_once(file) and not EDITORS.isdisjoint(by_name))
 
 
 def _keys_in(env: Mapping[str, str]) -> set[str]:
