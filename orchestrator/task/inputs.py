@@ -74,7 +74,9 @@ def _fill(value: Any, keys: Keys, data: Any, values: Mapping[str, str], problems
         problems.add(keys, f"there is no input {unknown[0]!r}. {suggest(unknown[0], values, 'inputs')}")
         return value
     match keys:
-        case ("intents", int(index), "description") if data["intents"][index].get("for_each"):
+        case ("intents", int(index), "description") if any(
+            map(data["intents"][index].get, ("for_each", "each_result_of"))
+        ):
             # The others are filled together with the item's, so that a value is never read for placeholders.
             return _AS_COLUMN.sub(lambda found: values[found[1]], value)
         case ("goals" | "intents", _, "check") if not PLACEHOLDER.fullmatch(value):
