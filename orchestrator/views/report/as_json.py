@@ -82,6 +82,7 @@ def _receipt(receipt: StoredReceipt) -> Json:
 def _message(turn: StoredTurn) -> Json:
     return _fields(turn, "position", "role", "at", "view", "shown", "tool", "tool_status", "stop") | {
         "text": turn.body.text,
+        "pictures": [{"label": label, "digest": digest} for label, digest in turn.pictures],
         "calls": [{"name": name, "arguments": arguments.text} for name, arguments in turn.calls],
         "requests": [_request(request) for request in turn.requests],
     }

@@ -142,6 +142,7 @@ def _turn_lines(turn: StoredTurn) -> Iterator[str]:
         yield "  [clipped here]"
         text = text[turn.shown :]
     yield from _block(text, "  | " if turn.view == "whole" else "  : ")
+    yield from (f"  + {one_line(label)}" for label, _ in turn.pictures)
     for name, arguments in turn.calls:
         yield from _block(f"{name} {arguments.text}", "  > ")
 
