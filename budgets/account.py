@@ -82,6 +82,13 @@ class Account:
         self._resize({hold: amount, prepayment: keep})
         return hold
 
+    def carve(self, prepayment: Hold, amount: Amount) -> Hold:
+        """Hold a part of a prepayment. The money is set aside already, so no level is asked."""
+        _refuse_negative(amount, rest := prepayment.amount - amount)
+        self._in_flight.add(hold := Hold())
+        self._resize({hold: amount, prepayment: rest})
+        return hold
+
     def prepay(self, prepayment: Hold, amount: Amount) -> None:
         """Make a prepayment as near to `amount` as there is room for."""
         _refuse_negative(amount)

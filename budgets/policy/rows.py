@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections import deque
 
+from budgets.amounts import Amount
+from budgets.ledger import Meter
 from budgets.policy import tuning
 
 
@@ -39,6 +41,24 @@ class RowSizes:
     def rows_within(self, most_output: int) -> int:
         """How many rows' results are likely to fit one reply."""
         return max(int(most_output / (max(self.long, 1) * tuning.OVER_USUAL)), 1)
+
+
+def wave_output_factor(holds: Amount, funds: Amount, capped: bool) -> int | None:
+    """By how much to raise the output caps of lines that hold this in all. None is as far as the model goes."""
+    if not capped:
+        return None
+    return tuning.ROOMY_LINE if funds.covers((holds * tuning.ROOMY_LINE).with_turns(holds.turns)) else 1
+
+
+def is_worth_counting(holds: Amount, funds: Amount) -> bool:
+    """Whether lines that are held by their bytes would take so many waves that each should be counted."""
+    return not funds.covers((holds // tuning.UNCOUNTED_WAVES).with_turns(0))
+
+
+def wave_funds(meter: Meter) -> list[Amount]:
+    """What a wave may try for, in order: what nobody holds, what they may give back, and what is in hand."""
+    share = meter.ledger.share_of(1)
+    return list(dict.fromkeys([share - meter.ledger.held, share, meter.room]))
 
 
 def is_trickle(rows: int, waiting: int, sent_before: int) -> bool:

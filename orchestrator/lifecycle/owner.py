@@ -22,7 +22,8 @@ from orchestrator.pools.balances import chain_balances
 from orchestrator.pools.definitions import left_of, pool_chain
 from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.leases import Lease, open_lease
-from orchestrator.pools.take_over import release_workers
+from orchestrator.pools.take_over import adopt_batch_lines, release_workers
+from orchestrator.rows.take_up import hold_open_batches, require_batch_apis
 from orchestrator.runner.local_runner import LocalRunner, connect_models
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
@@ -66,7 +67,13 @@ async def open_run(
         elif stored.histories:
             await options.threads.run(release_workers, db, owner.task_id, pool)
         sessions = await stack.enter_async_context(connect_models(compiled, options, events, stored.answered))
+        batches = []
+        if spends:
+            await require_batch_apis(compiled.task, sessions)
+            batches = await options.threads.run(hold_open_batches, db, owner.task_id, stored.intents, ledger)
         lease = await stack.enter_async_context(_leased(owner, pool)) if temporal or (pool and spends) else None
+        if lease and batches:
+            await options.threads.run(adopt_batch_lines, lease)
         journal = await stack.enter_async_context(
             open_journal(
                 db,
@@ -82,7 +89,7 @@ async def open_run(
         local_runner = LocalRunner(compiled, sessions, ledger, journal, events, options)
         keeper = LeaseKeeper(lease, ledger, local_runner.context.queue, journal) if lease else None
         if keeper and pool:
-            await _admit(owner, pool, keeper, sizing, ledger)
+            await _admit(owner, pool, keeper, sizing, ledger, bool(batches))
         await first_writes(journal)
         stack.enter_context(events.stored_in(journal))
         runner: Runner = local_runner
@@ -91,16 +98,18 @@ async def open_run(
 
             fleet = FleetRunner(temporal, db, owner.token, pool, journal, local_runner.context, keeper)
             runner = await stack.enter_async_context(fleet.listening())
-        yield TaskRun(prepared, local_runner, runner, stored, events, keeper, db, journal, owner.options)
+        yield TaskRun(prepared, local_runner, runner, stored, events, keeper, db, journal, owner.options, batches)
 
 
-async def _admit(owner: Owner, pool: str, keeper: LeaseKeeper, sizing: BudgetSizing, ledger: Ledger) -> None:
-    """Draw the reserve from the pool, or raise ConfigError if the pool cannot pay for the least of a run."""
+async def _admit(
+    owner: Owner, pool: str, keeper: LeaseKeeper, sizing: BudgetSizing, ledger: Ledger, collects: bool
+) -> None:
+    """Draw the reserve, or raise ConfigError if the pool cannot pay for a run. One that collects a batch is paid."""
     threads, now = owner.options.threads, owner.options.now()
     chain = await threads.run(retry_db, pool_chain, owner.db, pool)
     ceiling = least_cap([level.ceiling for level in chain])
     ledger.want_reserve(sizing.wrap_up, ceiling)
-    if await keeper.admit(needed := sizing.admit(ceiling).needed):
+    if await keeper.admit(needed := sizing.admit(ceiling).needed) or collects:
         return
     refusal = Admission(Obstacle.TOO_LITTLE, needed, keeper.room)
     levels = await threads.run(retry_db, chain_balances, owner.db, chain, now)

@@ -18,6 +18,7 @@ from orchestrator.bulk.rekeying import RekeyingRunner
 from orchestrator.bulk.summaries import Summaries
 from orchestrator.compile.compiled_task import LAST_ROUND, PLANNER
 from orchestrator.compile.prepare import PreparedTask
+from orchestrator.compile.row_terms import poll_seconds
 from orchestrator.events import Events
 from orchestrator.lifecycle.checks import CheckRunner
 from orchestrator.lifecycle.no_work import no_work_warning
@@ -28,6 +29,7 @@ from orchestrator.pools.lease_keeper import LeaseKeeper
 from orchestrator.pools.thresholds import ThresholdWatcher
 from orchestrator.result import Result, ResultStatus, Spent, with_board
 from orchestrator.rows.dispatcher import RowDispatcher
+from orchestrator.rows.open_batch import OpenBatch
 from orchestrator.runner.local_runner import LocalRunner
 from orchestrator.runner.open_files import files_a_worker, fit_concurrency
 from orchestrator.store.database import Database
@@ -90,6 +92,7 @@ class TaskRun:
         db: Database,
         journal: SqlJournal,
         options: Options,
+        batches: Sequence[OpenBatch] = (),
     ) -> None:
         self._prepared, compiled = prepared, prepared.compiled
         self.compiled, self.events, self.context = compiled, events, local_runner.context
@@ -116,7 +119,14 @@ class TaskRun:
             )
         runner = RekeyingRunner(runner, self.board, compiled, db, options.threads)
         self.dispatcher = RowDispatcher(
-            self.context, self.board, runner, compiled.roles, concurrency, local_runner.agents
+            self.context,
+            self.board,
+            runner,
+            compiled.roles,
+            concurrency,
+            local_runner.agents,
+            batches,
+            poll_seconds(compiled.task.env),
         )
         self.scheduler = Scheduler(
             self.context, self.board, self.dispatcher, judge, self.planner, keeper.refresh if keeper else None

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from workers.models.adaptation import adapt_dialect, in_dialect
 from workers.models.addresses import proxy_for
 from workers.models.base import CAP_FIELDS, Dialect, Model, ModelError, Wire
+from workers.models.batch_api import AnthropicBatches, OpenAiBatches
+from workers.models.batches import BatchClient
 from workers.models.counting import RemoteCounter, TiktokenCounter
 from workers.models.exchange import Exchanger, Received, Refused
 from workers.models.extras import expand_headers, header_values
@@ -52,6 +54,14 @@ class HttpClient:
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+    @property
+    def batches(self) -> BatchClient:
+        def body(request: Request) -> Json:
+            return self._protocol.body(self._model, self._schemas.adapt(request, self._model.dialect))
+
+        api = AnthropicBatches if self._model.wire == "anthropic" else OpenAiBatches
+        return api(self._model, self._protocol, body, self._transport, self._exchanger, self._warn)
 
     async def count(self, request: Request) -> int | None:
         request = self._schemas.adapt(request, self._model.dialect)

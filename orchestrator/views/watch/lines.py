@@ -48,6 +48,9 @@ _WORDINGS: dict[str, Callable[[Json], str | None]] = {
     "intent_started": lambda event: f"{label_of(event['intent_id'])} started: {one_line(event['description'], 64)}",
     "intent_ended": _intent_ended,
     "held_back": lambda event: f"{event['running']} of {event['concurrency']} workers: {why_held_back(event)}",
+    "batch": lambda event: (
+        f"batch {event['remote_id'] or event['batch_id']} {event['status']}, " + counted(event["lines"], "request")
+    ),
     "call": _call,
     "tool": _tool,
     "finding": lambda event: f"{label_of(event['intent_id'])} found: {one_line(event['text'])}",
