@@ -13,6 +13,7 @@ from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored, restore_task
 from orchestrator.store.tasks import TaskRow
+from workers.tools.excerpts import Excerpt
 
 
 def files_read(task_json: str, state: Stored) -> Iterator[Path]:
@@ -22,9 +23,10 @@ def files_read(task_json: str, state: Stored) -> Iterator[Path]:
     yield from map(Path, filter(None, [task["path"], *state.items.tables]))
     items = chain((i.item_json for i in state.intents), (skipped.item for skipped in state.items.skipped))
     named = (json.loads(item) for item in items if item and item[0] in '"[')  # a path, a group of them, or a row
+    workspace = Path(task["workspace"])
     for names in chain((intent.files for intent in state.intents), named):
         paths = [names] if isinstance(names, str) else names
-        yield from (Path(task["workspace"], path) for path in paths if isinstance(path, str))
+        yield from (workspace / Excerpt.of(path, workspace).path for path in paths if isinstance(path, str))
 
 
 def stored_files_read(db: Database, row: TaskRow) -> Iterator[Path]:

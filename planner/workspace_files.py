@@ -15,6 +15,7 @@ from typing import Any
 from budgets.bounds import largest_fit, utf8_size
 from planner.board import Intent
 from workers.tools.base import ToolError
+from workers.tools.excerpts import Excerpt
 from workers.tools.listing import expand_braces, size_text
 from workers.tools.lookup import find
 from workers.tools.workspace import Workspace
@@ -44,13 +45,13 @@ class WorkspaceFiles:
 
     async def match(self, patterns: Sequence[str]) -> list[str]:
         """The files that these paths, folders and globs name. Raises ToolError for one that names none."""
-        found = await self._off_loop(lambda: [*map(self._match, patterns)]) if patterns else []
+        found = await self._off_loop(lambda: [*map(self._entries, patterns)]) if patterns else []
         return list(dict.fromkeys(path for paths in found for path in paths))
 
     def size_of(self, paths: Iterable[str]) -> int:
         """The bytes of these files, by the last listing."""
-        sizes = self._sizes or {}
-        return sum(sizes.get(path, 0) for path in paths)
+        sizes, excerpts = self._sizes or {}, (Excerpt.of(path, self._workspace.root) for path in paths)
+        return sum(excerpt.size_in(sizes.get(excerpt.path, 0)) for excerpt in excerpts)
 
     def _listed(self) -> Sizes:
         if (sizes := self._sizes) is None:
@@ -65,6 +66,12 @@ class WorkspaceFiles:
                             sizes[path] = os.stat(real).st_size
             self._sizes = sizes
         return sizes
+
+    def _entries(self, pattern: str) -> list[str]:
+        excerpt = Excerpt.of(pattern.strip(), self._workspace.root)
+        if excerpt.problem:
+            raise ToolError(f"Nothing was added: {excerpt.problem}.")
+        return excerpt.of_each(self._match(excerpt.path))
 
     def _match(self, pattern: str) -> list[str]:
         sizes, wanted = self._listed(), pattern.strip().removeprefix("./").rstrip("/")
@@ -92,7 +99,8 @@ def measure_files(intents: Iterable[Intent], workspace: Path) -> None:
     @cache
     def size(path: str) -> int:
         try:
-            return os.stat(workspace / path).st_size
+            excerpt = Excerpt.of(path, workspace)
+            return excerpt.size_in(os.stat(workspace / excerpt.path).st_size)
         except OSError:  # its worker will say so
             return 0
 

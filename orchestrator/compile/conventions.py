@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from budgets.prompt import Contribution, Layer
 from orchestrator.compile.prompts import load_texts
+from orchestrator.compile.toolbox import Toolbox
 from orchestrator.task.load import Task
 from workers.documents.decoding import Unreadable, decode
 from workers.tools.base import ToolError
@@ -17,10 +19,19 @@ from workers.tools.workspace import Workspace
 NAME = "AGENTS.md"
 MOST_BYTES = 32 * 1024  # of one file
 MOST_NESTED = 20
+EDITORS = ("write_file", "edit_file", "shell")
 
 
-def project_conventions(task: Task, scope: ToolScope) -> list[Contribution]:
-    """The AGENTS.md of each folder from the repository's top down to the workspace, and where others lie. Blocks."""
+def told_to_writers(task: Task, toolbox: Toolbox, agents: Collection[str]) -> dict[str, tuple[Contribution, ...]]:
+    """What is added to the prompt of each role that can change files. Blocks."""
+    editing = [role for role, tools in toolbox.by_role.items() if any(tool.name in EDITORS for tool in tools)]
+    if not (writers := [*editing, *agents]):
+        return {}
+    return dict.fromkeys(writers, (*_conventions(task, toolbox.scope), *_goal_checks(task, toolbox.scope)))
+
+
+def _conventions(task: Task, scope: ToolScope) -> list[Contribution]:
+    """The AGENTS.md of each folder from the repository's top down to the workspace, and where others lie."""
     folders, texts, parts = project_folders(scope.files.root), load_texts(), []
     project = Workspace(folders[-1], scope.hidden, ())
     given = {(entry.text or "").strip() for entry in task.context if entry.to is None or "workers" in entry.to}
@@ -36,7 +47,7 @@ def project_conventions(task: Task, scope: ToolScope) -> list[Contribution]:
     return parts
 
 
-def goal_checks(task: Task, scope: ToolScope) -> list[Contribution]:
+def _goal_checks(task: Task, scope: ToolScope) -> list[Contribution]:
     lines = [f"- `{goal.check.strip()}`" for goal in task.file.goals if goal.check]
     text = scope.redact("\n".join([load_texts()["goal-checks"], *lines]))
     return [Contribution("project: checks", text, layer=Layer.CONTEXT, priority=1)] if lines else []
