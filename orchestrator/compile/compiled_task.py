@@ -15,6 +15,7 @@ from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust, compile_options, compile_prompt
 from orchestrator.compile.agents import AGENT_EFFECTS, AgentRole, compile_agents
+from orchestrator.compile.conventions import told_to_writers
 from orchestrator.compile.prompts import load_texts
 from orchestrator.compile.row_terms import check_row_terms
 from orchestrator.compile.toolbox import Toolbox, open_toolbox
@@ -96,6 +97,7 @@ async def compile_task(
         warnings: list[str] = []  # `notify` must be called on the event loop
         estimators = {name: await threads.run(load_estimator, model, warnings.append) for name, model in models.items()}
         agents = await threads.run(compile_agents, task, models, toolbox.scope, not options.temporal, warnings.append)
+        told = await threads.run(told_to_writers, task, toolbox, agents)
         warnings += (warning for model in models.values() for link in model.chain for warning in link.warnings)
         for warning in dict.fromkeys(warnings):
             notify(warning)
@@ -108,9 +110,9 @@ async def compile_task(
             roles[name] = Role(name, section.description, model.name, names, budget, model.context_window, takes_files)
             planned = [PlannedTool.of(tool, tool.name in toolbox.needs_approval) for tool in tools]
             plans[name] = (
-                compiler.agent_plan(name, section)
+                compiler.agent_plan(name, section, told[name])
                 if name in agents
-                else compiler.worker_plan(name, section, planned, reads(tools))
+                else compiler.worker_plan(name, section, planned, reads(tools), told.get(name, ()))
             )
         if file.planner != "none":
             budgeted = not (budgets.task.unlimited and all(role.budget.unlimited for role in roles.values()))
@@ -197,12 +199,14 @@ class _Compiler:
     estimators: Mapping[str, NamedEstimator]
     shares_tree: bool
 
-    def worker_plan(self, role: str, section: RoleSection, tools: list[PlannedTool], can_read: bool) -> Plan:
+    def worker_plan(
+        self, role: str, section: RoleSection, tools: list[PlannedTool], can_read: bool, project: Sequence[Contribution]
+    ) -> Plan:
         workers, model = self.task.file.workers, self.models[role]
         instructions = workers.instructions if section.instructions is None else section.instructions
         lean = (workers.tools if section.tools is None else section.tools) == "none"
         prompt = "worker-plain" if not model.tools else "worker-lean" if lean else "worker"
-        parts = self._parts(role, prompt, instructions)
+        parts = [*self._parts(role, prompt, instructions), *project]
         tools = [replace(tool, spec=offered_to(model, tool.spec)) for tool in tools]
         if model.tools and model.quirks.sees_goal:
             goal = f"The larger task: {self.task.file.goal}"
@@ -213,13 +217,14 @@ class _Compiler:
             tools = [*tools, *map(PlannedTool, (*NOTE_SPECS, RECALL) if can_read else NOTE_SPECS)]
         return self._plan(role, parts, tools, section.max_turns or workers.max_turns, None)
 
-    def agent_plan(self, role: str, section: RoleSection) -> Plan:
+    def agent_plan(self, role: str, section: RoleSection, project: Sequence[Contribution]) -> Plan:
         """An outside agent has a system prompt and tools of its own. This text follows its intent."""
         file = self.task.file
         instructions = file.workers.instructions if section.instructions is None else section.instructions
         parts = self._parts(role, None, instructions)
         if [intent.description for intent in file.intents] != [file.goal]:
             parts.append(Contribution("goal", f"The larger task: {file.goal}", layer=Layer.CONTEXT, pinned=True))
+            parts += project
         return self._plan(role, parts, [], section.max_turns or file.workers.max_turns, None)
 
     def planner_plans(self, add_intents: ToolSpec, schema: Json | None) -> dict[str, Plan]:

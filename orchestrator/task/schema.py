@@ -182,7 +182,10 @@ class IntentSection(Section):
     depends_on: Names = Field(default=[], description="Names of the intents whose results this one needs.")
     role: Name | None = Field(default=None, description="A name from `roles`.")
     output_schema: OutputSchema | None = Field(default=None, description="JSON Schema of this intent's result.")
-    files: Paths = Field(default=[], description="Paths or globs in the workspace, whose text the worker is given.")
+    files: Paths = Field(
+        default=[],
+        description="Paths or globs in the workspace, whose text the worker is given. `a.py:10-40` gives those lines.",
+    )
     split: int | None = Field(default=None, ge=1, description="One intent for every so many of the `files`.")
     check: FilledText | None = Field(
         default=None, description="A shell command that must pass, on the merged result, before this intent is done."

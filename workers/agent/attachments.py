@@ -10,7 +10,7 @@ from budgets.prompt import Contribution, Layer, Trust
 from workers.conversation.trimming import RECALL_CHARS
 from workers.models.messages import Json
 from workers.tools.base import Tool, ToolError
-from workers.tools.reading import workspace_text
+from workers.tools.excerpts import excerpt_text
 from workers.tools.scope import ToolScope
 
 MOST_FILES = 1000  # of one intent
@@ -53,7 +53,7 @@ async def read_attachments(scope: ToolScope, paths: Sequence[str]) -> list[Attac
         try:
             if start > MOST_CHARS:
                 raise ToolError("the files before it are too large.")
-            attachments.append(Attachment(path, scope.redact(await workspace_text(scope, path)), start))
+            attachments.append(Attachment(path, scope.redact(await excerpt_text(scope, path)), start))
             start += len(attachments[-1].text)
         except ToolError as error:
             attachments.append(Attachment(path, "", start, scope.redact(str(error))))
