@@ -19,6 +19,7 @@ from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.restore import read_notes, restore_task
 from orchestrator.store.shares import read_shares
 from orchestrator.store.tasks import find_task, refuse_pruned
+from workers.conversation.stored import pictures_named
 from workers.runtime.records import Note
 
 
@@ -28,6 +29,7 @@ class Lookup(NamedTuple):
     tool: str
     arguments: str
     result: str
+    pictures: list[str]  # their digests
 
 
 @dataclass(slots=True)
@@ -110,7 +112,7 @@ def read_lookups(db: Database, result: Finished, tools: Collection[str]) -> list
             asked |= {id: (name, arguments) for id, name, arguments in json.loads(row.calls or "[]")}
             call = asked.get(json.loads(row.extra or "{}").get("call_id")) if row.role == "tool" else None
             if call and call[0] in tools:
-                lookups.append(Lookup(*call, row.text))
+                lookups.append(Lookup(*call, row.text, [digest for _, digest in pictures_named(row.extra)]))
     return lookups
 
 
