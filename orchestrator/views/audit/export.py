@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -111,7 +111,7 @@ def _rows(path: Path) -> tuple[str, dict[int, dict[str, str]]]:
 
 
 def _text(cell: object) -> str:
-    text = "" if cell is None else str(cell).strip()
+    text = "" if cell is None else " ".join(str(cell).split())
     return "" if text.lower() in _NOTHING else text
 
 
@@ -149,6 +149,8 @@ def _days(name: str, cells: Cells) -> dict[int, date]:
 def _iso_day(text: str) -> date:
     if _UNIX_TIME.fullmatch(text):
         return datetime.fromtimestamp(float(text), UTC).date()
+    if re.fullmatch(r"[45]\d{4}(\.\d+)?", text):  # a spreadsheet's count of days
+        return date(1899, 12, 30) + timedelta(days=int(float(text)))
     moment = datetime.fromisoformat(text.removesuffix(" UTC"))
     return (moment.astimezone(UTC) if moment.tzinfo else moment).date()
 
@@ -159,7 +161,7 @@ def _day_as(form: str, text: str) -> date:
 
 def _amounts(name: str, cells: Cells, in_dollars: bool) -> Iterator[tuple[int, int, int]]:
     """Yields each line that has an amount, with the amount and its rounding. The column decides its decimal mark."""
-    texts = {line: re.sub(r"\s", " ", re.sub(r"(?i)(US)?\$|USD", "", text)).strip() for line, text in cells.items()}
+    texts = {line: re.sub(r"(?i)(US)?\$|USD", "", text).strip() for line, text in cells.items()}
     readings = [{line: _number(text, point) for line, text in texts.items() if text} for point in _NUMBERS]
     if not in_dollars:  # tokens are whole, so three digits after a mark are thousands
         for reading in readings:

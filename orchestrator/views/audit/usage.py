@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Row, Text, case, cast, func, literal, select, true
+from sqlalchemy import ColumnElement, Connection, FromClause, Row, Select, Text, case, cast, func, literal, select, true
 
 from budgets.amounts import NANO, NOTHING, Amount
 from budgets.errors import ConfigError
+from budgets.shares import split_cost
 from orchestrator.store.database import Database
 from orchestrator.store.schema import intents, labels, llm_usage, tasks, tool_calls
 from orchestrator.store.values import clean_text
@@ -98,7 +101,12 @@ def audit(db: Database, by: Sequence[str], scope: AuditScope) -> Audit:
 def read_audit(connection: Connection, by: Sequence[str], scope: AuditScope) -> Audit:
     groups: dict[Key, Figures] = defaultdict(Figures)
     total = Figures()
-    for read, add in (_requests, _add_requests), (_priced_tools, _add_tools), (_reused_results, _add_reused):
+    failed = cache(lambda: set(connection.scalars(_failed_intents(scope))))
+    for row in _requests(connection, by, scope):
+        for key, part in _shares(row, by, failed):
+            _add_requests(groups[key], part)
+            _add_requests(total, part)
+    for read, add in (_priced_tools, _add_tools), (_reused_results, _add_reused):
         for row in read(connection, by, scope):
             add(groups[tuple(row[: len(by)])], row)
             add(total, row)
@@ -137,35 +145,63 @@ def _summed(
     return iter(connection.execute(select(*columns, func.count().label("number"), *totals).group_by(*columns)))
 
 
-def _of_failed_intent(rows: FromClause, scope: AuditScope) -> ColumnElement[bool]:
+def _failed_intents(scope: AuditScope) -> Select[Any]:
     of_task = true() if scope.task_id is None else intents.c.task_id == scope.task_id
-    return rows.c.intent_id.in_(select(intents.c.id).where(of_task, intents.c.status == "failed"))
+    return select(intents.c.id).where(of_task, intents.c.status == "failed")
 
 
 def _requests(connection: Connection, by: Sequence[str], scope: AuditScope) -> Iterator[Row[Any]]:
     row = llm_usage.c
-    causes = row.status == "unknown", _of_failed_intent(llm_usage, scope), row.phase == "write_back"
+    causes = row.status == "unknown", row.intent_id.in_(_failed_intents(scope)), row.phase == "write_back"
     waste = case(*zip(causes, WASTE, strict=True)).label("waste")
     unpriced = case((row.cost_nanousd.is_(None) & (row.input_tokens + row.output_tokens > 0), 1), else_=0)
     sums = {name: row[name] for name in ("cost_nanousd", "cache_saved_nanousd", *BUCKETS)} | {"unpriced": unpriced}
-    return _summed(connection, llm_usage, by, scope, kinds=[row.status, waste], sums=sums, where=true(), absent="")
+    # A request that rows shared stays a group of its own, to be divided among them.
+    of_shared = (case((row.shared_by.is_not(None), row[name])).label(f"shared_{name}") for name in ("id", "task_id"))
+    kinds = [row.status, waste, row.shared_by, *of_shared]
+    return _summed(connection, llm_usage, by, scope, kinds=kinds, sums=sums, where=true(), absent="")
 
 
-def _add_requests(figures: Figures, row: Row[Any]) -> None:
-    amount = Amount(int(row.input_tokens + row.output_tokens), row.number, int(row.cost_nanousd))
-    figures.outcomes[OUTCOMES.get(row.status, "unknown")] += amount
-    figures.unpriced_turns += int(row.unpriced)
-    if row.waste:
-        figures.waste[row.waste] += amount
-    if row.status == "ok":
-        figures.cache_saved_nanousd += int(row.cache_saved_nanousd)
+def _shares(
+    row: Row[Any], by: Sequence[str], failed: Callable[[], set[str]]
+) -> Iterator[tuple[Key, Mapping[Any, Any]]]:
+    """Divides a shared request where its rows differ: in their group, or in whether they failed."""
+    key, whole = tuple(row[: len(by)]), row._mapping
+    if not row.shared_by:
+        yield key, whole
+        return
+    numbers, weights = zip(*json.loads(row.shared_by), strict=True)
+    ids = [f"{row.shared_task_id}-{number}" for number in numbers]
+    if "intent" not in by and failed().isdisjoint(ids):
+        yield key, whole
+        return
+    # Tokens are divided as one sum, as they are wherever a row's cost is shown.
+    sums = {name: int(whole[name]) for name in ("number", "unpriced", "cost_nanousd", "cache_saved_nanousd", *BUCKETS)}
+    sums["input_tokens"] += sums["output_tokens"]
+    parts = {name: [part.tokens for part in split_cost(Amount(total), weights)] for name, total in sums.items()}
+    for index, id in enumerate(ids):
+        part: dict[str, Any] = {name: values[index] for name, values in parts.items()}
+        part["input_tokens"] -= part["output_tokens"]
+        waste = "lost_calls" if row.status == "unknown" else "failed_intents" if id in failed() else None
+        own_key = tuple(id if name == "intent" else value for name, value in zip(by, key, strict=True))
+        yield own_key, part | {"status": row.status, "waste": waste}
+
+
+def _add_requests(figures: Figures, row: Mapping[Any, Any]) -> None:
+    amount = Amount(int(row["input_tokens"] + row["output_tokens"]), row["number"], int(row["cost_nanousd"]))
+    figures.outcomes[OUTCOMES.get(row["status"], "unknown")] += amount
+    figures.unpriced_turns += int(row["unpriced"])
+    if row["waste"]:
+        figures.waste[row["waste"]] += amount
+    if row["status"] == "ok":
+        figures.cache_saved_nanousd += int(row["cache_saved_nanousd"])
         for name in BUCKETS:
-            figures.buckets[name] += int(getattr(row, name))
+            figures.buckets[name] += int(row[name])
 
 
 def _priced_tools(connection: Connection, by: Sequence[str], scope: AuditScope) -> Iterator[Row[Any]]:
     cost = tool_calls.c.cost_nanousd
-    causes = tool_calls.c.status == "unknown", _of_failed_intent(tool_calls, scope)
+    causes = tool_calls.c.status == "unknown", tool_calls.c.intent_id.in_(_failed_intents(scope))
     waste = case(*zip(causes, WASTE, strict=False)).label("waste")
     return _summed(connection, tool_calls, by, scope, kinds=[waste], sums={"cost": cost}, where=cost != 0, absent=TOOLS)
 

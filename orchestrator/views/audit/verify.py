@@ -9,13 +9,14 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import ColumnElement, Connection, Table, select, text, true
 
 from budgets.amounts import NOTHING, Amount, Budget, format_usd
 from orchestrator.pools.definitions import Pool, all_pools, ceiling_of, family, read_chain
 from orchestrator.store.database import Database
 from orchestrator.store.locks import locked_among
 from orchestrator.store.schema import intents, leases, llm_usage, pool_spend, tasks
+from orchestrator.store.shares import share_corrections
 from orchestrator.store.spend import day_of, in_flight, spend_by
 from orchestrator.views.audit.scope import EVERYTHING, AuditScope
 
@@ -38,6 +39,10 @@ def verify(db: Database, scope: AuditScope = EVERYTHING) -> list[Problem]:
     with db.read() as connection:
         keys = (lambda table: table.c.task_id), (lambda table: table.c.intent_id)
         spent = spend_by(connection, lambda table: scope.covers_task(table.c.task_id, table.c.pool), *keys)
+        for task_id, intent_id, share in share_corrections(
+            connection, scope.covers_task(llm_usage.c.task_id, llm_usage.c.pool)
+        ):
+            spent[task_id, intent_id] = spent.get((task_id, intent_id), NOTHING) + share
         problems = [
             *_hold_overruns(connection, scope),
             *_intent_overruns(connection, spent, scope),
@@ -67,7 +72,11 @@ def _hold_overruns(connection: Connection, scope: AuditScope) -> Iterator[Proble
 
 def _intent_overruns(connection: Connection, spent: Spend, scope: AuditScope) -> Iterator[Problem]:
     charged = intents.c.id.in_(select(llm_usage.c.intent_id).where(scope.covers(llm_usage)))
-    query = select(intents.c.task_id, intents.c.id, intents.c.role, intents.c.budget).where(charged)
+    # A request that rows shared names only the first of them, so all of its task's are checked.
+    packed = select(llm_usage.c.task_id).where(scope.covers(llm_usage), llm_usage.c.shared_by.is_not(None))
+    query = select(intents.c.task_id, intents.c.id, intents.c.role, intents.c.budget).where(
+        charged | intents.c.task_id.in_(packed)
+    )
     rows = connection.execute(query.order_by(intents.c.task_id, intents.c.number)).all()
     for owner, of_task in groupby(rows, key=lambda row: row.task_id):
         spec = json.loads(connection.execute(select(tasks.c.spec).where(tasks.c.id == owner)).scalar_one())
@@ -76,7 +85,7 @@ def _intent_overruns(connection: Connection, spent: Spend, scope: AuditScope) ->
             cap = by_role[row.role]
             if row.budget:
                 cap = cap.at_most(Budget(**json.loads(row.budget)).ceiling())
-            if excess := _excess(spent[owner, row.id], cap):
+            if excess := _excess(spent.get((owner, row.id), NOTHING), cap):
                 yield Problem("intent_overrun", owner, f"intent {row.id} spent {excess} allowed")
 
 
@@ -93,11 +102,13 @@ def _task_overruns(connection: Connection, spent: Spend, scope: AuditScope) -> I
 
 
 def _open_holds(db: Database, scope: AuditScope) -> Iterator[Problem]:
+    def is_open(table: Table) -> ColumnElement[bool]:
+        """A batch is meant to outlive its process."""
+        return scope.covers(table) & in_flight(table) & (table.c.batch_id.is_(None) if table is llm_usage else true())
+
     def read() -> Spend:
         with db.read() as connection:
-            return spend_by(
-                connection, lambda table: scope.covers(table) & in_flight(table), lambda table: table.c.task_id
-            )
+            return spend_by(connection, is_open, lambda table: table.c.task_id)
 
     holding = {id for (id,) in read()}
     ownerless = holding - locked_among(db, holding)

@@ -120,6 +120,7 @@ def test_names_of_one_model_match_and_those_of_two_do_not():
         "Claude costs\n\nUsage Date UTC;Model;Cost USD\n31.03.2026;m;1.234,50 $\n;;\nTotal;;1.234,50 $\n",
         'usage_date_utc,model,cost_usd\n3/31/2026 0:00,m,"$1,234.50"\n',
         "usage_date_utc\tmodel\tcost_usd\r\n31/03/26\tm\t1234.5\r\n",
+        "usage_date_utc,model,cost_usd\n46112,m,1\xa0234.50\n",
         "start_time,model,amount_value\n1774915200,m,1.2345E+3\n",
     ],
 )

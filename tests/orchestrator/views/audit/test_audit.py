@@ -254,3 +254,19 @@ def test_only_commands_that_read_find_the_database_of_a_folder_above(cli, tmp_pa
     assert f"orchestrate resume t1 --database {db.label}" in cli("list").out
     assert "There is no database" in cli("db", "prune", "--before", "2999-01", "--yes").err
     assert not list(tmp_path.glob("a/b/*"))
+
+
+def test_a_request_that_rows_shared_is_divided_among_them(db):
+    add_task(db, spec='{"role_budgets": {"worker": {"tokens": 500}}}')
+    add(db, "intents", intent(1, status="failed"), intent(2, status="done"), intent(3, status="done"))
+    pack = usage(800, output_tokens=200, held_tokens=1000, cost_nanousd=50, shared_by="[[1,1],[2,3],[3,6]]")
+    waiting = usage(10, status="pending", batch_id="b")
+    add(db, "llm_usage", pack, waiting, intent_id="t1-1")
+    by_intent = audit(db, ["intent"], AuditScope()).groups
+    assert {id: each.spent for (id,), each in by_intent.items()} == {
+        "t1-1": Amount(110, 2, 5),
+        "t1-2": Amount(300, 0, 15),
+        "t1-3": Amount(600, 0, 30),
+    }
+    assert audit(db, ["model"], AuditScope()).total.wasted.tokens == 110
+    assert [problem.detail for problem in verify(db)] == ["intent t1-3 spent 600 tokens of 500 allowed"]
