@@ -1,4 +1,4 @@
-"""--output-dir: the answer, the artifacts, a JSON line for each intent, and the patch."""
+"""--output-dir: the answer, the artifacts, a JSON line for each intent, and the patches."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from budgets.errors import ConfigError
 from orchestrator.bulk.result_json import in_pieces, result_json
 from orchestrator.outputs import replacing
 from orchestrator.result import Result
+from orchestrator.trees.tracker import Patch
 
 LONGEST_NAME = 120
 _NAMES = ("answer.md", "answer.json", "result.json", "intents.jsonl", "changes.patch")
@@ -32,10 +33,10 @@ def prepare_folder(folder: Path) -> Path:
 
 def replaced_in(folder: Path) -> list[Path]:
     """The files that a run may write over or remove."""
-    return [*(folder / name for name in _NAMES), *folder.glob("artifacts/*")]
+    return [*(folder / name for name in _NAMES), *folder.glob("artifacts/*"), *_intents_patches(folder)]
 
 
-def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> None:
+def write_outputs(result: Result, folder: Path, patch: Patch | None = None) -> None:
     """`folder` is what `prepare_folder` gave. If it lies in the workspace, a worker may have removed or replaced it."""
     if os.path.realpath(folder) != str(folder):
         raise OSError(errno.ELOOP, "a link has taken its place during the run")
@@ -49,18 +50,28 @@ def write_outputs(result: Result, folder: Path, patch: bytes | None = None) -> N
     }
     artifacts, taken = folder / "artifacts", set[str]()
     texts |= {f"artifacts/{_file_name(each['name'], taken)}": iter([each["content"]]) for each in result.artifacts}
-    if result.artifacts:
-        if artifacts.is_symlink():
-            artifacts.unlink()
-        artifacts.mkdir(exist_ok=True)
+    patches = {folder / "patches" / f"{label}.patch": text for label, text in patch.of_intents.items()} if patch else {}
+    for subfolder in (*([artifacts] if result.artifacts else []), *([folder / "patches"] if patches else [])):
+        if subfolder.is_symlink():
+            subfolder.unlink()
+        subfolder.mkdir(exist_ok=True)
+    if patch and patch.text is not None:
+        patches[folder / "changes.patch"] = patch.text
     with ExitStack() as drafts:  # no file is replaced until all are written
         for name, pieces in texts.items():
             with drafts.enter_context(replacing(folder / name)).open("xb") as file:
                 file.writelines(piece.encode(errors="replace") for piece in pieces)
-        if patch is not None:
-            drafts.enter_context(replacing(folder / "changes.patch")).write_bytes(patch)
+        for path, text in patches.items():
+            drafts.enter_context(replacing(path)).write_bytes(text)
+    for path in set(_intents_patches(folder) if patch else ()) - patches.keys():  # an earlier task's
+        path.unlink()
     if is_stale:
         (folder / other).unlink()
+
+
+def _intents_patches(folder: Path) -> list[Path]:
+    found = () if (folder / "patches").is_symlink() else folder.glob("patches/i*.patch")
+    return [path for path in found if re.fullmatch(r"i\d+", path.stem)]
 
 
 def _is_earlier_answer(path: Path) -> bool:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.compile.agents import agent_settings
+from orchestrator.compile.tree_choice import EDITORS, roles_with_own_trees, wants_own_trees
 from orchestrator.options import Options
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from orchestrator.task.schema import TaskFile
+from orchestrator.trees.git import repository_of
 from workers.documents.decoding import Warn
 from workers.models.base import Model
 from workers.models.connect import model_secrets
@@ -24,7 +27,6 @@ from workers.tools.catalog import DEFAULT_TOOLS, declared_names, open_tools
 from workers.tools.scope import ToolScope
 from workers.tools.toolchains import find_toolchains
 
-EDITORS = frozenset({"write_file", "edit_file", "shell"})
 # Under the vaguer names only a long value counts: a password such as "postgres" is also a word of ordinary text.
 _KEY_VARIABLE = re.compile(r"(?i)\w*API_?KEY=[^/\s]\S*|\w*(KEY|TOKEN|SECRET|PASSWORD)(_BEDROCK)?=[^/\s]\S{19,}")
 
@@ -37,6 +39,12 @@ class Toolbox:
     by_role: Mapping[str, Sequence[Tool]]
     needs_approval: frozenset[str]
     shares_tree: bool  # several workers run at once, and some can change the workspace's files
+    own_trees: frozenset[str] = frozenset()  # the roles whose intents each work in a private copy
+
+    @cached_property
+    def scope_of_checks(self) -> ToolScope:
+        """A goal's check runs what workers wrote, in the workspace itself. It may commit only where they may."""
+        return replace(self.scope, may_commit=False) if self.own_trees else self.scope
 
     @property
     def tools(self) -> list[Tool]:
@@ -50,6 +58,8 @@ async def open_toolbox(
     """Open every role's tools until the block ends. `private` names the database's files, which tools cannot see."""
     file = task.file
     keys = model_secrets(models.values(), task.env) | _keys_in(task.env)
+    repository = await options.threads.run(repository_of, task.workspace)
+    private_trees = wants_own_trees(task, repository, bool(options.temporal))
     scope = ToolScope(
         workspace=task.workspace,
         folder=task.folder,
@@ -65,6 +75,7 @@ async def open_toolbox(
         functions=options.tools,
         notify=notify,
         encoding=file.encoding,
+        repository=repository,
         toolchains=await options.threads.run(find_toolchains, task.workspace, task.env, file.sandbox != "none"),
     )
     names = _names_by_role(task, models, scope)
@@ -81,7 +92,13 @@ async def open_toolbox(
                 hint = suggest(name, [known for known, tools in by_name.items() if tools], "tools")
                 raise ConfigError(f"{task.where('approve', index)}: no worker has a tool {name!r} to approve. {hint}")
         needs_approval = frozenset(tool.name for name in file.approve for tool in by_name[name])
-        yield Toolbox(scope, by_role, needs_approval, _several_at_once(file) and not EDITORS.isdisjoint(by_name))
+        own_trees = frozenset[str]()
+        if private_trees:
+            own_trees, warning = await options.threads.run(roles_with_own_trees, task, by_role, agent_settings(file))
+            if warning:
+                notify(warning)
+        shares_tree = not own_trees and _several_at_once(file) and not EDITORS.isdisjoint(by_name)
+        yield Toolbox(scope, by_role, needs_approval, shares_tree, own_trees)
 
 
 def _keys_in(env: Mapping[str, str]) -> set[str]:

@@ -17,7 +17,7 @@ class CheckRunner:
     """Runs goals' checks in the task's sandbox."""
 
     def __init__(self, compiled: CompiledTask) -> None:
-        self._goals, self._scope = compiled.task.file.goals, compiled.toolbox.scope
+        self._goals, self._scope = compiled.task.file.goals, compiled.toolbox.scope_of_checks
         self._stop_signal = StopSignal()
 
     def interrupt(self) -> None:

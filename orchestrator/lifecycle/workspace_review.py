@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.lifecycle.citations import check_citations
 from orchestrator.options import Options
+from orchestrator.runner.tree_runner import TreeRunner
 from orchestrator.trees.git import repository_root
-from orchestrator.trees.tracker import ChangeTracker, Patch, snapshot_folder
+from orchestrator.trees.own_trees import OwnTrees
+from orchestrator.trees.tracker import ChangeTracker, Patch, snapshot_folder, stored_patch
 from planner.board import Board
+from planner.dispatch import Runner
 from workers.documents.decoding import Warn
+from workers.metering.task_context import TaskContext
 from workers.tools.base import Effect
 
 CITATION_SECONDS = 2.0
@@ -21,10 +26,10 @@ CITATION_SECONDS = 2.0
 async def hand_over_patch(take: Callable[[], Patch], options: Options, warn: Warn) -> None:
     """Take the patch if the caller wants one, and give it to the caller."""
     if options.on_patch:
-        text, warnings = await options.threads.run(take)
-        if text is not None:
-            options.on_patch(text)
-        for warning in warnings:
+        patch = await options.threads.run(take)
+        if patch.text is not None:
+            options.on_patch(patch)
+        for warning in patch.warnings:
             warn(warning)
 
 
@@ -38,11 +43,26 @@ class WorkspaceReview:
         if compiled.agents:
             self._effects |= {Effect.READ, Effect.WRITE}
         self._can_change = not self._effects.isdisjoint((Effect.WRITE, Effect.SHELL))
-        self._changes = ChangeTracker(self._scope.files, snapshot_folder(self._task.folder, task_id))
+        self._compiled, self._folder = compiled, snapshot_folder(self._task.folder, task_id)
+        self._changes = ChangeTracker(self._scope.files, self._folder)
+        root = self._scope.repository
+        self._trees = OwnTrees(self._scope.files, root, self._folder) if root and compiled.toolbox.own_trees else None
+        self._report_changes: Callable[[], None] = lambda: None
+
+    def with_trees(self, runner: Runner, board: Board, context: TaskContext) -> Runner:
+        """The runner, made to give intents their own trees if the task has such."""
+        if self._trees is None:
+            return runner
+        wrapped = TreeRunner(runner, self._trees, board, self._compiled, context, self._options.threads)
+        self._report_changes = partial(wrapped.report, board.intents)
+        return wrapped
 
     async def begin(self, resumed: bool) -> None:
         """The snapshot is taken even if no patch is wanted, since a resume may want one."""
-        if self._can_change:
+        if self._trees:
+            await self._options.threads.run(self._trees.begin)
+            self._report_changes()
+        elif self._can_change:
             await self._options.threads.run(self._changes.begin, resumed)
 
     async def end(self, answer: str, board: Board) -> None:
@@ -56,11 +76,14 @@ class WorkspaceReview:
 
     async def _end_changes(self) -> None:
         options = self._options
-        if self._can_change:
+        if self._trees:
+            await options.threads.run(self._trees.end)
+            await hand_over_patch(partial(stored_patch, self._folder), options, self._warn)
+        elif self._can_change:
             await options.threads.run(self._changes.end)
             await hand_over_patch(self._changes.patch, options, self._warn)
         elif options.on_patch and repository_root(self._task.workspace):
-            options.on_patch(b"")
+            options.on_patch(Patch(b""))
 
     async def _check_citations(self, answer: str, board: Board) -> None:
         # Where no model saw a file, a name in the answer came from elsewhere, such as a stack trace in a row.

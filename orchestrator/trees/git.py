@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable
@@ -11,7 +12,13 @@ from pathlib import Path
 
 _TIMEOUT_SECONDS = 300
 # These outrank every .gitattributes, so a file is taken byte for byte and cannot be passed off as binary.
-_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff\n"
+_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge !conflict-marker-size\n"
+_IDENTITY = {
+    f"GIT_{who}_{what}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for what, value in (("NAME", "orchestrate"), ("EMAIL", "orchestrate@localhost"))
+}
+OWN_SETTINGS_ONLY = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"} | _IDENTITY
 
 
 class GitError(Exception):
@@ -23,11 +30,37 @@ def repository_root(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
 
 
+def ask_repository(top: Path, *arguments: str) -> str:
+    """Read paths, refs or settings of a real repository, by a command that runs nothing and reads no index."""
+    env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+    with suppress(GitError):
+        return os.fsdecode(run_git(arguments, top, env)).removesuffix("\n")
+    return ""
+
+
+def repository_of(workspace: Path) -> Path | None:
+    """The top of the working tree that a workspace belongs to. One that ignores the workspace is not its own."""
+    top = repository_root(workspace)
+    if top and top != workspace and ask_repository(top, "check-ignore", "--no-index", f"{workspace}/"):
+        return None
+    return top
+
+
+def git_version() -> tuple[int, ...]:
+    """Empty if git is not installed."""
+    return tuple(map(int, re.findall(r"\d+", ask_repository(Path("/"), "version"))[:2]))
+
+
+def nul_ended(records: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(record) + b"\0" for record in records)
+
+
 class PrivateGit:
     """A git directory of our own. Configuration is what makes git run programs, and this one reads only its own."""
 
-    def __init__(self, folder: Path, root: Path) -> None:
+    def __init__(self, folder: Path, root: Path, index: Path | None = None) -> None:
         self.root, self.directory = root, folder / "git"
+        self._index = index or self.directory / "index"
         self._objects, self.excludes = folder / "objects", folder / "excludes"  # which last from run to run
 
     def reset(self) -> None:
@@ -42,10 +75,10 @@ class PrivateGit:
 
     def borrow(self) -> None:
         """Take the repository's ignore lists, and use its objects, so that only what is not committed is stored."""
-        shared = self._ask_repository("rev-parse", "--git-common-dir")
-        if shared and self._ask_repository("rev-parse", "--show-object-format") == "sha1":
+        shared = ask_repository(self.root, "rev-parse", "--git-common-dir")
+        if shared and ask_repository(self.root, "rev-parse", "--show-object-format") == "sha1":
             (self._objects / "info/alternates").write_bytes(os.fsencode(self.root / shared / "objects"))
-        personal = self._ask_repository("config", "--path", "core.excludesFile")
+        personal = ask_repository(self.root, "config", "--path", "core.excludesFile")
         lists = [personal or Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")]
         lists += [Path(shared, "info/exclude")] if shared else []
         patterns = [(self.root / each).read_bytes() for each in lists if os.path.isfile(self.root / each)]
@@ -53,7 +86,7 @@ class PrivateGit:
 
     def tracked(self) -> list[str]:
         """The paths in the repository's own index, or none if it is in a form that needs the repository to read."""
-        if index := self._ask_repository("rev-parse", "--git-path", "index"):
+        if index := ask_repository(self.root, "rev-parse", "--git-path", "index"):
             with suppress(GitError):
                 return self.paths("ls-files", "-z", index=self.root / index)
         return []
@@ -63,28 +96,27 @@ class PrivateGit:
         return os.fsdecode(self.run(*arguments, index=index, tree=tree)).split("\0")[:-1]
 
     def run(
-        self, *arguments: str, records: Iterable[str] = (), index: Path | None = None, tree: Path | None = None
+        self,
+        *arguments: str,
+        records: Iterable[str] = (),
+        index: Path | None = None,
+        tree: Path | None = None,
+        fine: int = 0,
     ) -> bytes:
-        """Run a command with NUL-ended `records` as its input. `tree` stands in for the working tree."""
+        """Run a command with NUL-ended `records` as its input. `tree` stands in for the working tree.
+
+        An exit status of `fine` is no failure.
+        """
         env = {
             "GIT_DIR": str(self.directory),
             "GIT_WORK_TREE": str(tree or self.root),
-            "GIT_INDEX_FILE": str(index or self.directory / "index"),
+            "GIT_INDEX_FILE": str(index or self._index),
             "GIT_OBJECT_DIRECTORY": str(self._objects),
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_ATTR_NOSYSTEM": "1",
         }
-        return _git(arguments, tree or self.root, env, b"".join(os.fsencode(record) + b"\0" for record in records))
-
-    def _ask_repository(self, *arguments: str) -> str:
-        """Read a path or a setting of the real repository, by a command that runs nothing and reads no index."""
-        env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
-        with suppress(GitError):
-            return os.fsdecode(_git(arguments, self.root, env)).removesuffix("\n")
-        return ""
+        return run_git(arguments, tree or self.root, env | OWN_SETTINGS_ONLY, nul_ended(records), fine)
 
 
-def _git(arguments: tuple[str, ...], folder: Path, env: dict[str, str], data: bytes = b"") -> bytes:
+def run_git(arguments: tuple[str, ...], folder: Path, env: dict[str, str], data: bytes = b"", fine: int = 0) -> bytes:
     # A relative entry of PATH would be looked up in the workspace.
     path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     if (program := shutil.which("git", path=path)) is None:
@@ -101,6 +133,6 @@ def _git(arguments: tuple[str, ...], folder: Path, env: dict[str, str], data: by
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitError(f"git {arguments[0]} failed: {error}") from None
-    if ran.returncode:
+    if ran.returncode not in (0, fine):
         raise GitError(f"git {arguments[0]} failed: {ran.stderr.decode(errors='replace').strip()[:300]}")
     return ran.stdout

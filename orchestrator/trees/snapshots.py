@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from functools import cache
-from pathlib import PurePosixPath
 
 from orchestrator.trees.git import PrivateGit
 from workers.tools.base import ToolError
 from workers.tools.workspace import Workspace
 
 LARGEST_FILE_BYTES = 20_000_000
+_INSTALLED = re.compile(r"(?:[^/]+/)*?node_modules/|(?:[^/]+/)+?(?=pyvenv\.cfg$|conda-meta/)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,9 @@ class TreeSnapshot:
     tree: str
     too_large: dict[str, str]  # the size and time of each file that is not in the tree
     ignored: list[str]  # files, and folders with their slash
+    installed: list[str] = field(default_factory=list)  # those of the folders that are virtualenvs or node_modules
+    repositories: list[str] = field(default_factory=list)  # folders with a .git of their own
+    read_only: list[str] = field(default_factory=list)  # files that nobody may write, which a tree does not record
 
 
 class Snapshots:
@@ -32,24 +36,53 @@ class Snapshots:
         self._git, self._files = git, files
         self._steps = files.root.relative_to(git.root).parts
 
-    def take(self, also: Collection[str], leave_out: Collection[str] = ()) -> TreeSnapshot:
+    def take(
+        self, also: Collection[str], leave_out: Collection[str] = (), any_size: Callable[[str], bool] = lambda _: False
+    ) -> TreeSnapshot:
         """`also` are files to take even if they are ignored. `leave_out` are others not to take even if not."""
-        git, left_out = self._git, set(leave_out)
-        listed, ignored = self._list("", "/".join(self._steps) or ".")
+        git = self._git
+        listed, ignored, repositories = self._list("", "/".join(self._steps) or ".")
+        installed = self._installed([*listed, *ignored], also)
+        ignored = [*(path for path in ignored if installed.isdisjoint(_with_folders(path))), *installed]
+        left_out = {*leave_out, *installed}
         wanted = [path for path in listed if not left_out or left_out.isdisjoint(_with_folders(path))]
-        taken, too_large = set(), {}
+        taken, too_large, read_only = set(), {}, []
         for path, status in self._visible({*wanted, *also}):
-            if status.st_size > LARGEST_FILE_BYTES:
+            if status.st_size > LARGEST_FILE_BYTES and not any_size(path):
                 too_large[path] = f"{status.st_size}@{status.st_mtime_ns}"
             else:
                 taken.add(path)
+                if not status.st_mode & 0o222:
+                    read_only.append(path)
         # The index is kept between snapshots, so that a file that has not been touched is not read again.
         git.run("update-index", "--force-remove", "-z", "--stdin", records=set(git.paths("ls-files", "-z")) - taken)
         git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", records=sorted(taken))
-        return TreeSnapshot(git.run("write-tree").decode().strip(), too_large, ignored)
+        tree = git.run("write-tree").decode().strip()
+        return TreeSnapshot(tree, too_large, ignored, sorted(installed), repositories, read_only)
 
-    def _list(self, top: str, within: str = ".") -> tuple[list[str], list[str]]:
-        """The files of a working tree that are not ignored, and what is. `git add` would run git in nested ones."""
+    def empty_folders(self) -> list[str]:
+        """The folders that are not ignored, and have no file in the last snapshot."""
+        lists = (f"--exclude-from={self._git.excludes}", "--exclude-per-directory=.gitignore")
+        within = f":(literal){'/'.join(self._steps) or '.'}"
+        others = self._git.paths("ls-files", "-z", "--others", "--directory", *lists, "--", within)
+        return [path for path in others if path.endswith("/")]
+
+    def _installed(self, paths: list[str], wanted: Collection[str]) -> set[str]:
+        """The outermost folders of installed packages, ignored or not, unless files in them are `wanted`."""
+        found = {match[0] for path in paths if (match := _INSTALLED.match(path))}
+        for folder in (path for path in paths if path.endswith("/")):
+            if any(os.path.exists(self._git.root / folder / mark) for mark in ("pyvenv.cfg", "conda-meta")):
+                found.add(folder)
+        found = {folder for folder in found if folder.count("/") > len(self._steps)}
+        found = {folder for folder in found if found.isdisjoint(_with_folders(folder)[1:])}
+        starts = tuple(found)
+        return found.difference(*(_with_folders(path) for path in wanted if path.startswith(starts)))
+
+    def _list(self, top: str, within: str = ".") -> tuple[list[str], list[str], list[str]]:
+        """A working tree's files that are not ignored, what is, and its nested repositories.
+
+        `git add` would run git in those.
+        """
         git = self._git
 
         def ls_files(*options: str) -> list[str]:
@@ -63,11 +96,13 @@ class Snapshots:
         # A folder that holds only ignored files is listed beside them, though it is not ignored itself.
         holders = {folder for path in ignored for folder in _with_folders(path) if folder != path}
         ignored = [path for path in ignored if path not in holders]
+        repositories = []
         for repository in (path for path in entries if path.endswith("/")):
-            more_files, more_ignored = self._list(repository)
+            more_files, more_ignored, nested = self._list(repository)
+            repositories += [repository, *nested]
             files += more_files
             ignored += more_ignored
-        return files, ignored
+        return files, ignored, repositories
 
     def _visible(self, paths: Collection[str]) -> Iterator[tuple[str, os.stat_result]]:
         """The paths that are links or readable files in the workspace, and are not hidden from tools."""
@@ -90,4 +125,4 @@ class Snapshots:
 
 
 def _with_folders(path: str) -> list[str]:
-    return [path, *(f"{folder}/" for folder in PurePosixPath(path).parents)]
+    return [path, *(path[: slash.end()] for slash in re.finditer("/(?=.)", path))]

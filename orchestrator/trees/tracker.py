@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.trees.git import GitError, PrivateGit, repository_root
+from orchestrator.trees.merging import amended, differences, files_of, patch_between
 from orchestrator.trees.snapshots import LARGEST_FILE_BYTES, Snapshots, TreeSnapshot
+from orchestrator.trees.work import WorkLog
 from workers.tools.workspace import STATE_FOLDER, Workspace
 
 _MOST_NAMED = 10
@@ -23,6 +25,7 @@ class Patch(NamedTuple):
 
     text: bytes | None
     warnings: tuple[str, ...] = ()
+    of_intents: Mapping[str, bytes] = {}  # by label, for each that changed a tree of its own, landed or not
 
 
 @dataclass(slots=True)
@@ -56,14 +59,17 @@ def snapshot_folder(task_folder: Path, task_id: str) -> Path:
 def stored_patch(folder: Path) -> Patch:
     """The changes up to the end of a task's last run, for `git apply` at the top of the repository. Blocks."""
     try:
+        if log := WorkLog.load(folder):
+            git = PrivateGit(folder, log.root)
+            git.reset()
+            return Patch(log.landed_patch(git), (), log.patches(git))
         state = _State.load(folder)
         if state is None or state.end is None:
             return Patch(None)
         large = sorted({path for path, _ in state.base.too_large.items() ^ state.end.too_large.items()})
         git = PrivateGit(folder, state.root)
         git.reset()
-        excluded = (f":(exclude,literal){path}" for path in large)
-        text = git.run("diff-tree", "-r", "--patch", "--binary", state.base.tree, state.end.tree, "--", *excluded)
+        text = patch_between(git, state.base.tree, state.end.tree, large)
     except _FAILURES as error:
         return _failure(str(error))
     warnings = []
@@ -73,6 +79,18 @@ def stored_patch(folder: Path) -> Patch:
     if not state.from_the_start:
         warnings.append(f"changes.patch lacks what earlier runs changed: {folder} had no snapshot of theirs.")
     return Patch(text, tuple(warnings))
+
+
+def changes_in_place(folder: Path) -> tuple[str, str | None] | None:
+    """The trees before and after a task's runs in a shared tree, if it has had any. A kill leaves no second."""
+    state = _State.load(folder)
+    return (state.base.tree, state.end.tree if state.end else None) if state else None
+
+
+def check_is_private(folder: Path, files: Workspace) -> None:
+    real = folder.resolve()
+    if real.is_relative_to(files.root) and not files.is_hidden(real.relative_to(files.root).parts):
+        raise GitError(f"{folder} leads to a folder that workers can change")
 
 
 def _failure(problem: str) -> Patch:
@@ -89,14 +107,12 @@ class ChangeTracker:
 
     def begin(self, resumed: bool) -> None:
         with self._noting_failure():
-            real, root = self._folder.resolve(), self._files.root
-            if real.is_relative_to(root) and not self._files.is_hidden(real.relative_to(root).parts):
-                raise GitError(f"{self._folder} leads to a folder that workers can change")
+            check_is_private(self._folder, self._files)
             self._state = _State.load(self._folder)
             if self._state:
                 PrivateGit(self._folder, self._state.root).reset()
                 self._leave_out_changes_between_runs(self._state)
-            elif top := repository_root(root):
+            elif top := repository_root(self._files.root):
                 self._start(top, resumed)
 
     def end(self) -> None:
@@ -131,7 +147,7 @@ class ChangeTracker:
     def _snapshot(self, state: _State) -> TreeSnapshot:
         """Take the files of the base, whatever a worker has done to .gitignore, and the new ones."""
         git = PrivateGit(self._folder, state.root)
-        known = git.paths("ls-tree", "-r", "-z", "--name-only", state.base.tree)
+        known = files_of(git, state.base.tree)
         return Snapshots(git, self._files).take([*known, *state.base.too_large], leave_out=state.base.ignored)
 
     def _leave_out_changes_between_runs(self, state: _State) -> None:
@@ -139,18 +155,8 @@ class ChangeTracker:
         if state.end is None:
             return
         git, now = PrivateGit(self._folder, state.root), self._snapshot(state)
-        ours = _differences(git, state.base.tree, state.end.tree)
-        theirs = _differences(git, state.end.tree, now.tree)
-        index = git.directory / "base-index"
-        git.run("read-tree", state.base.tree, index=index)
-        entries = (f"{entry}\t{path}" for path, entry in theirs.items() if path not in ours)
-        git.run("update-index", "-z", "--index-info", records=entries, index=index)
-        tree = git.run("write-tree", index=index).decode().strip()
+        ours = differences(git, state.base.tree, state.end.tree)
+        theirs = differences(git, state.end.tree, now.tree)
+        tree = amended(git, state.base.tree, {path: change.new for path, change in theirs.items() if path not in ours})
         state.base, state.end = replace(state.base, tree=tree), None
         state.save(self._folder)
-
-
-def _differences(git: PrivateGit, old: str, new: str) -> dict[str, str]:
-    """The new mode and object of each path that differs. The mode of a file that is gone is 0."""
-    fields = git.paths("diff-tree", "-r", "-z", old, new)
-    return {path: " ".join(entry.split()[1:4:2]) for entry, path in zip(fields[::2], fields[1::2], strict=True)}

@@ -25,7 +25,7 @@ _UNUSABLE = re.compile(r"[^A-Za-z0-9_-]")  # in a tool's name, by the providers'
 _LONGEST_NAME = 64
 
 # Each built-in tool is made by the function of its name in this module, which is imported only if the tool is used.
-_BUILT_IN = {
+BUILT_IN = {
     "read_file": "reading",
     "list_files": "listing",
     "search_files": "search",
@@ -98,7 +98,7 @@ def _errors_at(place: str | None) -> Iterator[None]:
 
 
 def _sources(names: Sequence[str], scope: ToolScope) -> list[_Source]:
-    sources = [_Source(name, "built-in") for name in _BUILT_IN]
+    sources = [_Source(name, "built-in") for name in BUILT_IN]
     sources += [_Source(name, "function", each.function) for name, each in scope.settings.items() if each.function]
     sources += [_Source(_last_name(name), "function", name) for name in names if ":" in name]
     for function in scope.functions:
@@ -165,7 +165,7 @@ def _suggestion(name: str, known: list[_Source], scope: ToolScope) -> str:
 
 def _build(source: _Source, scope: ToolScope) -> Tool:
     if source.kind == "built-in":
-        module = importlib.import_module(f"workers.tools.{_BUILT_IN[source.name]}")
+        module = importlib.import_module(f"workers.tools.{BUILT_IN[source.name]}")
         return _refusing_unknown_arguments(getattr(module, source.name)(scope))
     function = load_function(source.function, scope.folder) if isinstance(source.function, str) else source.function
     return function_tool(source.name, function)

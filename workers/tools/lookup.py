@@ -25,7 +25,7 @@ def find(files: Workspace, path: str) -> Found:
     """Resolve a path for reading. One that leads nowhere is corrected if exactly one visible path fits it."""
     try:
         parts = files.locate(path)
-        os.lstat(os.path.join(files.root, *parts))
+        os.lstat(files.on_disk(parts))
     except (ToolError, FileNotFoundError):
         matches = {match for steps in _without_root(files, path) for match in _in_any_case(files, steps)}
         if len(matches) != 1:
@@ -59,7 +59,7 @@ def _in_any_case(files: Workspace, steps: list[str]) -> list[Parts]:
             for name in [step] if step in names else names:
                 with suppress(ToolError):
                     matches.append(files.locate("/".join((*parent, name))))
-    return [parts for parts in matches if os.path.lexists(files.root.joinpath(*parts))]
+    return [parts for parts in matches if os.path.lexists(files.on_disk(parts))]
 
 
 def _folded(name: str) -> str:

@@ -17,6 +17,7 @@ from workers.runtime.redaction import redact
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
 from workers.tools.toolchains import Toolchains
 from workers.tools.workspace import Workspace
+from workers.tools.workspace_copy import current_copy
 from workers.tools.writers import Writers
 
 VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
@@ -42,11 +43,19 @@ class ToolScope:
     notify: Callable[[str], None] = lambda warning: None
     encoding: str | None = None  # of the workspace's text that is not Unicode
     toolchains: Toolchains = field(default_factory=Toolchains)
+    repository: Path | None = None  # the top of the working tree that the workspace belongs to
+    may_commit: bool = True  # whether a command in the workspace itself may commit to the user's repository
     writers: Writers = field(default_factory=Writers, init=False, repr=False)
     _warned: set[str] = field(default_factory=set, init=False, repr=False)
 
-    @cached_property
+    @property
     def files(self) -> Workspace:
+        """The workspace as the calling worker has it: its own copy, if it has one."""
+        copy = current_copy.get()
+        return copy.view_of(self.shared_files) if copy else self.shared_files
+
+    @cached_property
+    def shared_files(self) -> Workspace:
         # What the shell may not change, the file tools may not either. A mount around the workspace locks nothing.
         root = self.workspace.resolve()
         locked = [path for path in self.mounts if Path(os.path.realpath(path)).is_relative_to(root)]

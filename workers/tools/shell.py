@@ -20,6 +20,7 @@ from workers.tools.scope import ToolScope
 _TIMEOUT = 300.0
 _KEPT_BYTES = 100_000  # of each end of the output
 _UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0"}
+_UNATTENDED |= {"GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true"}  # which outrank every setting
 
 
 @dataclass(frozen=True, slots=True)

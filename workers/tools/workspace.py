@@ -55,13 +55,13 @@ def _prefix(path: str | Path) -> str:
 
 
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
-    """Yield everything below a folder, without following links."""
+    """Yield everything below a folder, without following links or entering the folder of our own state."""
     pending = [str(folder)]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 yield entry
-                if entry.is_dir(follow_symlinks=False):
+                if entry.is_dir(follow_symlinks=False) and entry.name != STATE_FOLDER:
                     pending.append(entry.path)
 
 
@@ -96,22 +96,36 @@ class Workspace:
     def locate(self, path: str, *, writing: bool = False) -> Parts:
         """Resolve a path from the model. Raises ToolRefused if it leads somewhere that is not allowed."""
         asked = os.path.join(self._inside, path)
-        real = os.path.join(os.path.realpath(asked), "")
+        real = os.path.join(self._resolve(asked), "")
         if not real.startswith(self._inside):
             raise ToolRefused(f"{path} is outside the workspace. Use a path relative to it.")
         parts = tuple(real[len(self._inside) :].split(os.sep)[:-1])
-        if self.is_hidden(parts) or _is_key_store(os.path.basename(asked), real):
+        if self.is_hidden(parts) or _is_key_store(os.path.basename(asked), str(self.on_disk(parts))):
             raise ToolRefused(f"{path} is hidden from tools.")
         if writing and real.casefold().startswith(self._read_only):
             raise ToolRefused(f"{path} is read-only.")
+        if writing and any(part.casefold() == ".git" for part in parts):
+            raise ToolRefused(f"{path} is git's own, and cannot be written.")
         return parts
+
+    def on_disk(self, parts: Parts) -> Path:
+        """Where a file is stored. That is not below `root` if a copy stands in for the workspace."""
+        start, rest = self._start_of(parts)
+        return start.joinpath(*rest)
+
+    def _start_of(self, parts: Parts) -> tuple[Path, Parts]:
+        return self.root, parts
+
+    def _resolve(self, path: str) -> str:
+        return os.path.realpath(path)
 
     @contextmanager
     def folder(self, parts: Parts, *, create: bool = False) -> Iterator[int]:
         """Open a folder one step at a time, so that a link that a shell swaps in after `locate` is not followed."""
-        descriptor = os.open(self._inside, os.O_RDONLY | os.O_DIRECTORY)
+        start, rest = self._start_of(parts)
+        descriptor = os.open(start, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for name in parts:
+            for name in rest:
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(name, dir_fd=descriptor)
@@ -142,7 +156,7 @@ class Workspace:
 
     def walk(self, top: Parts) -> Iterator[tuple[str, Parts | None]]:
         """Yield each visible file's path and parts, shallowest first. A folder that is not entered has no parts."""
-        if not self.root.joinpath(*top).is_dir():
+        if not self.on_disk(top).is_dir():
             self.open(top).close()
             yield "/".join(top), top
             return
@@ -158,7 +172,7 @@ class Workspace:
                             continue
                         if entry.is_symlink():
                             target = self.locate(path)
-                            yield (f"{path}/", None) if entry.is_dir() else (path, target)
+                            yield (f"{path}/", None) if self.on_disk(target).is_dir() else (path, target)
                         elif not entry.is_dir():
                             self.inspect(parts, folder)
                             yield path, parts
@@ -178,13 +192,21 @@ class Workspace:
         return (*self._hidden_by_name, *links)
 
     @cached_property
+    def repositories(self) -> list[Path]:
+        """The working trees in the workspace before any command ran, outermost first."""
+        return sorted(path.parent for path in self._notable if path.name == ".git")
+
+    @cached_property
     def _hidden_by_name(self) -> tuple[Path, ...]:
-        found = (
-            Path(os.path.realpath(entry.path))
+        return (*self.hidden, *(Path(os.path.realpath(path)) for path in self._notable if path.name != ".git"))
+
+    @cached_property
+    def _notable(self) -> list[Path]:
+        return [
+            Path(entry.path)
             for entry in _entries(self.root)
-            if entry.name.casefold() in HIDDEN_FOLDERS or _is_key_store(entry.name, entry.path)
-        )
-        return (*self.hidden, *found)
+            if entry.name == ".git" or entry.name.casefold() in HIDDEN_FOLDERS or _is_key_store(entry.name, entry.path)
+        ]
 
     @cached_property
     def _hard_linked(self) -> frozenset[tuple[int, int]]:
@@ -202,4 +224,4 @@ class Workspace:
         path = self._inside + os.sep.join(parts)
         if _prefix(path).startswith(self._hidden) or any(part.casefold() in HIDDEN_FOLDERS for part in parts):
             return True
-        return bool(parts) and _is_key_store(parts[-1], path)
+        return bool(parts) and holds_keys(parts[-1]) and not os.path.isdir(self.on_disk(parts))

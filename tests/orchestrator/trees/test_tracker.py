@@ -148,7 +148,7 @@ def test_a_linked_working_tree_and_a_repository_with_no_commit_work(repo, tmp_pa
 def test_there_is_no_patch_outside_a_repository_or_in_a_folder_that_it_ignores(repo, tmp_path):
     put(tmp_path, {"plain/a": "a", "repo/all.log/deep/a": "a"})
     for folder in (tmp_path / "plain", repo / "all.log", repo / "all.log/deep"):
-        assert end(begin(folder)) == (None, ())
+        assert end(begin(folder)) == (None, (), {})
 
 
 def test_a_large_file_is_left_out_with_a_warning_only_if_it_changed(repo, monkeypatch):
@@ -162,7 +162,7 @@ def test_a_large_file_is_left_out_with_a_warning_only_if_it_changed(repo, monkey
 
 def test_a_failure_is_a_warning(repo, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert end(begin(repo)) == (None, ("changes.patch could not be written: git is not installed.",))
+    assert end(begin(repo)) == (None, ("changes.patch could not be written: git is not installed.",), {})
 
 
 def test_the_patch_of_a_task_that_has_ended_can_be_asked_for_later(tmp_path):

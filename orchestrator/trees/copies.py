@@ -1,0 +1,247 @@
+"""One private copy of the workspace, which intents use in turn."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import stat
+import subprocess
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from orchestrator.trees.git import PrivateGit, nul_ended
+from orchestrator.trees.history import make_repository
+from orchestrator.trees.ignored import BUILDS, CACHES, IgnoredFiles
+from orchestrator.trees.merging import files_of
+from orchestrator.trees.snapshots import Snapshots, TreeSnapshot
+from workers.tools.workspace import Parts, Workspace
+from workers.tools.workspace_copy import WorkspaceCopy
+
+_OBJECTS_AT = Path("/run/history")
+_RULES_ABOVE = (".gitignore", ".gitattributes")
+_DELETING_SECONDS = 2.0  # that are waited for. A large copy takes longer, and goes in the background
+
+
+@dataclass(slots=True)
+class Tenancy:
+    """Whose work is in a copy. It is on disk for as long as the copy has work that may be nowhere else."""
+
+    label: str
+    left_out: list[str]  # of snapshots, whatever a worker does to .gitignore
+    copied: dict[str, int]  # the ignored files that it was given, with their times
+
+
+class TreeCopy:
+    """A folder that stands for the top of the repository, with only the workspace in it. Its methods block."""
+
+    def __init__(self, place: Path, store: Path, root: Path, files: Workspace) -> None:
+        self._place, self._root, self._files = place, root, files
+        self._top, self._steps = place / "tree", files.root.relative_to(root).parts
+        self.folder = self._top.joinpath(*self._steps)
+        self._git = PrivateGit(store, self._top, place / "index")
+        self._borrowed: dict[Parts, Path] = {}
+        self._git_mounts: dict[Path, list[str]] = {}
+        self._has_git = False
+        self.tenancy = Tenancy("", [], {})
+
+    def for_tools(self) -> WorkspaceCopy:
+        return WorkspaceCopy(self.folder, self._borrowed, self._git_mounts, self._note_written)
+
+    def fill(self, label: str, now: TreeSnapshot, empty: list[str], base: str, tree: str, with_git: bool) -> None:
+        """Hold `tree`, as changes to `base`, and nothing of the last intent's. `now` gives what is in neither."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self._place / "written").unlink(missing_ok=True)
+        wanted = set(files_of(self._git, base))
+        for path, entry in self._entries(lambda entry: entry.name != ".git"):
+            if entry.name == ".git" or not (entry.is_dir(follow_symlinks=False) or path in wanted):
+                _delete(Path(entry.path))
+        for folder, _, _ in os.walk(self.folder, topdown=False):
+            with suppress(OSError):
+                os.rmdir(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._check_out(base)
+        for path in empty:
+            if self._is_real(self._top / path) and not self._files.is_hidden(Path(path).parts[len(self._steps) :]):
+                with suppress(OSError):
+                    (self._top / path).mkdir(parents=True, exist_ok=True)
+        ignored = IgnoredFiles(self._files, self.folder)
+        ignored.bring(now, len(self._steps))
+        self._borrowed, self._has_git = ignored.borrowed, with_git
+        self.tenancy = Tenancy(label, [*now.ignored, *now.too_large], ignored.copied)
+        self.move_to(now, base, tree)
+
+    def move_to(self, now: TreeSnapshot, base: str, tree: str) -> None:
+        """Hold another tree, and begin the repository anew at `base`, so that nothing undoes what others landed."""
+        self.vacate()
+        self._git_mounts.clear()
+        if self._has_git:
+            for _, entry in self._entries(lambda entry: entry.name != ".git"):
+                if entry.name == ".git":
+                    _delete(Path(entry.path))
+            _delete(self._top / ".git")
+        self._show_rules_above()
+        if self._has_git:
+            self._check_out(base)
+            self._make_repositories(now, base)
+        self._check_out(tree)
+        for path in now.read_only:
+            if self._is_real(file := self._top / path) and file.is_file():
+                file.chmod(file.stat().st_mode & ~0o222)
+        self.occupy()
+
+    def restore(self, tree: str) -> None:
+        """Undo what a check did to the files."""
+        self.snapshot()
+        self._check_out(tree)
+        self.occupy()
+
+    def snapshot(self) -> str:
+        """What git does not ignore, and what a file tool has written even if it does."""
+        for _, entry in self._entries(_holds_work):
+            if entry.is_file(follow_symlinks=False) and not os.access(entry.path, os.R_OK):
+                os.chmod(entry.path, entry.stat().st_mode | stat.S_IRUSR)  # or it would look deleted
+        root = self._files.root
+        hidden = [self.folder / path.relative_to(root) for path in self._files.hidden if path.is_relative_to(root)]
+        also = [*self._git.paths("ls-files", "-z"), *self.written()]
+        snapshots = Snapshots(self._git, Workspace(self.folder, hidden, ()))
+        return snapshots.take(also, self.tenancy.left_out, any_size=lambda _: True).tree
+
+    def written(self) -> list[str]:
+        listing = self._place / "written"
+        return os.fsdecode(listing.read_bytes()).split("\0")[:-1] if listing.exists() else []
+
+    def set_aside(self, into: Path) -> list[str]:
+        """Take out the files that commands have made and the last snapshot lacks, so that a check cannot rest on them.
+
+        An ignored file that was given and has been changed is copied, and stays. Returns their paths in the workspace.
+        """
+        taken, copied, found = set(self._git.paths("ls-files", "-z")), self.tenancy.copied, []
+        for path, entry in self._entries(lambda entry: _holds_work(entry) and entry.name not in BUILDS):
+            if path in taken or entry.name in (*CACHES, ".git") or not entry.is_file(follow_symlinks=False):
+                continue
+            name, status = "/".join(path.split("/")[len(self._steps) :]), entry.stat()
+            if copied.get(name) != status.st_mtime_ns and (status.st_size or path not in self.tenancy.left_out):
+                (into / name).parent.mkdir(parents=True, exist_ok=True)
+                if name in copied:
+                    shutil.copy2(entry.path, into / name)
+                else:
+                    os.replace(entry.path, into / name)
+                found.append(name)
+        return sorted(found)
+
+    def occupy(self) -> None:
+        write_json(self._place / "tenancy.json", asdict(self.tenancy))
+
+    def vacate(self) -> None:
+        (self._place / "tenancy.json").unlink(missing_ok=True)
+
+    def recover(self) -> bool:
+        """Take up a copy that a killed process has left. False if it holds no work."""
+        if not (record := self._place / "tenancy.json").exists():
+            return False
+        self.tenancy = Tenancy(**json.loads(record.read_text()))
+        (self._place / "index.lock").unlink(missing_ok=True)
+        return True
+
+    def _note_written(self, parts: Parts) -> None:
+        if "node_modules" not in parts:
+            with (self._place / "written").open("ab") as listing:
+                listing.write(nul_ended(["/".join((*self._steps, *parts))]))
+
+    def _check_out(self, tree: str) -> None:
+        self._git.run("read-tree", "--reset", "-u", tree)
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def _is_real(self, path: Path) -> bool:
+        return os.path.realpath(path) == str(path)
+
+    def _show_rules_above(self) -> None:
+        """A subfolder is ruled by the folders above it too."""
+        for depth in range(len(self._steps)):
+            for name in _RULES_ABOVE:
+                path = Path(*self._steps[:depth], name)
+                if self._is_real(self._root / path) and (self._root / path).is_file():
+                    shutil.copyfile(self._root / path, self._top / path)
+                    self._git_mounts[self._root / path] = ["--ro-bind", str(self._top / path), str(self._root / path)]
+
+    def _make_repositories(self, now: TreeSnapshot, base: str) -> None:
+        files, made = set(files_of(self._git, base)), set[str]()
+        left_out = [*now.installed, *now.too_large]
+        for number, top in enumerate(sorted(["", *now.repositories], reverse=True)):  # the innermost first
+            if not (self._is_real(self._top / top) and (self._top / top).is_dir()):
+                continue
+            own, nested = _take_below(files, top), _take_below(made, top)
+            names = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path[len(top) :]) for path in left_out if path.startswith(top))
+            excludes = self._git.excludes.read_bytes() + os.fsencode("".join(f"\n/{name}" for name in names) + "\n")
+            place = _OBJECTS_AT / str(number)
+            self._git_mounts.update(make_repository(self._root / top, self._top / top, own, nested, excludes, place))
+            made.add(top.removesuffix("/"))
+        if self._steps:
+            self._git_mounts[self._root / ".git"] = ["--bind", str(self._top / ".git"), str(self._root / ".git")]
+
+    def _entries(self, enters: Callable[[os.DirEntry[str]], bool]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """All in the copy, by its path from the top. A folder that a worker has closed is opened again."""
+        pending, start = [str(self.folder)], len(str(self._top)) + 1
+        for folder in pending:
+            if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(folder, 0o755)
+            for entry in list(os.scandir(folder)):
+                if entry.is_dir(follow_symlinks=False) and enters(entry):
+                    pending.append(entry.path)
+                yield entry.path[start:], entry
+
+
+def _holds_work(folder: os.DirEntry[str]) -> bool:
+    return folder.name not in CACHES and folder.name not in (".git", "node_modules")
+
+
+def _take_below(paths: set[str], folder: str) -> Collection[str]:
+    """Take the paths in a folder out of the set, and give them relative to it."""
+    found = {path for path in paths if path.startswith(folder)}
+    paths -= found
+    return {path[len(folder) :] for path in found}
+
+
+def write_json(path: Path, value: object) -> None:
+    """After a kill or a power cut, the file is whole: the old one or the new."""
+    with (draft := path.with_suffix(".tmp")).open("w") as file:
+        json.dump(value, file, default=str)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _delete(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+    else:
+        shutil.rmtree(path, ignore_errors=True)
+        if path.exists():
+            _start_deleting([path]).wait()
+
+
+def clear_away(folder: Path) -> None:
+    """Delete a folder of copies, and what an earlier try has left. Its name is free at once."""
+    with suppress(FileNotFoundError):
+        folder.rename(folder.with_name(f"trash-{os.urandom(4).hex()}"))
+    if trash := list(folder.parent.glob("trash-*")):
+        with suppress(subprocess.TimeoutExpired):
+            _start_deleting(trash).wait(_DELETING_SECONDS)
+
+
+def _start_deleting(paths: list[Path]) -> subprocess.Popen[bytes]:
+    script = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }'  # a worker may have closed a folder
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script, "sh", *paths],
+        stdin=quiet,
+        stdout=quiet,
+        stderr=quiet,
+        cwd="/",
+        env={"PATH": os.defpath},
+        start_new_session=True,
+    )
