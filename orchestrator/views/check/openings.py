@@ -15,7 +15,7 @@ from planner.board import Intent
 from workers.agent.agent import build_preamble
 from workers.agent.attachments import Attachment, read_attachments
 from workers.agent.capabilities import instructions_of
-from workers.agent.opening import UNKNOWN_WINDOW, file_parts, intent_parts
+from workers.agent.opening import UNKNOWN_WINDOW, check_parts, file_parts, intent_parts
 from workers.conversation.entries import Preamble
 from workers.conversation.input_bound import picture_size
 from workers.documents.marks import pages_to_see
@@ -62,6 +62,7 @@ class Openings:
         is_first = intent.seed not in self._shared
         if is_first:
             parts = intent_parts(compiled.plans[intent.role], self._texts, "", intent.output_schema)
+            parts += () if intent.files else check_parts(self._texts, intent.check)
             self._shared[intent.seed] = estimate(
                 "".join([self._billed(self._preamble(intent), intent), *(part.text for part in parts)])
             )
@@ -109,6 +110,7 @@ class Openings:
 
     async def _message(self, intent: Intent, schema: Json | None = None) -> str:
         parts = intent_parts(self._compiled.plans[intent.role], self._texts, intent.description, schema)
+        parts += check_parts(self._texts, intent.check)
         if self._last_read[0] != intent.files:  # the items of a for_each all have the same
             self._last_read = intent.files, await read_attachments(self._compiled.toolbox.scope, intent.files)
         if files := self._last_read[1]:
