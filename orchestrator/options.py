@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from budgets.errors import ConfigError
 from orchestrator.store.database import utc_now
 from orchestrator.threads import Threads
+from orchestrator.trees.tracker import Patch
 from workers.agent.capabilities import Capability
 from workers.documents.decoding import Warn
 from workers.gateway.console import Console
@@ -45,7 +46,7 @@ class Options:
     approve: Callable[[str, Json], bool | Awaitable[bool]] | None = None
     on_event: Callable[[Json], object] | None = None
     temporal: str | None = None  # the address of the server that intents are dispatched to
-    on_patch: Callable[[bytes], None] | None = None  # gets what the task changed, if its workspace is in git
+    on_patch: Callable[[Patch], None] | None = None  # gets what the task changed, if its workspace is in git
     console: Console | None = None  # of `orchestrate exec`, whose agent prints to the terminal
     # The outside world, which a simulation replaces.
     connect: Connect = connect

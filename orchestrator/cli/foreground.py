@@ -28,6 +28,7 @@ from orchestrator.options import Options
 from orchestrator.result import Result
 from orchestrator.text.terminal import printable
 from orchestrator.text.wording import duration
+from orchestrator.trees.tracker import Patch
 from orchestrator.views.tracing.traced import Job, traced
 from orchestrator.views.watch.approval import terminal_approver
 from orchestrator.views.watch.progress import JsonLines, PlainLines, Progress
@@ -118,7 +119,7 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
         flags = replace(flags, output_dir=prepare_folder(flags.output_dir))
     signals = Signals(progress, resume_info, grace_seconds(flags.grace, os.environ))
     interrupter, approver = signals.interrupter, terminal_approver(progress)
-    patches: list[bytes] = []
+    patches: list[Patch] = []
 
     def on_start(task_run: TaskRun) -> None:
         resume_info.db = task_run.db
@@ -168,7 +169,7 @@ def exit_code(result: Result, flags: OutputFlags, received: int | None = None) -
     return EXIT_ERRORS if result.has_failures or any_failed else 0
 
 
-def _deliver(result: Result, patch: bytes | None, flags: OutputFlags, progress: Progress) -> bool:
+def _deliver(result: Result, patch: Patch | None, flags: OutputFlags, progress: Progress) -> bool:
     """Print the result and write its files. Returns False if some of that failed."""
     problems = []
     if flags.output_dir:

@@ -101,7 +101,7 @@ async def compile_task(
         warnings += (warning for model in models.values() for link in model.chain for warning in link.warnings)
         for warning in dict.fromkeys(warnings):
             notify(warning)
-        compiler = _Compiler(task, options, models, estimators, toolbox.shares_tree)
+        compiler = _Compiler(task, options, models, estimators, toolbox)
         roles, plans = {}, {}
         for name, section in {DEFAULT_ROLE: RoleSection(), **file.roles}.items():
             tools, budget = toolbox.by_role[name], _role_budget(section.budget, budgets.intent)
@@ -197,7 +197,7 @@ class _Compiler:
     options: Options
     models: Mapping[str, Model]
     estimators: Mapping[str, NamedEstimator]
-    shares_tree: bool
+    toolbox: Toolbox
 
     def worker_plan(
         self, role: str, section: RoleSection, tools: list[PlannedTool], can_read: bool, project: Sequence[Contribution]
@@ -211,7 +211,9 @@ class _Compiler:
         if model.tools and model.quirks.sees_goal:
             goal = f"The larger task: {self.task.file.goal}"
             parts.append(Contribution("goal", goal, layer=Layer.CONTEXT, pinned=True))
-        if self.shares_tree and any(not tool.effects.isdisjoint((Effect.READ, Effect.WRITE)) for tool in tools):
+        if role in self.toolbox.own_trees:
+            parts.append(Contribution("own tree", load_texts()["own-tree"], layer=Layer.CONTEXT, pinned=True))
+        if self.toolbox.shares_tree and any(not tool.effects.isdisjoint((Effect.READ, Effect.WRITE)) for tool in tools):
             parts.append(Contribution("shared tree", load_texts()["shared-tree"], layer=Layer.CONTEXT, pinned=True))
         if model.tools and not lean:
             tools = [*tools, *map(PlannedTool, (*NOTE_SPECS, RECALL) if can_read else NOTE_SPECS)]

@@ -117,6 +117,8 @@ class TaskRun:
                 stored.planner_spent,
                 stored.earlier_answer,
             )
+        self.workspace = WorkspaceReview(compiled, journal.task_id, options, events.warn)
+        runner = self.workspace.with_trees(runner, self.board, self.context)
         runner = RekeyingRunner(runner, self.board, compiled, db, options.threads)
         self.dispatcher = RowDispatcher(
             self.context,
@@ -140,7 +142,6 @@ class TaskRun:
         for agent in local_runner.agents.values():
             agent.store_receipt(agent.plan.prompt, None, None)
         self._keeper, self.db = keeper, db
-        self.workspace = WorkspaceReview(compiled, journal.task_id, options, events.warn)
 
     @property
     def task_id(self) -> str:
