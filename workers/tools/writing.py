@@ -74,7 +74,7 @@ def _write(scope: ToolScope, parts: Parts, arguments: Json) -> str:
     path, content = arguments["path"], arguments["content"]
     if path.endswith("/"):
         raise ToolError("path must name a file. Its folders are created as needed.")
-    if is_document(path) and scope.files.root.joinpath(*parts).exists():
+    if is_document(path) and scope.files.on_disk(parts).exists():
         raise ToolRefused(f"{path} is a document, and text written over it would destroy it. Write another file.")
     if is_stale(scope.files, parts):
         raise ToolRefused(
