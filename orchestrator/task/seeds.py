@@ -71,7 +71,7 @@ def expand_intents(task: Task, task_id: str) -> tuple[list[Intent], ItemReport]:
             name = f"{intent.name}[{position}]" if intent.name and (intent.for_each or intent.split) else intent.name
             number = len(seeds) + 1
             seed = Intent(number, f"{task_id}-{number}", item.description, role, name, intent.priority, depends_on)
-            seed.item_json, seed.seed, seed.files = item.as_json, index, files
+            seed.item_json, seed.seed, seed.files = item.as_json, index, tuple(dict.fromkeys(item.files + files))
             seed.check = intent.check
             seeds.append(seed)
     return seeds, report

@@ -10,7 +10,8 @@ PRICE = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}  # do
 HIDDEN_TOOL_PROMPT = 350
 TURN_OVERHEAD = 4
 SMALLEST_CACHED_PREFIX = 1024
-PICTURE_TOKENS = {"claude-sonnet-5-5": 4784, "gpt-5.6": 3001, "gpt-4o-mini": 48_169}  # the most, for any picture
+# The most that each model bills for a picture, which is what this provider bills for any.
+PICTURE_TOKENS = {"claude-sonnet-5-5": 4784, "claude-haiku-4-5": 1568, "gpt-5.6": 3001, "gpt-4o-mini": 48_169}
 
 # About four characters a token on English, and fewer on digits and symbols, like the real ones.
 _TOKEN = re.compile(r" ?[A-Za-z]{1,5}| ?[0-9]{1,3}|\s+|.")
