@@ -27,6 +27,7 @@ from workers.models.messages import Json
 from workers.models.schemas import Invalid, Schema, parse_json
 from workers.tools.base import ToolError
 from workers.tools.catalog import DEFAULT_TOOLS
+from workers.tools.viewing import viewing
 
 
 class Stale(StrEnum):
@@ -162,7 +163,9 @@ class _Matcher:
         if not (lookups := await self._threads.run(read_lookups, self._db, result, used)):
             return Stale.UNKNOWN
         for lookup in lookups:
-            if await self._look_again(role, lookup) not in (None, lookup.result):
+            with viewing(self._compiled.plans[role].model) as viewer:
+                text = await self._look_again(role, lookup)
+            if text not in (None, lookup.result) or [picture.digest for picture in viewer.pictures] != lookup.pictures:
                 return Stale.LOOKUPS
         return None
 
