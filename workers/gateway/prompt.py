@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from budgets.prompt import Contribution, Layer, Trust
 from workers.agent.agent import Agent, schema_rule
 from workers.agent.attachments import characters_within, read_attachments
-from workers.agent.opening import UNKNOWN_WINDOW
+from workers.agent.opening import UNKNOWN_WINDOW, check_parts
 from workers.runtime.assignment import Assignment
 
 FILE_BYTES_A_TOKEN = 1.5  # of the window: about a third of it, since the agent has a long prompt of its own
@@ -17,6 +17,7 @@ async def agent_prompt(agent: Agent, assignment: Assignment, earlier_results: Se
     """Its intent, what that depends on and its files, and then the role's instructions and context."""
     turn = await agent.open_turn(assignment.description, assignment.intent_id)
     parts = [Contribution("intent", assignment.description, layer=Layer.TASK, pinned=True)]
+    parts += check_parts(agent.context.texts, assignment.check)
     if assignment.output_schema:
         rule = schema_rule(agent.context.texts, assignment.output_schema)
         parts.append(Contribution("output_schema", rule, layer=Layer.TASK))
