@@ -7,6 +7,7 @@ import re
 import shutil
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,11 @@ from typing import Any
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.resources import resource_folder
+from orchestrator.task.command import at_own_server
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from orchestrator.task.schema import RoleSection, TaskFile
+from orchestrator.task.variables import read_env_file
 from workers.documents.decoding import Warn
 from workers.gateway.installation import installed_paths
 from workers.gateway.program import LOOPBACK, PLACEHOLDERS, PYTHON, SANDBOX_HOME, Program
@@ -34,6 +37,7 @@ from workers.tools.settings import ShellSettings
 from workers.tools.shell import check_sandbox
 
 AGENT_EFFECTS = frozenset({Effect.READ, Effect.WRITE, Effect.SHELL})
+_SHORTEST_KEY = 16  # a placeholder could be guessed by another user of the machine
 _OF_THE_PROVIDER = ("base_url", "api_key_env", "headers", "parameters", "timeout", "patience")
 _GATEWAY_VARIABLES = {
     "OPENAI_BASE_URL": "${gateway}/v1",
@@ -63,16 +67,21 @@ class AgentRole:
     model_settings: ModelSettings | None  # None if the task names no model
     task: Task = field(repr=False)
 
-    def other_model(self, own: Model, wire: Wire, name: str) -> Model:
-        """A model that the agent has named, at the role's provider. With no model in the task, any key may serve."""
+    def other_model(self, own: Model, wire: Wire, name: str, any_vendor: bool) -> Model:
+        """A model that the agent has named, at a provider of the role's.
+
+        Under `any_vendor`, or with no model in the task, the other protocol goes to its vendor's key and address.
+        """
         config, settings = resource_folder("config"), self.model_settings
-        if speaks(own, wire):
-            kept = settings.model_dump(exclude_unset=True) if settings else {}
+        chain = zip(own.chain, (settings, *settings.fallback) if settings else (None,), strict=False)
+        if found := next(((model, given) for model, given in chain if speaks(model, wire)), None):
+            kept = found[1].model_dump(exclude_unset=True) if found[1] else {}
             multiplier = kept.get("price", {}).get("multiplier")
-            kept = {key: kept[key] for key in _OF_THE_PROVIDER if key in kept}
-            chosen = kept | {"provider": own.provider} | ({"price": {"multiplier": multiplier}} if multiplier else {})
-        elif settings is None:
-            chosen = {"provider": "anthropic" if wire == "anthropic" else "openai"}
+            chosen = {key: kept[key] for key in _OF_THE_PROVIDER if key in kept} | {"provider": found[0].provider}
+            chosen |= {"price": {"multiplier": multiplier}} if multiplier else {}
+        elif any_vendor or settings is None:
+            vendor = "anthropic" if wire == "anthropic" else "openai"
+            chosen = at_own_server(vendor, self.task.env) or {"provider": vendor}
         else:
             raise _not_spoken(self.name, wire, own)
         try:
@@ -180,7 +189,20 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
             "this would hand the agent a model's real key. It gets the gateway's token in OPENAI_API_KEY."
         )
     name = settings.recipe or executable.name
-    return Program(name, [str(executable), *arguments], env, scope, model.name, recipe.get("result", "stdout"))
+    keys = [] if scope.sandbox == "bubblewrap" else _keys_in_reach(scope)
+    return Program(name, [str(executable), *arguments], env, scope, model.name, recipe.get("result", "stdout"), keys)
+
+
+def _keys_in_reach(scope: ToolScope) -> list[str]:
+    """aider, and any script that calls `load_dotenv(override=True)`, sends the gateway these in place of its token."""
+    keys = []
+    for folder in dict.fromkeys(
+        (scope.workspace, scope.folder, *(up for up in scope.workspace.parents if (up / ".git").exists()))
+    ):
+        with suppress(ConfigError):
+            found = read_env_file(folder)
+            keys += [found.get(name, "").strip() for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")]
+    return [key for key in keys if len(key) >= _SHORTEST_KEY]
 
 
 def _why_not_started(program: str, in_workspace: Path, install: str | None) -> str:

@@ -39,7 +39,9 @@ class AgentRuns:
         async with AsyncExitStack() as clients:
 
             async def open_model(wire: Wire, model_name: str) -> tuple[Model, Client]:
-                model = await options.threads.run(role.other_model, agent.plan.model, wire, model_name)
+                model = await options.threads.run(
+                    role.other_model, agent.plan.model, wire, model_name, bool(options.console)
+                )
                 unpriced = f"The price of {model.name} is not known, so the dollars that are shown leave it out."
                 for warning in (*model.warnings, *([unpriced] if agent.plan.model.price and not model.price else [])):
                     self._notify(warning)

@@ -44,15 +44,15 @@ def command_task(
         agent |= {key: kept[key] for key in _AGENT_KEYS if key in kept}
         if allow and isinstance(allowed := kept.get("allow", []), list):
             agent["allow"] = [*allowed, *allow]
-        workers = workers | {"agent": agent}
+        workers = {"tree": "shared"} | workers | {"agent": agent}  # its user sees the edits as they are made
         goal = " ".join(words) if recipe else data.get("goal", _described(words))
         data = {key: value for key, value in data.items() if key not in _UNUSED_KEYS}
         data |= {"goal": goal, "planner": "none", "intents": [{"description": goal}], "workers": workers}
         if model:
             workers.pop("model", None)
             data["model"] = model
-        if isinstance(data.get("model", ""), str) and (at_own_server := _at_own_server(data.get("model", ""))):
-            data["model"] = at_own_server
+        if isinstance(data.get("model", ""), str) and (own := at_own_server(data.get("model", ""), read_env(Path()))):
+            data["model"] = own
         if sandbox is not None or "sandbox" not in data:
             data["sandbox"] = "bubblewrap" if sandbox or (sandbox is None and recipe) else "none"
         return data
@@ -75,9 +75,9 @@ def command_caps(task: Task, flags: Mapping[str, str]) -> dict[str, str]:
     return caps
 
 
-def _at_own_server(model: str) -> dict[str, str] | None:
+def at_own_server(model: str, env: Mapping[str, str]) -> dict[str, Any] | None:
     """The model at the server that the command would have used without us, if a variable names one."""
-    env, (provider, _, name) = read_env(Path()), model.partition(":")
+    provider, _, name = model.partition(":")
     for vendor, providers in (("OPENAI", ("openai", "openai-responses")), ("ANTHROPIC", ("anthropic",))):
         if (address := env.get(f"{vendor}_BASE_URL", "").strip()) and provider in ("", *providers):
             key = f"{vendor}_API_KEY"

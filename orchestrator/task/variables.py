@@ -13,9 +13,14 @@ from workers.documents.decoding import Warn
 
 def read_env(folder: Path, warn: Warn | None = None) -> dict[str, str]:
     """Returns the real variables, plus those of the folder's .env. A real one wins unless it is empty."""
+    from_file = read_env_file(folder, warn)
+    return from_file | {name: value for name, value in os.environ.items() if value or name not in from_file}
+
+
+def read_env_file(folder: Path, warn: Warn | None = None) -> dict[str, str]:
     path = folder / ".env"
     if not os.path.isfile(path):  # a virtual environment often has this name
-        return dict(os.environ)
+        return {}
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
 
@@ -26,5 +31,4 @@ def read_env(folder: Path, warn: Warn | None = None) -> dict[str, str]:
             written = binding.original.string
             line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
             raise ConfigError(f"{path}:{line}: cannot read this line. Write NAME=value, and close any quotes")
-    from_file = {name: value for name, value in dotenv_values(stream=io.StringIO(text)).items() if value is not None}
-    return from_file | {name: value for name, value in os.environ.items() if value or name not in from_file}
+    return {name: value for name, value in dotenv_values(stream=io.StringIO(text)).items() if value is not None}

@@ -40,7 +40,7 @@ class Forwarding:
         message = {"role": "assistant", "content": reply.message.text} | ({"tool_calls": calls} if calls else {})
         return reply, json.dumps(message).encode()
 
-    async def count_forwarded(self, body, wire=None):
+    async def count_forwarded(self, body, wire, headers):
         return await self.count(_as_request(body))
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 import trio
 
@@ -14,22 +14,27 @@ from budgets.amounts import Usage
 from budgets.ledger import Meter
 from budgets.policy.tuning import AGENT_PATIENCE
 from workers.gateway.conversations import AgentConversation, Conversations
-from workers.gateway.downstream import Downstream, UsageFilter
+from workers.gateway.downstream import Downstream, Remainder, without_usage
 from workers.gateway.holds import AgentHolds, AgentTurn
 from workers.gateway.input_bounds import Exchange, InputBounds
-from workers.gateway.refusal import Refusal
-from workers.gateway.request import AgentRequest
+from workers.gateway.last_turn import LastTurn
+from workers.gateway.media import MUST_BE_COUNTED
+from workers.gateway.refusal import Refusal, passed_on
+from workers.gateway.request import AgentRequest, EmbeddingRequest
 from workers.gateway.routes import Routes, forwarder
 from workers.gateway.unbounded import RequestCheck
+from workers.gateway.unclaimed import Unclaimed
 from workers.metering.attempts import Attempts, PlaceHold
 from workers.metering.call import CallHold, CallOrigin, MeteredCall
 from workers.metering.model_session import ModelSession
 from workers.metering.task_context import TaskContext
 from workers.models.base import ModelError
-from workers.models.messages import Reply
+from workers.models.messages import Json, Reply
 from workers.runtime.assignment import Assignment
 from workers.runtime.records import CallPhase, StorageError
 from workers.runtime.stopping import IntentStop, StopSignal
+
+_FREE_MODERATION = re.compile(r"(omni|text)-moderation-[\w-]+")  # other vendors charge for theirs
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,6 @@ class GatewayRole:
     allowed: Collection[str] = ()  # fields and types that the gateway does not know
 
 
-class Remainder(NamedTuple):
-    """What is left to send to the agent once its request has settled."""
-
-    body: bytes
-    request_id: str | None
-
-
 class AgentCalls:
     """The gateway without its socket: it takes an agent's requests, and gives each a Remainder or a Refusal."""
 
@@ -58,11 +56,13 @@ class AgentCalls:
         self, context: TaskContext, role: GatewayRole, assignment: Assignment, meter: Meter, stop_signal: StopSignal
     ) -> None:
         self._context, self._role, self._intent_id, self._meter = context, role, assignment.intent_id, meter
-        self._stop_signal, self._notice = stop_signal, context.texts["agent-last-turn"]
+        self._stop_signal, notice = stop_signal, context.texts["agent-last-turn"]
         self.conversations = Conversations(context.journal, assignment, context.redact)
+        self._check = RequestCheck(self.conversations.reasoning_ids, role.allowed, meter.capped)
         self.holds = AgentHolds(
-            meter, context.queue, role.bounds, self.conversations, self._notice, role.max_output_tokens
+            meter, context.queue, role.bounds, self._check, self.conversations, notice, role.max_output_tokens
         )
+        self._unclaimed, self._embeddings_id = Unclaimed(), context.journal.new_id()
         self.requests = self.replies = 0
         self.reason: IntentStop | None = None  # why the agent is being ended
         self.was_curtailed = False  # that has cost it a request, or made one its last turn
@@ -77,7 +77,6 @@ class AgentCalls:
         self._waiting_for_refusal = 0
         self._closed = False
         self._first_to_end: AgentConversation | None = None  # the first that was given a last turn
-        self._check = RequestCheck(self.conversations.reasoning_ids, role.allowed, meter.capped)
         self._warnings: set[str] = set()
 
     async def serve(self, request: AgentRequest, downstream: Downstream) -> Remainder:
@@ -86,7 +85,11 @@ class AgentCalls:
         follows_answer = self.conversations.is_answered
         try:
             with downstream.waiting:
-                return await self._serve(request, downstream)
+                if paid_for := await self._unclaimed.claim(request, downstream):
+                    return paid_for
+                with self._unclaimed.delivering(request, downstream) as delivery:
+                    delivery.remainder = remainder = await self._serve(request, downstream)
+                return remainder
             raise Refusal("the request could not be sent in time. Try again.", "not_sent", 429)
         except (ModelError, StorageError, Refusal) as error:
             raise self._failed(request, error, follows_answer) from None
@@ -94,8 +97,20 @@ class AgentCalls:
     async def count(self, request: AgentRequest) -> int:
         """The provider's count of a request, which is free, or else an estimate."""
         session = (await self._role.routes.find(request, self._meter))[0]
-        counted = await forwarder(session).count_forwarded({**request.body, "model": session.model.name}, request.wire)
-        return counted or self._role.bounds.size(request, session.model.name, None, 0).likely
+        body = {**request.body, "model": session.model.name}
+        counted = await forwarder(session).count_forwarded(body, request.wire, request.headers)
+        return counted or self._role.bounds.size(request, session.model.name, None, 0).likely % MUST_BE_COUNTED
+
+    async def moderate(self, body: Json) -> bytes:
+        """Pass on a request for moderation. It is free, so it has no hold and no row. Raises Refusal."""
+        if not _FREE_MODERATION.fullmatch(model := body.get("model") or "omni-moderation-latest"):
+            raise Refusal("only OpenAI's moderation models, which are free, are served.", "unbounded_request")
+        try:
+            return await forwarder(await self._role.routes.any_for("openai-chat", model)).moderate(
+                body | {"model": model}
+            )
+        except ModelError as error:
+            raise passed_on(error, self._context.redact(str(error))) from None
 
     def end_for(self, reason: IntentStop) -> None:
         """Start no new conversation. Those under way go on while they can be paid for, and then have a last turn."""
@@ -127,12 +142,14 @@ class AgentCalls:
     async def _serve(self, request: AgentRequest, downstream: Downstream) -> Remainder:
         if self._closed or self.fatal or self._stop_signal.halted:
             raise self._refusal()
-        hidden = self._check.hidden_tokens(request)
         sessions = await self._role.routes.find(request, self._meter)
+        if isinstance(request, EmbeddingRequest):
+            return await self._embed(request, sessions[0], downstream)
+        self._check.hidden(request, sessions[0].model)
         conversation = self.conversations.enter(request)
         if conversation.had_last_turn:
             raise self._refusal()
-        turn = AgentTurn(conversation, request, hidden)
+        turn = AgentTurn(conversation, request)
         if self._is_under_way(conversation) or not self.reason:
             with self._working_on(conversation):
                 if answer := await self._take_turn(turn, sessions, downstream):
@@ -146,6 +163,38 @@ class AgentCalls:
         else:
             self.was_curtailed = True
         await self._wait_for_others(conversation)
+        raise self._refusal()
+
+    async def _embed(self, request: EmbeddingRequest, session: ModelSession, downstream: Downstream) -> Remainder:
+        self._check.check_embedding(request.body)
+        origin, content = CallOrigin(self._role.name, "normal", self._intent_id, self._embeddings_id, None), b""
+
+        async def place_hold(session: ModelSession) -> CallHold | None:
+            with self._stop_signal.until_stopped():
+                return await self.holds.hold_embedding(request, session)
+            return None
+
+        async def send() -> Reply:
+            nonlocal content
+            reply, content = await forwarder(session).embed(request.body | {"model": session.model.name})
+            return reply
+
+        async def attempt(held: CallHold) -> Reply:
+            with downstream.sending():
+                return await MeteredCall(self._context, held, origin).run(send, lambda *_: None)
+
+        attempts = Attempts(self._context, [session], self._stop_signal, self._role.name, "normal", origin.conversation)
+        if not (self.reason or self._stop_signal.reason):
+            with self._working_on(None):
+                if reply := await attempts.run(place_hold, attempt):
+                    self.replies += 1
+                    self.shortfalls.pop(request.prefixes[-1], None)
+                    if self.conversations.main is None:
+                        self.failure = None
+                    return Remainder(content, reply.request_id)
+        if not (self._closed or self._stop_signal.halted):
+            self.end_for(self._stop_signal.wound_down or self.holds.whose_budget)
+            self.was_curtailed = True
         raise self._refusal()
 
     async def _take_turn(
@@ -170,33 +219,40 @@ class AgentCalls:
     ) -> Remainder | None:
         if self._turns_left <= 0:
             return None
-        turn.notice = self._notice
-        self._first_to_end = self._first_to_end or turn.conversation
-        self.conversations.add_notice(turn.conversation, self._notice, self.reason)
+        conversation, previous = turn.conversation, turn.conversation.previous
+        # Where only one more request can be made, it must be the one that is sure to bring an answer.
+        has_second = min(self._turns_left, self._meter.spendable_with(conversation.prepayment).turns) > 1
+        keeps_choice = bool(previous and previous.is_cached_by_choice and has_second)
+        last = turn.last = LastTurn.of(turn.request, self._context.texts, keeps_choice)
+        self._first_to_end = self._first_to_end or conversation
+        self.conversations.add_notice(conversation, last.notice, self.reason)
         place_hold = partial(self.holds.hold_last_turn, turn, may_wait=not self._stop_signal.reason)
-        if (answer := await self._forward(turn, sessions, downstream, place_hold)) is None:
-            turn.conversation.had_last_turn = True
-            self.holds.release(turn.conversation)
+        answer = await self._forward(turn, sessions, downstream, place_hold)
+        if answer and not conversation.had_last_turn:  # it called a tool all the same
+            turn.last = replace(last, keeps_choice=False)
+            answer = await self._forward(turn, sessions, downstream, place_hold)
+        conversation.had_last_turn = True
+        self.holds.release(conversation)
         return answer
 
     async def _take_last_turn_alone(self, conversation: AgentConversation) -> None:
         """The agent is gone, so its latest request stands in for the one that it would have made."""
         request = conversation.request
         with suppress(ModelError, Refusal):
-            turn = AgentTurn(conversation, request, self._check.hidden_tokens(request))
+            turn = AgentTurn(conversation, request)
             await self._take_last_turn(turn, await self._role.routes.find(request, self._meter), Downstream())
 
     async def _forward(
         self, turn: AgentTurn, sessions: list[ModelSession], downstream: Downstream, place_hold: PlaceHold
     ) -> Remainder | None:
         """Get one reply, through the throttle. It counts toward max_turns from its start, unless none comes."""
-        phase: CallPhase = "normal" if turn.notice is None else "write_back"
+        phase: CallPhase = "normal" if turn.last is None else "write_back"
         attempts = Attempts(self._context, sessions, self._stop_signal, self._role.name, phase, turn.conversation.id)
         answers: list[Remainder] = []
         self._turns += 1
         try:
             attempt = partial(self._attempt, turn, downstream, phase, answers)
-            await attempts.run(place_hold, attempt, may_retry=lambda: not downstream.has_begun)
+            await attempts.run(place_hold, attempt, may_retry=lambda: not downstream.relayed)
         finally:
             self._turns -= not answers
         return answers[0] if answers else None
@@ -205,20 +261,24 @@ class AgentCalls:
         self, turn: AgentTurn, downstream: Downstream, phase: CallPhase, answers: list[Remainder], held: CallHold
     ) -> Reply:
         if downstream.waiting.cancel_called:  # the client went just as the hold was placed
-            held.settle(to_be_retried=turn.notice is not None)
+            held.settle(to_be_retried=turn.last is not None)
             await trio.lowlevel.checkpoint()
         request, conversation, session = turn.request, turn.conversation, held.session
-        body = request.for_provider(session.model, held.output_cap, turn.notice)
-        usage_filter = UsageFilter() if request.streams and not request.asks_usage else None
-        rest = b""
+        body, rest = request.for_provider(session.model, held.output_cap), b""
+        if turn.last:
+            body = turn.last.applied_to(body, request, session.model)
+        relays = request.streams and not (turn.last and turn.last.keeps_choice)  # or it could not be asked again
 
-        def relay(piece: bytes) -> None:
-            downstream.relay(usage_filter.pass_on(piece) if usage_filter else piece)
+        def as_asked(events: bytes) -> bytes:
+            return without_usage(events) if request.streams and not request.asks_usage else events
+
+        def relay(events: bytes) -> None:
+            downstream.relay(as_asked(events))
 
         async def send() -> Reply:
             nonlocal rest
             reply, rest = await forwarder(session).forward(
-                body, request.headers, wire=request.wire, relay=relay if request.streams else None
+                body, request.headers, wire=request.wire, relay=relay if relays else None
             )
             return reply
 
@@ -229,19 +289,19 @@ class AgentCalls:
             except ModelError as error:
                 conversation.paid_in_vain |= error.billed
                 raise
-            answers.append(
-                Remainder(usage_filter.pass_on(rest, is_last=True) if usage_filter else rest, reply.request_id)
-            )
+            answers.append(Remainder(as_asked(rest), reply.request_id))
         return reply
 
     def _store(self, turn: AgentTurn, held: CallHold, reply: Reply, usage: Usage) -> None:
         conversation, session = turn.conversation, held.session
-        conversation.had_last_turn = turn.notice is not None
+        answer = turn.last.answer_in(reply) if turn.last else ""
+        conversation.had_last_turn = bool(turn.last and (answer.strip() or not turn.last.keeps_choice))
         if self.conversations.is_own_work(turn.request, conversation.follows_answer):
             self.failure, self.was_cut = None, reply.stop == "cut"
             self._note_cut(turn, held.output_cap)
-        self.conversations.add_reply(conversation, Exchange(turn.request, reply, session.model.name, usage))
-        self.holds.settled(turn, session, usage, bool(reply.usage and usage.input_tokens and reply.input_is_sound))
+        exchange = Exchange(turn.request, reply, session.model.name, usage)
+        self.conversations.add_reply(conversation, exchange, answer if reply.message.calls else "")
+        self.holds.settled(turn, held, exchange)
         self.replies += 1
 
     def _note_cut(self, turn: AgentTurn, cap: int) -> None:
@@ -249,7 +309,7 @@ class AgentCalls:
         request, previous = turn.request, turn.conversation.previous
         for answered in (request, previous.request) if previous else (request,):
             self.shortfalls.pop(answered.prefixes[-1], None)
-        if self.was_cut and cap != request.output_cap and turn.notice is None:
+        if self.was_cut and cap != request.output_cap and turn.last is None:
             self.shortfalls[request.prefixes[-1]] = turn.lowered_by or IntentStop.OUTPUT_CAP
             remedy = "the budget had no room for more" if turn.lowered_by else "`model.max_output_tokens` raises it"
             self._warn(f"A reply to the agent was cut at an output cap that the gateway set: {remedy}.")
@@ -272,13 +332,15 @@ class AgentCalls:
                 return
 
     @contextmanager
-    def _working_on(self, conversation: AgentConversation) -> Iterator[None]:
-        self.holds.begin(conversation)
+    def _working_on(self, conversation: AgentConversation | None) -> Iterator[None]:
+        if conversation:
+            self.holds.begin(conversation)
         self._active += 1
         try:
             yield
         finally:
-            self.holds.end(conversation)
+            if conversation:
+                self.holds.end(conversation)
             self._active -= 1
             self._changed.set()
             self._changed = trio.Event()
@@ -314,10 +376,13 @@ class AgentCalls:
         elif isinstance(error, StorageError) or self._stops_the_task(request, error):
             self.fatal = self.fatal or error
             self._ending.set()
-            refusal = Refusal(message, "stopped")
+            refusal = (
+                passed_on(error, message)
+                if isinstance(error, ModelError) and error.body
+                else Refusal(message, "stopped")
+            )
         else:
-            status = error.status if error.status and error.status >= 400 else 502
-            refusal = Refusal(message, "provider_error", status, error.body)
+            refusal = passed_on(error, message)
         if self.conversations.is_own_work(request, follows_answer):
             self.failure = message
             if refusal.code in ("not_sent", "budget_busy"):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import accumulate, groupby, islice
 from typing import Any
 
 from budgets.account import Hold
-from budgets.amounts import NOTHING
 from workers.agent.write_back import MOST_UNSAVED, NOTICE
 from workers.conversation.input_bound import replayed_size
 from workers.conversation.stored import Marks, read_message, write_message
 from workers.gateway.input_bounds import Exchange
 from workers.gateway.items import is_from_model, kind_of, messages_of, text_of
+from workers.gateway.recent import RecentKeys
 from workers.gateway.request import AgentRequest
 from workers.models.messages import Json, Message
 from workers.models.wire.jsontext import as_objects, as_text, encode, fix_surrogates
@@ -22,7 +22,8 @@ from workers.runtime.assignment import Assignment
 from workers.runtime.records import Journal
 from workers.runtime.stopping import IntentStop
 
-MOST_IDLE = 256  # conversations that have had their answer, and are remembered in case the agent goes on with one
+# Of conversations that have fallen silent, so many are remembered, in case the agent goes on with one.
+MOST_IDLE, MOST_IDLE_BYTES = 256, 8 << 20
 _HANDED_IN = "handed_in"  # marks a transcript whose results up to there are on the board
 _STOPPED = Message("user", "[The agent was stopped.]")
 
@@ -59,15 +60,16 @@ class Conversations:
         self._journal, self._assignment, self._redact = journal, assignment, redact
         self._by_last_prefix: dict[int, AgentConversation] = {}
         self._by_call_id: dict[str, AgentConversation] = {}
-        self._stored_prefixes: set[int] = set()
-        self._stored_messages: set[int] = set()
-        self._stored_system: set[int] = set()
+        self._by_root: dict[int | None, AgentConversation] = {}  # of its latest response
+        self._stored_prefixes: RecentKeys[int] = RecentKeys()
+        self._stored_messages: RecentKeys[int] = RecentKeys()
+        self._stored_system: RecentKeys[int] = RecentKeys()
         self._all: dict[AgentConversation, None] = {}
         self._first_position = len(assignment.history)
         self.main: AgentConversation | None = None  # the first that offers tools
         self._main_tools: list[Json] = []  # as it first offered them
         self._entries = 0
-        self.reasoning_ids: set[str] = set()
+        self.reasoning_ids: RecentKeys[str] = RecentKeys()
         self.reasoning_tokens = 0
 
     @property
@@ -113,16 +115,17 @@ class Conversations:
     def add_notice(self, conversation: AgentConversation, text: str, reason: IntentStop | None) -> None:
         self._store(conversation, Message("user", text), notice=NOTICE, reason=reason)
 
-    def add_reply(self, conversation: AgentConversation, exchange: Exchange) -> None:
+    def add_reply(self, conversation: AgentConversation, exchange: Exchange, result: str = "") -> None:
+        """`result` is what a last turn gave to the agent's output tool, which closes it as prose would."""
         reply, message = exchange.reply, exchange.reply.message
-        for call in conversation.previous.reply.message.calls if conversation.previous else ():
-            self._by_call_id.pop(call.id, None)
+        self._unlist_reply(conversation)
+        self._by_root[exchange.root] = conversation
         self._by_call_id |= dict.fromkeys((call.id for call in message.calls), conversation)
         conversation.paid_in_vain |= reply.stop == "cut"
         conversation.previous = exchange
-        text = self._redact(message.text.strip()) if reply.stop in ("done", "cut") else ""
+        text = self._redact((result or message.text).strip()) if reply.stop in ("done", "cut") else ""
         conversation.closing_text, conversation.latest_text = (
-            "" if message.calls else text,
+            "" if message.calls and not result else text,
             text or conversation.latest_text,
         )
         # A last turn may have been shown less of the results than a lost request was paid to read.
@@ -132,8 +135,8 @@ class Conversations:
         if message.native or reply.replay_margin:
             self.reasoning_tokens += replayed_size(reply, exchange.usage)
             kept = as_objects((message.native or {}).get("openai-responses"))
-            self.reasoning_ids.update(as_text(item.get("id")) for item in kept if kind_of(item) == "reasoning")
-        self._stored_messages.add(_identity(message))
+            self.reasoning_ids.add(as_text(item.get("id")) for item in kept if kind_of(item) == "reasoning")
+        self._stored_messages.add([_identity(message)])
         self._store(conversation, message, output=exchange.usage.output_tokens, stop=reply.stop)
 
     def take_results(self) -> list[str]:
@@ -158,7 +161,26 @@ class Conversations:
             self._first_position += 1
         return results
 
+    def forget(self, silent: list[AgentConversation]) -> list[AgentConversation]:
+        """Keep only the latest of these, and those that still await results first. Returns the others."""
+        ranked = sorted(silent, key=lambda c: (bool(c.results), c.last_active), reverse=True)
+        sizes = accumulate(conversation.request.size for conversation in ranked)
+        kept = max(sum(size <= MOST_IDLE_BYTES for size in islice(sizes, MOST_IDLE)), 1)
+        for conversation in (forgotten := ranked[kept:]):
+            del self._all[conversation]
+            self._by_last_prefix.pop(conversation.request.prefixes[-1], None)
+            self._unlist_reply(conversation)
+        return forgotten
+
+    def _unlist_reply(self, conversation: AgentConversation) -> None:
+        if previous := conversation.previous:
+            self._by_root.pop(previous.root, None)
+            for call in previous.reply.message.calls:
+                self._by_call_id.pop(call.id, None)
+
     def _extended_by(self, request: AgentRequest) -> AgentConversation | None:
+        if (conversation := self._by_root.get(request.root)) and not conversation.busy:
+            return conversation
         for prefix in reversed(request.prefixes):
             if (conversation := self._by_last_prefix.get(prefix)) and not conversation.busy:
                 return conversation
@@ -180,26 +202,14 @@ class Conversations:
             self._main_tools = request.tools
         else:
             conversation = AgentConversation(self._journal.new_id(), request, follows_answer=self.is_answered)
-        if len(self._all) >= 2 * MOST_IDLE and len(self._all) % MOST_IDLE == 0:
-            self._forget_idle()
         self._all[conversation] = None
         return conversation
-
-    def _forget_idle(self) -> None:
-        idle = [
-            c for c in self._all if not (c.busy or c.had_last_turn or c is self.main) and c.prepayment.amount == NOTHING
-        ]
-        for conversation in idle[:-MOST_IDLE]:
-            del self._all[conversation]
-            self._by_last_prefix.pop(conversation.request.prefixes[-1], None)
-            for call in conversation.previous.reply.message.calls if conversation.previous else ():
-                self._by_call_id.pop(call.id, None)
 
     def _store_new_items(self, conversation: AgentConversation, was_edited: bool) -> None:
         request = conversation.request
         system = text_of(request.body.get("system") or request.body.get("instructions"))
         if system and hash(system) not in self._stored_system:
-            self._stored_system.add(hash(system))
+            self._stored_system.add([hash(system)])
             self._store(conversation, Message("user", system), role="system")
         start = len(request.items)
         while start and request.prefixes[start - 1] not in self._stored_prefixes:
@@ -214,12 +224,12 @@ class Conversations:
                 key = _identity(message)
                 if is_rewritten and (index <= newest or message.role == "tool") and key in self._stored_messages:
                     continue
-                self._stored_messages.add(key)
+                self._stored_messages.add([key])
                 is_system = item.get("role") in ("system", "developer")
                 self._store(conversation, message, role="system" if is_system else None)
                 if _is_result(message):
                     conversation.results.append(self._redact(message.text))
-        self._stored_prefixes.update(request.prefixes[start:])
+        self._stored_prefixes.add(request.prefixes[start:])
 
     def _store(self, conversation: AgentConversation, message: Message, role: str | None = None, **marks: Any) -> None:
         self._write(conversation.id, conversation.position, message, Marks(**marks), role)

@@ -6,11 +6,19 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import trio
 
 _USAGE_ONLY = re.compile(rb'"choices":\s*\[\s*\].*"usage":\s*\{|"usage":\s*\{.*"choices":\s*\[\s*\]')
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
+
+
+class Remainder(NamedTuple):
+    """What is left to send to the agent once its request has settled."""
+
+    body: bytes
+    request_id: str | None
 
 
 class Downstream:
@@ -21,15 +29,17 @@ class Downstream:
         self._deadline = trio.current_time() + patience
         self._is_sending = False
         self.waiting = trio.CancelScope(deadline=self._deadline)
-        self.has_begun = False  # part of the reply has been passed on, so the request cannot be tried again
+        self.relayed: list[bytes] = []  # once there is any, the request cannot be tried again
+        self.has_gone = False
 
     def relay(self, piece: bytes) -> None:
-        if self._on_piece and piece:
-            self.has_begun = True
-            self._on_piece(piece)
+        if piece:
+            self.relayed.append(piece)
+            if self._on_piece:
+                self._on_piece(piece)
 
     def hang_up(self) -> None:
-        self._on_piece, self._deadline = None, -math.inf
+        self._on_piece, self._deadline, self.has_gone = None, -math.inf, True
         if not self._is_sending:
             self.waiting.cancel()
 
@@ -42,13 +52,8 @@ class Downstream:
             self._is_sending, self.waiting.deadline = False, self._deadline
 
 
-class UsageFilter:
-    """Takes the usage event out of a Chat stream whose client did not ask for it, and may fail on its empty choices."""
-
-    def __init__(self) -> None:
-        self._partial = b""
-
-    def pass_on(self, piece: bytes, is_last: bool = False) -> bytes:
-        events = _EVENT_END.split(self._partial + piece)
-        self._partial = b"" if is_last else events.pop()
-        return b"".join(event for event in events if not _USAGE_ONLY.search(event))
+def without_usage(events: bytes) -> bytes:
+    """A Chat stream's events for a client that did not ask for the usage, and may fail on its empty choices."""
+    if b'"usage"' not in events:
+        return events
+    return b"".join(event for event in _EVENT_END.split(events) if not _USAGE_ONLY.search(event))

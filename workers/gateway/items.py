@@ -31,7 +31,7 @@ def parts_of(item: Json) -> Iterator[Json]:
 
 
 def tools_of(holder: Json) -> Iterator[Json]:
-    """The tools that a request, an item or a namespace defines. A `configuration_update` wraps each of its own."""
+    """The tools that a request, an item or a namespace defines. One that is added later is wrapped."""
     tools = holder.get("tools") or []
     if isinstance(tools, dict) and kind_of(holder) == "configuration_update":
         for change in tools.keys() - {"remove"}:
@@ -40,8 +40,10 @@ def tools_of(holder: Json) -> Iterator[Json]:
     for tool in tools if isinstance(tools, list) else [tools]:
         if not isinstance(tool, dict):
             yield {"type": str(tool)}
-        elif tool.keys() != {"reference"}:
-            yield as_object(tool["definition"]) if tool.keys() == {"definition"} else tool
+        elif tool.keys() == {"definition"} or kind_of(tool) == "tool_definition":
+            yield as_object(tool.get("definition"))
+        elif tool.keys() != {"reference"} and kind_of(tool) != "tool_reference":
+            yield tool
 
 
 def text_of(content: object) -> str:

@@ -40,6 +40,7 @@ class Program:
     scope: ToolScope  # its mounts are the agent's
     model: str
     result: Literal["stdout", "reply"] = "stdout"  # `reply` is for an agent whose stdout is a log
+    keys_in_reach: Sequence[str] = field(default=(), repr=False)  # in .env files, which it may load over the token
 
     @property
     def is_sandboxed(self) -> bool:

@@ -50,10 +50,15 @@ class Routes:
         """The sessions to try, in order. Raises Refusal."""
         if own := self._own(request):
             return own
-        session = await self._other(request)
+        session = await self._other(request.wire, request.model)
         if why := session.model.why_uncappable(meter.cap.at_most(meter.ledger.limit)):
             raise Refusal(f"{why} The agent can use {self._session.model.name}.", "unbounded_request")
         return [session]
+
+    async def any_for(self, wire: Wire, model: str) -> ModelSession:
+        """A session with this protocol's provider, for a request that costs nothing. Raises Refusal."""
+        own = (session for session in self._session.chain if speaks(session.model, wire))
+        return next(own, None) or await self._other(wire, model)
 
     def _own(self, request: AgentRequest) -> list[ModelSession]:
         chain = [session for session in self._session.chain if speaks(session.model, request.wire)]
@@ -64,14 +69,14 @@ class Routes:
                 return chain[index:]
         return []
 
-    async def _other(self, request: AgentRequest) -> ModelSession:
-        key = request.wire == "anthropic", request.model
+    async def _other(self, wire: Wire, model: str) -> ModelSession:
+        key = wire == "anthropic", model
         async with self._opening:
             if key not in self._others:
                 if len(self._others) >= MOST_MODELS:
                     raise Refusal(f"an agent may use at most {MOST_MODELS} models.", "no_route")
                 try:
-                    self._others[key] = self._session.sibling(*await self._open_model(request.wire, request.model))
+                    self._others[key] = self._session.sibling(*await self._open_model(wire, model))
                 except ConfigError as error:
                     raise Refusal(str(error), "no_route") from None
         return self._others[key]

@@ -1,11 +1,11 @@
-"""The gateway's HTTP side: Chat Completions, Responses and Messages for one intent, behind that intent's token."""
+"""The gateway's HTTP side: the providers' endpoints for one intent, behind that intent's token."""
 
 from __future__ import annotations
 
 import hmac
 import math
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,10 +14,10 @@ from hypercorn.config import Config
 from hypercorn.trio import serve
 from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, HTTPScope, Scope
 
-from workers.gateway.calls import AgentCalls, Remainder
-from workers.gateway.downstream import Downstream
+from workers.gateway.calls import AgentCalls
+from workers.gateway.downstream import Downstream, Remainder
 from workers.gateway.refusal import Refusal
-from workers.gateway.request import AgentRequest
+from workers.gateway.request import AgentRequest, EmbeddingRequest, parse_body
 from workers.models.base import Wire
 from workers.models.wire.jsontext import encode
 from workers.runtime.nurseries import background
@@ -31,6 +31,8 @@ _CALLS: Mapping[str, Wire] = {
     "/chat/completions": "openai-chat",
     "/responses": "openai-responses",
     "/messages": "anthropic",
+    "/embeddings": "openai-chat",
+    "/moderations": "openai-chat",
 }
 _COUNTS: Mapping[str, Wire] = {"/messages/count_tokens": "anthropic", "/responses/input_tokens": "openai-responses"}
 _FORWARDED_HEADERS = (b"anthropic-beta", b"openai-beta")
@@ -45,8 +47,8 @@ Headers = dict[bytes, bytes]
 class Gateway:
     """An ASGI application that hands each request to an intent's AgentCalls."""
 
-    def __init__(self, calls: AgentCalls, token: str, models: list[str]) -> None:
-        self._calls, self._token, self._models = calls, token.encode(), models
+    def __init__(self, calls: AgentCalls, keys: Iterable[str], models: list[str]) -> None:
+        self._calls, self._keys, self._models = calls, [key.encode() for key in keys], models
         self.error: Exception | None = None  # a fault of our own, which Hypercorn would only log
 
     async def run(self, listener: socket.socket) -> None:
@@ -82,18 +84,26 @@ class Gateway:
     ) -> None:
         headers = dict(scope["headers"])
         keys = (headers.get(name, b"").removeprefix(b"Bearer ") for name in _KEY_HEADERS)
-        if not any(hmac.compare_digest(key, self._token) for key in keys):
+        if not any(hmac.compare_digest(key, known) for key in keys for known in self._keys):
             raise Refusal("the API key must be the one in OPENAI_API_KEY or ANTHROPIC_API_KEY.", "invalid_api_key", 401)
         if scope["method"] == "GET" and path == "/models":
-            models = [{"id": name, "object": "model", "type": "model"} for name in self._models]
-            return await _respond(send, 200, encode({"object": "list", "data": models, "has_more": False}), _JSON)
+            listed = {"object": "list", "data": [*map(_model, self._models)], "has_more": False}
+            return await _respond(send, 200, encode(listed), _JSON)
+        if scope["method"] == "GET" and path.startswith("/models/"):
+            return await _respond(send, 200, encode(_model(path.removeprefix("/models/"))), _JSON)
         if wire is None or scope["method"] != "POST":
-            served = "the gateway meters POST /v1/chat/completions, /v1/responses and /v1/messages, and no other call."
+            served = f"the gateway serves POST to {', '.join(_CALLS)} under /v1, and no other call."
             raise Refusal(served, "not_served", 404)
         if (payload := await _read_body(headers, receive)) is None:
             return None
-        forwarded = {name.decode(): headers[name].decode("latin-1") for name in _FORWARDED_HEADERS if name in headers}
-        request = AgentRequest.parse(wire, payload, forwarded)
+        if path == "/moderations":
+            return await _respond(send, 200, await self._calls.moderate(parse_body(payload)), _JSON)
+        forwarded = {  # each may be given once for each of its values
+            name.decode(): b",".join(value for given, value in scope["headers"] if given == name).decode("latin-1")
+            for name in _FORWARDED_HEADERS
+            if name in headers
+        }
+        request = (EmbeddingRequest if path == "/embeddings" else AgentRequest).parse(wire, payload, forwarded)
         if path in _COUNTS:
             return await _respond(send, 200, encode({"input_tokens": await self._calls.count(request)}), _JSON)
         return await _Relay(send, request, _patience(headers)).run(self._calls, receive)
@@ -120,11 +130,11 @@ class _Relay:
                 outcome = refusal
             if self._writing is not None:
                 await self._writing.wait()
-            if self._has_started:
-                await self._send(_body(outcome.body if isinstance(outcome, Remainder) else self._error_event(outcome)))
-            elif isinstance(outcome, Remainder):
-                await self._send_whole(outcome)
-        if isinstance(outcome, Refusal) and not self._has_started:
+            if isinstance(outcome, Refusal) and self._request.streams and (self._has_started or outcome.came_in_stream):
+                outcome = Remainder(outcome.events(self._request.wire), None)
+            if isinstance(outcome, Remainder):
+                await (self._send(_body(outcome.body)) if self._has_started else self._send_whole(outcome))
+        if isinstance(outcome, Refusal):
             raise outcome
 
     async def _send_whole(self, answer: Remainder) -> None:
@@ -152,11 +162,11 @@ class _Relay:
         await receive()
         self._downstream.hang_up()
 
-    def _error_event(self, refusal: Refusal) -> bytes:
-        """End a stream that has begun with an error, in the form that the protocol's SDK raises."""
-        wire = self._request.wire
-        body = Refusal(str(refusal), refusal.code, 502).body(wire)
-        return b"\n\n" + (b"" if wire == "openai-chat" else b"event: error\n") + b"data: " + body + b"\n\n"
+
+def _model(name: str) -> dict[str, object]:
+    """With the fields that OpenAI's SDK expects, and Anthropic's."""
+    openai = {"object": "model", "created": 0, "owned_by": "orchestrate"}
+    return {"id": name, **openai, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
 
 
 async def _read_body(headers: Headers, receive: ASGIReceiveCallable) -> bytes | None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+from budgets.bounds import HIDDEN_PROMPT
+from workers.gateway import media
 from workers.gateway.items import kind_of, parts_of, tools_of
+from workers.gateway.recent import Recent
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
-from workers.models.base import CAP_FIELDS
+from workers.models.base import CAP_FIELDS, Model, Wire
 from workers.models.extras import unbounded_parameter
 from workers.models.messages import Json
 from workers.models.wire.jsontext import as_object, as_objects, as_text
 
-CLAUDE_IMAGE_TOKENS = 4784  # the most that any image costs, since Anthropic scales larger ones down
 BUILT_IN_TOOL_TOKENS = 2000  # the provider's own definition of a tool that the agent runs
 
 _SERVER_STATE = "refers to something that the provider keeps, whose size is unknown. Send the whole history"
@@ -34,6 +37,7 @@ _KNOWN_FIELDS = re.compile(
     r"|add_generation_prompt|continue_final_message|return_token_ids|request_id|keep_alive|think|enable_thinking"
     r"|thinking_budget|reasoning_(format|budget)|promptCacheKey|reasoningSummary|textVerbosity"
 )
+_EMBEDDING_FIELDS = frozenset({"dimensions", "encoding_format", "input_type", "output_dimension", "truncate"})
 _FIELD_GROUPS = ("reasoning", "extra_body", "options")  # known, if what they hold passes the rule for parameters
 _HARMLESS_VALUES: dict[str, Collection[object]] = {
     "n": [1],
@@ -55,10 +59,11 @@ _KNOWN_ITEMS = re.compile(
 _TEXT_PARTS = frozenset(
     {"text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal"}
     | {"thinking", "redacted_thinking", "tool_use", "tool_result", "tool_reference", "search_result"}
+    | {"document", "tool_addition", "tool_removal", "encrypted_content"}  # a cipher is longer than its text
 )
 # Types of tools, items and content that no `allow` lets through, and why.
 _REFUSED_TYPES = {
-    r"item_reference|compaction.*|container_upload|encrypted_content": _SERVER_STATE,
+    r"item_reference|compaction.*|container_upload": _SERVER_STATE,
     r".*(image|audio|video|computer|browser).*|(input_)?file|document": "is media, whose tokens cannot be known ahead",
     r".*(search|web_fetch).*|(code_|mcp|advisor|program|multi_agent|clock|wait_|server_tool).*|shell|.*_tool_result": (
         "runs at the provider, which bills whatever it reads. Turn it off"
@@ -67,29 +72,59 @@ _REFUSED_TYPES = {
 _LONG_CACHE = re.compile(rb'"(?:cache_control|prompt_cache_\w+)":\{[^{}]*"ttl":"(?!5m"|30m")')
 
 
+class Hidden(NamedTuple):
+    """The input tokens of a request that its bytes do not cover."""
+
+    head: int = 0
+    items: Sequence[int] = ()
+    changing: int = 0  # of images by address, which an earlier bill does not cover either
+
+
 class RequestCheck:
     """Checks the requests of one run. Under a cap, what it does not know is refused unless it is `allowed` by name."""
 
     def __init__(self, known_reasoning: Collection[str], allowed: Collection[str] = (), capped: bool = True) -> None:
         """`known_reasoning` has the ids of the reasoning items that came through the gateway."""
         self._known_reasoning, self._allowed, self._capped = known_reasoning, allowed, capped
-        self._checked: dict[int, int] = {}  # by the hash of each head and item, since every request repeats them
+        # By the hash of each head and item, since every request repeats them.
+        self._heads: Recent[int, int] = Recent()
+        self._items: Recent[tuple[int, str], tuple[int, int]] = Recent()
 
-    def hidden_tokens(self, request: AgentRequest) -> int:
-        """The input tokens that the request's bytes do not cover. Raises Refusal if they or its price have no bound."""
-        checked = self._checked
+    def hidden(self, request: AgentRequest, model: Model) -> Hidden:
+        """Raises Refusal if the request's tokens or their price can have no bound."""
         self._check_fields(request.body)
-        if any(b'"ttl"' in part and _LONG_CACHE.search(part) for part in (request.head, *request.encoded)):
-            raise _refusal("a cache that lasts longer than the default", _DEARER)
-        if request.head_hash not in checked:
-            checked[request.head_hash] = self._tools_tokens(request.body)
-        tokens, is_claude = checked[request.head_hash], request.wire == "anthropic" and "claude" in request.model
-        for item, item_hash in zip(request.items, request.item_hashes, strict=True):
-            if (key := item_hash + is_claude) not in checked:
-                self._check_item(item)
-                checked[key] = self._tools_tokens(item) + sum(self._part_tokens(p, is_claude) for p in parts_of(item))
-            tokens += checked[key]
-        return tokens
+        if (head := self._heads.get(request.head_hash)) is None:
+            _check_cache(request.head)
+            head = self._heads[request.head_hash] = self._tools_tokens(request.body)
+        sizes = []
+        for item, item_hash, encoded in zip(request.items, request.item_hashes, request.encoded, strict=True):
+            if b'"ttl"' in encoded:  # the hash leaves cache markers out
+                _check_cache(encoded)
+            if (size := self._items.get((item_hash, model.name))) is None:
+                size = self._items[item_hash, model.name] = self._item_tokens(item, model, request.wire)
+            sizes.append(size)
+        return Hidden(head, [fixed for fixed, _ in sizes], sum(changing for _, changing in sizes))
+
+    def check_embedding(self, body: Json) -> None:
+        for name in body.keys() - _EMBEDDING_FIELDS:
+            self._check_fields({name: body[name]})
+
+    def _item_tokens(self, item: Json, model: Model, wire: Wire) -> tuple[int, int]:
+        """Those that a bill for this item covers from then on, and those that it does not."""
+        self._check_item(item)
+        fixed, changing = self._tools_tokens(item), 0
+        for part in parts_of(item):
+            if not media.is_medium(part):
+                fixed += self._part_tokens(part)
+            elif not media.may_change(part):
+                fixed += media.most_tokens(part, model, wire)
+            elif (tokens := media.most_tokens(part, model, wire)) == media.MUST_BE_COUNTED and self._capped:
+                raise _refusal(
+                    f"the `{kind_of(part)}` that is given by its address", "has no known size. Send its data"
+                )
+            else:
+                changing += tokens
+        return fixed, changing
 
     def _check_fields(self, body: Json) -> None:
         for name, value in body.items():
@@ -97,7 +132,9 @@ class RequestCheck:
                 continue
             if name in ("service_tier", "speed"):
                 raise _refusal(f"`{name}: {value}`", _DEARER)
-            if name in ("previous_response_id", "conversation", "prompt"):
+            if name == "previous_response_id" and isinstance(value, str):
+                continue  # the input bound knows which responses came through the gateway
+            if name in ("conversation", "prompt"):
                 raise _refusal(f"`{name}`", _SERVER_STATE)
             if name == "reasoning":
                 value = {key: inner for key, inner in as_object(value).items() if inner != "standard"}
@@ -142,16 +179,15 @@ class RequestCheck:
         elif not _KNOWN_ITEMS.fullmatch(kind):
             self._check_type("the item", kind)
 
-    def _part_tokens(self, part: Json, is_claude: bool) -> int:
+    def _part_tokens(self, part: Json) -> int:
         kind = kind_of(part)
-        if kind == "image" and is_claude:
-            return CLAUDE_IMAGE_TOKENS
         if not kind:
             for key in part.keys() - {"text", "stdout", "stderr", "outcome"}:
                 self._check_type("the content", key)
-        elif not (kind in _TEXT_PARTS or (kind == "document" and kind_of(as_object(part.get("source"))) == "text")):
+        elif kind not in _TEXT_PARTS:
             self._check_type("the content", kind)
-        return self._tools_tokens({"tools": part.get("tool")})
+        # The first tool that is added brings the provider's prompt on the use of tools with it.
+        return self._tools_tokens({"tools": part.get("tool")}) + HIDDEN_PROMPT * (kind == "tool_addition")
 
     def _check_type(self, what: str, kind: str) -> None:
         for pattern, why in _REFUSED_TYPES.items():
@@ -173,6 +209,24 @@ def is_edited_by_server(request: AgentRequest) -> bool:
     """Whether the provider may drop part of the history, so that its count says nothing of a later request."""
     edits = as_objects(as_object(request.body.get("context_management")).get("edits"))
     return request.body.get("truncation") == "auto" or any(edit.get("keep") != "all" for edit in edits)
+
+
+def unsized(request: AgentRequest, model: Model) -> Refusal:
+    """Why a request that needed a count, or a response that we know, cannot be sent."""
+    if not any(map(media.is_in, request.items)):
+        return _refusal(f"`previous_response_id` is no response of {model.name} in this run, so it", _SERVER_STATE)
+    if not all(media.is_image(p) for item in request.items for p in parts_of(item) if media.is_medium(p)):
+        return _refusal(
+            "a PDF or a file", "must be counted by the provider, which did not count this one. Send its text"
+        )
+    return _refusal(
+        f"an image for {model.name}", "has no known size. Give the most that one costs as `model.image_tokens`"
+    )
+
+
+def _check_cache(encoded: bytes) -> None:
+    if _LONG_CACHE.search(encoded):
+        raise _refusal("a cache that lasts longer than the default", _DEARER)
 
 
 def _check_parameter(name: str, value: object) -> None:

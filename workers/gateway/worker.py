@@ -52,7 +52,8 @@ class AgentWorker:
         self._calls = AgentCalls(agent.context, role, assignment, meter, stop_signal)
         self._notebook = Notebook(agent.context, assignment.intent_id, on_note)
         self._token = f"orchestrate-{secrets.token_hex(24)}"
-        self._gateway = Gateway(self._calls, self._token, [session.model.name for session in agent.session.chain])
+        models = [session.model.name for session in agent.session.chain]
+        self._gateway = Gateway(self._calls, [self._token, *program.keys_in_reach], models)
         self._stdout, self._stderr = HeadAndTail(STDOUT_BYTES), HeadAndTail(STDERR_BYTES)
         self._exit_code: int | None = None
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache, partial
 
 import trio
 
@@ -72,21 +72,21 @@ class RemoteCounter:
     def may_work(self) -> bool:
         return bool(self._counters)
 
-    async def count(self, body: Json) -> int | None:
+    async def count(self, body: Json, headers: Mapping[str, str] | None = None) -> int | None:
         """Count the input of a request, given the body with which it would be sent."""
         if self._counters and not self._works:
             async with self._probing:  # one caller finds out for all of them
                 while self._counters and not self._works:
                     counter = self._counters[0]
-                    tokens = await self._ask(counter, body)
+                    tokens = await self._ask(counter, body, headers)
                     if counter in self._counters:
                         return tokens
-        return await self._ask(self._counters[0], body) if self._counters else None
+        return await self._ask(self._counters[0], body, headers) if self._counters else None
 
-    async def _ask(self, counter: CountMethod, body: Json) -> int | None:
+    async def _ask(self, counter: CountMethod, body: Json, headers: Mapping[str, str] | None) -> int | None:
         try:
             with trio.fail_after(self._timeout):
-                tokens = await counter(self._post, body)
+                tokens = await counter(partial(self._post, headers), body)
         except (_TemporaryFailure, trio.TooSlowError, Unreachable, ConnectionLost):
             pass
         else:
@@ -105,8 +105,8 @@ class RemoteCounter:
         self._counters.remove(counter)
         self._failures = 0
 
-    async def _post(self, path: str, body: Json) -> Json:
-        async with self._transport.post(path, encode(body)) as response:
+    async def _post(self, headers: Mapping[str, str] | None, path: str, body: Json) -> Json:
+        async with self._transport.post(path, encode(body), headers) as response:
             status, content = response.status, await read_some(response, _LONGEST_BODY)
         if status in (408, 429, 500, 502, 503, 504, 529):
             raise _TemporaryFailure

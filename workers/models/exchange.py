@@ -55,6 +55,10 @@ class Refused(Exception):
     in_stream: bool
 
 
+class ErrorInReply(ModelError):
+    """An error that came inside a 200."""
+
+
 class _TooLarge(Exception):
     """The reply is far larger than its output cap could account for."""
 
@@ -148,7 +152,7 @@ class Exchanger:
         _, usage, raw_usage = reader.receipt()
         if not reader.usage_is_final or (usage and not usage.output_tokens and reader.has_output):
             usage = None  # a running total, or a placeholder beside something that was written
-        return ModelError(
+        return (ErrorInReply if refused.in_stream else ModelError)(
             f"{opening}: {detail}. {failure.advice}".strip() if detail else f"{opening}. {failure.advice}".strip(),
             kind=failure.kind,
             cause=failure.cause,
@@ -188,6 +192,12 @@ class Exchanger:
         is_untrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
         message = f"cannot connect to {self.server}: {self.clean(reason)}"
         return ModelError(message, kind="fatal" if is_untrusted else "unreachable", billed=False)
+
+
+def whole_events(stream: bytes) -> tuple[bytes, bytes]:
+    """The events of a stream that are complete, and the rest."""
+    end = max((at + len(mark) for mark in (b"\n\n", b"\n\r\n") if (at := stream.rfind(mark)) >= 0), default=0)
+    return stream[:end], stream[end:]
 
 
 def _limit(parts: tuple[int, int], output_cap: int) -> int:

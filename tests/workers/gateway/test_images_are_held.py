@@ -24,7 +24,7 @@ def run_looking_at_images(folder, monkeypatch, images, cap):
     bill = []
 
     class Client(virtual.DirectClient):
-        async def count_forwarded(self, body, wire=None):
+        async def count_forwarded(self, body, wire, headers):
             return None
 
         async def forward(self, body, headers=None, path=None, *, wire=None, relay=None):

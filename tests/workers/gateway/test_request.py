@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 from budgets import Usage
-from workers.gateway.downstream import UsageFilter
+from workers.gateway.downstream import without_usage
 from workers.gateway.input_bounds import Exchange, InputBounds
+from workers.gateway.last_turn import LastTurn
 from workers.gateway.refusal import Refusal
 from workers.gateway.request import AgentRequest
-from workers.gateway.unbounded import CLAUDE_IMAGE_TOKENS, RequestCheck
+from workers.gateway.unbounded import Hidden, RequestCheck
 from workers.models.base import Dialect, Model
+from workers.models.exchange import whole_events
 from workers.models.messages import Message, Reply, ToolCall
 
 CHAT, RESPONSES, MESSAGES = "openai-chat", "openai-responses", "anthropic"
@@ -22,6 +24,10 @@ MODEL = Model("openai", "m", CHAT, "http://127.0.0.1/v1", None, None, 4096, 1024
 def request(wire, *items, **fields):
     body = {"model": "m", "input" if wire == RESPONSES else "messages": list(items or [HELLO]), **fields}
     return AgentRequest.parse(wire, json.dumps(body).encode(), {})
+
+
+def defined(tool):
+    return {"type": "tool_definition", "definition": tool}
 
 
 def with_part(**part):
@@ -38,7 +44,6 @@ def with_part(**part):
         (request(MESSAGES, tools=[{"type": "web_search_20250305", "name": "web_search"}]), "web_search"),
         (request(CHAT, web_search_options={}), "web_search_options"),
         (request(MESSAGES, mcp_servers=[{"url": "x"}]), "mcp_servers"),
-        (request(RESPONSES, previous_response_id="resp_1"), "previous_response_id"),
         (request(RESPONSES, conversation="conv_1"), "conversation"),
         (request(RESPONSES, {"type": "item_reference", "id": "msg_1"}), "item_reference"),
         (request(RESPONSES, {"id": "msg_1"}), "by its id"),
@@ -56,13 +61,15 @@ def with_part(**part):
         (request(CHAT, models=["a", "b"]), "models"),
         (request(CHAT, modalities=["text", "audio"]), "modalities"),
         (request(CHAT, with_part(type="image_url", image_url={"url": "x"})), "image_url"),
-        (request(RESPONSES, {"type": "function_call_output", "output": [{"type": "input_file"}]}), "input_file"),
-        (request(MESSAGES, with_part(type="tool_result", content=[{"type": "document"}])), "document"),
+        (request(RESPONSES, with_part(type="input_audio")), "input_audio"),
+        (request(RESPONSES, with_part(type="input_file", file_url="http://127.0.0.1/a.pdf")), "input_file"),
+        (request(MESSAGES, with_part(type="tool_addition", tool=defined({"type": "web_search_2"}))), "web_search"),
+        (request(MESSAGES, with_part(type="tool_addition", tool={"type": "mcp_toolset_reference"})), "mcp"),
     ],
 )
 def test_what_cannot_be_bounded_is_refused_by_name(given, named):
     with pytest.raises(Refusal, match="cannot be bounded") as refused:
-        RequestCheck(()).hidden_tokens(given)
+        RequestCheck(()).hidden(given, MODEL)
     assert named in str(refused.value) and refused.value.status == 400
 
 
@@ -75,15 +82,12 @@ def test_what_cannot_be_bounded_is_refused_by_name(given, named):
         request(RESPONSES, {"type": "reasoning", "id": "rs_1"}, reasoning={"effort": "low"}, background=False),
         request(MESSAGES, context_management={"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}),
         request(MESSAGES, with_part(type="text", text="a", cache_control={"type": "ephemeral", "ttl": "5m"})),
+        request(RESPONSES, {"type": "agent_message", "content": [{"type": "encrypted_content"}]}),
+        request(MESSAGES, with_part(type="tool_removal", tool={"type": "tool_reference", "name": "t"})),
     ],
 )
 def test_what_is_bounded_by_its_bytes_passes(given):
-    assert RequestCheck({"rs_1"}).hidden_tokens(given) == 0
-
-
-def test_an_image_for_claude_is_held_at_its_most():
-    given = request(MESSAGES, with_part(type="image", source={"type": "url"}), model="claude-sonnet-5-5")
-    assert RequestCheck(()).hidden_tokens(given) == CLAUDE_IMAGE_TOKENS
+    assert RequestCheck({"rs_1"}).hidden(given, MODEL) == Hidden(0, [0], 0)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +116,9 @@ def test_the_cap_goes_under_the_name_that_the_server_obeys_and_the_tier_is_pinne
 
 @pytest.mark.parametrize(("wire", "none"), [(CHAT, "none"), (RESPONSES, "none"), (MESSAGES, {"type": "none"})])
 def test_a_last_turn_only_appends(wire, none):
-    given = request(wire, HELLO, {"role": "assistant", "content": "Hi."}, tools=[{"name": "t"}], tool_choice="required")
-    usual, last = given.for_provider(MODEL, 100), given.for_provider(MODEL, 100, "Stop.")
+    given = request(wire, HELLO, {"role": "assistant", "content": "Hi."}, tools=[{"name": "t"}], tool_choice="auto")
+    usual = given.for_provider(MODEL, 100)
+    last = LastTurn("Stop.").applied_to(usual, given, MODEL)
     history = "input" if wire == RESPONSES else "messages"
     assert last == usual | {history: [*given.items, {"role": "user", "content": "Stop."}], "tool_choice": none}
 
@@ -152,5 +157,5 @@ def test_the_usage_event_is_taken_out_however_the_stream_is_split():
     kept = b'data: {"choices": [{"delta": {}}], "usage": null}\n\n', b"data: [DONE]\n\n"
     stream = kept[0] + b'data: {"choices": [], "usage": {"prompt_tokens": 1}}\n\n' + kept[1]
     for at in range(len(stream)):
-        usage_filter = UsageFilter()
-        assert usage_filter.pass_on(stream[:at]) + usage_filter.pass_on(stream[at:], is_last=True) == b"".join(kept)
+        events, rest = whole_events(stream[:at])
+        assert without_usage(events) + without_usage(rest + stream[at:]) == b"".join(kept)

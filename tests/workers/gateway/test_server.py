@@ -79,7 +79,7 @@ def test_what_it_cannot_serve_is_refused_with_the_reason_and_costs_nothing(tmp_p
             key = {"x-api-key": agent.env["ANTHROPIC_API_KEY"]}
             chat = "/v1/chat/completions"
             for status, reason, request in [
-                (404, "no other call", ("/v1/embeddings", {"input": "a"})),
+                (404, "no other call", ("/v1/images/generations", {"prompt": "a"})),
                 (400, "not JSON", (chat, b"{")),
                 (413, "at most 32 MiB", (chat, None, key | {"content-length": str(LONGEST_BODY + 1)})),
                 (400, "compressed", (chat, b"x", key | {"content-encoding": "zstd"})),

@@ -38,7 +38,7 @@ HOSTED_FIELDS = [
 
 def refusal(given, **settings):
     try:
-        RequestCheck((), **settings).hidden_tokens(given)
+        RequestCheck((), **settings).hidden(given, MODEL)
     except Refusal as refused:
         return str(refused)
     return ""
