@@ -46,7 +46,7 @@ def look_up(name: str, *, provider: str | None = None, url: str | None = None, n
     except LookupError:
         return Listing()
     now = now or datetime.now(UTC)
-    if (price := _price(model.prices, now)) is None:
+    if (price := _price(model.prices, now, writes="embed" not in model.id)) is None:
         return Listing(None, model.context_window)
     tiers = {tier for variant in model.price_variants or () if (tier := variant.when.get("service_tier"))}
     priced = ((tier, _price(model.get_prices(now, {"service_tier": tier}), now)) for tier in tiers - {"default"})
@@ -96,7 +96,7 @@ def _in_force(periods: Sequence[_Period], at: datetime) -> Sequence[Rates]:
     return next((period for period in reversed(periods) if period.applies(at)), periods[0]).tiers
 
 
-def _price(prices: ModelPrice | list[ConditionalPrice], now: datetime) -> ListedPrice | None:
+def _price(prices: ModelPrice | list[ConditionalPrice], now: datetime, writes: bool = True) -> ListedPrice | None:
     from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices
 
     entries = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]
@@ -114,7 +114,7 @@ def _price(prices: ModelPrice | list[ConditionalPrice], now: datetime) -> Listed
         n for n, e in enumerate(entries) if isinstance(e.constraint, StartDateConstraint) and e.constraint.active(now)
     ]
     possible = [period.tiers for period in periods[max(begun, default=0) :]]
-    if not possible or not all(tiers[0].input and tiers[0].output for tiers in possible):
+    if not possible or not all(tiers[0].input and (tiers[0].output or not writes) for tiers in possible):
         return None  # the list has zeros for prices that it lacks, and a dollar cap must not take those for free
     dearest = accumulate((_dearest(*tier) for tier in zip(*possible, strict=True)), _dearest)
     return ListedPrice(thresholds, periods, list(dearest), _in_force(periods, now)[0], [t[0] for t in possible])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from budgets.amounts import NOTHING, Amount
+from budgets.amounts import NOTHING, Amount, Usage
 from budgets.bounds import PER_MESSAGE, largest_fit, utf8_size
 from budgets.policy import tuning
 from budgets.policy.output import OutputCaps
@@ -22,7 +22,7 @@ class LastCall:
     notice: str
     output: int
     window: int | None = None
-    fees: Amount = NOTHING  # of the tools that it may call
+    fees: Amount = NOTHING  # of the tools that it may call, or of a first try that keeps the cache
 
     def after(self, tokens: int) -> Amount:
         """What to prepay, if it follows a conversation of so many tokens."""
@@ -30,6 +30,11 @@ class LastCall:
         if self.window is not None:
             tokens = max(min(tokens, self.window - self.output), 0)
         return self.worst(tokens, self.output) + self.fees
+
+
+def cached_try(previous: Usage) -> Amount:
+    """The money for first asking in a way that keeps the cache, but may bring no answer: as for the turn before."""
+    return Amount(nanousd=previous.amount.nanousd) if previous.cache_read_tokens else NOTHING
 
 
 def shortest_answer(reasons: bool, most: int) -> int:

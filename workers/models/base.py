@@ -173,8 +173,14 @@ class ForwardingClient(Client, Protocol):
     ) -> tuple[Reply, bytes]:
         """Send a body, once. Returns the reply as read, and the bytes that were not given to `relay`.
 
-        `relay` gets each piece of a 200 as it comes, up to the one that ends the reply. Raises ModelError.
+        `relay` gets a 200's events as they come, once there is output, and not those that end it. Raises ModelError.
         """
 
-    async def count_forwarded(self, body: Json, wire: Wire | None = None) -> int | None:
+    async def count_forwarded(self, body: Json, wire: Wire, headers: Mapping[str, str]) -> int | None:
         """A bound on the input of such a body, or None if the server cannot count it."""
+
+    async def embed(self, body: Json) -> tuple[Reply, bytes]:
+        """As `forward`, for a request for embeddings. The reply has only the usage."""
+
+    async def moderate(self, body: Json) -> bytes:
+        """The response to a request for moderation, which is free. Raises ModelError."""

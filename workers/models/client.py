@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from workers.models import embeddings
 from workers.models.adaptation import adapt_dialect, in_dialect
 from workers.models.addresses import proxy_for
 from workers.models.base import CAP_FIELDS, Dialect, Model, ModelError, Wire
 from workers.models.batch_api import AnthropicBatches, OpenAiBatches
 from workers.models.batches import BatchClient
 from workers.models.counting import RemoteCounter, TiktokenCounter
-from workers.models.exchange import Exchanger, Received, Refused
+from workers.models.exchange import Exchanger, Received, Refused, whole_events
 from workers.models.extras import expand_headers, header_values
 from workers.models.failures import Failure
 from workers.models.http.reply_pacer import ReplyPacer
@@ -112,10 +113,12 @@ class HttpClient:
         kept: list[bytes] = []
 
         def take(chunk: bytes) -> None:
-            if relay and not reader.ended:
-                relay(chunk)
-            else:
-                kept.append(chunk)
+            """Nothing is relayed before the first output, so that a request that fails until then can be retried."""
+            kept.append(chunk)
+            if relay and reader.has_output and not reader.ended and b"\n" in chunk:
+                events, rest = whole_events(b"".join(kept))
+                kept[:] = [rest]
+                relay(events)
 
         try:
             received = await self._exchanger.post(protocol.path, encode(body), reader, cap, headers, take)
@@ -130,9 +133,24 @@ class HttpClient:
         reply = to_reply(received.raw, replace(self._model, wire=wire), Request((), (), (), cap), received.request_id)
         return self._priced(reply, received, started_at), b"".join(kept)
 
-    async def count_forwarded(self, body: Json, wire: Wire | None = None) -> int | None:
-        wire = wire or self._model.wire
-        return await self._remote_counter(wire).count(body)
+    async def count_forwarded(self, body: Json, wire: Wire, headers: Mapping[str, str]) -> int | None:
+        return await self._remote_counter(wire).count(body, headers)
+
+    async def embed(self, body: Json) -> tuple[Reply, bytes]:
+        size = len(embeddings.inputs_of(body)) * embeddings.VECTOR_AS_TOKENS
+        received, content = await self._post_whole(embeddings.PATH, body, size)
+        reply = to_reply(received.raw, self._model, Request((), (), (), 0), received.request_id)
+        return replace(reply, rate_limits=received.rate_limits), content
+
+    async def moderate(self, body: Json) -> bytes:
+        return (await self._post_whole("/moderations", body, 0))[1]
+
+    async def _post_whole(self, path: str, body: Json, cap: int) -> tuple[Received, bytes]:
+        reader, pieces = embeddings.EmbeddingsReader(self._model.dialect), list[bytes]()
+        try:
+            return await self._exchanger.post(path, encode(body), reader, cap, None, pieces.append), b"".join(pieces)
+        except Refused as refused:
+            raise self._exchanger.error(refused, refused.failure) from None
 
     def _remote_counter(self, wire: Wire) -> RemoteCounter:
         if wire not in self._remote_counters:
