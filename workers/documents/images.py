@@ -22,10 +22,10 @@ def image_text(data: bytes, name: str) -> str:
     return document_text(data, name, "rendering")
 
 
-def page_pictures(data: bytes, name: str, pages: Sequence[int], side: int, pixels: int) -> Iterator[tuple[str, str]]:
-    """Each page's media type and base64, within a longest side and an area. Blocks, and raises Unreadable."""
+def page_pictures(data: bytes, name: str, pages: Sequence[int], *limits: int) -> Iterator[tuple[str, str]]:
+    """Each page's media type and base64. `limits` are those of rendering.read. Blocks, and raises Unreadable."""
     for start in range(0, len(pages), _PAGES_AT_ONCE):
-        options = (tuple(pages[start : start + _PAGES_AT_ONCE]), side, pixels)
+        options = (tuple(pages[start : start + _PAGES_AT_ONCE]), *limits)
         for line in document_text(data, name, "rendering", options).splitlines():
             media_type, _, encoded = line.partition(" ")
             yield media_type, encoded

@@ -16,11 +16,12 @@ from workers.documents.marks import SCANNED_PAGE, page_mark
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP", "AVIF")  # some others are read by starting a program
 _MOST_DPI = 200  # more makes a small page dearer, and no easier to read
 _SMALL_BYTES = 250_000  # up to here a picture is kept exact
-_MOST_BYTES = 1_400_000
-_QUALITIES = (85, 60, 35, 15)
+_QUALITIES = (85, 65, 45, 30)  # the last is taken whatever its size, since print suffers below it
 
 
-def read(data: bytes, name: str, pages: Sequence[int] = (), side: int = 0, pixels: int = 0) -> Iterator[str]:
+def read(
+    data: bytes, name: str, pages: Sequence[int] = (), side: int = 0, pixels: int = 0, most_bytes: int = 1_400_000
+) -> Iterator[str]:
     """A line for each of `pages`, with its media type and base64. With none, the text of an image: its marks."""
     if not pages:
         count = _page_count(_opened(data, name))
@@ -30,7 +31,7 @@ def read(data: bytes, name: str, pages: Sequence[int] = (), side: int = 0, pixel
         image = _frame(data, name, page, side) if start < 0 else _pdf_page(data[start:], name, page, side, pixels)
         scale = min(_scale(image.width, image.height, side, pixels), 1)
         size = max(int(image.width * scale), 1), max(int(image.height * scale), 1)
-        kind, encoded = _encoded(_opaque(image).resize(size, Image.Resampling.LANCZOS, reducing_gap=2))
+        kind, encoded = _encoded(_opaque(image).resize(size, Image.Resampling.LANCZOS, reducing_gap=2), most_bytes)
         yield f"image/{kind} {base64.b64encode(encoded).decode()}"
 
 
@@ -85,7 +86,7 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image.convert("L" if image.mode in ("1", "L", "F") else "RGB")
 
 
-def _encoded(image: Image.Image) -> tuple[str, bytes]:
+def _encoded(image: Image.Image, most_bytes: int) -> tuple[str, bytes]:
     """PNG for what is drawn, and JPEG for photographs and scans, which it makes far smaller."""
 
     def saved(kind: str, **options: int) -> bytes:
@@ -93,9 +94,9 @@ def _encoded(image: Image.Image) -> tuple[str, bytes]:
         return file.getvalue()
 
     image.info.clear()
-    if len(exact := saved("png", compress_level=3)) <= _SMALL_BYTES:
+    if len(exact := saved("png", compress_level=3)) <= min(_SMALL_BYTES, most_bytes):
         return "png", exact
     for quality in _QUALITIES:
-        if len(lossy := saved("jpeg", quality=quality)) <= _MOST_BYTES:
+        if len(lossy := saved("jpeg", quality=quality)) <= most_bytes:
             break
     return ("png", exact) if len(exact) <= len(lossy) else ("jpeg", lossy)
