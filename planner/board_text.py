@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from budgets.bounds import largest_fit, utf8_size
@@ -76,11 +77,13 @@ def files_of(intent: Intent) -> str:
 
 def _changes(intent: Intent) -> str:
     """What code saw the intent change, whatever its worker says."""
-    if not (changes := intent.changes):
-        return ""
-    names = ", ".join(shorten(ascii(n) if not n.isprintable() else n, 120) for n in changes.files[:NAMED_CHANGES])
-    more = f" and {left} more" if (left := len(changes.files) - NAMED_CHANGES) > 0 else ""
-    return f" [{_CHANGE_WORDS[changes.status]} {names}{more}]"
+    changes = intent.changes
+    return f" [{_CHANGE_WORDS[changes.status]} {some_paths(changes.files)}]" if changes else ""
+
+
+def some_paths(paths: Sequence[str]) -> str:
+    names = ", ".join(shorten(path if path.isprintable() else ascii(path), 120) for path in paths[:NAMED_CHANGES])
+    return f"{names} and {len(paths) - NAMED_CHANGES} more" if len(paths) > NAMED_CHANGES else names
 
 
 def entry_of(item: Intent | Note) -> BoardLine:

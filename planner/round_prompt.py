@@ -9,7 +9,7 @@ from typing import Literal
 from budgets.bounds import utf8_size
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
 from planner.board import Board, Goal
-from planner.board_text import BoardText, View, shorten
+from planner.board_text import BoardText, View, shorten, some_paths
 from planner.roles import Role
 from planner.workspace_files import WorkspaceFiles
 from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent
@@ -27,6 +27,7 @@ EARLIER_ANSWER_BYTES = 4000
 FIRST_LISTING_BYTES = 2000
 LATER_LISTING_BYTES = 700  # by then the board names the files that matter
 LEAST_LISTING_BYTES = 400
+CHANGES_BYTES = 400
 FRAMING_BYTES = 400  # fences, headings and the budget line
 
 
@@ -70,14 +71,16 @@ class RoundPrompt:
     def frame_bytes(self, agent: Agent) -> int:
         """The size of the last round's message, less the board."""
         parts = [*self._frame(agent, "wrap-up"), *self._earlier(EARLIER_ANSWER_BYTES)]
-        return sum(utf8_size(part.text) for part in parts) + FRAMING_BYTES + framing(1)
+        changes = CHANGES_BYTES if self._files.may_change else 0
+        return sum(utf8_size(part.text) for part in parts) + changes + FRAMING_BYTES + framing(1)
 
     async def compile(self, agent: Agent, kind: Kind, input_limit: int, always_count: bool = False) -> Briefing | None:
         """Cut the board until the request is within the limit. Returns None if even the frame is over it."""
         turn = await agent.open_turn(None, None)
         preamble, compile = agent.preamble(turn.system, agent.plan.response_format), await agent.compiler_for(turn)
         size = input_limit * MOST_BYTES_A_TOKEN
-        extras = [*await self._listing(agent, kind, input_limit // 4), *self._earlier(input_limit // 4)]
+        extras = self._other_changes(agent, await self._files.refresh())
+        extras += [*await self._listing(agent, kind, input_limit // 4), *self._earlier(input_limit // 4)]
         for attempt in range(FITTING_TRIES):
             view = self.board_text.view(size, last_round=kind != "normal")
             prompt = compile([*self._frame(agent, kind, view), *extras, *view.parts], None)
@@ -101,6 +104,17 @@ class RoundPrompt:
             min(LATER_LISTING_BYTES if planned else FIRST_LISTING_BYTES, most_bytes, affordable)
         )
         return pinned("workspace", [agent.context.redact(overview)], Layer.DATA, Trust.TOOL)
+
+    def _other_changes(self, agent: Agent, changed: list[str] | None) -> list[Contribution]:
+        """In a shared tree nobody can say whose a change is. That there is none is news too, if a worker claims one."""
+        if changed is None or not agent.specs or not any(intent.result for intent in self._board.intents):
+            return []
+        known = {path for intent in self._board.intents if intent.changes for path in intent.changes.files}
+        if others := [path for path in changed if path not in known]:
+            text = f"Files that have {'also ' if known else ''}changed since the task began: {some_paths(others)}"
+        else:
+            text = f"No {'other ' if known else ''}file of the workspace has changed since the task began."
+        return pinned("changes", [shorten(agent.context.redact(text), CHANGES_BYTES)], Layer.DATA, Trust.TOOL)
 
     def _earlier(self, most_bytes: int) -> list[Contribution]:
         if not self._earlier_answer:

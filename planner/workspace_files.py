@@ -32,15 +32,33 @@ Sizes = Mapping[str, int]  # bytes, by path
 
 
 class WorkspaceFiles:
-    """The files that tools could read. If workers can change them, each overview lists them again."""
+    """The files that tools could read. If workers can change them, each round lists them again."""
 
     def __init__(self, workspace: Workspace, may_change: bool, off_loop: Callable[..., Awaitable[Any]]) -> None:
-        self._workspace, self._may_change, self._off_loop = workspace, may_change, off_loop
+        self._workspace, self._off_loop = workspace, off_loop
         self._sizes: Sizes | None = None
+        self._stamps: dict[str, tuple[int, int]] = {}  # of the last listing: each file's size and time
+        self._at_start: Mapping[str, tuple[int, int]] | None = None
+        self.may_change = may_change
+
+    async def note_start(self) -> None:
+        """Call this before any worker runs."""
+        if self.may_change:
+            await self._off_loop(self._listed)
+            self._at_start = self._stamps
+
+    async def refresh(self) -> list[str] | None:
+        """List the files again. Returns those that have changed since the start, or None if that is not known."""
+        if not self.may_change:
+            return None
+        self._sizes = None
+        await self._off_loop(self._listed)
+        before, now = self._at_start, self._stamps
+        if before is None or MOST_LISTED in (len(before), len(now)):
+            return None
+        return sorted({path for path, _ in before.items() ^ now.items() if "_cache/" not in path})
 
     async def overview(self, size: int) -> str:
-        if self._may_change:
-            self._sizes = None
         return str(await self._off_loop(lambda: describe(self._listed(), size)))
 
     async def match(self, patterns: Sequence[str]) -> list[str]:
@@ -55,7 +73,7 @@ class WorkspaceFiles:
 
     def _listed(self) -> Sizes:
         if (sizes := self._sizes) is None:
-            workspace, sizes = self._workspace, {}
+            workspace, sizes, stamps = self._workspace, {}, {}
             task_files = {str(path) for path in workspace.read_only}
             with suppress(OSError, ToolError):
                 for path, parts in workspace.walk(()):
@@ -63,8 +81,9 @@ class WorkspaceFiles:
                         break
                     if parts and (real := os.path.join(workspace.root, *parts)) not in task_files:
                         with suppress(OSError):
-                            sizes[path] = os.stat(real).st_size
-            self._sizes = sizes
+                            status = os.stat(real)
+                            sizes[path], stamps[path] = status.st_size, (status.st_size, status.st_mtime_ns)
+            self._sizes, self._stamps = sizes, stamps
         return sizes
 
     def _entries(self, pattern: str) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from budgets.prompt import Contribution, Layer
 from orchestrator.compile.prompts import load_texts
 from orchestrator.compile.toolbox import Toolbox
+from orchestrator.compile.tree_choice import EDITORS
 from orchestrator.task.load import Task
 from workers.documents.decoding import Unreadable, decode
 from workers.tools.base import ToolError
@@ -19,7 +20,6 @@ from workers.tools.workspace import Workspace
 NAME = "AGENTS.md"
 MOST_BYTES = 32 * 1024  # of one file
 MOST_NESTED = 20
-EDITORS = ("write_file", "edit_file", "shell")
 
 
 def told_to_writers(task: Task, toolbox: Toolbox, agents: Collection[str]) -> dict[str, tuple[Contribution, ...]]:

@@ -90,7 +90,7 @@ class NeedFinder:
         quoted = shlex.quote(program)
         in_workspace = is_relative and (self._scope.shell.network or not _INSTALLED.search(program))
         yield Need(f"the program {program!r}", f"command -v {quoted}", in_workspace)
-        yield Need(f"the interpreter that {program!r} names", _HAS_INTERPRETER.format(quoted), in_workspace)
+        yield Need(f"the interpreter that {program!r} names", _HAS_INTERPRETER.format(quoted), False)
         if moved or not arguments:
             return
         is_python = re.fullmatch(r"(.*/)?python[\d.]*", program)

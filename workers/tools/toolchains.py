@@ -26,7 +26,7 @@ _ACTIVATION_HOOKS = ("preactivate", "postactivate")  # where virtualenvwrapper's
 _INSTALLED_SCRIPT = re.compile(r"^\.\./\.\./\.\./bin/([^,/]+),", re.MULTILINE)
 _PACKAGED = (Path("/usr/bin"), Path("/usr/sbin"))  # thousands of programs, which the sandbox has anyway
 _SYSTEM_PREFIXES = (Path("/usr"), Path("/usr/local"))
-_CARGO_HOME = Path("/tmp/.cargo")
+_CARGO_HOME, _RUSTUP_HOME = Path("/tmp/.cargo"), Path("/tmp/.rustup")  # each program writes in its own
 _OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "npm_config_offline": "true"}
 _LOCATIONS = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "CARGO_HOME", "RUSTUP_HOME")
 
@@ -165,7 +165,8 @@ class _Search:
         rustup = Path(env.get("RUSTUP_HOME") or self._home / ".rustup")
         if "rustup" in names and self._show(rustup / "toolchains"):
             self._show(rustup / "settings.toml")
-            found.env["RUSTUP_HOME"] = str(rustup)
+            found.links |= {_RUSTUP_HOME / name: (rustup / name).resolve() for name in ("toolchains", "settings.toml")}
+            found.env["RUSTUP_HOME"] = str(_RUSTUP_HOME)
             found.env |= {name: env[name] for name in ("RUSTUP_TOOLCHAIN",) if name in env}
         cargo = Path(env.get("CARGO_HOME") or self._home / ".cargo")
         if any(self._root.glob("Cargo.toml")) or any(self._root.glob("*/Cargo.toml")):
