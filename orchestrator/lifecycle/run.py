@@ -158,6 +158,8 @@ class TaskRun:
     async def run(self, observers: Sequence[Observer], resumed: bool) -> Result:
         try:
             await self.workspace.begin(resumed)
+            if self.planner and not resumed:
+                await self.compiled.workspace_files.note_start()
             if self._stored.ending:
                 stop = self._end_as_stored(self._stored.ending)
             else:
