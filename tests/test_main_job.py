@@ -12,7 +12,7 @@ from tests.support.provider import Provider
 from tests.support.script import call, say
 from tests.support.survey import Survey, codes_in
 from tests.workers.tools.samples import excel, pdf, word
-from workers.tools.html_text import html_to_text
+from workers.documents.web_page import html_to_text
 
 SURVEY = Survey(documents=4, per_intent=2)
 

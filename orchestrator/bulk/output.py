@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,14 +27,17 @@ from orchestrator.result import Result
 from orchestrator.store.database import Database
 from orchestrator.store.faults import explain
 from orchestrator.store.tasks import find_task
+from orchestrator.task.tables.cell_formats import FormattedCell
 from orchestrator.text.formulas import not_a_formula
 from planner.ending import StopReason
+from workers.documents.number_formats import EXACT_INTEGERS
 
 OUTPUT = "--output: "  # opens what a result says of a table that was not written whole
 _SUFFIXES = (".csv", ".xlsx")
-_NEGATIVE_NUMBER = re.compile(r"-\d[\d.,]*(e[+-]?\d+)?%?", re.IGNORECASE | re.ASCII)
-_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARS, _EXCEL_INTEGERS = 1_048_576, 16_384, 32_767, 10**15
+_NEGATIVE_NUMBER = re.compile(r"-[$€£¥]?\d[\d.,]*(e[+-]?\d+)?(%| ?[$€£¥])?", re.IGNORECASE | re.ASCII)
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARS = 1_048_576, 16_384, 32_767
 _WIDEST_COLUMN = 60
+_ROOM_FOR_FORMAT = 4  # a number that does not fit its column is shown as ####
 
 
 def prepare_output(options: Options, db: Database, inputs: Callable[[], Iterable[Path]]) -> Path | None:
@@ -87,6 +91,8 @@ def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]])
 
 
 def _csv_cell(value: Any) -> str:
+    if isinstance(value, FormattedCell):
+        value = value.shown
     # A CSV's numbers are read as text, and must come back as they were.
     return not_a_formula(value) if isinstance(value, str) and not _NEGATIVE_NUMBER.fullmatch(value) else _text(value)
 
@@ -103,18 +109,22 @@ def _write_xlsx(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
             sheet.freeze_panes(1, 0)
             # A cell of this format stays text even when someone edits it.
             as_text, bold = workbook.add_format({"num_format": "@"}), workbook.add_format({"bold": True})
+            style_of = cache(lambda number_format: workbook.add_format({"num_format": number_format}))
             for number, row in enumerate(chain([header], rows)):
                 if number >= _EXCEL_ROWS or len(row) > _EXCEL_COLUMNS:
                     raise OSError(errno.EFBIG, "the table is too large for Excel, so name a .csv file")
                 for column, value in enumerate(row):
-                    if isinstance(value, bool):
+                    if isinstance(value, FormattedCell):
+                        widths[column] = max(widths[column], len(str(value.shown)) + _ROOM_FOR_FORMAT)
+                        sheet.write(number, column, value.value, style_of(value.number_format))
+                    elif isinstance(value, bool):
                         sheet.write_boolean(number, column, value)
-                    elif isinstance(value, int | float) and abs(value) < _EXCEL_INTEGERS:
+                    elif isinstance(value, float) or (isinstance(value, int) and abs(value) < EXACT_INTEGERS):
                         sheet.write_number(number, column, value)
                     elif text := _text(value):
-                        cut += len(text) > _EXCEL_CHARS
+                        cut += len(kept := _within_limit(text)) < len(text)
                         widths[column] = max(widths[column], len(text))
-                        _write_text(sheet, number, column, text[:_EXCEL_CHARS], as_text if number else bold)
+                        _write_text(sheet, number, column, kept, as_text if number else bold)
             for column, width in enumerate(widths):
                 sheet.set_column(column, column, min(max(width + 3, 11), _WIDEST_COLUMN))
             sheet.autofilter(0, 0, number, len(header) - 1)
@@ -123,8 +133,12 @@ def _write_xlsx(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
     return [f"{cut:,} cells were cut to Excel's limit of {_EXCEL_CHARS:,} characters. CSV has no limit."] if cut else []
 
 
+def _within_limit(text: str) -> str:
+    """Excel counts UTF-16 units, of which an emoji takes two. A lone surrogate becomes a question mark."""
+    return text[:_EXCEL_CHARS].encode("utf-16-le", "replace")[: 2 * _EXCEL_CHARS].decode("utf-16-le", "ignore")
+
+
 def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> None:
-    text = text.encode(errors="replace").decode()  # a lone surrogate
     if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would put this in the file as markup
         sheet.write_rich_string(row, column, text[0], text[1], text[2:], style)
     else:

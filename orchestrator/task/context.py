@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path, PurePath
 
@@ -11,10 +11,13 @@ from budgets.errors import ConfigError
 from orchestrator.task.files import MEGABYTE, find_files, is_glob, read_document, refuse_private
 from orchestrator.task.problems import Problems
 from orchestrator.task.schema import ContextSection, TaskFile
+from orchestrator.task.tables.table import places
 from workers.documents.decoding import Warn
+from workers.documents.marks import MARK, SCANNED_PAGE, pages_to_see
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 32 * MEGABYTE
+_ONLY_TEXT = "`context` is text alone, so attach it with `files` for a model to see it"
 
 
 def read_context(
@@ -33,6 +36,8 @@ def read_context(
             for name, source, text in typed or texts:
                 if name in entries:
                     raise ConfigError(f"{name!r} is already in the context. Remove one, or give it another `id`")
+                if SCANNED_PAGE in text and not MARK.sub("", text).replace(SCANNED_PAGE, "").strip():
+                    raise ConfigError(f"{name} is a scan, with no text. {_ONLY_TEXT}")
                 size += len(text)
                 if size > MAX_BYTES or len(entries) == MAX_ENTRIES:
                     limit = f"{MAX_BYTES // MEGABYTE} MB or {MAX_ENTRIES:,} entries"
@@ -43,6 +48,13 @@ def read_context(
         except ConfigError as error:
             problems.add(("context", index, "file") if section.file else ("context", index), str(error))
     return tuple(entries.values())
+
+
+def unseen_pages(context: Iterable[ContextSection]) -> Iterator[str]:
+    """Yields a warning for each document of the context whose text leaves something out."""
+    for entry in context:
+        if pages := pages_to_see(entry.text or ""):
+            yield f"{entry.id}: the scans, pictures or symbols on {places('page', pages)} are not read. {_ONLY_TEXT}."
 
 
 def _files(section: ContextSection, folder: Path, task_file: Path | None) -> Iterator[tuple[str, str, Path]]:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from budgets.errors import ConfigError
 from workers.documents.decoding import Unreadable, Warn, decode
 from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
-from workers.documents.file_text import file_text
+from workers.documents.file_text import file_text, is_saved_page
 from workers.tools.workspace import HIDDEN_FOLDERS, holds_keys
 
 MEGABYTE = 1_000_000
@@ -49,10 +49,11 @@ def read_text(path: Path, limit: int, name: str, warn: Warn | None) -> str:
 
 
 def read_document(path: Path, limit: int, name: str, encoding: str | None, warn: Warn) -> str:
-    """Reads a text file, or the text of a PDF, Word or Excel file. `limit` is on the text."""
-    data = read_bytes(path, MAX_DOCUMENT_BYTES if is_document(name) else limit, name)
+    """Reads a text file, or the text of a document. `limit` is on the text."""
+    is_page = is_saved_page(path)
+    data = read_bytes(path, MAX_DOCUMENT_BYTES if is_page or is_document(name) else limit, name)
     with readable():
-        text = file_text(data, name, encoding, warn)
+        text = file_text(data, name, encoding, warn, is_page=is_page)
     if len(text) > limit:
         raise ConfigError(f"{name} has more text than the limit of {limit // MEGABYTE} MB")
     return text

@@ -2,42 +2,43 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections.abc import Iterator
-from datetime import datetime, time
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-from workers.documents.archives import check_archive
-
-_EXACT_INTEGERS = 10**15  # Excel keeps 15 digits
+from workers.documents.number_formats import NumberFormat
+from workers.documents.office import check_container
+from workers.documents.workbook import Worksheet, worksheets
 
 
 def read(data: bytes, name: str) -> Iterator[str]:
-    if not name.lower().endswith(".xls"):
-        check_archive(data, name)
-    workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    for about in workbook.sheets_metadata:
-        if about.typ != SheetTypeEnum.WorkSheet:
-            continue
-        sheet = workbook.get_sheet_by_name(about.name)
-        rows = [[_value(cell) for cell in row] for row in sheet.to_python()]
-        top, left = sheet.start or (0, 0)
-        # A cell that is merged downward belongs to each of its rows.
-        for (first, column), (last, _) in sheet.merged_cell_ranges or ():
-            covered = rows[first - top : last - top + 1] if first >= top else []
-            if covered and 0 <= column - left < len(covered[0]):
-                for row in covered[1:]:
-                    if any(cell != "" for cell in row):
-                        row[column - left] = covered[0][column - left]
-        visible = about.visible == SheetVisibleEnum.Visible
-        yield json.dumps({"name": about.name, "visible": visible, "first_row": top + 1, "rows": rows})
+    check_container(data, name)
+    for sheet in worksheets(data, name):
+        _fill_merged(sheet)
+        width = max(map(len, sheet.rows), default=0)
+        left = next((column for column in range(width) if any(row[column] != "" for row in sheet.rows)), 0)
+        rows = [row[left:] for row in sheet.rows]
+        formats = [_formats(sheet, column) for column in range(left, width)]
+        content = {"name": sheet.name, "visible": sheet.visible, "rows": rows, "formats": formats}
+        yield json.dumps(content, ensure_ascii=False, separators=(",", ":"))
 
 
-def _value(cell: object) -> str | float | bool:
-    if isinstance(cell, float):
-        return int(cell) if cell.is_integer() and abs(cell) < _EXACT_INTEGERS else float(f"{cell:.15g}")
-    if isinstance(cell, datetime) and cell.time() == time():
-        return str(cell.date())
-    return cell if isinstance(cell, int) else str(cell).replace("\r\n", "\n").strip()
+def _fill_merged(sheet: Worksheet) -> None:
+    """A cell that is merged downward belongs to each of its rows."""
+    rows, formats = sheet.rows, sheet.details.formats
+    for (top, *below), columns in sheet.merged:
+        column = columns.start
+        for number in below[: max(len(rows) - top - 1, 0)]:
+            if column < len(rows[top]) and any(cell != "" for cell in rows[number]):
+                rows[number][column] = rows[top][column]
+                if column in formats[top]:
+                    formats[number][column] = formats[top][column]
+
+
+def _formats(sheet: Worksheet, column: int) -> list[tuple[int, NumberFormat | None]]:
+    """The number of each row at which the column's format changes, and the new one."""
+    changes: list[tuple[int, NumberFormat | None]] = []
+    last = None
+    for index, row in enumerate(sheet.rows):
+        if row[column] != "" and (own := sheet.details.formats[index].get(column)) != last:
+            changes.append((index + 1, last := own))
+    return changes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -14,10 +15,15 @@ _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 _WESTERN = "cp1252"
 # A second Latin code page here would spoil the detection of cp1252, so the others need the `encoding` key.
 _GUESSED = ("cp1251", "cp932", "gb18030", "big5", "cp949")
+_SUPERSETS = {"iso-8859-1": _WESTERN, "gb2312": "gb18030", "shift_jis": "cp932"}  # as browsers take these names
 
 
 class Unreadable(Exception):
     """A file has no text to give. The message names the file and the cause."""
+
+
+def encrypted(name: str) -> Unreadable:
+    return Unreadable(f"{name} is encrypted. Save a copy with no password")
 
 
 def _codec_name(name: str) -> str:
@@ -52,3 +58,14 @@ def decode(data: bytes, name: str, encoding: str | None = None, warn: Warn | Non
     """Return a text file's text, with LF line ends. A byte that cannot be read becomes U+FFFD."""
     text = data.decode(detect_encoding(data, name, encoding, warn), "replace")
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def decode_declared(data: bytes, name: str, declared: str | None) -> str:
+    """Decode a page or a message. What it declares is often wrong, so it counts only if the bytes are not UTF-8."""
+    label = (declared or "").lower()
+    for encoding in (
+        (label,) if label.startswith("iso-2022") or b"\0" in data else ("utf-8-sig", _SUPERSETS.get(label, label))
+    ):
+        with suppress(LookupError, ValueError):
+            return data.decode(encoding).replace("\r\n", "\n")
+    return decode(data, name)

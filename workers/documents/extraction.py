@@ -21,15 +21,17 @@ Options = tuple[object, ...]
 
 MAX_DOCUMENT_BYTES = 200_000_000
 MAX_SECONDS = 30.0
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # how encrypted office files begin, and those of before 2007
 _CACHE_BYTES = 64_000_000  # compressed, so about 200 million characters
 _CHILDREN = 2
-_READERS = {".pdf": "pdf", ".docx": "word", ".xlsx": "xlsx", ".xlsm": "xlsx"}  # modules of this package
-_PDF_SIGNATURE = b"%PDF-"
+_OFFICE = ".docx .docm .dotx .doc .odt .rtf .xlsx .xlsm .xlsb .xls .ods .pptx .pptm .ppsx .ppt .odp"
+# Modules of this package, by the end of the name.
+_READERS = {".pdf": "pdf", ".eml": "mail", ".mht": "mail", ".mhtml": "mail"} | dict.fromkeys(_OFFICE.split(), "office")
 _START = "import sys; sys.path[:] = sys.argv[1:]; from workers.documents.child import main; main()"
 
 
 def is_document(name: str, head: bytes = b"") -> bool:
-    """Whether the name, or the first bytes, are those of a PDF, Word or Excel file."""
+    """Whether the name, or the first bytes, are those of a PDF, an office file or an e-mail."""
     return _reader(name, head) is not None
 
 
@@ -48,7 +50,10 @@ def document_text(data: bytes, name: str, reader: str | None = None, options: Op
 
 
 def _reader(name: str, head: bytes) -> str | None:
-    return "pdf" if head.startswith(_PDF_SIGNATURE) else _READERS.get(os.path.splitext(name)[1].lower())
+    suffix = os.path.splitext(name)[1].lower()
+    if suffix == ".msg" and head.startswith(COMPOUND_FILE):  # source code has such names too
+        return "office"
+    return "pdf" if head.startswith(b"%PDF-") else _READERS.get(suffix)
 
 
 class _Child:

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 
 from liteparse import LiteParse, ParsedPage, ParseError
 
-from workers.documents.decoding import Unreadable
+from workers.documents.decoding import Unreadable, encrypted
 from workers.documents.marks import SCANNED_PAGE, page_mark
 from workers.documents.pdf_notes import page_notes
 
 _MOST_PAGES = 1_000_000  # the library would stop at 1,000, and say nothing
 _LARGE_PICTURES = 0.25  # of a page's area
+_FULL_OF_TEXT = 0.5  # so that the picture can only be a watermark or a background
 _MANY_SHAPES = 10  # on a page with no text: a drawing, or letters that were turned into outlines
 _NO_CHARACTER = re.compile("[\x00-\x08\x0b\x0e-\x1f\ufffd]")  # a glyph that its font does not explain
 _SPLIT_WORD = re.compile(r"(?<![\w-])([^\W\d]+)-\n([a-z]\w*)(?![^\n]*  )")  # and no table's row follows
@@ -60,7 +61,7 @@ def _pages(data: bytes, name: str) -> Iterator[ParsedPage]:
             yield from batch.result.pages
     except ParseError as error:
         if re.search("password|security", str(error)):
-            raise Unreadable(f"{name} is encrypted. Save a copy with no password") from None
+            raise encrypted(name) from None
         raise
 
 
@@ -80,4 +81,4 @@ def _must_be_seen(page: ParsedPage) -> bool:
     if not page.text.strip():
         return about.full_page_image or about.image_block_count > 0 or len(drawing.shapes) >= _MANY_SHAPES
     is_unread = not {"scanned", "garbled"}.isdisjoint(about.reasons) or bool(_NO_CHARACTER.search(page.text))
-    return is_unread or about.image_coverage > _LARGE_PICTURES
+    return is_unread or (about.image_coverage > _LARGE_PICTURES and about.text_coverage < _FULL_OF_TEXT)

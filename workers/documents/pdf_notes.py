@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from liteparse import ParsedPage
 from liteparse.types import AnnotationRect, FormField, WordBox
 
+from workers.documents.notation import tick_box
+
 _NO_COMMENT = ("link", "popup", "widget")
 _STRIKE_HEIGHT = (0.4, 0.68)  # of a word's box, from its top. An underline is lower
 
@@ -36,7 +38,7 @@ def _note(label: str, text: str) -> str:
 
 def _filled_in(field: FormField, text: str) -> str:
     if field.type == "checkbox":
-        return "☒" if field.checked else "☐"
+        return tick_box(bool(field.checked))
     if field.type == "radio":
         return f"☒ {field.export_value or field.value}" if field.checked else ""
     value = ", ".join(field.selected_options).strip() or (field.value or "").strip()

@@ -12,7 +12,8 @@ from typing import BinaryIO
 import trio
 
 from workers.documents.decoding import decode, detect_encoding
-from workers.documents.extraction import MAX_DOCUMENT_BYTES, document_text, is_document
+from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
+from workers.documents.file_text import file_text, is_saved_page
 from workers.tools.scope import ToolScope
 
 LINE_CHARS = 10_000  # a longer line counts as several, so that line numbers can page through a file with no line ends
@@ -33,14 +34,19 @@ def file_lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
     """Read an open file in bounded memory. Blocks, and raises Unreadable."""
     size = os.fstat(file.fileno()).st_size
     head = file.read(min(size + 1, _WHOLE_BYTES))
-    if is_document(name, head):
-        text = document_text(head + file.read(min(size, MAX_DOCUMENT_BYTES)), name)
+    if is_extracted(scope, name, head):
+        text = file_text(head + file.read(min(size, MAX_DOCUMENT_BYTES)), name, scope.encoding, is_page=True)
         return FileLines(split_lines(text), len(text), is_document=True)
     if len(head) < _WHOLE_BYTES:
         text = decode(head, name, scope.encoding, scope.warn_once)
         return FileLines(split_lines(text), len(text))
     encoding = detect_encoding(_telling_part(file, head), name, scope.encoding, scope.warn_once)
     return FileLines(_streamed(file, encoding, has_lf=b"\n" in head), size)
+
+
+def is_extracted(scope: ToolScope, name: str, head: bytes) -> bool:
+    """Whether a file is read as a document. Workers that can change an HTML file must see it as it is."""
+    return is_document(name, head) or is_saved_page(scope.workspace / name)
 
 
 def split_lines(text: str) -> Iterator[str]:

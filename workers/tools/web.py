@@ -13,7 +13,7 @@ import trio
 
 from budgets.errors import ConfigError
 from workers.documents.decoding import Unreadable, decode
-from workers.documents.extraction import document_text, is_document
+from workers.documents.extraction import COMPOUND_FILE, document_text, is_document
 from workers.models.http.certificates import ssl_context
 from workers.models.messages import Json
 from workers.tools.base import Effect, Tool, ToolError, ToolRefused, tool_spec
@@ -22,7 +22,8 @@ from workers.tools.scope import ToolScope
 from workers.tools.settings import PUBLIC_WEB
 
 _MOST_BYTES = 2_000_000  # as sent, and again as decompressed
-_MOST_PDF_BYTES = 30_000_000  # a part of a PDF cannot be read
+_MOST_DOCUMENT_BYTES = 30_000_000  # a part of a document cannot be read
+_OFFICE_SIGNATURES = (b"PK\x03\x04", COMPOUND_FILE, b"{\\rtf")
 _CONNECT_SECONDS = 10.0  # for each of a public host's addresses
 _MOST_REDIRECTS = 10
 _ERROR_CHARS = 1000
@@ -45,7 +46,7 @@ def http_get(scope: ToolScope) -> Tool:
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, zlib.error) as error:
             raise ToolError(f"The request failed: {str(error) or type(error).__name__}") from None
 
-    spec = tool_spec("http_get", f"Fetch a page or PDF as text. Hosts: {hosts}", {"url": "string"})
+    spec = tool_spec("http_get", f"Fetch a page or document as text. Hosts: {hosts}", {"url": "string"})
     return Tool(spec, run, frozenset({Effect.NETWORK}), repeatable=True, preconditions=(f"reaches only {hosts}",))
 
 
@@ -131,25 +132,31 @@ async def _download(response: httpx2.Response) -> tuple[bytes, bool]:
     body, received = bytearray(), 0
     async for chunk in response.aiter_raw():
         received += len(chunk)
-        body += inflater.decompress(chunk, _MOST_PDF_BYTES + 1 - len(body)) if inflater else chunk
-        if not _is_pdf(body) and max(received, len(body)) > _MOST_BYTES:
+        body += inflater.decompress(chunk, _MOST_DOCUMENT_BYTES + 1 - len(body)) if inflater else chunk
+        if not _reader(body, response) and max(received, len(body)) > _MOST_BYTES:
             return bytes(body[:_MOST_BYTES]), True
-        if max(received, len(body)) > _MOST_PDF_BYTES:
-            raise ToolError(f"The PDF is larger than the limit of {_MOST_PDF_BYTES // 10**6} MB.")
+        if max(received, len(body)) > _MOST_DOCUMENT_BYTES:
+            raise ToolError(f"The file is larger than the limit of {_MOST_DOCUMENT_BYTES // 10**6} MB.")
     return bytes(body), False
 
 
-def _is_pdf(body: bytes | bytearray) -> bool:
-    return is_document("", bytes(body[:8]))
+def _reader(body: bytes | bytearray, response: httpx2.Response) -> str | None:
+    """The module that reads a document, if the body is one. Addresses and stated types often do not say."""
+    if is_document("", bytes(body[:8])):
+        return "pdf"
+    if body.startswith(_OFFICE_SIGNATURES):
+        return "office"
+    is_mail = response.headers.get("content-type", "").startswith("message/") or response.url.path.endswith(".eml")
+    return "mail" if is_mail and response.is_success and not body.startswith(b"<") else None
 
 
 def _readable(body: bytes, response: httpx2.Response, url: httpx2.URL) -> str:
-    from workers.tools.html_text import declared_encoding, html_to_text
+    from workers.documents.web_page import declared_encoding, html_to_text
 
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     try:
-        if _is_pdf(body):
-            return document_text(body, "The PDF")
+        if reader := _reader(body, response):
+            return document_text(body, "The PDF" if reader == "pdf" else "The file", reader)
         text = decode(body, f"The body ({kind})" if kind else "The body")
     except Unreadable as error:
         return f"[{error}.]"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 from budgets.errors import ConfigError
+from orchestrator.task.tables.cell_formats import typed_format
 from orchestrator.task.tables.grid import build_table, find_grid
 from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, GridRow
 from orchestrator.task.tables.table import Reading, Table, places
@@ -48,6 +49,9 @@ def read_delimited(text: str, reading: Reading) -> Table:
         any(row.filled for row in parser.rows())  # raises, unless the file is empty
         return Table(reading.name, "line")
     table = build_table(parser.rows(), grid, reading, "line")
+    for key in table.columns:
+        if number_format := typed_format((row.get(key, "") for row in table.rows), grid.delimiter):
+            table.formats[key] = [(0, number_format)]
     if parser.as_typed:
         kept = places("line", parser.as_typed)
         reading.warn(f"{reading.name}: the quotes in {kept} do not enclose a cell, so they were kept as text.")

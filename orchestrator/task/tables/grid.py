@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from itertools import islice
 
 from budgets.errors import ConfigError
 from orchestrator.task.tables import cells
+from orchestrator.task.tables.cell_formats import FormatChanges
 from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, GridRow, Layout, find_layout, layout_from
 from orchestrator.task.tables.table import Reading, Table, column_key, places
 from orchestrator.text.terminal import one_line
@@ -64,8 +66,13 @@ def _is_header(layout: Layout, rows: list[GridRow], reading: Reading, unit: str)
     return not is_data
 
 
-def build_table(rows: Iterable[GridRow], grid: Grid, reading: Reading, unit: str) -> Table:
-    """Reads every row from the grid's first on. An empty row between others is kept, as skipped."""
+def build_table(
+    rows: Iterable[GridRow], grid: Grid, reading: Reading, unit: str, formats: Iterable[FormatChanges] = ()
+) -> Table:
+    """Reads every row from the grid's first on. An empty row between others is kept, as skipped.
+
+    `formats` are a sheet's, for each column, by the number of the row.
+    """
     header = grid.first.cells if grid.has_header else [""] * len(grid.first.cells)
     names = [str(cell) for cell in header]
     keys = _keys(names)
@@ -99,6 +106,9 @@ def build_table(rows: Iterable[GridRow], grid: Grid, reading: Reading, unit: str
     table.columns = {
         key: name if grid.has_header else key for key, name in zip(keys, names, strict=True) if key in used
     }
+    for key, changes in zip(keys, formats, strict=False):
+        if changes:
+            table.formats[key] = [(bisect_left(table.numbers, number), new) for number, new in changes]
     if short:
         cause = "A line break in a cell needs quotes around the cell"
         reading.warn(f"{reading.name}: too few cells in {places(unit, short)}; the rest were taken as empty. {cause}.")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from budgets.errors import ConfigError
 from orchestrator.task.problems import listing, suggest
+from orchestrator.task.tables.cell_formats import FormatChanges
 from orchestrator.task.tables.grid import build_table, find_grid
 from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, GridRow, find_layout
 from orchestrator.task.tables.table import Reading, Table, column_key
@@ -21,6 +22,7 @@ class _Sheet(NamedTuple):
     name: str
     visible: bool
     rows: list[GridRow]
+    formats: list[FormatChanges]
 
     def samples(self, reading: Reading) -> dict[str, list[GridRow]]:
         filled = list(islice((row for row in self.rows if row.filled), SAMPLE_ROWS + (reading.settings.header or 0)))
@@ -28,16 +30,18 @@ class _Sheet(NamedTuple):
 
 
 def read_sheet(data: bytes, reading: Reading) -> Table:
-    parsed = map(json.loads, document_text(data, reading.name, reader="cells").splitlines())
+    parsed = map(json.loads, filter(None, document_text(data, reading.name, reader="cells").split("\n")))
     sheets = [
-        _Sheet(sheet["name"], sheet["visible"], [GridRow(*row) for row in enumerate(sheet["rows"], sheet["first_row"])])
+        _Sheet(
+            sheet["name"], sheet["visible"], [GridRow(*row) for row in enumerate(sheet["rows"], 1)], sheet["formats"]
+        )
         for sheet in parsed
     ]
     sheet = _choose(sheets, reading)
     if sheet and len(sheets) > 1:
         reading = replace(reading, name=f"{reading.name} [{sheet.name}]")
     if sheet and (grid := find_grid(sheet.samples(reading), reading, "row")):
-        return build_table(sheet.rows, grid, reading, "row")
+        return build_table(sheet.rows, grid, reading, "row", sheet.formats)
     return Table(reading.name, "row")
 
 

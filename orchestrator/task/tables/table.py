@@ -10,6 +10,7 @@ from typing import Any
 
 from budgets.errors import ConfigError
 from orchestrator.task.schema import MAX_INTENTS, TableSection
+from orchestrator.task.tables.cell_formats import FormatChanges
 from workers.documents.decoding import Warn
 
 MAX_TABLE_BYTES = 256_000_000
@@ -38,6 +39,7 @@ class Table:
     numbers: list[int] = field(default_factory=list)  # where each row is in the file
     skipped: dict[int, str] = field(default_factory=dict)  # the reason, by the index of the row
     has_header: bool = False
+    formats: dict[str, FormatChanges] = field(default_factory=dict)  # by key, and then by the index of the row
 
     def add(self, number: int, row: Any, skipped: str | None = None) -> None:
         if skipped:

@@ -1,6 +1,7 @@
 """The table comes back row for row, and its text stays text."""
 
 import csv
+import datetime
 import json
 
 import openpyxl
@@ -104,10 +105,57 @@ def test_files_groups_and_plain_intents_make_tables_too(table_job):
     ]
 
 
-def test_a_cell_that_excel_cannot_hold_is_warned_of(table_job):
+def test_a_cell_that_excel_cannot_hold_is_cut_by_utf_16_units_and_warned_of(table_job):
     job = table_job()
-    (job.workspace / "rows.csv").write_text(f"text,long\nticket 1,{'x' * 40_000}\n")
+    (job.workspace / "rows.csv").write_text(f"text,long\nticket 1,{'😀' * 20_000}\n")
     assert "cut to Excel's limit" in job.run_here(output=job.folder / "out.xlsx").warnings[0]
+    assert read(job.folder / "out.xlsx")[1][1] == "😀" * 16_383
+
+
+def test_each_cell_of_a_sheet_comes_back_with_its_type_and_format_even_when_the_input_is_gone(table_job):
+    cells = [
+        (0.077, "0.0%"),
+        ("7.7%", "@"),
+        (2134, "00000"),
+        (-48.5, '"€"#,##0.00'),
+        (1200.5, "#,##0.00"),
+        (datetime.datetime(2026, 3, 4), "dd/mm/yyyy"),
+        ("2026-03-04", "@"),
+        (datetime.datetime(2026, 3, 4, 9, 30), "mm-dd-yy"),
+        (datetime.time(9, 30), "h:mm"),
+        (datetime.timedelta(hours=26), "[h]:mm"),
+        (True, "General"),
+        (3, "General"),
+    ]
+    job, book = table_job(), openpyxl.Workbook()
+    job.entry["for_each"] = "rows.xlsx"
+    book.active["B2"], book.active["C2"] = "text", "cell"
+    for number, (value, number_format) in enumerate(cells, 3):
+        book.active[f"B{number}"], book.active[f"C{number}"] = "ticket 1" * (number != 4), value
+        book.active[f"C{number}"].number_format = number_format
+    book.save(job.workspace / "rows.xlsx")
+    job.run_here(limit=2, output=job.folder / "out.csv")
+    assert [row[1] for row in read(job.folder / "out.csv")[1:7]] == [
+        "7.7%",
+        "7.7%",
+        "02134",
+        "-€48.5",
+        "1200.5",
+        "2026-03-04",
+    ]
+    (job.workspace / "rows.xlsx").unlink()
+    job.resume_here(output=job.folder / "out.xlsx")
+    returned = openpyxl.load_workbook(job.folder / "out.xlsx").active["B"][1:]
+    assert [(cell.value, cell.number_format) for cell in returned] == cells
+
+
+def test_the_numbers_of_several_csv_files_come_back_as_numbers_and_their_codes_as_text(table_job):
+    job = table_job()
+    job.entry.update(for_each="*.csv", description="${item.text} ${item.n}")
+    (job.workspace / "a.csv").write_text("text,n\nticket 1,1200.50\nticket 2,n/a\n")
+    (job.workspace / "b.csv").write_text("text,n\nticket 3,12\nticket 4,007\n")
+    job.run_here(limit=1, output=job.folder / "out.xlsx")
+    assert [row[1] for row in read(job.folder / "out.xlsx")[1:]] == [1200.5, "n/a", "12", "007"]
 
 
 @pytest.mark.parametrize("name", ["out.txt", "workspace/rows.csv", "link.csv", "folder.csv", "task.yaml/out.csv"])

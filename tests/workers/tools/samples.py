@@ -1,6 +1,7 @@
-"""Small PDF, Word and Excel files."""
+"""Small PDF and office files."""
 
 import io
+import zipfile
 
 import docx
 import xlsxwriter
@@ -41,3 +42,22 @@ def excel(**sheets):
             for number, row in rows.items():
                 sheet.write_row(number - 1, 0, row)
     return file.getvalue()
+
+
+def archive(parts):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as written:
+        for name, content in parts.items():
+            written.writestr(name, content)
+    return file.getvalue()
+
+
+def open_document(kind, body, styles=""):
+    spaces = (
+        f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "style", "table", "text")
+    )
+    content = f"""<office:document-content {" ".join(spaces)}>
+    <office:automatic-styles>{styles}</office:automatic-styles>
+    <office:body><office:{kind}>{body}</office:{kind}></office:body></office:document-content>"""
+    media_type = f"application/vnd.oasis.opendocument.{kind}"
+    return archive({"mimetype": media_type, "content.xml": content, "META-INF/manifest.xml": "<manifest/>"})

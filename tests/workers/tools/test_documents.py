@@ -7,6 +7,9 @@ import trio
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 
+from budgets.errors import ConfigError
+from orchestrator.task.files import read_document
+from orchestrator.task.load import load_task
 from tests.support.tools import call
 from tests.workers.tools.samples import excel, pdf, word
 from workers.documents import archives, extraction
@@ -101,7 +104,8 @@ def test_a_workbook_gives_each_sheet_with_its_own_row_numbers():
         ("empty.pdf", b"", "is broken"),
         ("locked.docx", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600), "is encrypted"),
         ("cut.xlsx", excel(A={1: ["a"]})[:900], "is broken"),
-        ("workbook.docx", excel(A={1: ["a"]}), "is broken"),
+        ("cut.pptx", b"PK\x03\x04", "is broken"),
+        ("noise.doc", bytes(range(256)), "is a binary file"),
         ("rows.xlsx", b"id,text\n1,a\n", "is broken, or is not what its name says"),
     ],
     ids=lambda value: value if isinstance(value, str) and "." in value[:10] else "",
@@ -119,7 +123,7 @@ def test_an_archive_that_unpacks_to_too_much_is_refused(monkeypatch):
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", " " * 2 * 10**6)
     with pytest.raises(Unreadable, match="unpacks to more than the limit of 1 MB"):
-        archives.check_archive(file.getvalue(), "a.docx")
+        archives.Archive(file.getvalue(), "a.docx")
 
 
 def test_a_sheet_that_would_fill_the_memory_ends_only_its_own_reading():
@@ -161,6 +165,45 @@ async def test_a_filled_in_form_gives_what_was_typed(scope, root):
     form = form.replace(b"/Type /Catalog", b"/Type /Catalog /AcroForm << /Fields [9 0 R] /NeedAppearances true >>")
     (root / "form.pdf").write_bytes(form.replace(b"trailer", f"9 0 obj\n{field}\nendobj\ntrailer".encode()))
     assert await workspace_text(scope, "form.pdf") == "[Page 1]\nTenant:\n[Field who: Acme]\n"
+
+
+PAGE = "<html><style>p{margin:0}</style><p class=fee>The fee is 40.</p>"
+
+
+async def test_a_saved_page_reads_as_its_text_in_every_tool(scope, root):
+    (root / "a.html").write_text(PAGE)
+    text = await call(scope, "read_file", path="a.html")
+    assert text.endswith("]\nThe fee is 40.\n") and text == await workspace_text(scope, "a.html")
+    assert text == read_document(root / "a.html", 1000, "a.html", None, print)
+    assert await call(scope, "search_files", pattern="margin") == "[No matches.]"
+
+
+@pytest.mark.parametrize("sign", [".git", "package.json", None])
+async def test_html_is_source_in_a_repository_and_wherever_it_can_be_edited(root, sign):
+    scope = ToolScope(root, is_editable=not sign)
+    (root / "site").mkdir()
+    (root / "site/a.html").write_text(PAGE)
+    if sign:
+        (root / sign).touch()
+        assert read_document(root / "site/a.html", 1000, "a.html", None, print) == PAGE
+    assert await call(scope, "read_file", path="site/a.html") == f"1|{PAGE}"
+    await call(scope, "edit_file", path="site/a.html", old="class=fee", new="class=due")
+    assert "class=due" in await call(scope, "search_files", pattern="margin")
+
+
+async def test_source_code_named_like_outlooks_messages_is_text(scope, root):
+    (root / "Pose.msg").write_text("float64 x\n")
+    assert await call(scope, "read_file", path="Pose.msg") == "1|float64 x\n"
+    assert (await call(scope, "write_file", path="Pose.msg", content="float32 x\n")).startswith("Wrote")
+
+
+def test_the_context_says_which_pages_it_cannot_show(root):
+    (root / "a.pdf").write_bytes(pdf("Lease", None))
+    task = {"goal": "g", "context": [{"file": str(root / "a.pdf")}]}
+    assert "on page 2 are not read" in load_task(task).warnings[0]
+    (root / "a.pdf").write_bytes(pdf(None))
+    with pytest.raises(ConfigError, match=r"is a scan.*attach it with `files`"):
+        load_task(task)
 
 
 async def test_a_document_is_not_written_over(scope, root):

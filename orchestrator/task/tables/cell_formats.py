@@ -1,0 +1,73 @@
+"""Keeps the type and the format of each cell of a table, so that it comes back as it went in."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from workers.documents.number_formats import NumberFormat, stored
+
+# Of one column: each row at which its format changes, and the new one. Text has none.
+FormatChanges = list[tuple[int, NumberFormat | None]]
+
+_DIGITS = 15  # that Excel keeps
+# These stand for a format in a column of a CSV, where each number keeps the look that it was typed with.
+_POINT, _COMMA = "as typed, 1,234.5", "as typed, 1.234,5"
+_TYPED = {
+    _POINT: re.compile(r"(?P<whole>-?(?:0|[1-9]\d*|[1-9]\d{0,2}(?:,\d{3})+))(?:\.(?P<part>\d+))?", re.ASCII),
+    _COMMA: re.compile(r"(?P<whole>-?(?:0|[1-9]\d*|[1-9]\d{0,2}(?:\.\d{3})+))(?:,(?P<part>\d+))?", re.ASCII),
+}
+_CODE = re.compile(rf"0\d+|\+\d+|\d{{{_DIGITS + 1},}}")  # an id, a postcode or a telephone number
+
+
+class FormattedCell(NamedTuple):
+    """A number or a date of the input, as its item has it and as a spreadsheet does."""
+
+    shown: Any
+    value: float | datetime | timedelta
+    number_format: NumberFormat
+
+
+def typed_format(cells: Iterable[str], delimiter: str) -> str | None:
+    """The format of a CSV's column, if it holds numbers. Codes are none, and nor is 1.234 if it could mean either."""
+    figures = {cell for cell in cells if cell[-1:].isdigit()}
+    if not figures or any(map(_CODE.fullmatch, figures)):
+        return None
+    point, comma = ({cell for cell in figures if pattern.fullmatch(cell)} for pattern in _TYPED.values())
+    if point == comma and delimiter == ";" and not all(cell.lstrip("-").isdigit() for cell in point):
+        return None
+    if point - comma and comma - point and min(len(point - comma), len(comma - point)) * 10 > len(figures):
+        return None
+    number_format, numbers = (_COMMA, comma) if len(comma) > len(point) else (_POINT, point)
+    return number_format if 2 * len(numbers) > len(figures) else None
+
+
+def with_formats(cells: Mapping[str, Any], formats: Mapping[str, Sequence[Any]], index: int) -> dict[str, Any]:
+    """The cells of the row at `index`, with a FormattedCell for each that has a format."""
+    row = dict(cells)
+    for key, changes in formats.items():
+        place = bisect(changes, index, key=lambda change: change[0])
+        if place and (number_format := changes[place - 1][1]) and (cell := row.get(key, "")) != "":
+            with suppress(ValueError):  # a word among numbers
+                row[key] = _formatted(cell, number_format)
+    return row
+
+
+def _formatted(cell: Any, number_format: NumberFormat) -> Any:
+    if not isinstance(cell, str):
+        return cell if isinstance(cell, bool) else FormattedCell(cell, cell, number_format)
+    if number_format not in _TYPED:
+        return FormattedCell(cell, stored(cell, number_format), number_format)
+    if not (typed := _TYPED[number_format].fullmatch(cell)):
+        return cell
+    whole, part = re.sub("[.,]", "", typed["whole"]), typed["part"] or ""
+    number = float(f"{whole}.{part}")
+    # More digits would be lost, unless they are only how a program prints a fraction such as 0.1 + 0.2.
+    if len(f"{whole}{part}".lstrip("-0")) > _DIGITS and (repr(number) != cell or abs(number) > 1e9):
+        return cell
+    code = ("0" if whole == typed["whole"] else "#,##0") + (part and f".{'0' * min(len(part), 30)}")
+    return FormattedCell(cell, number, code)

@@ -1,0 +1,29 @@
+import pytest
+
+from orchestrator.task.tables.cell_formats import FormattedCell, typed_format, with_formats
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "returned"),
+    [
+        (",", ["1200.50", "-80", "n/a", ""], [(1200.5, "0.00"), (-80, "0"), "n/a", ""]),
+        (",", ["1,200.5", "80"], [(1200.5, "#,##0.0"), (80, "0")]),
+        (";", ["1.200,5", "1.234", "80"], [(1200.5, "#,##0.0"), (1234, "#,##0"), (80, "0")]),
+        (";", ["1.25", "1.234"], [(1.25, "0.00"), (1.234, "0.000")]),
+        (
+            ",",
+            ["0.30000000000000004", "0.1234567890123456789"],
+            [(0.1 + 0.2, f"0.{'0' * 17}"), "0.1234567890123456789"],
+        ),
+        (";", ["1.234", "80"], None),
+        (",", ["1.5", "2,5"], None),
+        (",", ["02134", "90210"], None),
+        (",", ["+4412345", "12345"], None),
+        (",", ["1234567890123456", "1"], None),
+        (",", ["1E5", "3-4", "1.2.3", "١٢"], None),
+    ],
+)
+def test_a_csv_column_comes_back_as_numbers_only_where_that_is_what_it_holds(delimiter, cells, returned):
+    formats = {"n": [(0, typed_format(cells, delimiter))]}
+    found = [with_formats({"n": cell}, formats, index)["n"] for index, cell in enumerate(cells)]
+    assert [cell[1:] if isinstance(cell, FormattedCell) else cell for cell in found] == (returned or cells)

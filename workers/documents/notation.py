@@ -1,0 +1,37 @@
+"""How plain text shows the formatting that changes what a document says."""
+
+from __future__ import annotations
+
+import re
+
+MERGED_LEFT, MERGED_UP = "(merged left)", "(merged up)"  # in the places that a merged cell covers
+_LEVEL = "0123456789+-\u2212\u2013=()"
+_RAISED, _LOWERED = str.maketrans(_LEVEL, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁼⁽⁾"), str.maketrans(_LEVEL, "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₌₍₎")
+_PLAIN_WHEN_RAISED = re.compile(r"st|nd|rd|th|[®™©°*†‡]+")
+
+
+def tick_box(is_ticked: bool) -> str:
+    return "☒" if is_ticked else "☐"
+
+
+def struck(text: str) -> str:
+    return text.replace(words, f"~~{words}~~", 1) if (words := text.strip()) else text
+
+
+def raised(text: str) -> str:
+    return text if _PLAIN_WHEN_RAISED.fullmatch(text.strip()) else _shifted(text, _RAISED, "^")
+
+
+def lowered(text: str) -> str:
+    return _shifted(text, _LOWERED, "_")
+
+
+def styled(text: str, position: str | None, is_struck: bool = False) -> str:
+    """`position` is Office's word for it: superscript, subscript or baseline."""
+    text = raised(text) if position == "superscript" else lowered(text) if position == "subscript" else text
+    return struck(text) if is_struck else text
+
+
+def _shifted(text: str, characters: dict[int, int], sign: str) -> str:
+    words = text.strip()
+    return text.translate(characters) if set(words) <= set(_LEVEL) else text.replace(words, f"{sign}({words})", 1)
