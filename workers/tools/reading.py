@@ -12,13 +12,13 @@ from typing import BinaryIO, TypeVar
 
 import trio
 
-from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
+from workers.documents.extraction import MAX_DOCUMENT_BYTES
 from workers.documents.images import image_text, is_image
 from workers.documents.marks import MARK, SCANNED_PAGE, page_mark
 from workers.models.base import Model
 from workers.models.messages import Json, ToolSpec
 from workers.tools.base import MAX_OUTPUT_CHARS, Effect, Tool, ToolError, tool_spec
-from workers.tools.lines import FileLines, file_lines, split_lines, until_cancelled
+from workers.tools.lines import FileLines, file_lines, is_extracted, split_lines, until_cancelled
 from workers.tools.lookup import find
 from workers.tools.scope import ToolScope
 from workers.tools.versions import note_read
@@ -110,12 +110,12 @@ def _offset(arguments: Json) -> int:
 def _has_pages(scope: ToolScope, parts: Parts) -> bool:
     """False for plain text, for which a model may have filled in `see_page` only because it was offered."""
     with scope.files.open(parts) as file:
-        return _needs_parsing("/".join(parts), file)
+        return _needs_parsing(scope, "/".join(parts), file)
 
 
-def _needs_parsing(name: str, file: BinaryIO) -> bool:
+def _needs_parsing(scope: ToolScope, name: str, file: BinaryIO) -> bool:
     head = os.pread(file.fileno(), 16, 0)
-    return is_document(name, head) or is_image(name, head)
+    return is_extracted(scope, name, head) or is_image(name, head)
 
 
 async def _see(scope: ToolScope, name: str, page: int) -> str:
@@ -137,7 +137,7 @@ async def _with_pictures(scope: ToolScope, name: str, text: str) -> str:
 
 def _lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
     head = os.pread(file.fileno(), 16, 0)
-    if is_document(name, head) or not is_image(name, head):
+    if is_extracted(scope, name, head) or not is_image(name, head):
         return file_lines(scope, file, name)
     text = image_text(file.read(min(os.fstat(file.fileno()).st_size, MAX_DOCUMENT_BYTES) + 1), name)
     return FileLines(split_lines(text), len(text), is_document=True)
@@ -154,7 +154,7 @@ async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], T]
             return render(replace(source, lines=until_cancelled(source.lines)))
 
     with scope.files.open(parts) as file:
-        if os.fstat(file.fileno()).st_size <= _QUICK_BYTES and not _needs_parsing(name, file):
+        if os.fstat(file.fileno()).st_size <= _QUICK_BYTES and not _needs_parsing(scope, name, file):
             note_read(parts, file, from_start=from_start)
             return render(file_lines(scope, file, name))
     return await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
