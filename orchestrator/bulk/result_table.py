@@ -14,6 +14,7 @@ from budgets.amounts import NOTHING, Amount
 from orchestrator.bulk.step_results import StepColumns, StepRows
 from orchestrator.store import schema
 from orchestrator.store.intent_costs import IntentCosts
+from orchestrator.task.tables.cell_formats import with_formats
 from orchestrator.text.wording import intent_error
 from workers.models.messages import Json
 from workers.models.schemas import Invalid, Schema, parse_json
@@ -31,6 +32,7 @@ class _Line(NamedTuple):
     status: str
     error: str | None
     spent: Amount = NOTHING
+    position: int = 0  # among its seed's items, from 1
 
 
 class ResultTable:
@@ -41,6 +43,7 @@ class ResultTable:
         self._entries: list[Json] = spec["task"]["file"].get("intents", [])
         self._seeds = [n for n, entry in enumerate(self._entries) if entry.get("for_each") or entry.get("split")]
         self._table_seeds = {int(seed) for seed in spec.get("columns", {})}
+        self._formats = spec.get("formats", {})
         self._spent = IntentCosts(connection, task_id)
         self._continued = {row.continues: row for row in self._intents(schema.intents.c.continues.is_not(None))}
         self._inputs = {key: name for columns in spec.get("columns", {}).values() for key, name in columns.items()}
@@ -62,7 +65,8 @@ class ResultTable:
 
     def rows(self) -> Iterator[list[Any]]:
         for line in self._lines():
-            row = [*map(line.inputs.get, self._inputs), *map(line.fields.get, self._fields)]
+            inputs = with_formats(line.inputs, self._formats.get(str(line.seed), {}), line.position - 1)
+            row = [*map(inputs.get, self._inputs), *map(line.fields.get, self._fields)]
             if len(self._seeds) > 1 and line.seed is not None:
                 row.append(self._entries[line.seed].get("name") or f"intents[{line.seed}]")
             yield [*row, line.status, line.error, line.spent.tokens, line.spent.usd if self._priced else None]
@@ -80,9 +84,10 @@ class ResultTable:
             intents = self._intents(schema.intents.c.seed == seed)
             for position in count(1):
                 if row := skipped.pop(position, None):
-                    yield _Line(seed, self._input_cells(seed, row.item), {}, "skipped", row.reason)
+                    yield _Line(seed, self._input_cells(seed, row.item), {}, "skipped", row.reason, position=position)
                 elif intent := next(intents, None):
-                    yield reduce(self._with_step, map(self._line, later.of(intent.number)), self._line(intent))
+                    line = reduce(self._with_step, map(self._line, later.of(intent.number)), self._line(intent))
+                    yield line._replace(position=position)
                 else:
                     break
 

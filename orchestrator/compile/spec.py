@@ -44,6 +44,7 @@ def spec_of(compiled: CompiledTask, options: Options, items: ItemReport) -> Json
         "stdin": options.console and options.console.stdin,  # of `orchestrate exec`
         "tables": [str(path) for path in items.tables],
         "columns": items.columns,
+        "formats": items.formats,
     }
 
 

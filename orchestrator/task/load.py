@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from budgets.errors import ConfigError
 from orchestrator.task import yaml_tree
-from orchestrator.task.context import read_context
+from orchestrator.task.context import read_context, unseen_pages
 from orchestrator.task.credentials import value_at, withhold
 from orchestrator.task.files import MEGABYTE, GuessedEncodings, read_text
 from orchestrator.task.inputs import fill_inputs
@@ -115,7 +115,8 @@ def load_task(
     context = read_context(file, folder, path, problems, guessed)
     problems.raise_any()
     env = read_env(folder, guessed)
-    return Task(file, path, folder, workspace, env, context, origin, warnings=tuple(guessed.warnings()))
+    warnings = (*guessed.warnings(), *unseen_pages(context))
+    return Task(file, path, folder, workspace, env, context, origin, warnings=warnings)
 
 
 def _read(

@@ -16,6 +16,7 @@ from orchestrator.task.problems import Problems
 from orchestrator.task.sampling import random_order
 from orchestrator.task.schema import MAX_INTENTS
 from orchestrator.task.steps import read_steps
+from orchestrator.task.tables.cell_formats import FormatChanges
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, too_many_intents
 from planner.board import Intent
 
@@ -37,6 +38,7 @@ class ItemReport:
 
     skipped: list[SkippedItem] = field(default_factory=list)
     columns: dict[int, dict[str, str]] = field(default_factory=dict)  # of each table, by the index of its intent
+    formats: dict[int, dict[str, FormatChanges]] = field(default_factory=dict)  # of their cells
     tables: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -101,7 +103,7 @@ def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:
             if count > MAX_INTENTS or size > MAX_TABLE_BYTES:
                 break
         if reader and reader.paths:
-            report.columns[index] = reader.columns
+            report.columns[index], report.formats[index] = reader.columns, reader.formats
             report.tables += reader.paths
     problems.raise_any()
     report.warnings += [*warnings, *guesses.warnings()]
