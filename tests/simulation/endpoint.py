@@ -93,7 +93,7 @@ class Endpoint:
     async def count(self, request):
         return await self._count(Request.of(request), _replayed(request))
 
-    async def count_forwarded(self, body, wire=None):
+    async def count_forwarded(self, body, wire, headers):
         return await self._count(CHAT.read(body), [])
 
     async def send(self, request):
