@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist
@@ -70,3 +71,13 @@ def interval(agreed: int, rows: int) -> tuple[float, float]:
     z = NormalDist().inv_cdf((1 + INTERVAL) / 2)
     middle, reach = agreed + z * z / 2, z * math.sqrt(agreed * (rows - agreed) / rows + z * z / 4)
     return max((middle - reach) / (rows + z * z), 0.0), min((middle + reach) / (rows + z * z), 1.0)
+
+
+def same_result(one: str, other: str, is_json: bool, fields: Sequence[str] = ()) -> bool:
+    """Whether two results agree: in these fields, or else in all."""
+    if one == other or not is_json:
+        return one == other
+    first, second = json.loads(one), json.loads(other)
+    if fields and isinstance(first, dict) and isinstance(second, dict):
+        return all(first.get(name) == second.get(name) for name in fields)
+    return bool(first == second)

@@ -88,6 +88,9 @@ def _models(file: dict[str, Any]) -> Iterator[tuple[Keys, dict[str, Any]]]:
         if model := value_at(file, keys).get("model"):
             yield (*keys, "model"), model
             yield from (((*keys, "model", "fallback", n), other) for n, other in enumerate(model.get("fallback", ())))
+    for index, intent in enumerate(file.get("intents", ())):
+        if intent.get("cheaper"):
+            yield ("intents", index, "cheaper", "model"), intent["cheaper"]["model"]
 
 
 def _is_literal(value: str) -> bool:

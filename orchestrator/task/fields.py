@@ -42,6 +42,11 @@ def _amount(dimension: Dimension) -> BeforeValidator:
     return BeforeValidator(partial(parse_limit, dimension))
 
 
+def _share(value: object) -> object:
+    is_percentage = isinstance(value, str) and re.fullmatch(r"\s*\d+(\.\d+)?\s*%\s*", value)
+    return float(f"{str(value).strip(' %')}e-2") if is_percentage else value
+
+
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("is empty")
@@ -119,6 +124,7 @@ WrittenTurns = Annotated[int, _amount("turns"), _AS_TYPED]
 WrittenUsd = Annotated[float, _amount("usd"), _AS_TYPED]
 WrittenSeconds = Annotated[float, _amount("seconds"), _AS_TYPED]
 Timeout = Annotated[float, Field(gt=0), _amount("seconds"), _AS_TYPED]
+Share = Annotated[float, BeforeValidator(_share), _AS_TYPED]
 MaxTurns = Annotated[int, Field(ge=1, le=1_000_000)]
 Priority = Annotated[int, Field(ge=-1_000_000_000, le=1_000_000_000)]
 

@@ -17,6 +17,8 @@ _INCLUDED = "message.output_text.logprobs"
 def asking_for_logprobs(model: Model) -> Model:
     """The model, set to ask for them where its protocol has them. A server that refuses is then asked without."""
     fields = dict(model.dialect.fields)
+    if model.reasoning:  # it has none, or has settled its answer before the tokens that they would weigh
+        return model
     if model.wire == "openai-chat":
         fields["logprobs"] = True
     elif model.wire == "openai-responses":
