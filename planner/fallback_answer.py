@@ -84,20 +84,15 @@ def with_caveats(answer: Answer, intents: Sequence[Intent], notes: Sequence[Note
     return "\n\n".join(filter(None, blocks))
 
 
-def subject(intent: Intent) -> str:
-    """What tells an intent from the others, in one short line."""
+def _result_line(intent: Intent) -> str:
     item, about = intent.item, " ".join(intent.description[:400].split())
     if isinstance(item, str):
         about = item
     elif isinstance(item, dict) and len(about) > DESCRIPTION_CHARS:  # the rows' descriptions all start alike
         about = " ".join(", ".join(str(cell) for cell in item.values() if cell not in ("", None))[:400].split())
     about = about if len(about) <= DESCRIPTION_CHARS else about[: DESCRIPTION_CHARS - 3] + "..."
-    return about + files_of(intent)
-
-
-def _result_line(intent: Intent) -> str:
     status = "" if intent.status == "done" else f" [{intent.status}]"
-    return f"- {intent.label}{status} ({subject(intent)}): {intent.result}"
+    return f"- {intent.label}{status} ({about}{files_of(intent)}): {intent.result}"
 
 
 def _is_folded(intent: Intent, intents: Sequence[Intent]) -> bool:

@@ -5,19 +5,33 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from os.path import commonprefix
 
 from orchestrator.task.result_fields import choices_of, values_at
+from orchestrator.text.terminal import one_line
 from orchestrator.text.wording import counted
 from planner.board import Intent
+from planner.board_text import files_of
 from planner.dispatch import knowledge
-from planner.fallback_answer import subject
 from workers.models.messages import Json
 
+ABOUT_CHARS = 120
 
-def line_of(intent: Intent) -> str:
-    """An intent's notes and result, under its name and the start of its row."""
+
+def shared_start(rows: Sequence[Intent]) -> int:
+    """The length of the whole words that all their descriptions start with."""
+    common = commonprefix([row.description for row in rows])  # noqa: RUF071  # these are texts, not paths
+    return common.rfind(" ") + 1 if len(rows) > 1 else 0
+
+
+def line_of(intent: Intent, start: int) -> str:
+    """An intent's notes and result, under its name and its description from `start` on.
+
+    Nothing is taken from the row itself, since a column that the description leaves out may be meant for no model.
+    """
     status = "" if intent.status == "done" else f" [{intent.status}]"
-    about = "" if intent.part_of else f" ({subject(intent)})"
+    about = one_line(intent.description[start : start + 4 * ABOUT_CHARS], ABOUT_CHARS) + files_of(intent)
+    about = "" if intent.part_of else f" ({about})"
     return f"{intent.name or intent.label}{status}{about}: " + "\n".join(knowledge(intent))
 
 

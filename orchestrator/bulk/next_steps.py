@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,8 @@ from orchestrator.task.items import MAX_ITEM_BYTES
 from orchestrator.task.steps import Step, read_steps
 from planner.board import Board, Intent
 from planner.workspace_files import measure_files
+from workers.documents.images import is_image
+from workers.documents.marks import pages_to_see
 from workers.models.messages import Json
 from workers.runtime.records import Note
 
@@ -110,11 +113,13 @@ class NextSteps:
             intent.priority = source.priority + 1
 
         def read_file(path: str) -> str:
-            try:
-                return read_document(task.workspace / path, MAX_ITEM_BYTES, path, task.file.encoding, lambda _: None)
-            except ConfigError:  # attached, it fails this row alone, and is read again on a retry
-                intent.files, intent.terms = (path,), None
-                return ""
+            """A file that must be seen is attached. So is one that cannot be read now, which fails this row alone."""
+            with suppress(ConfigError):
+                reading = task.workspace / path, MAX_ITEM_BYTES, path, task.file.encoding, lambda _: None
+                if not (is_image(path) or pages_to_see(text := read_document(*reading))):
+                    return text
+            intent.files = tuple(dict.fromkeys((path, *intent.files)))
+            return f"[{path}, which is attached]"
 
         intent.description = self._redact(step.describe(source.item, results, read_file))
         return intent

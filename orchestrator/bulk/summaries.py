@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from budgets.amounts import Amount
 from budgets.bounds import largest_fit, utf8_size
-from budgets.policy.summary import summary_room
-from orchestrator.bulk.gathered import line_of, outcomes, tallies
-from orchestrator.compile.compiled_task import CompiledTask
+from budgets.policy.summary import for_one_part, summary_room
+from orchestrator.bulk.gathered import line_of, outcomes, shared_start, tallies
+from orchestrator.compile.compiled_task import PARTS, CompiledTask
 from orchestrator.compile.sizing import NO_CAP
-from orchestrator.task.steps import lineage
+from orchestrator.task.steps import lineage, summed_groups
+from orchestrator.text.terminal import one_line
 from planner.board import Board, Intent
 from planner.board_text import shorten
 from planner.records import IntentEnded
@@ -24,7 +25,7 @@ from workers.runtime.records import Note
 Skipped = Mapping[int, Mapping[str, int]]  # how many items got no intent, by the entry and the reason
 
 FRAMING_BYTES = 1500  # of the fences, the headings and a budget's line
-LEAST_LINE_BYTES = 200
+LEAST_LINE_BYTES, ASKED_CHARS = 200, 300
 MOST_WORDS, BYTES_A_WORD = 600, 8
 
 
@@ -47,14 +48,13 @@ class Summaries:
         """`intents` are those that the board is about to take."""
         self._board, self._compiled, self._agents, self._warn = board, compiled, agents, warn
         self._entries = entries = compiled.task.file.intents
-        groups = {entry.name: index for index, entry in enumerate(entries) if entry.is_group}
-        named = ([groups[name] for name in dict.fromkeys(entry.depends_on) if name in groups] for entry in entries)
-        self._groups: dict[int | None, list[int]] = {index: found for index, found in enumerate(named) if found}
+        self._groups: dict[int | None, list[int]] = dict(summed_groups(entries))
         self._rows: dict[int | None, list[Intent]] = {}  # of each entry that a summary waits for
         self._summaries: dict[int | None, list[Intent]] = defaultdict(list)  # by an entry that they are shown
         self._parts: dict[int, list[Intent]] = defaultdict(list)
         self._skipped: Skipped | None = None
         self._known = 0
+        self._starts: dict[int | None, int] = {}  # of what differs between a group's descriptions
         self._mark(intents)
         board.gatherer = self
 
@@ -91,18 +91,19 @@ class Summaries:
         if unfinished := [part for part in self._parts[summary.number] if not part.has_result]:
             return unfinished
         layout = self._layout(summary)
-        sizes = [utf8_size(line_of(intent)) + 1 for intent in layout.unfolded]
-        room = self._room(summary, self._agents[summary.role].context.ledger.spendable)
+        sizes = [utf8_size(self._line(intent)) + 1 for intent in layout.unfolded]
+        left = self._agents[summary.role].context.ledger.spendable
+        room = self._room(summary, left)
         if not sizes or sum(sizes) <= room - layout.taken or (len(sizes) == 1 and layout.unfolded[0].part_of):
             return []
-        return self._fold(summary, layout.unfolded, sizes, room)
+        return self._fold(summary, layout.unfolded, sizes, self._room(summary, for_one_part(left)))
 
     def shown(self, intent: Intent) -> list[tuple[str, str]]:
         self._sort_new_intents()
         if intent.part_of:
             summary = self._board.intents[intent.part_of - 1]
             inputs = [self._board.intents[number - 1] for number in intent.depends_on]
-            return [(GATHERED, self._within(summary, inputs, self._room(summary)))]
+            return [(GATHERED, f"{self._asked(summary)}\n\n{self._within(summary, inputs, self._room(summary))}")]
         layout = self._layout(intent)
         for group in self._groups[intent.seed]:
             if any(row.status != "done" for entry in lineage(self._entries, group) for row in self._rows[entry]):
@@ -111,7 +112,7 @@ class Summaries:
             self._warn(f"{self._title(intent)} draws on notes that were cut short, those of {', '.join(partial[:5])}.")
         room = self._room(intent)
         beside = self._within(intent, layout.beside, room // 2)
-        texts = [beside, self._within(intent, layout.unfolded, room - layout.taken), layout.header]
+        texts = [beside, self._asked(intent), self._within(intent, layout.unfolded, room - layout.taken), layout.header]
         return [(GATHERED, "\n\n".join(filter(None, texts)))]
 
     def _sort_new_intents(self) -> None:
@@ -131,6 +132,17 @@ class Summaries:
                     journal.write(IntentEnded(summary.id, "", summary.seconds_used, journal.now()))
                     self._board.enqueue([summary])
 
+    def _line(self, intent: Intent) -> str:
+        if intent.seed not in self._starts:
+            self._starts[intent.seed] = shared_start(self._rows.get(intent.seed, ()))
+        return line_of(intent, self._starts[intent.seed])
+
+    def _asked(self, summary: Intent) -> str:
+        """Says once what each row was asked, which their lines then leave out."""
+        groups = ((self._entries[group], self._rows[group]) for group in self._groups[summary.seed])
+        asked = ((entry.name, one_line(entry.description, ASKED_CHARS)) for entry, rows in groups if rows)
+        return "\n".join(f"Each row of {name} was asked: {text}" for name, text in asked)
+
     def _has_results(self, group: int) -> bool:
         """A step that no row matched is no failure, so the one before it decides."""
         rows = next((rows for entry in lineage(self._entries, group) if (rows := self._rows[entry])), [])
@@ -149,7 +161,9 @@ class Summaries:
             other for other in self._board.inputs(summary) if other.seed not in summary.gathers and other.has_result
         ]
         text = "\n".join(header)
-        taken = utf8_size(text) + min(sum(utf8_size(line_of(other)) + 1 for other in beside), self._room(summary) // 2)
+        taken = utf8_size(text) + min(
+            sum(utf8_size(self._line(other)) + 1 for other in beside), self._room(summary) // 2
+        )
         return _Layout(text, beside, [each for each in (*parts, *rows) if each.number not in folded], taken)
 
     def _outcomes(self, group: int) -> list[str]:
@@ -161,10 +175,11 @@ class Summaries:
         # Notes of an eighth of the room shrink each round to about that share.
         words = max(min(room // 8 // BYTES_A_WORD, self._agents[summary.role].session.output_cap // 3, MOST_WORDS), 20)
         description = f"{self._texts(summary)['summary-part'].format(words=words)}\n{summary.description}"
+        role = next(name for name in (summary.role + PARTS, summary.role) if name in self._agents)
         for taken in _runs(inputs, sizes, room):
             number = len(board.intents) + len(parts) + 1
             name = f"{summary.name or summary.label} part {len(self._parts[summary.number]) + len(parts) + 1}"
-            part = Intent(number, board.intent_id(number), description, summary.role, name, summary.priority, taken)
+            part = Intent(number, board.intent_id(number), description, role, name, summary.priority, taken)
             part.part_of = summary.number
             parts.append(part)
         board.add(parts)
@@ -172,7 +187,7 @@ class Summaries:
 
     def _within(self, summary: Intent, inputs: Sequence[Intent], room: int) -> str:
         """Only a result that nearly fills a call alone has to be shortened."""
-        lines = [line_of(intent) for intent in inputs]
+        lines = [self._line(intent) for intent in inputs]
         sizes = [utf8_size(line) + 1 for line in lines]
         if sum(sizes) <= room:
             return "\n".join(lines)
@@ -186,7 +201,10 @@ class Summaries:
         agent = self._agents[summary.role]
         session, preamble = agent.session, agent.preamble(agent.usual_preamble.system, summary.output_schema)
         window = min((each.window - each.output_cap for each in session.chain if each.window), default=None)
-        own = utf8_size(f"{preamble.text}{summary.description}{summary.output_schema}") + FRAMING_BYTES
+        own = (
+            utf8_size(f"{preamble.text}{summary.description}{summary.output_schema}{self._asked(summary)}")
+            + FRAMING_BYTES
+        )
         sizes = window, session.output_floor, own, summary.file_bytes
         cap = self._compiled.roles[summary.role].budget.ceiling()
         has_tools = bool(agent.specs) or summary.role in self._compiled.agents

@@ -30,6 +30,14 @@ def lineage(entries: Sequence[IntentSection], index: int) -> list[int]:
     return found
 
 
+def summed_groups(entries: Sequence[IntentSection]) -> Iterator[tuple[int, list[int]]]:
+    """Each entry that is a summary, with the entries whose rows it depends on."""
+    groups = {entry.name: index for index, entry in enumerate(entries) if entry.is_group}
+    for index, entry in enumerate(entries):
+        if found := [groups[name] for name in dict.fromkeys(entry.depends_on) if name in groups]:
+            yield index, found
+
+
 class Source(NamedTuple):
     """Where a value comes from: a row's item, or the result of one of the steps that it has been through."""
 

@@ -10,6 +10,7 @@ from orchestrator.compile.spec import spec_of
 from orchestrator.options import Options
 from orchestrator.store.restore import Stored
 from orchestrator.task.schema import TaskFile
+from orchestrator.task.steps import summed_groups
 from orchestrator.text.wording import counted
 from planner.board import Intent
 from workers.documents.decoding import Warn
@@ -33,5 +34,4 @@ def foreseen_steps(compiled: CompiledTask, options: Options, state: Stored, warn
 
 def adds_intents(file: TaskFile) -> bool:
     """Whether a run may add intents that nothing counts beforehand: steps that results choose, or a summary's parts."""
-    groups = {entry.name for entry in file.intents if entry.is_group}
-    return any(entry.where or not groups.isdisjoint(entry.depends_on) for entry in file.intents)
+    return any(entry.where for entry in file.intents) or any(summed_groups(file.intents))

@@ -54,7 +54,9 @@ def table_job(job_for):
             clerk, planner="none", workers={"tools": "none", "concurrency": 1}, intents=[ROWS, *intents], **keys
         )
         job.task["model"] |= {"max_output_tokens": 500} | ({"context_window": window} if window else {})
-        (job.workspace / "rows.csv").write_text("id,text\n" + "".join(f"{n},ticket {n}\n" for n in range(rows)))
+        (job.workspace / "rows.csv").write_text(
+            "id,text,private\n" + "".join(f"{n},ticket {n},secret\n" for n in range(rows))
+        )
         return job
 
     return make
@@ -123,3 +125,13 @@ def test_a_summary_needs_one_row_but_not_one_that_matched(table_job):
     assert table_job(clerk, 1, SUMMARY).run_here().intents[1]["status"] == "blocked"
     job = table_job(clerk, 2, DRAFT, SUMMARY | {"depends_on": "draft"})
     assert job.run_here().intents[2]["status"] == "done" and "draft has 0 rows" in clerk.asked[-1]
+
+
+def test_parts_have_no_tools_and_no_column_that_the_description_leaves_out(table_job):
+    clerk = Clerk()
+    job = table_job(clerk, 30, SUMMARY | {"role": "writer"}, window=12_000, roles={"writer": {"tools": ["write_file"]}})
+    job.task["intents"][0] = ROWS | {"description": "Label " + "with care " * 30 + "${item.text}"}
+    assert job.run_here().intents[30]["status"] == "done" and clerk.summaries[-1] == set(range(30))
+    *parts, last = [entry.request for entry in job.provider.bill if "Summarise." in entry.request.opening]
+    assert parts and not any(part.tools for part in parts) and "write_file" in last.tools
+    assert "label[1] (0): " in "".join(clerk.asked) and "secret" not in "".join(clerk.asked)

@@ -1,5 +1,6 @@
 import csv
 
+from tests.end_to_end.features.test_later_steps import DRAFT, ROWS, SUMMARY, Clerk
 from tests.support.provider import Provider, say
 
 
@@ -14,3 +15,14 @@ def test_inputs_a_limit_reuse_and_the_table_work_on_a_fleet(fleet_for):
     with (fleet.job.folder / "out.csv").open(encoding="utf-8-sig") as file:
         assert [row["result"] for row in csv.DictReader(file)] == ["Sort a", "Sort b", "Sort c"]
     assert len(fleet.job.provider.bill) == 3
+
+
+def test_a_second_step_and_a_folded_summary_work_on_a_fleet(fleet_for):
+    clerk = Clerk()
+    intents = [ROWS, DRAFT | {"where": {}}, SUMMARY | {"depends_on": "draft"}]
+    fleet = fleet_for(Provider(clerk), planner="none", workers={"tools": []}, intents=intents)
+    fleet.job.task["model"] |= {"context_window": 6000, "max_output_tokens": 500}
+    (fleet.job.workspace / "rows.csv").write_text("text\n" + "".join(f"ticket {n}\n" for n in range(8)))
+    fleet.add_workers(1)
+    assert not fleet.run().result["undone"]
+    assert len(clerk.summaries) > 1 and clerk.summaries[-1] == set(range(8))
