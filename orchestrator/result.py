@@ -59,6 +59,8 @@ class Result:
     intents: Sequence[Json] = field(default_factory=list, repr=False)
     warnings: list[str] = field(default_factory=list)
     has_failures: bool = False  # a goal's check failed, or an intent of the task file did
+    cheaper: list[Json] = field(default_factory=list, repr=False)  # what was measured, for each table that has it
+    models: list[Json] = field(default_factory=list, repr=False)  # the scores of `orchestrate compare`
 
     def to_dict(self) -> Json:
         output = json.loads(self.answer) if isinstance(self.output, BaseModel) else self.output
@@ -137,6 +139,7 @@ def _outcome(intent: Intent, facts: list[Json], priced: bool) -> Json:
         "text": None if structured or intent.status == "failed" else intent.result or None,
         "error": intent_error(intent.status, intent.stop_reason, intent.result),
         "reused_from": intent.reused_from,
+        "model": intent.model,
         "facts": facts,
         "changes": intent.changes and json.loads(intent.changes.to_json()),
         "cost": {

@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 
 from budgets.amounts import NOTHING, Amount, Budget
 from budgets.bounds import utf8_size
+from planner.drafts import RowDraft
 from planner.records import GoalJudged, IntentEnded, IntentStarted, IntentStatusSet
 from planner.row_terms import RowTerms
 from workers.models.messages import Json
@@ -60,6 +61,8 @@ class Intent(Record):
     notes: tuple[Note, ...] = ()
     check: str | None = None  # a shell command that must pass before it is done
     changes: Changes | None = None  # known only of an intent that had a tree of its own
+    draft: RowDraft | None = None  # under `cheaper`
+    model: str | None = None  # that gave its result, under `cheaper`
 
     @property
     def item(self) -> Any:
@@ -113,6 +116,22 @@ class Gatherer(Protocol):
         """The background of a summary, or of a part of one."""
 
 
+class Review(Protocol):
+    """Keeps some intents out of the queue, and decides when each runs and which of its results stands."""
+
+    def holds(self, intent: Intent) -> bool:
+        """Whether this ready intent must wait to be enqueued by the review."""
+
+    def takes(self, intent: Intent, status: IntentStatus, reason: IntentStop | None, result: str) -> bool:
+        """Whether this ending is the review's, and not the intent's."""
+
+    async def catch_up(self) -> None:
+        """Enqueue or end what it can, before more is dispatched."""
+
+    async def close(self) -> None:
+        """Nothing more will start."""
+
+
 class Board:
     """A task's goals, intents and notes, with the queue of intents that are ready. Each change is stored."""
 
@@ -126,6 +145,7 @@ class Board:
         self.news = 0  # rises with everything that the planner has not done itself
         self.alarms = 0  # findings and failures
         self.divert: Callable[[Intent], bool] = lambda _: False  # takes a ready intent in place of the queue, if true
+        self.reviews: Sequence[Review] = ()
         self._watchers: list[Callable[[Intent | Note], None]] = []
         self._knowledge: set[int] = set()
         self._by_cost_class: dict[CostClass, list[tuple[int, int]]] = defaultdict(list)
@@ -174,7 +194,7 @@ class Board:
                 self._set(intent, "blocked", IntentStop.DEPENDENCY)
                 self._block_dependents(intent)
             elif not unmet:
-                if not self.divert(intent):
+                if not (any(review.holds(intent) for review in self.reviews) or self.divert(intent)):
                     heapq.heappush(self._by_cost_class[intent.cost_class], (-intent.priority, intent.number))
             elif intent.status == "queued":
                 self._waiting_on[intent.number] = {other.number for other in unmet}
@@ -227,6 +247,8 @@ class Board:
         self._set(intent, "running", None)
 
     def end(self, intent: Intent, status: IntentStatus, reason: IntentStop | None, result: str) -> None:
+        if any(review.takes(intent, status, reason, result) for review in self.reviews):
+            return
         intent.result = result or intent.result
         self.journal.write(IntentEnded(intent.id, intent.result, intent.seconds_used, self.journal.now()))
         self.news += 1

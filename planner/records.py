@@ -54,6 +54,13 @@ class ResultShared(Record):
 
 
 @dataclass
+class IntentDrafted(Record):
+    id: str
+    draft: str | None
+    model: str | None
+
+
+@dataclass
 class GoalJudged(Record):
     number: int
     status: str

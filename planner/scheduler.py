@@ -83,6 +83,8 @@ class Scheduler:
                     await self._steer(nursery)
         assert self._stop is not None
         if self._stop.reason not in ABORT_REASONS:
+            for review in self._board.reviews:
+                await review.close()
             self._board.close_queue(dropped=self._stop.reason == StopReason.FINISHED)
             if self._stop.reason != StopReason.FINISHED:
                 await self._conclude()
@@ -118,6 +120,10 @@ class Scheduler:
         dispatcher = self._dispatcher
         while self._stop is None:
             self._changed = trio.Event()
+            for review in self._board.reviews:
+                await review.catch_up()
+            if self._stop:
+                return
             while run := dispatcher.next():
                 nursery.start_soon(self._work, run)
             ready = self._board.ready()

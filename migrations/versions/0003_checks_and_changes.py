@@ -12,6 +12,8 @@ def upgrade() -> None:
     op.add_column("intents", Column("part_of", Integer))
     op.add_column("intents", Column("check_command", Text))
     op.add_column("intents", Column("changes", Text))
+    op.add_column("intents", Column("draft", Text))
+    op.add_column("intents", Column("model", Text))
     op.add_column("llm_usage", Column("shared_by", Text))
     op.add_column("llm_usage", Column("batch_id", Text))
     op.create_table(

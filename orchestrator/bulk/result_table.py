@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Row, select
 
 from budgets.amounts import NOTHING, Amount
+from orchestrator.bulk.cheaper_text import measured_of
 from orchestrator.bulk.step_results import StepColumns, StepRows
 from orchestrator.store import schema
 from orchestrator.store.intent_costs import IntentCosts
@@ -33,6 +34,7 @@ class _Line(NamedTuple):
     error: str | None
     spent: Amount = NOTHING
     position: int = 0  # among its seed's items, from 1
+    source: tuple[str | None, str | None] = None, None  # under `cheaper`: the model, and what was measured
 
 
 class ResultTable:
@@ -42,6 +44,7 @@ class ResultTable:
         self._connection, self._task_id, self._priced = connection, task_id, priced
         self._entries: list[Json] = spec["task"]["file"].get("intents", [])
         self._seeds = [n for n, entry in enumerate(self._entries) if entry.get("for_each") or entry.get("split")]
+        self._has_cheaper = any(entry.get("cheaper") for entry in self._entries)
         self._table_seeds = {int(seed) for seed in spec.get("columns", {})}
         self._formats = spec.get("formats", {})
         self._spent = IntentCosts(connection, task_id)
@@ -60,6 +63,7 @@ class ResultTable:
         inputs = list(self._inputs.values())
         taken = {name.casefold() for name in inputs}
         own = [*(["intent"] if len(self._seeds) > 1 else []), "status", "error", "tokens", "cost_usd"]
+        own += ["model", "measured"] if self._has_cheaper else []
         own = [_free_name(name, _OWN_PREFIX, taken) for name in own]
         return [*inputs, *(_free_name(name, _FIELD_PREFIX, taken) for name in self._fields), *own]
 
@@ -69,7 +73,8 @@ class ResultTable:
             row = [*map(inputs.get, self._inputs), *map(line.fields.get, self._fields)]
             if len(self._seeds) > 1 and line.seed is not None:
                 row.append(self._entries[line.seed].get("name") or f"intents[{line.seed}]")
-            yield [*row, line.status, line.error, line.spent.tokens, line.spent.usd if self._priced else None]
+            row += [line.status, line.error, line.spent.tokens, line.spent.usd if self._priced else None]
+            yield [*row, *line.source] if self._has_cheaper else row
 
     def _lines(self) -> Iterator[_Line]:
         if not self._seeds:
@@ -124,7 +129,8 @@ class ResultTable:
             if files := json.loads(first.files or "[]"):  # the parts of a planner's `split` differ in nothing else
                 inputs = {**inputs, "files": "\n".join(files)}
         error = intent_error(last.status, last.stop_reason, last.result or "")
-        return _Line(first.seed, inputs, fields, last.status, error, spent)
+        source = last.model, None if first.seed is None else measured_of(last, self._entries[first.seed])
+        return _Line(first.seed, inputs, fields, last.status, error, spent, source=source)
 
     def _is_split(self, seed: int) -> bool:
         return bool(self._entries[seed].get("split"))

@@ -19,6 +19,7 @@ COMMAND_MODULES = {
     "check": ("check",),
     "models": ("models",),
     "run": ("run", "resume", "ask", "stop"),
+    "compare": ("compare",),
     "exec": ("exec",),
     "tasks": ("list",),
     "show": ("show",),
@@ -34,7 +35,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _LARGE_BLOCK_BYTES = 1 << 20
 _HELP_FLAGS = ["-h", "--help"]
-_LOAD_USER_CODE = ("check", "run", "resume", "ask", "exec", "worker")
+_LOAD_USER_CODE = ("check", "run", "resume", "ask", "compare", "exec", "worker")
 
 
 def build_app(command: str = "") -> typer.Typer:

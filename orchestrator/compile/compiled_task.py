@@ -15,6 +15,7 @@ from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust, compile_options, compile_prompt
 from orchestrator.compile.agents import AGENT_EFFECTS, AgentRole, compile_agents
+from orchestrator.compile.cheaper import CHEAPER, cheaper_role, cheaper_warning
 from orchestrator.compile.conventions import told_to_writers
 from orchestrator.compile.prompts import load_texts
 from orchestrator.compile.row_terms import check_row_terms
@@ -23,6 +24,7 @@ from orchestrator.options import Options
 from orchestrator.resources import resource_folder
 from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
+from orchestrator.task.problems import Keys
 from orchestrator.task.schema import Limits, RoleSection, TaskFile
 from planner.no_tools import NoToolsPlanner
 from planner.plan_once import PlanOncePlanner
@@ -36,6 +38,7 @@ from workers.agent.worker_holds import reads
 from workers.conversation.trimming import RECALL
 from workers.documents.decoding import Warn
 from workers.models.base import Model
+from workers.models.logprobs import asking_for_logprobs
 from workers.models.messages import Json, ToolSpec
 from workers.models.resolve import resolve_model
 from workers.models.schemas import REPAIRS, Schema
@@ -66,6 +69,11 @@ class CompiledTask:
     @property
     def digest(self) -> str:
         return hashlib.sha256("".join(plan.digest for plan in self.plans.values()).encode()).hexdigest()
+
+    @property
+    def offered_roles(self) -> dict[str, Role]:
+        """Those that the planner may give work to."""
+        return {name: role for name, role in self.roles.items() if not name.endswith(CHEAPER)}
 
     @property
     def planner_class(self) -> type[Planner]:
@@ -125,6 +133,14 @@ async def compile_task(
                 with task.at("intents", index, "output_schema"):
                     check_serves_schema(role := intent.role or DEFAULT_ROLE, models[role])
         check_row_terms(task, models, roles, options)
+        for index, intent in enumerate(file.intents):
+            if intent.cheaper:
+                own, name = intent.role or DEFAULT_ROLE, cheaper_role(intent, index)
+                with task.at("intents", index, "cheaper"):
+                    plans[name] = compiler.cheaper_plan(name, own)
+                roles[name] = replace(roles[own], name=name, model=models[name].name)
+                if advice := cheaper_warning(intent, models[own], models[name]):
+                    notify(f"{task.where('intents', index, 'cheaper')}: {advice}")
         effects = {effect for tool in toolbox.tools for effect in tool.effects}
         effects |= AGENT_EFFECTS if agents else set()
         files = WorkspaceFiles(toolbox.scope.files, not effects.isdisjoint((Effect.WRITE, Effect.SHELL)), threads.run)
@@ -140,7 +156,7 @@ def _takes_files(file: TaskFile, options: Options, tools: Sequence[Tool]) -> boo
 
 
 @contextmanager
-def _at_model(task: Task, *keys: str) -> Iterator[None]:
+def _at_model(task: Task, *keys: str | int) -> Iterator[None]:
     """An error of `resolve_model` may open with a key, such as `model.fallback[0]`, which joins the place."""
     try:
         yield
@@ -153,14 +169,18 @@ def _at_model(task: Task, *keys: str) -> Iterator[None]:
 def _resolve_models(task: Task, on_fleet: bool) -> dict[str, Model]:
     """Resolve each role's model. On a fleet a missing key is no error yet, since this process may never need it."""
     file = task.file
-    Choice = tuple[ModelSettings | None, tuple[str, ...]]
+    Choice = tuple[ModelSettings | None, Keys]
     default: Choice = file.model, ("model",)
     workers: Choice = (file.workers.model, ("workers", "model")) if file.workers.model else default
     choices = {DEFAULT_ROLE: workers}
     choices |= {name: (r.model, ("roles", name, "model")) if r.model else workers for name, r in file.roles.items()}
     if file.planner != "none":
         choices[PLANNER] = (file.planner.model, ("planner", "model")) if file.planner.model else default
-    resolved: dict[tuple[str, ...], Model] = {}
+    for index, intent in enumerate(file.intents):
+        if intent.cheaper:
+            cheap = ModelSettings.model_construct(**dict(intent.cheaper.model))
+            choices[cheaper_role(intent, index)] = cheap, ("intents", index, "cheaper", "model")
+    resolved: dict[Keys, Model] = {}
     for settings, keys in choices.values():
         if keys not in resolved:
             with _at_model(task, *keys):
@@ -168,7 +188,8 @@ def _resolve_models(task: Task, on_fleet: bool) -> dict[str, Model]:
                 resolved[keys] = resolve_model(
                     settings, env=task.env, config=config, folder=task.folder, needs_key=not on_fleet
                 )
-    return {name: resolved[keys] for name, (_, keys) in choices.items()}
+    models = {name: resolved[keys] for name, (_, keys) in choices.items()}
+    return {name: asking_for_logprobs(m) if name.endswith(CHEAPER) else m for name, m in models.items()}
 
 
 def _output_schema(task: Task, options: Options) -> Schema | None:
@@ -218,6 +239,12 @@ class _Compiler:
         if model.tools and not lean:
             tools = [*tools, *map(PlannedTool, (*NOTE_SPECS, RECALL) if can_read else NOTE_SPECS)]
         return self._plan(role, parts, tools, section.max_turns or workers.max_turns, None)
+
+    def cheaper_plan(self, name: str, role: str) -> Plan:
+        """The plan of `role`, on the model that drafts its rows."""
+        check_serves_schema(name, self.models[name])
+        on_it = replace(self, models={role: self.models[name]}, estimators={role: self.estimators[name]})
+        return replace(on_it.worker_plan(role, self.task.file.roles.get(role, RoleSection()), [], False, ()), role=name)
 
     def agent_plan(self, role: str, section: RoleSection, project: Sequence[Contribution]) -> Plan:
         """An outside agent has a system prompt and tools of its own. This text follows its intent."""

@@ -29,7 +29,7 @@ KEPT_TEXT = {
     "tasks": {"id", "status", "stop_reason", "phase", "plan_digest", "pool", "parent_id"},
     "labels": {"task_id", "name", "value"},
     "top_ups": {"task_id", "id"},
-    "intents": {"id", "task_id", "status", "stop_reason", "role", "depends_on", "budget", "reused_from"},
+    "intents": {"id", "task_id", "status", "stop_reason", "role", "depends_on", "budget", "reused_from", "model"},
     "tool_calls": {"task_id", "id", "intent_id", "name", "status", "pool", "lease_id"},
     "llm_usage": {
         *("task_id", "id", "intent_id", "conversation", "role", "phase", "status", "pool", "lease_id"),

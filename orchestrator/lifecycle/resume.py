@@ -16,6 +16,7 @@ from budgets.ledger import Ledger
 from budgets.policy.deadline import wind_down_after
 from budgets.policy.sizing import BudgetSizing
 from budgets.rules import RESERVE_PERCENT
+from orchestrator.bulk.cheaper_text import cheaper_line
 from orchestrator.bulk.output import prepare_output, write_output
 from orchestrator.compile.checks_can_start import require_startable_checks
 from orchestrator.compile.compiled_task import CompiledTask
@@ -36,7 +37,7 @@ from orchestrator.result import Result, Spent, with_board
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
-from orchestrator.store.restore import Stored, last_warnings, restore_task
+from orchestrator.store.restore import Stored, last_reported, restore_task
 from orchestrator.store.seeding import store_first_state
 from orchestrator.store.tasks import (
     TaskRow,
@@ -212,9 +213,10 @@ def _stored_result(db: Database, row: TaskRow, options: Options) -> Result:
         stored.intents, TaskFile.model_validate({"goal": row.goal, "intents": spec["task"]["file"].get("intents", [])})
     )
     spent = Spent.of(stored.spent, row.seconds_used, stored.priced)
-    answer = board_answer(stored.intents, stored.notes) if row.answer.endswith(ABRIDGED) else row.answer
-    result = Result(row.id, row.status, row.stop_reason, answer, spent, stored_caps(row))
-    result = replace(result, warnings=last_warnings(db, row.id))
+    reported, answer = last_reported(db, row.id), row.answer
+    if answer.endswith(ABRIDGED):
+        answer = "\n\n".join([*map(cheaper_line, reported["cheaper"]), board_answer(stored.intents, stored.notes)])
+    result = Result(row.id, row.status, row.stop_reason, answer, spent, stored_caps(row), **reported)
     if schema := options.output_schema or spec["output_schema"]:
         checker = Schema(schema) if isinstance(schema, dict) else Schema.of_class(schema)
         try:

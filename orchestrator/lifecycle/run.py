@@ -12,6 +12,9 @@ from typing import cast
 import trio
 
 from budgets.amounts import PARTS
+from orchestrator.bulk.cascade import cascades_of
+from orchestrator.bulk.cheaper_text import cheaper_line
+from orchestrator.bulk.comparison import comparison_text, score_models
 from orchestrator.bulk.early_failure import EarlyFailureWatch
 from orchestrator.bulk.later_work import begin_later_work
 from orchestrator.bulk.rekeying import RekeyingRunner
@@ -34,7 +37,7 @@ from orchestrator.runner.local_runner import LocalRunner
 from orchestrator.runner.open_files import files_a_worker, fit_concurrency
 from orchestrator.store.database import Database
 from orchestrator.store.journal import SqlJournal
-from orchestrator.store.restore import History, Stored, StoredEnding
+from orchestrator.store.restore import MEASURED, History, Stored, StoredEnding
 from orchestrator.store.tasks import stop_is_requested
 from planner.board import Board
 from planner.dispatch import Runner
@@ -110,7 +113,7 @@ class TaskRun:
                 *agents,
                 self.board,
                 judge,
-                compiled.roles,
+                compiled.offered_roles,
                 concurrency,
                 compiled.output_schema,
                 compiled.workspace_files,
@@ -135,6 +138,8 @@ class TaskRun:
         )
         summaries = Summaries(self.board, stored.intents, compiled, local_runner.agents, events.warn)
         self._begin_later_work = partial(begin_later_work, self.board, summaries, compiled, db, options.threads)
+        sent = {row for batch in batches for line in batch.lines.values() for row in line.rows}
+        self.board.reviews = self._cascades = cascades_of(self.board, compiled, stored.intents, sent, events.warn)
         self.board.restore(stored.intents, stored.notes)
         self.dispatcher.restore()
         stop_early = partial(self.scheduler.abort, StopReason.REPEATED_FAILURE)
@@ -237,7 +242,15 @@ class TaskRun:
         if status is TaskStatus.FAILED and not error:
             error = "The planner gave no usable answer." if planner else "Every intent failed."
         priced = self._stored.priced and all(m.price for plan in self.compiled.plans.values() for m in plan.model.chain)
-        text, output, output_error = self._answer()
+        if comparison := self.compiled.task.comparison:
+            models = score_models(self.compiled, board.intents)
+            text, output, output_error = (
+                comparison_text(models, comparison, len(board.intents) // len(models)),
+                None,
+                None,
+            )
+        else:
+            models, (text, output, output_error) = [], self._answer()
         result = Result(
             task_id=self.task_id,
             status=cast(ResultStatus, status.value),
@@ -248,6 +261,8 @@ class TaskRun:
             error=error,
             output=output,
             output_error=output_error,
+            cheaper=[cascade.measured() for cascade in self._cascades],
+            models=models,
         )
         return with_board(result, board.intents, board.notes, board.goals)
 
@@ -265,7 +280,8 @@ class TaskRun:
         if planner is None or (answer := planner.answer) is None:
             why = f" ({planner.invalid_output})" if planner and planner.invalid_output else ""
             output_error = f"No valid answer could be had{why}; this is the board." if schema else None
-            return board_answer(self.board.intents, self.board.notes), None, output_error
+            measured = (cheaper_line(cascade.measured()) for cascade in self._cascades)
+            return "\n\n".join([*measured, board_answer(self.board.intents, self.board.notes)]), None, output_error
         if not schema:
             return planner.final_text(answer), None, None
         if answer.shortened or answer.omitted:
@@ -285,7 +301,8 @@ class TaskRun:
             answer = abridged(answer)
         self.journal.update("tasks", {}, ending | {"answer": answer, "ended_at": self.journal.now()})
         problems = {"error": result.error, "output_error": result.output_error, "warnings": self.events.warnings}
-        self.events("task_ended", **ending, **problems, spent=asdict(result.spent))
+        measured = {name: value for name in MEASURED if (value := getattr(result, name))}
+        self.events("task_ended", **ending, **problems, **measured, spent=asdict(result.spent))
 
     async def _keep_time(self) -> None:
         while True:

@@ -57,6 +57,11 @@ async def start_task(source: TaskSource | Task, options: Options, observers: Seq
     threads, task_id = options.threads, new_task_id()
     task, budgets = await threads.run(read_task, source, options)
     new = NewTask(task_id, task, budgets, await threads.run(first_state, task, task_id))
+    return await start_new_task(new, options, observers)
+
+
+async def start_new_task(new: NewTask, options: Options, observers: Sequence[Observer]) -> Result:
+    threads, task = options.threads, new.task
     async with threads.opened(open_database, database_url(options.database, task.env)) as db:
         output = await threads.run(prepare_output, options, db, lambda: files_read(task.to_json(), new.state))
         result = await run_new_task(db, new, options, observers)

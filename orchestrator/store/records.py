@@ -11,6 +11,7 @@ from typing import Any
 from budgets.amounts import NOTHING, Amount, Budget
 from planner import records as planning
 from planner.board import Goal, Intent
+from planner.drafts import RowDraft
 from workers.runtime import records as work
 from workers.runtime.changes import Changes
 from workers.runtime.records import Note, NoteKind, Record, Row
@@ -35,6 +36,7 @@ UPDATED: dict[type[Record], str] = {
     planning.IntentKeyed: "intents",
     planning.IntentChangedFiles: "intents",
     planning.ResultShared: "intents",
+    planning.IntentDrafted: "intents",
     planning.GoalJudged: "goals",
     planning.PhaseEntered: "tasks",
     planning.TaskAnswered: "tasks",
@@ -92,6 +94,8 @@ def read_intent(row: Mapping[Any, Any], spent: Amount = NOTHING) -> Intent:
         check=row["check_command"],
         changes=Changes.from_json(row["changes"]) if row["changes"] else None,
         reused_from=row["reused_from"],
+        draft=RowDraft.from_json(row["draft"]),
+        model=row["model"],
         reuse_key=None if row["status"] == "done" else row["reuse_key"],
         **{name: row[name] for name in plain},
     )
@@ -122,5 +126,7 @@ def _intent_row(intent: Intent) -> Row:
         "files": json.dumps(intent.files) if intent.files else None,
         "item": intent.item_json,
         "check_command": intent.check,
+        "draft": intent.draft and intent.draft.to_json(),
+        "model": intent.model,
         "budget": json.dumps(asdict(intent.budget)) if intent.budget else None,
     }

@@ -22,6 +22,8 @@ from planner.ending import Phase, StopReason
 from workers.conversation.stored import pictures_named
 from workers.runtime.records import Note
 
+MEASURED = ("cheaper", "models")  # fields of a result, which its `task_ended` event keeps
+
 
 @dataclass(frozen=True)
 class History:
@@ -119,13 +121,13 @@ def _ending(connection: Connection, task_id: str) -> StoredEnding | None:
     return StoredEnding(StopReason(json.loads(phase)["reason"]), None)
 
 
-def last_warnings(db: Database, task_id: str) -> list[str]:
-    """The warnings of the run that ended a task."""
+def last_reported(db: Database, task_id: str) -> dict[str, Any]:
+    """The fields of the result that only the run which ended a task could give."""
     events = schema.events.c
     endings = select(events.data).where(events.task_id == task_id, events.kind == "task_ended")
     with db.read() as connection:
         ending = json.loads(connection.scalar(endings.order_by(events.id.desc()).limit(1)) or "{}")
-    return list(ending.get("warnings", ()))
+    return {name: ending.get(name, []) for name in ("warnings", *MEASURED)}
 
 
 def read_notes(connection: Connection, task_id: str) -> list[Note]:

@@ -112,6 +112,8 @@ intents = Table(
     Column("saved_nanousd", BigInteger),
     Column("check_command", Text),
     Column("changes", Text),  # JSON: the files that it changed in a tree of its own, and whether they landed
+    Column("draft", Text),  # JSON: under `cheaper`, the cheap model's result and its confidence
+    Column("model", Text),  # under `cheaper`, the model that gave the result
     Index("intents_by_task", "task_id", "number", unique=True),
 )
 

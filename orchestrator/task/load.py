@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -29,6 +29,16 @@ MAX_FILE_BYTES = 16 * MEGABYTE
 _DEFAULT_NAME = "task"
 
 
+class Comparison(NamedTuple):
+    """What scoring needs to know of the task that `orchestrate compare` was given."""
+
+    rows: int
+    to_buy: int  # less those that repeat
+    column: str | None = None  # with the right answers
+    field: str | None = None  # of the result, that it is held against. None is the whole result
+    in_batches: Sequence[str] = ()  # the roles whose price for the whole table is that of a batch
+
+
 @dataclass(frozen=True)
 class Task:
     """A valid task file, with its folders, its environment and the text of its context."""
@@ -44,6 +54,7 @@ class Task:
     sample: int | None = None  # the same, of items that are chosen at random
     reuse: str | None = None  # the task whose results it may take
     keep_finished: bool = False  # even those of another prompt
+    comparison: Comparison | None = None  # if its entries are one sample on several models
     warnings: tuple[str, ...] = ()  # from reading it
 
     def where(self, *keys: str | int) -> str:
@@ -64,7 +75,13 @@ class Task:
         withheld = withhold(file)
         paths = {"path": self.path and str(self.path), "folder": str(self.folder), "workspace": str(self.workspace)}
         context = [entry.model_dump(mode="json") for entry in self.context]
-        flags = {"limit": self.limit, "sample": self.sample, "reuse": self.reuse, "keep_finished": self.keep_finished}
+        flags: dict[str, object] = {
+            "limit": self.limit,
+            "sample": self.sample,
+            "reuse": self.reuse,
+            "keep_finished": self.keep_finished,
+        }
+        flags |= {"comparison": self.comparison}
         return json.dumps({**paths, "file": file, "withheld": withheld, "context": context, "flags": flags})
 
     @classmethod
@@ -82,7 +99,9 @@ class Task:
         problems.raise_any()
         # A file's path is its id, and may be longer than an id that is typed.
         context = tuple(ContextSection.model_construct(**entry) for entry in stored["context"])
-        return cls(file, path, folder, workspace, read_env(folder), context, source, **stored.get("flags", {}))
+        flags = stored.get("flags", {})
+        flags["comparison"] = Comparison(*flags["comparison"]) if flags.get("comparison") else None
+        return cls(file, path, folder, workspace, read_env(folder), context, source, **flags)
 
 
 def load_task(

@@ -27,6 +27,7 @@ from orchestrator.task.fields import (
     PathText,
     Priority,
     RoleName,
+    Share,
     Timeout,
     ToolNames,
     WrittenSeconds,
@@ -37,11 +38,12 @@ from orchestrator.task.fields import (
 )
 from workers.documents.decoding import EncodingName
 from workers.gateway.settings import AgentSettings
-from workers.models.settings import ModelSettings
+from workers.models.settings import ModelSettings, SingleModelSettings
 from workers.tools.base import Effect
 from workers.tools.settings import HttpSettings, McpServerSettings, ShellSettings, ToolSettings
 
 MAX_INTENTS = 100_000
+DEFAULT_AGREEMENT = 0.95
 
 
 class WorkTree(StrEnum):
@@ -163,6 +165,17 @@ class TableSection(Section):
         return value
 
 
+class CheaperSection(Section):
+    """A model that is tried first, and keeps the rows that it is sure of."""
+
+    model: SingleModelSettings = Field(description="The cheap model, as provider:name or in full.")
+    agreement: Annotated[Share, Field(gt=0, lt=1)] = Field(
+        default=DEFAULT_AGREEMENT,
+        description="With 90% confidence, at least this share of the results are what the task's own model would give.",
+    )
+    fields: Names = Field(default=[], description="The fields of the result that must agree. Default: all of it.")
+
+
 class IntentSection(Section):
     description: FilledText = Field(description="What one worker is to do.")
     name: Name | None = Field(default=None, description="What `depends_on` calls this intent.")
@@ -194,6 +207,10 @@ class IntentSection(Section):
     pack: int = Field(default=1, ge=1, le=1000, description="Rows in one call. Needs `tools: none`.")
     batch: StrictBool = Field(
         default=False, description="Half price through the provider's batch API, in up to a day. Needs `tools: none`."
+    )
+    cheaper: Annotated[CheaperSection, text_means("model"), OrText()] | None = Field(
+        default=None,
+        description="A cheap model keeps the rows that it is sure of. Needs `tools: none`.",
     )
 
     @property

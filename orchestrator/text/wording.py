@@ -53,6 +53,7 @@ _INTENT_REASONS = {
     "unread_pages": "its model was not shown some scanned pages or images",
     "dependency": "an intent that it needs did not finish",
     "finished": "the planner finished without it",
+    "unproved": "the cheaper model gave this, and the task ended before the agreement was proved",
     "earlier_task": "the task that this one follows up left it unfinished",
     "error": "an error stopped it",
 }

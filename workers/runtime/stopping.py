@@ -34,11 +34,12 @@ class IntentStop(StrEnum):
     DEPENDENCY = "dependency"
     FINISHED = "finished"
     EARLIER_TASK = "earlier_task"  # it was copied, unfinished, from the task that this one follows up
+    UNPROVED = "unproved"  # it has a cheaper model's result, and the task ended before that could be kept
     ERROR = "error"
 
 
 # An intent that these cut short goes on when the task does.
-TASK_REASONS = (IntentStop.TASK_BUDGET, IntentStop.DEADLINE, IntentStop.STOPPED)
+TASK_REASONS = (IntentStop.TASK_BUDGET, IntentStop.DEADLINE, IntentStop.STOPPED, IntentStop.UNPROVED)
 
 
 class Halt(StrEnum):

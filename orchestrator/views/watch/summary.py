@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.amounts import DIMENSIONS, NOTHING, format_usd, to_nanousd
 from budgets.errors import ConfigError
+from orchestrator.bulk.cheaper_text import cheaper_line
 from orchestrator.bulk.output import OUTPUT
 from orchestrator.compile.sizing import UNITS
 from orchestrator.lifecycle.exec_resume import why_not_resumable
@@ -71,6 +73,7 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
         "Spent": _spend(result),
         "Goals": _goals(result),
         "Intents": _intents(result),
+        "Cheaper": (line for each in result.cheaper for line in textwrap.wrap(cheaper_line(each), 88)),
         "Failed": _failures(result),
         "Changes": _changes(result),
         "Output": filter(None, [result.output_error]),
