@@ -76,6 +76,7 @@ async def open_toolbox(
         notify=notify,
         encoding=file.encoding,
         repository=repository,
+        is_editable=not EDITORS.isdisjoint(_listed(file)),
         toolchains=await options.threads.run(find_toolchains, task.workspace, task.env, file.sandbox != "none"),
     )
     names = _names_by_role(task, models, scope)
@@ -115,6 +116,10 @@ def _named(tools: list[str] | str | None) -> list[str]:
     return tools if isinstance(tools, list) else []
 
 
+def _listed(file: TaskFile) -> set[str]:
+    return {name for tools in (file.workers.tools, *(r.tools for r in file.roles.values())) for name in _named(tools)}
+
+
 def _places(task: Task) -> dict[str, str]:
     """Where each tool is defined, or else listed."""
     file = task.file
@@ -126,7 +131,7 @@ def _places(task: Task) -> dict[str, str]:
 
 def _names_by_role(task: Task, models: Mapping[str, Model], scope: ToolScope) -> dict[str, list[str]]:
     file = task.file
-    listed = {name for tools in (file.workers.tools, *(r.tools for r in file.roles.values())) for name in _named(tools)}
+    listed = _listed(file)
     listed |= {server for server, settings in file.mcp_servers.items() if not listed.isdisjoint(settings.tools)}
     unlisted = [name for name in declared_names(scope) if name not in listed]
 

@@ -42,6 +42,7 @@ class ToolScope:
     functions: Sequence[Callable[..., Any]] = ()
     notify: Callable[[str], None] = lambda warning: None
     encoding: str | None = None  # of the workspace's text that is not Unicode
+    is_editable: bool = False  # some worker can change the workspace's files
     toolchains: Toolchains = field(default_factory=Toolchains)
     repository: Path | None = None  # the top of the working tree that the workspace belongs to
     may_commit: bool = True  # whether a command in the workspace itself may commit to the user's repository
