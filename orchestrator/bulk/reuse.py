@@ -15,6 +15,7 @@ from budgets.errors import ConfigError
 from orchestrator.bulk.earlier import Finished, Lookup, read_finished, read_lookups
 from orchestrator.bulk.next_steps import NextSteps
 from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
+from orchestrator.compile.cheaper import cheaper_role
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored
@@ -35,6 +36,7 @@ class Stale(StrEnum):
 
     PROMPT = "the model, the prompt or the schema has changed"
     FALLBACK = "it came from a fallback model that this task does not name"
+    CHEAPER = "a cheaper model gave it, and this task does not name that one under `cheaper`"
     SCHEMA = "the new schema rejects what was given"
     LOOKUPS = "what was read from the workspace has changed"
     UNKNOWN = "what a tool, an outside agent or a capability gave cannot be checked"
@@ -65,6 +67,8 @@ async def reuse_results(
         found = await matcher.match(intent)
         if found and not bought.isdisjoint(needs[intent.seed or 0]):
             found = Stale.DEPENDENCY
+        if isinstance(found, Finished) and found.draft:
+            found = _take_draft(intent, found, compiled)
         if isinstance(found, Finished):
             _take(intent, found, state)
             continue
@@ -74,7 +78,7 @@ async def reuse_results(
     for reason, count in stale.items():
         advice = " --keep-finished would keep finished rows." if not task.keep_finished else ""
         warn(f"--reuse: task {earlier_id} finished {counted(count, 'result')} that cannot be taken: {reason}.{advice}")
-    if not stale and not any(intent.reused_from for intent in state.intents):
+    if not stale and not any(intent.reused_from or intent.draft for intent in state.intents):
         warn(f"--reuse: task {earlier_id} has no finished result for any of this task's intents.")
 
 
@@ -98,11 +102,23 @@ def _dependencies_first(intents: list[Intent], needs: Sequence[set[int]], steps:
         yield from entries[seed]
 
 
+def _take_draft(intent: Intent, result: Finished, compiled: CompiledTask) -> Finished | Stale | None:
+    """A cheaper model's result comes back as a draft, since its proof was of the earlier table as a whole."""
+    assert result.draft and intent.seed is not None
+    plan = compiled.plans.get(cheaper_role(compiled.task.file.intents[intent.seed], intent.seed))
+    is_same = result.key.request == ReuseKey.parse(intent.reuse_key or "").request
+    if plan and plan.model.name == result.draft.model and is_same:
+        intent.draft = result.draft
+    if result.draft.replaced or (compiled.task.keep_finished and not intent.draft):
+        return result
+    return None if intent.draft else Stale.CHEAPER
+
+
 def _take(intent: Intent, result: Finished, state: Stored) -> None:
     # It keeps the request that it was bought under, so a kept result never passes for one of the new prompt.
     key = ReuseKey.parse(intent.reuse_key or "")._replace(request=result.key.request)
     intent.status, intent.result, intent.reuse_key = "done", result.result, str(key)
-    intent.reused_from, intent.saved = result.paid_by, result.cost
+    intent.reused_from, intent.saved, intent.model = result.paid_by, result.cost, result.model
     for note in result.notes:
         state.notes.append(replace(note, id=f"{note.id.partition('.')[0]}.{intent.number}", intent_id=intent.id))
 
@@ -130,6 +146,8 @@ class _Matcher:
             return same_item if self._fits(intent, same_item.result) else Stale.SCHEMA
         # Rows that differ only in columns which the description leaves out ask for the same.
         found = same_item if same_item and same_item.key == key else self._by_request.get(key.request)
+        if self._compiled.task.comparison and found is not same_item:  # it may have been bought in a pack
+            return None
         if found is None:
             return Stale.PROMPT if same_item else None
         return await self._staleness(intent.role, found) or found
