@@ -16,6 +16,11 @@ def summary_room(
     if has_tools:  # it needs room for their results, and money for a write-back
         most, calls = int(most * tuning.FILES_SHARE_OF_WINDOW), 2
     # Smaller parts let a task spend what it has left, but they outlast a top-up, so they have a floor.
-    for_task = max(affordable_input(worst, output, calls, left // 2, most), own + tuning.SUMMARY_SMALL_PART)
+    for_task = max(affordable_input(worst, output, calls, left, most), own + tuning.SUMMARY_SMALL_PART)
     room = min(affordable_input(worst, output, calls, cap, most), for_task) - own
     return max(room - min(files, room // 2), tuning.SUMMARY_LEAST_PART)
+
+
+def for_one_part(left: Amount) -> Amount:
+    """A part is sized for half of what the task has left, so that the last one can be held too."""
+    return left // 2

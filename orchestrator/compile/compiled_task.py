@@ -26,6 +26,7 @@ from orchestrator.task.limits import Budgets
 from orchestrator.task.load import Task
 from orchestrator.task.problems import Keys
 from orchestrator.task.schema import Limits, RoleSection, TaskFile
+from orchestrator.task.steps import summed_groups
 from planner.no_tools import NoToolsPlanner
 from planner.plan_once import PlanOncePlanner
 from planner.roles import Role
@@ -49,6 +50,7 @@ from workers.tools.reading import offered_to
 from workers.tools.shell import check_sandbox
 
 PLANNER = "planner"
+PARTS = " (parts)"  # ends the name of the role that folds a summary's rows
 LAST_ROUND = "planner (last round)"
 
 
@@ -128,6 +130,11 @@ async def compile_task(
             adding = add_intents_spec(roles, budgeted, models[PLANNER].quirks.fills_options)
             plans |= compiler.planner_plans(adding, output_schema.definition if output_schema else None)
             estimators[LAST_ROUND] = estimators[PLANNER]
+        for own in {file.intents[index].role or DEFAULT_ROLE: None for index, _ in summed_groups(file.intents)}:
+            if plans[own].tools or own in agents:  # a part takes notes, and must not act for its summary
+                name, lean = own + PARTS, file.roles.get(own, RoleSection()).model_copy(update={"tools": "none"})
+                plans[name] = replace(compiler.worker_plan(own, lean, [], False, ()), role=name)
+                roles[name], estimators[name] = replace(roles[own], name=name, tools=()), estimators[own]
         for index, intent in enumerate(file.intents):
             if intent.output_schema:
                 with task.at("intents", index, "output_schema"):

@@ -169,4 +169,4 @@ def first_demand(compiled: CompiledTask, role: str) -> Demand:
     caps = output_caps(ReplySizes(), UnseenOutput(), model.output_floor, model.max_output_tokens)
     write_back = LastCall(partial(_on_dearest, model), load_texts()["budget-reached"], caps.last_call)
     size = InputSize(tokens, tokens, tokens)
-    return Demand(bounds, size, caps, last_call=write_back if reads(compiled.toolbox.by_role[role]) else None)
+    return Demand(bounds, size, caps, last_call=write_back if reads(compiled.toolbox.by_role.get(role, ())) else None)

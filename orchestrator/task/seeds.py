@@ -57,7 +57,8 @@ def expand_intents(task: Task, task_id: str) -> tuple[list[Intent], ItemReport]:
         numbers[intent.name] = range(first, first := first + len(its_items) * len(its_groups))
     for step in read_steps(task, report.columns):  # its intents come later, so what depends on it starts from the rows
         numbers[step.entry.name] = numbers[intents[step.earlier[-1]].name]
-    if first > MAX_INTENTS + 1:
+    # A summary may come on top of the largest table.
+    if first - sum(not intent.is_group for intent in intents) > MAX_INTENTS + 1:
         raise ConfigError(f"{task.where('intents')}: {too_many_intents()}")
     seeds: list[Intent] = []
     dependencies = 0
@@ -94,7 +95,7 @@ def _read_items(task: Task, report: ItemReport) -> list[list[Item]]:
                 if item.skipped:
                     report.skipped.append(SkippedItem(index, position, item.as_json, item.skipped))
                     continue
-                count, size = count + 1, size + len(item.description)
+                count, size = count + bool(reader), size + len(item.description)
                 if count > MAX_INTENTS or size > MAX_TABLE_BYTES:
                     raise too_many_intents()
                 taken[-1].append(item)
