@@ -74,8 +74,9 @@ def _write(scope: ToolScope, parts: Parts, arguments: Json) -> str:
     path, content = arguments["path"], arguments["content"]
     if path.endswith("/"):
         raise ToolError("path must name a file. Its folders are created as needed.")
-    if is_document(path) and scope.files.on_disk(parts).exists():
-        raise ToolRefused(f"{path} is a document, and text written over it would destroy it. Write another file.")
+    with suppress(FileNotFoundError), scope.files.open(parts) as file:
+        if is_document(path, file.read(8)):
+            raise ToolRefused(f"{path} is a document, and text written over it would destroy it. Write another file.")
     if is_stale(scope.files, parts):
         raise ToolRefused(
             f"Not written: another worker or a command has changed {path} since you read it. "
