@@ -75,7 +75,7 @@ class CompiledTask:
     @property
     def offered_roles(self) -> dict[str, Role]:
         """Those that the planner may give work to."""
-        return {name: role for name, role in self.roles.items() if not name.endswith(CHEAPER)}
+        return {name: role for name, role in self.roles.items() if not name.endswith((CHEAPER, PARTS))}
 
     @property
     def planner_class(self) -> type[Planner]:
