@@ -18,6 +18,7 @@ from orchestrator.task.load import Task
 from orchestrator.task.problems import listing, suggest
 from orchestrator.task.sampling import NOT_SAMPLED, random_order
 from orchestrator.task.schema import MAX_INTENTS, IntentSection, TableSection
+from orchestrator.task.tables.cell_formats import FormatChanges
 from orchestrator.task.tables.formats import is_table, read_table, suffix_of
 from orchestrator.task.tables.grid import NO_HEADER
 from orchestrator.task.tables.table import MAX_TABLE_BYTES, Reading, Table, column_key, places, too_many_intents
@@ -82,6 +83,8 @@ class ItemReader:
         self._taken = 0
         self.columns: dict[str, str] = {}  # of the tables that have been read
         self.paths: list[Path] = []  # and their files
+        self.formats: dict[str, FormatChanges] = {}  # and their columns' formats, by the index of the item
+        self._rows_read = 0
 
     def items(self) -> Iterator[Item]:
         """Yields every item in its order, the skipped ones too, and warns of those."""
@@ -138,6 +141,10 @@ class ItemReader:
         table = read_table(path, Reading(name, template.wanted, settings, self._encoding, self._warn))
         self.columns |= table.columns
         self.paths.append(path)
+        for key in self.formats | table.formats:
+            changes = [(0, None), *table.formats.get(key, ())]
+            self.formats.setdefault(key, []).extend((self._rows_read + index, new) for index, new in changes)
+        self._rows_read += len(table.rows)
         spellings = {column: _spellings(table, column) for column in template.wanted}
         skipped = defaultdict(list)
         for index, row in enumerate(table.rows):
