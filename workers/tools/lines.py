@@ -46,7 +46,7 @@ def file_lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
 
 def is_extracted(scope: ToolScope, name: str, head: bytes) -> bool:
     """Whether a file is read as a document. Workers that can change an HTML file must see it as it is."""
-    return is_document(name, head) or is_saved_page(scope.workspace / name)
+    return is_document(name, head) or (not scope.is_editable and is_saved_page(scope.workspace / name))
 
 
 def split_lines(text: str) -> Iterator[str]:
