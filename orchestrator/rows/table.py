@@ -60,8 +60,8 @@ class RowTable:
         self._preambles = {1: agent.preamble(agent.usual_preamble.system, like.output_schema)}
         self._retries: dict[Intent, _Retry] = {}
         self._doubts: dict[Intent, _Doubt] = {}  # by the pack's last row, whose own result will tell
-        self.has_worked = False
-        self.pilots = self.rows_sent = 0  # of a batch's table: its live calls, and its rows in this process's waves
+        self.has_worked = self.was_asked_live = False  # in this process, like the counts
+        self.rows_ended = self.rows_sent = 0  # the latter in batches
 
     @property
     def pack_size(self) -> int:
@@ -169,6 +169,7 @@ class RowTable:
 
     def end(self, row: Intent, status: IntentStatus, reason: IntentStop | None, text: str, again: deque[Pack]) -> None:
         self._retries.pop(row, None)
+        self.rows_ended += 1
         self._end(row, status, reason, text)
         if doubt := self._doubts.pop(row, None):
             last = doubt.results[str(len(doubt.rows))]

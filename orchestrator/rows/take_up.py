@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
@@ -38,6 +38,15 @@ async def require_batch_apis(task: Task, sessions: Mapping[str, ModelSession]) -
                 ) from None
 
 
+def has_open_batches(db: Database, task_id: str) -> bool:
+    with db.read() as connection:
+        return connection.execute(_open_batches(task_id).limit(1)).first() is not None
+
+
+def _open_batches(task_id: str) -> Select[Any]:
+    return select(batches).where(batches.c.task_id == task_id, batches.c.status != BatchStatus.ENDED.value)
+
+
 def hold_open_batches(db: Database, task_id: str, intents: Sequence[Intent], ledger: Ledger) -> list[OpenBatch]:
     """The batches that earlier processes left. Their lines, which were restored as spend, become holds again."""
 
@@ -46,9 +55,8 @@ def hold_open_batches(db: Database, task_id: str, intents: Sequence[Intent], led
         lines = select(usage.id, usage.batch_id, usage.intent_id, usage.shared_by, usage.cost_nanousd)
         lines = lines.add_columns(usage.input_tokens, usage.output_tokens)
         lines = lines.where(usage.task_id == task_id, usage.status == "pending", usage.batch_id.is_not(None))
-        left = select(batches).where(batches.c.task_id == task_id, batches.c.status != BatchStatus.ENDED.value)
         with db.read() as connection:
-            found = connection.execute(left.order_by(batches.c.id)).all()
+            found = connection.execute(_open_batches(task_id).order_by(batches.c.id)).all()
             return found, connection.execute(lines).all() if found else ()
 
     rows, lines = retry_db(read)

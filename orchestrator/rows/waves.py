@@ -21,7 +21,7 @@ from workers.models.base import ModelError
 from workers.runtime.assignment import Outcome
 from workers.runtime.stopping import IntentStop
 
-MOST_PILOTS = 25  # by then, a task whose first rows all fail alike has been stopped
+MOST_PILOT_ROWS = 40  # by then, a task whose first rows all fail alike has been stopped
 MOST_REFUSALS = 8  # of whole batches, in a row
 COUNTS_AT_ONCE = 16
 
@@ -54,16 +54,16 @@ class Waves:
     async def _pilot(self) -> Outcome | None:
         """Live calls show in seconds that the task works, which dialect the server takes, and what a row costs."""
         table = self._table
-        while (self._todo or self.arrived) and table.pilots < MOST_PILOTS:
+        while self._todo or self.arrived:
             is_sized = table.sizes.known or not self._meter.ledger.capped
-            if table.pilots and table.has_worked and is_sized:
+            if table.was_asked_live and (table.rows_ended >= MOST_PILOT_ROWS or (table.has_worked and is_sized)):
                 break
             if not self._todo:
                 self._pack_next()
             before = self._meter.spent
             if outcome := await self._live.ask():
                 return outcome
-            table.pilots += self._meter.spent != before
+            table.was_asked_live |= self._meter.spent != before
         return None
 
     def _pack_next(self) -> None:

@@ -3,9 +3,14 @@
 from enum import Enum
 
 
-class Check(Enum):
+class _Checks(Enum):
     """Each is what it means to fail it, and the least runs in 100 cases: about half of what a long run gives."""
 
+    def __init__(self, failure, least_runs):
+        self.failure, self.least_runs = failure, least_runs
+
+
+class Check(_Checks):
     WELL_FORMED = "a request was malformed", 50
     WINDOW = "a request overflowed the declared window", 40
     TASK_CAP = "a task's cap was passed", 40
@@ -33,8 +38,25 @@ class Check(Enum):
     NO_BLAME = "an intent failed for its endpoint's trouble", 4
     WAITED_OUT = "an outage was not waited out", 2
 
-    def __init__(self, failure, least_runs):
-        self.failure, self.least_runs = failure, least_runs
+
+class TableCheck(_Checks):
+    WELL_FORMED = "a request was malformed", 50
+    TASK_CAP = "the bill could have passed a task's cap", 35
+    POOL_CAP = "the bill could have passed a pool's cap", 15
+    INTENT_CAP = "a row's cap was passed", 15
+    ROWS_COVER_BILL = "the rows fall short of the bill", 50
+    ROWS_ARE_BILL = "the rows are not the bill", 30
+    POOL_IS_ROWS = "a pool's balance is not that of its rows", 15
+    RESULT_IS_ROWS = "the result's spend is not that of the rows", 45
+    SHARES = "the costs of a table's rows do not sum to the bill", 45
+    OWN_RESULT = "a row has another's result", 45
+    BOUGHT_ONCE = "a request was bought twice", 20
+    PAID_IS_DONE = "a result that was paid for was not kept", 20
+    ALL_DONE = "rows are undone for no reason", 2
+    COLLECTED = "a batch was left unread", 20
+    OUTLIVES = "a batch did not outlive its process", 5
+    STRANGERS = "someone else's batch was cancelled", 2
+    CLOSED = "a row is still running", 45
 
 
 class Broken(AssertionError):
@@ -45,6 +67,6 @@ class Broken(AssertionError):
         self.check = check
 
 
-def too_seldom(runs, cases):
+def too_seldom(checks, runs, cases):
     """The checks that ran too seldom in so many cases to have proved anything."""
-    return [check for check in Check if runs[check] < check.least_runs * cases // 100]
+    return [check for check in checks if runs[check] < check.least_runs * cases // 100]

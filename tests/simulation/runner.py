@@ -14,7 +14,8 @@ from unittest.mock import patch
 from orchestrator.store import database
 from tests.simulation.cases import numbered
 from tests.simulation.checker import check
-from tests.simulation.checks import Broken, too_seldom
+from tests.simulation.checks import Broken, Check, TableCheck, too_seldom
+from tests.simulation.tables import TableCase, TableWorld, check_tables, numbered_table
 from tests.simulation.world import World
 from tests.support.survey import Survey
 
@@ -28,13 +29,19 @@ class Tally:
     cases: int = 0
     runs: Counter = field(default_factory=Counter)  # of each check
     failures: dict = field(default_factory=dict)  # by the case's number
+    tables: bool = False
+
+    @property
+    def checks(self):
+        return TableCheck if self.tables else Check
 
     def __add__(self, other):
-        return Tally(self.cases + other.cases, self.runs + other.runs, self.failures | other.failures)
+        return Tally(self.cases + other.cases, self.runs + other.runs, self.failures | other.failures, other.tables)
 
     def problems(self):
-        failed = [f"python -m tests.simulation {number}  # {why}" for number, why in sorted(self.failures.items())]
-        seldom = too_seldom(self.runs, self.cases - len(self.failures))
+        command = f"python -m tests.simulation{' --tables' * self.tables}"
+        failed = [f"{command} {number}  # {why}" for number, why in sorted(self.failures.items())]
+        seldom = too_seldom(self.checks, self.runs, self.cases - len(self.failures))
         return failed + [f"{check.name} ran only {self.runs[check]} times in {self.cases} cases" for check in seldom]
 
 
@@ -52,12 +59,12 @@ class Runner:
         for file in self.database.parent.glob(f"{self.database.name}*"):
             file.unlink()
         self.database.write_bytes(self._empty)
-        world = World(case, self.documents, self.database)
+        world = (TableWorld if isinstance(case, TableCase) else World)(case, self.documents, self.database)
         world.run()
         return world
 
     def simulate(self, case):
-        return check(self.play(case), self.database)
+        return (check_tables if isinstance(case, TableCase) else check)(self.play(case), self.database)
 
 
 @contextmanager
@@ -68,12 +75,12 @@ def open_runner():
         yield Runner(Path(folder))
 
 
-def run_cases(numbers):
-    tally = Tally(len(numbers))
+def run_cases(numbers, tables=False):
+    tally = Tally(len(numbers), tables=tables)
     with open_runner() as runner:
         for number in numbers:
             try:
-                tally.runs += runner.simulate(numbered(number))
+                tally.runs += runner.simulate(numbered_table(number) if tables else numbered(number))
             except Broken as broken:
                 tally.failures[number] = str(broken)
             except Exception as crash:

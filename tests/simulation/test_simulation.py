@@ -8,13 +8,32 @@ import pytest
 
 from budgets.ledger import Ledger, Meter
 from tests.simulation.cases import Case, Fallback, numbered
-from tests.simulation.checks import Check
+from tests.simulation.checks import Check, TableCheck
 from tests.simulation.runner import Tally, open_runner, run_cases
+from tests.simulation.tables import TableCase
 from workers.conversation.entries import Conversation
 from workers.metering.queue import HoldQueue
+from workers.models.batch_api import OpenAiBatches
 
 CASES = 200
 FOUND_FAULTS = (301, 332, 337, 340, 524, 752, 780, 1468, 1945, 1952)  # in long runs
+TABLE_CASES = 48
+FOUND_TABLE_FAULTS = (69,)
+IN_WAVES = TableCase(
+    seed=0,
+    protocol="openai",
+    rows=30,
+    repeats=0,
+    pack=1,
+    batch=True,
+    takes=2,
+    caps={},
+    intent_caps={},
+    pools=(15_000,),
+    tasks=2,
+    counting=False,
+    crashes=(9,),
+)
 CROWDED = Case(
     seed=0,
     caps={"turns": 30},
@@ -47,6 +66,38 @@ def runner():
 def test_the_promises_hold_and_every_check_runs_often_enough():
     problems = run_cases([*range(CASES), *FOUND_FAULTS]).problems()
     assert not problems, "\n".join(problems)
+
+
+def test_they_hold_for_repeats_packs_and_batches():
+    problems = run_cases([*range(TABLE_CASES), *FOUND_TABLE_FAULTS], tables=True).problems()
+    assert not problems, "\n".join(problems)
+
+
+@pytest.mark.parametrize("protocol", ["openai", "anthropic"])
+def test_a_batch_outlives_a_death_at_any_commit(runner, protocol):
+    for commit, chance in product(range(3, 11), range(2)):
+        case = replace(IN_WAVES, protocol=protocol, rows=6, crashes=(commit,), seed=chance, tasks=1)
+        runner.simulate(case)
+
+
+def test_the_checker_catches_a_pool_that_frees_a_dead_tasks_batch(runner, monkeypatch):
+    assert runner.simulate(IN_WAVES)[TableCheck.OUTLIVES]
+
+    monkeypatch.setattr("orchestrator.lifecycle.owner.adopt_batch_lines", lambda lease: None)
+    with pytest.raises(AssertionError, match="pool"):
+        runner.simulate(IN_WAVES)
+
+
+def test_the_checker_catches_a_lost_create_call_that_is_repeated(runner, monkeypatch):
+    losing = replace(IN_WAVES, pools=(), tasks=1, crashes=(), create_faults=0.7)
+    assert runner.simulate(losing)[TableCheck.STRANGERS]
+
+    async def nothing(*_):
+        return []
+
+    monkeypatch.setattr(OpenAiBatches, "look_for", nothing)
+    with pytest.raises(AssertionError, match="the rows fall short of the bill"):
+        runner.simulate(losing)
 
 
 def test_a_check_that_ran_too_seldom_fails_the_run():

@@ -54,7 +54,7 @@ class Process:
         return self.life.cancel_called
 
 
-async def _resume(process, added, options):
+async def resume(process, added, options):
     process.lives_began.append(len(process.endpoints[0].bill))
     return await resume_task(process.task_id, added, options, env={})
 
@@ -121,7 +121,7 @@ class World:
                     if process.task_id is None:
                         process.result = await self._start(process, options)
                     else:
-                        process.result = await _resume(process, Budget(), options)
+                        process.result = await resume(process, Budget(), options)
                 except ConfigError:
                     process.result = None
             if not process.dead:
@@ -156,12 +156,12 @@ class World:
         for endpoint in process.endpoints:
             endpoint.recover()
         with suppress(ConfigError):
-            process.result = await _resume(process, Budget(), options)
+            process.result = await resume(process, Budget(), options)
 
     async def _top_up(self, process, options):
         added = {name: TOP_UP[name] for name in process.caps}
         try:
-            process.result = await _resume(process, Budget(**added), options)
+            process.result = await resume(process, Budget(**added), options)
         except ConfigError:
             return
         process.top_ups += 1

@@ -36,7 +36,9 @@ class _Connection(asyncio.Protocol):
         if self._head is None and (end := self._buffer.find(b"\r\n\r\n")) >= 0:
             first, *lines = self._buffer[:end].decode("latin-1").split("\r\n")
             headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
-            self._head = first.split()[1].partition("?")[0], headers
+            method, target, _ = first.split()
+            path, _, query = target.partition("?")
+            self._head = path, headers | {":method": method, ":query": query}
             del self._buffer[: end + 4]
         if self._head and len(self._buffer) >= (length := int(self._head[1].get("content-length", 0))):
             response = self._server.handle(*self._head, bytes(self._buffer[:length]))
