@@ -34,6 +34,7 @@ from orchestrator.options import Options
 from orchestrator.outputs import stored_files_read
 from orchestrator.pools.take_over import release_ended, take_over
 from orchestrator.result import Result, Spent, with_board
+from orchestrator.rows.take_up import has_open_batches
 from orchestrator.store.database import Database, database_url, open_database
 from orchestrator.store.journal import SqlJournal
 from orchestrator.store.locks import lock_for_owner
@@ -125,7 +126,7 @@ async def _open_stored(owner: Owner, row: TaskRow, added: Budget, retrying: bool
         finished = stored.ending is not None and stored.ending.reason is StopReason.FINISHED
         reopened = retrying or (_reopens(row, added) and not finished)
         going_on = [intent for intent in stored.intents if _goes_on(intent, row, reopened, retrying)]
-        if reopened and row.status in ENDED:
+        if reopened and row.status in ENDED and not await threads.run(has_open_batches, owner.db, row.id):
             waiting = [*going_on, *(intent for intent in stored.intents if intent.status == "queued")]
             # A stopped task goes on as it would have without the stop, where no estimate bars its first worker.
             roles = () if row.stop_reason == StopReason.STOPPED else {intent.role for intent in waiting}
