@@ -19,6 +19,7 @@ from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.restore import read_notes, restore_task
 from orchestrator.store.shares import read_shares
 from orchestrator.store.tasks import find_task, refuse_pruned
+from planner.drafts import RowDraft
 from workers.conversation.stored import pictures_named
 from workers.runtime.records import Note
 
@@ -40,6 +41,8 @@ class Finished:
     result: str
     paid_by: str  # the id of the intent that bought it, which may be of a task before this one
     cost: Amount
+    draft: RowDraft | None = None  # under `cheaper`
+    model: str | None = None  # that gave it, under `cheaper`
     notes: tuple[Note, ...] = ()
     models: frozenset[str] = frozenset()  # that replied to its worker
     tools: frozenset[str] = frozenset()  # that its worker called
@@ -51,7 +54,7 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
     task, columns = find_task(db, prefix), schema.intents.c
     refuse_pruned(task, "reused")
     done = select(
-        *(columns.id, columns.number, columns.reuse_key, columns.result),
+        *(columns.id, columns.number, columns.reuse_key, columns.result, columns.draft, columns.model),
         *(columns.reused_from, columns.saved_tokens, columns.saved_nanousd),
     ).where(columns.task_id == task.id, columns.status == "done", columns.seed.is_not(None))
     finished: dict[str, Finished] = {}
@@ -66,7 +69,9 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
         for row in connection.execute(done.order_by(columns.number)):
             key = ReuseKey.parse(row.reuse_key) if row.reuse_key else late_keys[row.number - 1]
             cost = spent.of(row.number) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0)
-            finished[row.id] = Finished(key, row.result or "", row.reused_from or row.id, cost)
+            finished[row.id] = Finished(
+                key, row.result or "", row.reused_from or row.id, cost, RowDraft.from_json(row.draft), row.model
+            )
         for note in read_notes(connection, task.id):
             if note.intent_id in finished:
                 finished[note.intent_id].notes += (note,)
@@ -87,6 +92,9 @@ def _add_models(connection: Connection, finished: Collection[Finished]) -> None:
                 by_intent[intent_id] = with_model(by_intent[intent_id], model)
     for result in finished:
         result.models = by_intent[result.paid_by]
+        if result.model:  # two models were asked. One that only drafted is for `cheaper` to judge
+            is_kept = result.draft and not result.draft.replaced
+            result.models = frozenset() if is_kept else with_model(frozenset(), result.model)
 
 
 def _add_tool_calls(connection: Connection, finished: Collection[Finished]) -> None:

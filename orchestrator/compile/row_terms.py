@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
 from budgets.parsing import parse_limit
+from orchestrator.compile.cheaper import cheaper_role, why_not_cheaper
 from orchestrator.options import Options
 from orchestrator.task.load import Task
 from orchestrator.task.schema import IntentSection, RoleSection, TaskFile
@@ -34,6 +35,11 @@ def check_row_terms(task: Task, models: Mapping[str, Model], roles: Mapping[str,
         for key, is_asked in (asked | {"batch": entry.batch}).items():
             if is_asked and (why := _why_not(key, task.file, entry, models[role], roles[role], options)):
                 raise ConfigError(f"{task.where('intents', index, key)}: {why}")
+        if entry.cheaper:
+            terms = task.file, entry, models[cheaper_role(entry, index)], roles[role], options
+            why = _why_not("cheaper", *terms) or why_not_cheaper(entry, roles[role])
+            if why := why or (_why_not("batch", *terms) if entry.batch else None):
+                raise ConfigError(f"{task.where('intents', index, 'cheaper')}: {why}")
 
 
 def poll_seconds(env: Mapping[str, str]) -> float:
@@ -66,7 +72,7 @@ def _why_not(key: str, file: TaskFile, entry: IntentSection, model: Model, role:
         return f"`{key}` takes no `check`, since its rows change no file."
     if options.capabilities:
         return f"`{key}` does not run capabilities, which open one conversation at a time."
-    if key == "pack":
+    if key != "batch":
         return None
     if model.provider not in BATCH_PROVIDERS:
         return (

@@ -10,6 +10,7 @@ from sqlalchemy import Select, select
 from budgets.amounts import Amount
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE, Ledger, Meter
+from orchestrator.compile.cheaper import cheaper_role
 from orchestrator.rows.open_batch import BatchLine, OpenBatch
 from orchestrator.store.database import Database
 from orchestrator.store.faults import retry_db
@@ -28,8 +29,9 @@ async def require_batch_apis(task: Task, sessions: Mapping[str, ModelSession]) -
     """Refuse a server that speaks a provider's protocol and has no batches. The first call will meet other trouble."""
     for index, entry in enumerate(task.file.intents):
         try:
-            if entry.batch:
-                await cast(BatchingClient, sessions[entry.role or DEFAULT_ROLE].client).batches.check()
+            for role in (entry.role or DEFAULT_ROLE, cheaper_role(entry, index)):
+                if entry.batch and role in sessions:
+                    await cast(BatchingClient, sessions[role].client).batches.check()
         except ModelError as error:
             if error.status in (404, 405, 501):
                 raise ConfigError(
