@@ -16,8 +16,10 @@ from workers.documents.marks import MARK, SCANNED_PAGE, pages_to_see
 from workers.models.sight import MOST_PICTURE_BYTES, MOST_PICTURES
 from workers.runtime.assignment import Outcome
 from workers.runtime.stopping import TASK_REASONS, IntentStop
-from workers.tools.viewing import NO_ROOM, UnreadPage, Viewer, explain_unread, list_pages, picture_label
+from workers.tools.excerpts import Excerpt
+from workers.tools.viewing import TOO_MANY, UnreadPage, Viewer, explain_unread, list_pages, picture_label
 
+NO_ROOM = "There was no room for so many pictures. Give an intent fewer, or a larger budget or window."
 _AROUND_A_FILE = 100  # bytes of its heading and fence, besides its path
 _SHORT_TEXT = 4000  # bytes, which get room for all of them even where they cannot be counted
 _LONGEST_WARNING = 400  # characters of its list of pages
@@ -25,28 +27,35 @@ _MOST_WARNINGS = 10
 _MORE = "More intents have pages that were not read. Each has a fact that names them."
 
 
+class NothingToShow(StageFailed):
+    """An intent's files are all pictures, and its model can be shown none."""
+
+
 def can_ask_for_pages(agent: Agent) -> bool:
     return any(spec.name == "read_file" and "see_page" in spec.parameters["properties"] for spec in agent.specs)
 
 
 async def view_attachments(agent: Agent, files: Sequence[Attachment], room: int, limited_by: IntentStop) -> Viewer:
-    """As many pictures as fit in `room` tokens beside the files' text. Raises StageFailed if nothing can be shown."""
+    """As many pictures as fit in `room` tokens beside the files' text. Raises NothingToShow."""
     can_ask = can_ask_for_pages(agent)
     share = 2 if can_ask else 1  # it needs room for those that it asks for later
     viewer = Viewer(agent.plan.model, MOST_PICTURE_BYTES // share)
-    wanted = [(file.path, pages_to_see(file.text)) for file in files if not (file.noted and can_ask)]
+    root, unnoted = agent.tool_scope.files.root, (file for file in files if not (file.noted and can_ask))
+    wanted = [(Excerpt.of(file.path, root).path, pages_to_see(file.text)) for file in unnoted]
     if not any(pages for _, pages in wanted):
         return viewer
     has_text = any(MARK.sub("", file.text).replace(SCANNED_PAGE, "").strip() or file.noted for file in files)
-    left = min(_pictures_within(agent, files, room), MOST_PICTURES // share)
+    fitting, most = _pictures_within(agent, files, room), MOST_PICTURES // share
+    left, why = (fitting, NO_ROOM) if fitting < most else (most, TOO_MANY)
     if not has_text and limited_by == IntentStop.TASK_BUDGET:
         left = max(left, 1)  # its call will not be held, and so it waits for a top-up
+    viewer.expected = min(left, sum(len(pages) for _, pages in wanted))
     for path, pages in wanted:
         taken = pages[:left] if viewer.sees else pages
         left -= len(await viewer.look(agent.tool_scope, path, taken))
-        viewer.unread += [UnreadPage(path, page, NO_ROOM) for page in pages[len(taken) :]]
+        viewer.unread += [UnreadPage(path, page, why) for page in pages[len(taken) :]]
     if not (has_text or viewer.pictures):
-        raise StageFailed(explain_unread(viewer.unread))
+        raise NothingToShow(explain_unread(viewer.unread))
     return viewer
 
 

@@ -24,7 +24,8 @@ from workers.tools.lookup import find
 from workers.tools.scope import ToolScope
 from workers.tools.workspace import as_tool_errors
 
-NO_ROOM = "There was no room for so many pictures. Give an intent fewer, or a larger budget or window."
+TOO_MANY = "One request cannot carry so many pictures. Give an intent fewer pages, or have it use read_file."
+_LARGEST_PICTURE = 1_400_000  # bytes
 
 
 class UnreadPage(NamedTuple):
@@ -40,7 +41,8 @@ class Viewer:
     """Gathers the pictures of one message."""
 
     model: Model | None
-    room: int = MOST_PICTURE_BYTES
+    room: int = MOST_PICTURE_BYTES  # that is left
+    expected: int = 1  # the pictures that are to share the room
     pictures: list[Picture] = field(default_factory=list)
     unread: list[UnreadPage] = field(default_factory=list)
 
@@ -50,7 +52,7 @@ class Viewer:
 
     async def look(self, scope: ToolScope, path: str, pages: Sequence[int]) -> list[int]:
         """Add pictures of these pages, as far as it can, and return the pages that got one."""
-        before, why = len(self.pictures), NO_ROOM if self.sees else why_blind(self.model)
+        before, why = len(self.pictures), TOO_MANY if self.sees else why_blind(self.model)
         if pages and self.sees and self.room > 0:
             try:
                 with as_tool_errors(path):
@@ -66,7 +68,9 @@ class Viewer:
         assert sight
         with scope.files.open(find(scope.files, path).parts) as file:
             data = file.read(min(os.fstat(file.fileno()).st_size, MAX_DOCUMENT_BYTES) + 1)
-        for page, picture in zip(pages, page_pictures(data, path, pages, sight.side, sight.pixels), strict=True):
+        share = self.room * 3 // 4 // max(self.expected - len(self.pictures), len(pages))  # before base64
+        pictures = page_pictures(data, path, pages, sight.side, sight.pixels, min(share, _LARGEST_PICTURE))
+        for page, picture in zip(pages, pictures, strict=True):
             trio.from_thread.check_cancelled()
             self.room -= len(picture[1])
             if self.room < 0:

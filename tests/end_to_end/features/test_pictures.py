@@ -95,6 +95,15 @@ def test_a_reader_of_scans_has_its_write_back_paid_for(job_for, tokens):
     assert_held(job)
 
 
+def test_pictures_that_cannot_all_be_paid_for_are_shown_in_part(job_for):
+    job = looking(job_for, call("read_file", path="scan.pdf"), tools=["read_file"])
+    job.task["budget"] = {"intent": {"tokens": 16_000}}
+    assert job.run_here().intents[0]["status"] == "partial"
+    assert counts(job) == [0, 2] and "more characters: recall(id=2" in job.provider.requests[1].results[0]
+    assert job.provider.tokens <= 16_000
+    assert_held(job)
+
+
 def test_a_noted_picture_is_hidden_and_can_be_recalled(job_for):
     note = call("record_fact", text="A cat.", source="a.png")
     job = looking(job_for, call("read_file", path="a.png"), note, call("recall", id=2), tools=["read_file"])
@@ -127,6 +136,7 @@ def test_a_model_that_cannot_see_is_not_paid_to_guess(job_for):
     job = looking(job_for, sees=False, for_each="*.p*", description="Read ${item.text}")
     image, scan = job.run_here().intents
     assert (image["status"], scan["status"], job.provider.bill) == ("failed", "failed", [])
+    assert image["stop_reason"] == "unread_pages"
     assert image["error"].startswith("Not read: a.png. scripted is not known to see")
     assert scan["error"].startswith("Not read: scan.pdf, pages 1-6. ")
     assert "will not be read: a.png; scan.pdf, pages 1-6" in job.run("check", "task.yaml").stdout
@@ -155,12 +165,27 @@ def test_pages_with_no_room_count_as_unread_until_they_are_asked_for(job_for, as
     assert (result.intents[0]["status"], len(result.warnings)) == (status, status == "partial")
 
 
+def test_a_range_of_lines_brings_only_its_own_pages(job_for):
+    job = looking(job_for, files=["scan.pdf:3-6"])
+    assert job.run_here().intents[0]["status"] == "done" and counts(job) == [2]
+    assert "[Picture of scan.pdf, page 3]" in job.provider.requests[0].text
+
+
 def test_a_small_window_gets_the_first_pages_and_the_user_is_told_of_the_rest(job_for):
     job = looking(job_for, files=["scan.pdf"])
     job.provider.window = job.task["model"]["context_window"] = 12_000
     result = job.run_here()
     assert (counts(job), result.intents[0]["stop_reason"]) == ([2], "context_window")
     assert result.warnings[0].startswith("Not read: scan.pdf, pages 3-6. There was no room")
+
+
+def test_the_pages_of_a_long_scan_are_compressed_to_share_a_request(job_for):
+    job = looking(job_for, files=["scan.pdf"])
+    job.run_here()
+    room = sum(map(len, job.provider.requests[0].pictures)) * 3 // 4
+    with mock.patch("workers.agent.pictures.MOST_PICTURE_BYTES", room):
+        assert job.run_here().intents[0]["status"] == "done"
+    assert counts(job) == [6, 6] and sum(map(len, job.provider.requests[1].pictures)) <= room
 
 
 def test_a_resumed_worker_has_the_pictures_that_it_had(job_for):
