@@ -14,7 +14,7 @@ from budgets.prompt import CompiledPrompt, Contribution, Layer, Trust
 from workers.agent.agent import MOST_BYTES_A_TOKEN, Agent, Compiler, StageFailed, schema_rule
 from workers.agent.attachments import Attachment, characters_within, read_attachments, size_at
 from workers.agent.capabilities import Turn
-from workers.agent.pictures import can_ask_for_pages, unread_parts, view_attachments
+from workers.agent.pictures import NO_ROOM, can_ask_for_pages, unread_parts, view_attachments
 from workers.agent.plan import Plan
 from workers.conversation.entries import Conversation
 from workers.conversation.stored import Marks
@@ -23,7 +23,6 @@ from workers.documents.marks import pages_to_see
 from workers.models.messages import Json, Message, Picture
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.stopping import IntentStop
-from workers.tools.viewing import NO_ROOM
 
 GATHERED = "rows"  # the id of a summary's background, which was sized to fit and is never left out
 FALLBACK_CHARS = 600

@@ -16,7 +16,7 @@ from workers.agent.budget_line import BudgetLine
 from workers.agent.final_reply import AskAgain, CutOff, ReplyJudge
 from workers.agent.notes import Notebook
 from workers.agent.opening import Opening
-from workers.agent.pictures import with_unread_pages
+from workers.agent.pictures import NothingToShow, with_unread_pages
 from workers.agent.repetition import Repetition
 from workers.agent.reports import side_texts
 from workers.agent.seen_files import SeenFiles
@@ -123,6 +123,8 @@ class Worker:
                 self._hand_in_unsaved_results()
                 self._with_reports(Outcome("partial"))
             raise
+        except NothingToShow as error:
+            return Outcome("failed", IntentStop.UNREAD_PAGES, str(error))
         except (PromptTooLarge, StageFailed) as error:
             return Outcome("failed", IntentStop.PROMPT, str(error))
         except ModelError as error:
