@@ -110,10 +110,11 @@ class RoundPrompt:
         if changed is None or not agent.specs or not any(intent.result for intent in self._board.intents):
             return []
         known = {path for intent in self._board.intents if intent.changes for path in intent.changes.files}
+        besides = ", besides those named with an intent" if known else ""
         if others := [path for path in changed if path not in known]:
-            text = f"Files that have {'also ' if known else ''}changed since the task began: {some_paths(others)}"
+            text = f"Files that have changed since the task began{besides}: {some_paths(others)}"
         else:
-            text = f"No {'other ' if known else ''}file of the workspace has changed since the task began."
+            text = f"No file of the workspace has changed since the task began{besides}."
         return pinned("changes", [shorten(agent.context.redact(text), CHANGES_BYTES)], Layer.DATA, Trust.TOOL)
 
     def _earlier(self, most_bytes: int) -> list[Contribution]:

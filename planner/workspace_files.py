@@ -183,7 +183,10 @@ def _lines(folders: Mapping[str, Sizes], size: int) -> list[str] | None:
 
 def _line(folder: str, files: Sizes, most_names: int, whole_paths: bool = False) -> str:
     is_series = len(files) > MOST_ALIKE and len({re.sub(r"\d+", "", name) for name in files}) == 1
-    names = list(files)[: min(most_names, SAMPLE) if is_series or len(files) > MOST_NAMES else most_names]
+    count = min(most_names, SAMPLE) if is_series or len(files) > MOST_NAMES else most_names
+    # A folder's largest files say most about it, and are the dearest to attach.
+    by_size = folder and count < len(files) and not is_series
+    names = (sorted(files, key=lambda name: -files[name]) if by_size else list(files))[:count]
     if is_series and len(names) > 1:
         names[-1] = max(files, key=lambda name: (len(name), name))
     prefix = folder if whole_paths else ""

@@ -109,8 +109,9 @@ def test_in_a_shared_tree_the_planner_is_told_what_changed_in_all(tmp_path, work
 
 def test_the_listing_shrinks_once_work_is_planned(tmp_path):
     files = {f"{folder}/{'abcdefghij'[n] * 9}.py": "" for folder in "klmnopqrstuvwxyz" for n in range(10)}
-    run = project(tmp_path, files, team(handing_out(), done))
+    run = project(tmp_path, files | {"z/zone.py": SOURCE}, team(handing_out(), done))
     run.start()
+    assert "zone.py (5 kB)" in run.provider.requests[0].opening  # the largest are named first
     first, later = (len(request.opening) for request in run.provider.requests if request.is_planner)
     assert later < LATER_LISTING_BYTES + 600 < first < FIRST_LISTING_BYTES + 600
 

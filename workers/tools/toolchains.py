@@ -28,6 +28,8 @@ _PACKAGED = (Path("/usr/bin"), Path("/usr/sbin"))  # thousands of programs, whic
 _SYSTEM_PREFIXES = (Path("/usr"), Path("/usr/local"))
 _CARGO_HOME, _RUSTUP_HOME = Path("/tmp/.cargo"), Path("/tmp/.rustup")  # each program writes in its own
 _OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "npm_config_offline": "true"}
+# Bytecode would count as a worker's change, and can hide an edit that keeps a file's size within the second.
+_NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}
 _LOCATIONS = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "CARGO_HOME", "RUSTUP_HOME")
 
 
@@ -84,6 +86,17 @@ def find_toolchains(workspace: Path, env: Mapping[str, str], sandboxed: bool = T
     return search.found
 
 
+def pieces_of(prefix: Path, home: Path) -> list[Path]:
+    """What an installation needs to run, without its configuration."""
+    patterns = _PIECES_OF_SHARED_PREFIX if _is_shared(prefix, home) else _PIECES
+    return [piece for pattern in patterns for piece in prefix.glob(pattern)]
+
+
+def _is_shared(prefix: Path, home: Path) -> bool:
+    """Whether much else lies there too."""
+    return home.is_relative_to(prefix) or prefix in (home / ".local", *_SYSTEM_PREFIXES)
+
+
 def project_folders(root: Path) -> list[Path]:
     """The workspace and, if it is a part of a repository, the folders up to the top of that."""
     upward = [root, *root.parents]
@@ -127,7 +140,7 @@ class _Search:
         self._root, self._env = root, env
         self._home = Path(os.path.realpath(env.get("HOME") or Path.home()))
         self._installations: dict[Path, bool] = {}
-        self.found = Toolchains(offline=_OFFLINE)
+        self.found = Toolchains(env=dict(_NO_BYTECODE), offline=_OFFLINE)
 
     def add_folder(self, folder: Path) -> None:
         """Of a folder on PATH that is no installation's, such as ~/bin, only the toolchains' programs are shown."""
@@ -147,13 +160,12 @@ class _Search:
         """Show a virtualenv, a conda environment, a Python or a Rust, and say whether it is one."""
         real = Path(os.path.realpath(prefix))
         if real not in self._installations:
-            is_shared = self._home.is_relative_to(real) or real in (self._home / ".local", *_SYSTEM_PREFIXES)
             is_marked = any(any(real.glob(mark)) for mark in _MARKS)
-            self._installations[real] = is_marked and not is_shared
+            self._installations[real] = is_marked and not _is_shared(real, self._home)
             if self._installations[real]:
                 self._add_pieces(real)
             elif is_marked and real.is_relative_to(self._home):
-                self._show_pieces(real, _PIECES_OF_SHARED_PREFIX)
+                self._show_pieces(real)
         if self._installations[real]:
             self._add_links(prefix)
         return self._installations[real]
@@ -181,7 +193,7 @@ class _Search:
 
     def _add_pieces(self, prefix: Path) -> None:
         if not prefix.is_relative_to(self._root):
-            self._show_pieces(prefix, _PIECES)
+            self._show_pieces(prefix)
             programs = prefix.glob("bin/*") if not os.path.islink(prefix / "bin") else ()
             private = (path for path in programs if path.name in _ACTIVATION_HOOKS or holds_keys(path.name))
             self.found.hidden.update(path for path in private if path.is_file() and not path.is_symlink())
@@ -215,9 +227,9 @@ class _Search:
                 names.update(_INSTALLED_SCRIPT.findall(small_text(record)))
         return names
 
-    def _show_pieces(self, prefix: Path, patterns: tuple[str, ...]) -> None:
+    def _show_pieces(self, prefix: Path) -> None:
         """A piece that is a link stays one, so that it shows nothing more."""
-        for piece in (piece for pattern in patterns for piece in prefix.glob(pattern)):
+        for piece in pieces_of(prefix, self._home):
             if piece.is_symlink():
                 self._add_links(piece)
             else:

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from tests.support.job import Job
 from tests.support.programs import require
+from tests.support.provider import Provider, say
 from tests.support.tools import call
 from workers.tools.base import ToolRefused
 from workers.tools.check_needs import NeedFinder
@@ -59,6 +61,8 @@ async def test_the_workspaces_virtualenv_is_active_and_read_only(root, home):
     virtualenv(root / ".venv")
     scope = scope_of(root)
     assert await sh(scope, "python -m tariffs; echo $VIRTUAL_ENV $UV_NO_SYNC") == f".venv\n{root}/.venv 1"
+    put(root / "shop.py", "")
+    assert await sh(scope, "python -c 'import shop'; ls") == "shop.py"
     assert "Read-only" in await sh(scope, "touch .venv/x")
     with pytest.raises(ToolRefused, match="read-only"):
         await call(scope, "write_file", path=".venv/pyvenv.cfg", content="")
@@ -151,3 +155,13 @@ async def test_what_keeps_a_check_from_starting_is_named(root, home, check, miss
     put(root / "package.json", '{"scripts": {"test": "jest --ci", "lint": "lint ."}}')
     need = await NeedFinder(scope_of(root, program(root / "tools/npm", ":").parent)).first_missing(check)
     assert ((need.name, need.in_workspace) if need else (None, None)) == (missing, may_be_made)
+
+
+def test_an_outside_agent_has_the_projects_virtualenv_and_not_the_configuration_of_its_own(tmp_path):
+    require("bwrap")
+    with Provider(lambda _: say("Hi.")) as provider:
+        job, own = Job(tmp_path, provider, planner="none", intents=["Look."]), virtualenv(tmp_path / "agent")
+        virtualenv(job.workspace / ".venv"), put(own.parent / "pip.conf")
+        script = f"import os, tariffs; os.system('python -m tariffs; cat {own.parent}/pip.conf')"
+        job.task["workers"] = {"agent": {"command": [str(own / "python"), "-u", "-c", script]}}
+        assert job.run_here().intents[0]["result"] == "agent\n.venv"
