@@ -35,6 +35,7 @@ _CHUNK = 20_000  # characters at a time: tiktoken's splitter overflows its stack
 class NamedEstimator:
     name: str
     count: Estimator
+    is_rough: bool = False  # it goes by length alone
 
     def __call__(self, text: str) -> int:
         return self.count(text)
@@ -68,7 +69,9 @@ def exact_counter() -> Estimator | None:
 
 
 def _fallback(reason: str) -> NamedEstimator:
-    return NamedEstimator(f"{CHARS_PER_TOKEN} characters a token (a fallback: {reason})", by_characters())
+    return NamedEstimator(
+        f"{CHARS_PER_TOKEN} characters a token (a fallback: {reason})", by_characters(), is_rough=True
+    )
 
 
 def _lazy(load: Callable[[], Encoding]) -> Estimator:

@@ -172,6 +172,7 @@ def test_the_sample_is_what_the_model_is_sent(table_job, tools, files):
 
 @pytest.mark.parametrize("files", [[], ["terms.txt"]])
 def test_a_trial_on_short_rows_forecasts_the_long_ones(table_job, files):
+    table_job.task["intents"][0]["dedupe"] = False
     trial = table_job.run_here(limit=3)
     table_job.task["intents"][0]["files"] = files
     forecast = check(table_job)["forecast"]
@@ -185,6 +186,7 @@ def test_a_trial_on_short_rows_forecasts_the_long_ones(table_job, files):
 
 def test_the_rows_that_a_cap_is_said_to_buy_are_those_that_a_run_buys(table_job):
     (table_job.workspace / "rows.csv").write_text("text\n" + "Late.\n" * 40)
+    table_job.task["intents"][0]["dedupe"] = False
     trial = table_job.run_here(limit=2)
     cap = round(check(table_job)["smallest_budget"]["usd"] + 10 * trial.spent.usd, 4)
     said = check(table_job, "--usd", str(cap))["forecast"]["intents_bought"]["low"]
