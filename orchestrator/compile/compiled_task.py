@@ -70,7 +70,9 @@ class CompiledTask:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256("".join(plan.digest for plan in self.plans.values()).encode()).hexdigest()
+        """Runs with the same one forecast each other's cost, so it differs where rows are bought in another way."""
+        ways = [f"{entry.pack} {entry.batch}" for entry in self.task.file.intents if entry.pack > 1 or entry.batch]
+        return hashlib.sha256("".join([*(plan.digest for plan in self.plans.values()), *ways]).encode()).hexdigest()
 
     @property
     def offered_roles(self) -> dict[str, Role]:

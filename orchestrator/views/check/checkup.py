@@ -30,6 +30,7 @@ from orchestrator.views.check.history import earlier_runs
 from orchestrator.views.check.later_steps import foreseen_steps
 from orchestrator.views.check.openings import Openings, Sample
 from orchestrator.views.check.outside_agents import agent_advice
+from orchestrator.views.check.prices import TablePrices
 from orchestrator.views.check.start import Start, start_of
 from planner.board import Intent
 
@@ -46,6 +47,7 @@ class Checkup:
     start: Start
     warnings: list[str]
     suggestions: list[str]
+    prices: TablePrices
 
 
 async def check_task(source: TaskSource, options: Options) -> Checkup:
@@ -78,11 +80,12 @@ async def check_task(source: TaskSource, options: Options) -> Checkup:
         left = _pool_left(db, pool, sizing, options) if db and pool else NO_CAP
         history = earlier_runs(db, compiled.digest) if db else []
     budget = budgets.task.ceiling().at_most(left)
-    costs = forecast(compiled, sizing, budget, sizes, history)
+    prices = TablePrices(compiled, to_buy, sizes, options.now())
+    costs = forecast(compiled, sizing, budget, prices.as_written(), history)
     warnings += size_warnings(openings, costs, budget)
     suggestions = list(lean_suggestions(compiled, set(state.items.columns)))
     start, skipped = start_of(compiled, sizing, left, to_buy), len(state.items.skipped)
-    return Checkup(compiled, sizing, left, state.intents, skipped, sample, costs, start, warnings, suggestions)
+    return Checkup(compiled, sizing, left, state.intents, skipped, sample, costs, start, warnings, suggestions, prices)
 
 
 @contextmanager

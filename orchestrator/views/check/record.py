@@ -64,6 +64,7 @@ def record_of(checkup: Checkup) -> Json:
             "per_intent": span(forecast.per_intent),
             "intents_bought": {"low": bought[0], "high": bought[1]} if bought else None,
         },
+        "prices": checkup.prices.as_data(),
         "warnings": checkup.warnings,
         "suggestions": checkup.suggestions,
     }

@@ -23,6 +23,8 @@ def check_lines(record: Json) -> list[str]:
     if record["sample"]:
         lines += _sample(record["sample"])
     lines += _section("Budget", _budget(record)) + _section("Forecast", _forecast(record))
+    for table in record["prices"]:
+        lines += _section(f"Prices: {one_line(table['intent'])}, {counted(table['rows'], 'row')}", _prices(table))
     lines += [f"warning: {message}" for message in record["warnings"]]
     lines += [f"suggestion: {message}" for message in record["suggestions"]]
     return [*lines, f"The task can run. No model was called. Plan digest: {record['plan_digest'][:DIGEST_CHARS]}"]
@@ -130,6 +132,26 @@ def _forecast(record: Json) -> Iterator[tuple[str, str]]:
     if each := forecast["per_intent"]:
         yield "cost", f"{_range(each)} for one intent"
         yield "buys", _bought(forecast["intents_bought"], seeded - reused, "left to buy" if reused else "seeded")
+
+
+def _prices(table: Json) -> Iterator[tuple[str, str]]:
+    pack, cheaper = f"`pack: {table['pack']}`", table["cheaper"]
+    ways = {
+        "plain": "a call for each row",
+        "dedupe": f"{counted(table['rows'] - table['different_rows'], 'repeat')} not bought again",
+        "pack": f"with {pack}",
+        "batch": "with `batch: true`",
+        "both": f"with {pack} and `batch: true`",
+    }
+    prices = {name: f"{_figure('usd', usd)}, {ways[name]}" for name, usd in table["usd"].items()}
+    prices["cheaper"] = "name a model with a price under `cheaper` to see what it could save"
+    if cheaper:
+        ends = f"{_figure('usd', cheaper['low'])} if {cheaper['model']} always agrees"
+        prices["cheaper"] = f"{ends}, and {_figure('usd', cheaper['high'])} if it never does"
+    for name, text in prices.items():
+        yield name, f"{text} (this task)" if name == table["as_written"] else text
+    yield "basis", f"estimates, for {counted(table['output_tokens_a_row'], 'token')} of output a row and no reasoning"
+    yield "basis", "`orchestrate compare` measures the price and the quality of a pack or a model"
 
 
 def _bought(bought: Json | None, seeded: int, which: str) -> str:
