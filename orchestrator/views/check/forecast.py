@@ -66,7 +66,8 @@ def _costs(compiled: CompiledTask, run: EarlierRun, openings: Sequence[OpeningSi
     for opening in openings:
         more, price = (opening.own_tokens - usual_tokens) * turns, compiled.plans[opening.role].model.price
         a_token = price.uncached(10**6) / 10**6 if price else 0
-        costs.append((mean + Amount(round(more), 0, round(more * a_token))).at_least(opening.least))
+        cost = (mean + Amount(round(more), 0, round(more * a_token))).at_least(opening.least)
+        costs.append(NOTHING if opening.least == NOTHING else cost)  # a repeat
     return costs
 
 
