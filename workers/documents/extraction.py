@@ -21,6 +21,7 @@ Options = tuple[object, ...]
 
 MAX_DOCUMENT_BYTES = 200_000_000
 MAX_SECONDS = 30.0
+MAX_TABLE_SECONDS = 120.0  # for the rows of `for_each`, where no tool call is waiting
 COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # how encrypted office files begin, and those of before 2007
 _CACHE_BYTES = 64_000_000  # compressed, so about 200 million characters
 _CHILDREN = 2
@@ -74,10 +75,10 @@ class _Child:
             )
         process = self._process
         assert process.stdin and process.stdout
-        answer = b""
+        answer, seconds = b"", MAX_TABLE_SECONDS if reader == "cells" else MAX_SECONDS
         try:
             with suppress(BrokenPipeError):
-                pickle.dump((reader, data, name, options, MAX_SECONDS), process.stdin)
+                pickle.dump((reader, data, name, options, seconds), process.stdin)
                 process.stdin.flush()
                 answer = process.stdout.readline()
         finally:
@@ -86,7 +87,7 @@ class _Child:
         if answer.endswith(b"\n"):
             return answer
         timed_out = process.returncode == -signal.SIGALRM
-        cause = f"takes more than {MAX_SECONDS:g} s to read" if timed_out else "is broken, or too large to read"
+        cause = f"takes more than {seconds:g} s to read" if timed_out else "is broken, or too large to read"
         return json.dumps({"problem": f"{name} {cause}"}).encode()
 
     def stop(self) -> None:

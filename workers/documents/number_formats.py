@@ -13,7 +13,7 @@ Shown = str | int | float | bool
 
 EXACT_INTEGERS = 10**15  # Excel keeps 15 digits
 _PERCENT_IDS, _DOLLAR_IDS = (9, 10), (5, 6, 7, 8, 42, 44)
-_ASIAN_DATE_IDS = (27, 28, 29, 30, 31, 36, *range(50, 59))  # which calamine takes for numbers
+_ASIAN_DATE_IDS = {27, 28, 29, 30, 31, 36, *range(50, 59)}  # which calamine takes for numbers
 _DAY_ZERO = datetime(1899, 12, 30)
 _TOKEN = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].|(?i:general)|.')
 _DURATION = re.compile(r"(-?)(\d+):(\d\d):([\d.]+)")
@@ -28,18 +28,21 @@ class _Dress(NamedTuple):
     mask: tuple[str, ...] = ()  # for a whole number: its digits' places, and what stands between them
 
 
+_PLAIN = _Dress()
+
+
 def shown(value: object, number_format: NumberFormat | None) -> Shown:
     """A number stays one unless its format adds a percent sign, a currency, a unit or zeros. Dates are ISO."""
     if isinstance(value, str):
         return value.replace("\r\n", "\n").strip()
+    if not isinstance(value, (float, int)):
+        return _moment(value)
     if isinstance(value, bool):
         return value
-    if not isinstance(value, int | float):
-        return _moment(value)
     if number_format in _ASIAN_DATE_IDS and 0 < value < 1e6:
         return _moment(_DAY_ZERO + timedelta(value))
     number = int(value) if value % 1 == 0 and abs(value) < EXACT_INTEGERS else float(f"{value:.15g}")
-    if number_format is None or not any((dress := _dress(number_format, number < 0))[:2]) + bool(dress.mask):
+    if number_format is None or (dress := _dress(number_format, number < 0)) == _PLAIN:
         return number
     digits = format((Decimal(repr(abs(number))) * dress.scale).normalize(), "f")
     if dress.mask and digits.isdigit():
@@ -55,7 +58,7 @@ def stored(text: str, number_format: NumberFormat) -> float | datetime | timedel
         return timedelta(hours=int(parts[0]), minutes=int(parts[1]), seconds=float(parts[2])) * (-1 if sign else 1)
     is_negative = text.startswith("-")
     dress = _dress(number_format, is_negative)
-    if dress == _Dress():
+    if dress == _PLAIN:
         return datetime.fromisoformat(text)
     digits = text.removeprefix("-").removeprefix(dress.before).removesuffix(dress.after)
     number = float(f"{re.sub(r'[^0-9.]', '', digits)}e-{2 * (dress.scale > 1)}")
@@ -91,7 +94,7 @@ def _dress(number_format: NumberFormat, is_negative: bool) -> _Dress:
         or any(token in tuple("dmyhsDMYHS/") for token in tokens)
         or re.search(r"(?i)0e[+-]", "".join(tokens))
     ):
-        return _Dress()  # a date, a fraction or scientific notation
+        return _PLAIN  # a date, a fraction or scientific notation
     head, body, tail = tokens[: places[0]], tokens[places[0] : places[-1] + 1], tokens[places[-1] + 1 :]
     before, after = ("".join(map(_literal, part)) for part in (head, tail))
     if has_conditions or tail[:1] == [","]:  # the K of thousands does not fit the whole number

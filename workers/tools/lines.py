@@ -14,6 +14,7 @@ import trio
 from workers.documents.decoding import decode, detect_encoding
 from workers.documents.extraction import MAX_DOCUMENT_BYTES, is_document
 from workers.documents.file_text import file_text, is_saved_page
+from workers.documents.marks import MARK
 from workers.tools.scope import ToolScope
 
 LINE_CHARS = 10_000  # a longer line counts as several, so that line numbers can page through a file with no line ends
@@ -28,6 +29,7 @@ class FileLines:
     lines: Iterator[str]
     size: int  # in characters, or in bytes for a file that is streamed
     is_document: bool = False
+    has_marks: bool = False  # to cite it by. Any other file, an e-mail too, is cited by its lines
 
 
 def file_lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
@@ -36,7 +38,7 @@ def file_lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
     head = file.read(min(size + 1, _WHOLE_BYTES))
     if is_extracted(scope, name, head):
         text = file_text(head + file.read(min(size, MAX_DOCUMENT_BYTES)), name, scope.encoding, is_page=True)
-        return FileLines(split_lines(text), len(text), is_document=True)
+        return FileLines(split_lines(text), len(text), is_document=True, has_marks=bool(MARK.search(text)))
     if len(head) < _WHOLE_BYTES:
         text = decode(head, name, scope.encoding, scope.warn_once)
         return FileLines(split_lines(text), len(text))

@@ -2,6 +2,7 @@ import io
 
 import pytest
 import xlsxwriter
+import xlwt
 
 from tests.workers.tools.samples import open_document
 from workers.documents import office
@@ -63,6 +64,19 @@ def test_what_a_sheet_hides_lacks_or_strikes_out_is_marked():
         "row 4 (hidden): (merged up) | (merged left) | y",
         "[Sheet Draft]",
         "[This sheet is hidden.]",
+    ]
+
+
+def test_an_old_workbook_has_its_formats_and_errors_too():
+    book, file = xlwt.Workbook(), io.BytesIO()
+    sheet = book.add_sheet("Old")
+    for column, (value, code) in enumerate([(0.015, "0.00%"), (48, '"€"0.00'), (2134, "00000"), (46085, "M/D/YY")]):
+        sheet.write(1, column, value, xlwt.easyxf(num_format_str=code))
+    sheet.row(1).set_cell_error(4, "#DIV/0!")
+    book.save(file)
+    assert list(office.read(file.getvalue(), "a.xls")) == [
+        "[Sheet Old]",
+        "row 2: 1.5% | €48 | 02134 | 2026-03-04 | #DIV/0!",
     ]
 
 

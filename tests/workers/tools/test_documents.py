@@ -172,8 +172,8 @@ PAGE = "<html><style>p{margin:0}</style><p class=fee>The fee is 40.</p>"
 
 async def test_a_saved_page_reads_as_its_text_in_every_tool(scope, root):
     (root / "a.html").write_text(PAGE)
-    text = await call(scope, "read_file", path="a.html")
-    assert text.endswith("]\nThe fee is 40.\n") and text == await workspace_text(scope, "a.html")
+    assert (await call(scope, "read_file", path="a.html")).endswith("]\n2|The fee is 40.\n")
+    text = await workspace_text(scope, "a.html")
     assert text == read_document(root / "a.html", 1000, "a.html", None, print)
     assert await call(scope, "search_files", pattern="margin") == "[No matches.]"
 

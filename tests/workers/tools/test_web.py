@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support.tools import call
-from tests.workers.tools.samples import pdf
+from tests.workers.tools.samples import excel, pdf
 from workers.tools.base import ToolError, ToolRefused
 from workers.tools.scope import ToolScope
 from workers.tools.settings import HttpSettings
@@ -73,6 +73,13 @@ async def test_other_bodies_come_as_they_are(site, get):
     assert await get("/json") == '"<b>"'
     assert "is broken" in await get("/pdf")
     assert await get("/deep") == "bottom"
+
+
+async def test_other_documents_are_known_by_their_content(site, get):
+    site.pages["/export"] = (200, {"Content-Type": "application/octet-stream"}, excel(Fees={1: [1200]}))
+    site.pages["/mail"] = (200, {"Content-Type": "message/rfc822"}, b"Subject: =?utf-8?q?Zo=C3=AB?=\nX-A: b\n\nHello")
+    assert await get("/export") == "[Sheet Fees]\nrow 1: 1200\n"
+    assert await get("/mail") == "Subject: Zoë\n\nHello\n"
 
 
 async def test_a_pdf_is_read_whole_though_a_page_of_its_size_would_be_cut(site, get):
