@@ -81,6 +81,11 @@ class WorkspaceReview:
             await hand_over_patch(partial(stored_patch, self._folder), options, self._warn)
         elif self._can_change:
             await options.threads.run(self._changes.end)
+            if self._scope.sandbox == "bubblewrap":
+                for path in await options.threads.run(self._changes.disarm_new_submodules):
+                    self._warn(
+                        f"A submodule was added during the run. Read the settings in {path}, then rename it .git."
+                    )
             await hand_over_patch(self._changes.patch, options, self._warn)
         elif options.on_patch and repository_root(self._task.workspace):
             options.on_patch(Patch(b""))

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from orchestrator.trees.git import PrivateGit, nul_ended
 from orchestrator.trees.history import make_repository
-from orchestrator.trees.ignored import BUILDS, CACHES, IgnoredFiles
+from orchestrator.trees.ignored import BUILDS, IgnoredFiles
 from orchestrator.trees.merging import files_of
-from orchestrator.trees.snapshots import Snapshots, TreeSnapshot
+from orchestrator.trees.snapshots import CACHES, Snapshots, TreeSnapshot
 from workers.tools.workspace import Parts, Workspace
 from workers.tools.workspace_copy import WorkspaceCopy
 

@@ -9,15 +9,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.trees.snapshots import LARGEST_FILE_BYTES, TreeSnapshot
+from orchestrator.trees.snapshots import CACHES, LARGEST_FILE_BYTES, TreeSnapshot
 from workers.tools.base import ToolError
 from workers.tools.workspace import Parts, Workspace
 
-# Made again whenever they are missing. They are never copied, and what a worker leaves in them is not kept.
-CACHES = frozenset(
-    {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".coverage"}
-    | {".cache", ".vite", ".vite-temp", ".turbo", ".parcel-cache", ".eslintcache", ".nyc_output", ".gradle"}
-)
 BUILDS = frozenset({"build", "_build", "dist", "target", ".next", ".nuxt", ".svelte-kit", "coverage", "htmlcov"})
 _MOST_FILES = 2000  # of an ignored folder that is copied
 # Node finds a package's dependencies in the folders called node_modules above its real place.
@@ -41,8 +36,12 @@ class IgnoredFiles:
             with suppress(OSError, ToolError):  # it has just gone, or is not for us to read
                 if path in snapshot.installed and parts[-1] == "node_modules":
                     self._link_packages(parts)
-                elif path in snapshot.installed or (not self._copy_if_small(parts) and BUILDS.isdisjoint(parts)):
+                elif path in snapshot.installed or not (self._copy_if_small(parts) or self._is_build(parts)):
                     self._borrow(parts, parts)
+
+    def _is_build(self, parts: Parts) -> bool:
+        """One that the task has made read-only is there to be read."""
+        return not BUILDS.isdisjoint(parts) and self._files.on_disk(parts) not in self._files.read_only
 
     def _borrow(self, parts: Parts, place: Parts) -> None:
         source, mount_point = self._files.on_disk(parts), self._folder.joinpath(*place)

@@ -69,7 +69,16 @@ class OwnTrees:
         clear_away(self._folder / "copies")
 
     def end(self) -> None:
-        """A copy whose work could not be collected stays, for a resume."""
+        """Make the kept patches fit the workspace as it is left, and clear away the copies that hold no work."""
+        kept = {
+            label: work for label, work in self._log.work.items() if work.status is ChangeStatus.KEPT and work.files
+        }
+        now = self._snapshot({path for work in kept.values() for path in work.files}).tree if kept else ""
+        for label, work in kept.items():
+            merged = merge(self._git, work.patch[0], now, work.patch[1])
+            if not merged.conflicts and merged.tree != now and work.patch != (now, merged.tree):
+                work.patch = now, merged.tree
+                self._save(label)
         if not any(self._folder.glob("copies/*/tenancy.json")):
             clear_away(self._folder / "copies")
         (self._git.directory / "index").unlink(missing_ok=True)
@@ -83,8 +92,8 @@ class OwnTrees:
             work = Work(now.tree, now.tree, (now.tree, now.tree))
             if source and kept:
                 work = replace(kept, inherited=[*kept.inherited, *([source] if source != label else [])])
-                if not (in_mid_run or (merged := merge(self._git, kept.base, now.tree, kept.tree)).conflicts):
-                    work.base, work.tree = now.tree, merged.tree
+                if not in_mid_run:
+                    self._bring_up_to_date(work, now.tree)
             self._log.work[label] = work
             self._log.save(self._folder)
             copy = self._free.pop() if self._free else self._copy_at(self._folder / f"copies/{next(self._numbers)}")
@@ -120,7 +129,7 @@ class OwnTrees:
         self._set_aside.setdefault(label, set()).update(copy.set_aside(self._folder / "ignored" / label))
         base = amended(git, work.base, self._ignored_originals(copy, work))
         changes = differences(git, base, tree)
-        unsettled = with_markers(git, changes) or (list(changes) if tree == work.conflicted else [])
+        unsettled = with_markers(git, changes) or (work.conflicts if tree == work.conflicted else [])
         with self._lock:
             work.base, work.tree = base, tree
             if not (unsettled and work.conflicted):
@@ -146,7 +155,7 @@ class OwnTrees:
             copy.vacate()
             work.base, work.tree = now.tree, merged.tree
             if merged.conflicts:
-                work.conflicted = merged.tree
+                work.conflicted, work.conflicts = merged.tree, merged.conflicts
             else:
                 work.patch, work.files = (now.tree, merged.tree), list(differences(self._git, now.tree, merged.tree))
             self._save(label)
@@ -197,12 +206,20 @@ class OwnTrees:
     def changes(self, label: str) -> Changes | None:
         if (work := self._log.work.get(label)) is None or not work.files:
             return None
-        command = shlex.join(["git", "-C", str(self._git.root), "apply", str(self._patch_file(label))])
+        apply = ["apply", "--reject"] if work.conflicted else ["apply"]
+        command = shlex.join(["git", "-C", str(self._git.root), *apply, str(self._patch_file(label))])
         kept = work.status is ChangeStatus.KEPT
         return Changes(work.status, tuple(map(self._in_workspace, work.files)), command if kept else None)
 
     def take_warnings(self) -> list[str]:
         return [self._warnings.pop(0) for _ in range(len(self._warnings))]
+
+    def _bring_up_to_date(self, work: Work, workspace: str) -> None:
+        """For a worker that starts afresh. A conflict is left for the landing, which explains it."""
+        if work.tree == work.conflicted:
+            (work.base, work.tree), work.conflicted = work.patch, None
+        if not (merged := merge(self._git, work.base, workspace, work.tree)).conflicts:
+            work.base, work.tree = workspace, merged.tree
 
     def _finish_landing(self) -> None:
         git, log, label = self._git, self._log, self._log.landing
@@ -222,7 +239,7 @@ class OwnTrees:
                     f"and theirs is in {self._patch_file(label)}."
                 )
         for earlier in log.work[label].inherited:
-            if log.work[earlier].status is ChangeStatus.KEPT:
+            if earlier in log.work and log.work[earlier].status is ChangeStatus.KEPT:
                 log.work[earlier].status = ChangeStatus.CONTINUED
         log.work[label].status, log.landing = ChangeStatus.LANDED, None
         log.save(self._folder)

@@ -14,6 +14,12 @@ from workers.tools.base import ToolError
 from workers.tools.workspace import Workspace
 
 LARGEST_FILE_BYTES = 20_000_000
+# Made again whenever they are missing. They are never copied, and what a worker leaves in them is not kept.
+CACHES = frozenset(
+    {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".coverage"}
+    | {".cache", ".vite", ".vite-temp", ".turbo", ".parcel-cache", ".eslintcache", ".nyc_output", ".gradle"}
+)
+_CACHE = re.compile(rf"(?:[^/]+/)*?(?:{'|'.join(map(re.escape, CACHES))})/|(?:[^/]+/)+?(?=CACHEDIR\.TAG$)")
 _INSTALLED = re.compile(r"(?:[^/]+/)*?node_modules/|(?:[^/]+/)+?(?=pyvenv\.cfg$|conda-meta/)")
 
 
@@ -42,9 +48,11 @@ class Snapshots:
         """`also` are files to take even if they are ignored. `leave_out` are others not to take even if not."""
         git = self._git
         listed, ignored, repositories = self._list("", "/".join(self._steps) or ".")
-        installed = self._installed([*listed, *ignored], also)
-        ignored = [*(path for path in ignored if installed.isdisjoint(_with_folders(path))), *installed]
-        left_out = {*leave_out, *installed}
+        installed = self._installed([*listed, *ignored])
+        made = self._outermost({*installed, *(match[0] for path in listed if (match := _CACHE.match(path)))}, also)
+        installed &= made
+        ignored = [*(path for path in ignored if made.isdisjoint(_with_folders(path))), *sorted(made)]
+        left_out = {*leave_out, *made}
         wanted = [path for path in listed if not left_out or left_out.isdisjoint(_with_folders(path))]
         taken, too_large, read_only = set(), {}, []
         for path, status in self._visible({*wanted, *also}):
@@ -65,18 +73,21 @@ class Snapshots:
         lists = (f"--exclude-from={self._git.excludes}", "--exclude-per-directory=.gitignore")
         within = f":(literal){'/'.join(self._steps) or '.'}"
         others = self._git.paths("ls-files", "-z", "--others", "--directory", *lists, "--", within)
-        return [path for path in others if path.endswith("/")]
+        return [path for path in others if path.endswith("/") and not _CACHE.match(path)]
 
-    def _installed(self, paths: list[str], wanted: Collection[str]) -> set[str]:
-        """The outermost folders of installed packages, ignored or not, unless files in them are `wanted`."""
+    def _installed(self, paths: list[str]) -> set[str]:
+        """The folders of installed packages. Like caches, they count as ignored even if no rule says so."""
         found = {match[0] for path in paths if (match := _INSTALLED.match(path))}
         for folder in (path for path in paths if path.endswith("/")):
             if any(os.path.exists(self._git.root / folder / mark) for mark in ("pyvenv.cfg", "conda-meta")):
                 found.add(folder)
-        found = {folder for folder in found if folder.count("/") > len(self._steps)}
-        found = {folder for folder in found if found.isdisjoint(_with_folders(folder)[1:])}
-        starts = tuple(found)
-        return found.difference(*(_with_folders(path) for path in wanted if path.startswith(starts)))
+        return found
+
+    def _outermost(self, folders: set[str], wanted: Collection[str]) -> set[str]:
+        """Those below the workspace's own that have none of the `wanted` files."""
+        starts = tuple(found := {folder for folder in folders if folder.count("/") > len(self._steps)})
+        found.difference_update(*(_with_folders(path) for path in wanted if path.startswith(starts)))
+        return {folder for folder in found if found.isdisjoint(_with_folders(folder)[1:])}
 
     def _list(self, top: str, within: str = ".") -> tuple[list[str], list[str], list[str]]:
         """A working tree's files that are not ignored, what is, and its nested repositories.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -121,6 +122,22 @@ class ChangeTracker:
                 state.end = self._snapshot(state)
                 state.save(self._folder)
                 shutil.rmtree(PrivateGit(self._folder, state.root).directory)  # its index can be large
+
+    def disarm_new_submodules(self) -> list[Path]:
+        """Rename the `.git` of each repository that a command has made and added to the user's index.
+
+        The user's `git status` would go into it, and run whatever it is configured to.
+        """
+        if (state := self._state) is None or state.end is None:
+            return []
+        new = {path.removesuffix("/") for path in state.end.repositories if path not in state.base.repositories}
+        if not new:
+            return []
+        git = PrivateGit(self._folder, state.root)
+        git.reset()
+        made = [state.root / path for path in sorted(new.intersection(git.tracked()))]
+        made = [top for top in made if top not in self._files.repositories]
+        return [(top / ".git").rename(top / f".git-disabled-{os.urandom(2).hex()}") for top in made]
 
     def patch(self) -> Patch:
         return _failure(self._problem) if self._problem else stored_patch(self._folder)

@@ -23,7 +23,8 @@ class Work:
     patch: tuple[str, str]  # the same two, as they last were with no conflict open
     status: ChangeStatus = ChangeStatus.KEPT
     files: list[str] = field(default_factory=list)  # that the patch changes, from the top of the repository
-    conflicted: str | None = None  # the tree that a conflict left
+    conflicted: str | None = None  # the tree that a conflict left, until that is settled
+    conflicts: list[str] = field(default_factory=list)  # its files
     inherited: list[str] = field(default_factory=list)  # the intents whose changes it went on from
     result: str = ""  # the worker's, from the moment that its landing begins
 

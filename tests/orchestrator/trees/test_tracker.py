@@ -1,47 +1,14 @@
 import os
 import shutil
-import subprocess
 
 import pytest
 
 from orchestrator.trees import snapshots
 from orchestrator.trees.tracker import ChangeTracker, snapshot_folder
 from tests.support.job import Job
-from tests.support.programs import require
 from tests.support.provider import Provider, call, say, steps
+from tests.support.repositories import git, put, tree
 from workers.tools.workspace import Workspace
-
-GIT_ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-
-
-def git(folder, *words, data=None):
-    command = [require("git"), "-c", "user.name=a", "-c", "user.email=a@a.test", *words]
-    return subprocess.run(command, cwd=folder, env=GIT_ENV, input=data, check=True, capture_output=True).stdout
-
-
-def put(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-def tree(folder):
-    paths = (path for path in folder.rglob("*") if {".git", ".orchestrate"}.isdisjoint(path.parts))
-    return {
-        str(path.relative_to(folder)): path.readlink()
-        if path.is_symlink()
-        else (path.read_bytes(), path.stat().st_mode)
-        for path in paths
-        if path.is_symlink() or path.is_file()
-    }
-
-
-@pytest.fixture
-def repo(tmp_path):
-    repo = tmp_path / "repo"
-    put(repo, {"a.txt": "one\n", "b.txt": "two\n", "src/c.txt": "three\n", ".gitignore": "*.log\n", "kept.log": "x\n"})
-    git(repo, "init"), git(repo, "add", "--force", "."), git(repo, "commit", "-m", "Start")
-    return repo
 
 
 def begin(workspace, resumed=False, folder=None):
@@ -156,7 +123,7 @@ def test_a_large_file_is_left_out_with_a_warning_only_if_it_changed(repo, monkey
     put(repo, {"data.csv": "x" * 200})
     tracker = begin(repo)
     put(repo, {"a.txt": "x" * 200})
-    text, (warning,) = end(tracker)
+    text, (warning,), _ = end(tracker)
     assert text == b"" and warning.endswith(": a.txt")
 
 
