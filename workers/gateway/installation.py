@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workers.tools.sandbox import PROGRAM_FOLDERS
+from workers.tools.toolchains import pieces_of
 
 _LONGEST_SHEBANG = 256
 
@@ -24,20 +25,21 @@ def _paths(program: Path, search_path: str, seen: set[Path]) -> Iterator[Path]:
     if program in seen:
         return
     seen.add(program)
-    yield from (program, _package_of(program))
+    yield from (program, *_package_of(program))
     if program.is_symlink():
         yield from _paths(Path(os.path.abspath(program.parent / os.readlink(program))), search_path, seen)
     elif interpreter := _interpreter(program, search_path):
         yield from _paths(interpreter, search_path, seen)
 
 
-def _package_of(program: Path) -> Path:
-    """The folder that the program was installed with, or else the file alone."""
+def _package_of(program: Path) -> list[Path]:
+    """What the program was installed with, less the configuration, which can hold tokens."""
     if modules := [folder for folder in program.parents if folder.name == "node_modules"]:
-        return modules[-1]
+        return modules[-1:]
     prefix = program.parent.parent
     is_python = program.name.startswith("python") and any(prefix.glob("lib/python3*/os.py"))
-    return prefix if program.parent.name == "bin" and (is_python or (prefix / "pyvenv.cfg").exists()) else program
+    is_installed = program.parent.name == "bin" and (is_python or (prefix / "pyvenv.cfg").exists())
+    return pieces_of(prefix, Path.home()) if is_installed else []
 
 
 def _interpreter(script: Path, search_path: str) -> Path | None:
