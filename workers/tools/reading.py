@@ -140,7 +140,7 @@ def _lines(scope: ToolScope, file: BinaryIO, name: str) -> FileLines:
     if is_extracted(scope, name, head) or not is_image(name, head):
         return file_lines(scope, file, name)
     text = image_text(file.read(min(os.fstat(file.fileno()).st_size, MAX_DOCUMENT_BYTES) + 1), name)
-    return FileLines(split_lines(text), len(text), is_document=True)
+    return FileLines(split_lines(text), len(text), is_document=True, has_marks=True)
 
 
 async def _read(scope: ToolScope, parts: Parts, render: Callable[[FileLines], T], *, from_start: bool = True) -> T:
@@ -165,7 +165,7 @@ def numbering_step(source: FileLines) -> int:
 
 
 def _page(source: FileLines, offset: int, limit: int, most_pictures: int) -> str:
-    """Return one page. A document is cited by its marks, so only a text file's lines are numbered throughout."""
+    """Return one page. Only a file with no marks to cite has its lines numbered throughout."""
     every = numbering_step(source)
     page: list[str] = []
     size = number = pictures = 0
@@ -177,7 +177,7 @@ def _page(source: FileLines, offset: int, limit: int, most_pictures: int) -> str
             continue
         if number == offset > 1:
             line = f"{number}|{'' if MARK.match(line) else mark}{line}"
-        elif not number % every and not source.is_document and (not page or page[-1].endswith("\n")):
+        elif not number % every and not source.has_marks and (not page or page[-1].endswith("\n")):
             line = f"{number}|{line}"
         size += len(line)
         pictures += source.is_document and SCANNED_PAGE in line
