@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from budgets.amounts import Amount
@@ -27,6 +27,8 @@ Skipped = Mapping[int, Mapping[str, int]]  # how many items got no intent, by th
 FRAMING_BYTES = 1500  # of the fences, the headings and a budget's line
 LEAST_LINE_BYTES, ASKED_CHARS = 200, 300
 MOST_WORDS, BYTES_A_WORD = 600, 8
+# Parts are made in waves, since a running one takes ten times its text in memory. Each wave reads all the rows again.
+WAVE_BYTES, MOST_WAVES = 1_000_000, 16
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,11 @@ class Summaries:
         words = max(min(room // 8 // BYTES_A_WORD, self._agents[summary.role].session.output_cap // 3, MOST_WORDS), 20)
         description = f"{self._texts(summary)['summary-part'].format(words=words)}\n{summary.description}"
         role = next(name for name in (summary.role + PARTS, summary.role) if name in self._agents)
-        for taken in _runs(inputs, sizes, room):
+        # Notes are folded only once no row is left, so that each is retold as few times as it can be.
+        rows = [pair for pair in zip(inputs, sizes, strict=True) if not pair[0].part_of]
+        runs = list(_runs(rows or zip(inputs, sizes, strict=True), room))
+        wave = max(WAVE_BYTES // room, (len(runs) + len(self._parts[summary.number])) // MOST_WAVES, 1)
+        for taken in runs[:wave]:
             number = len(board.intents) + len(parts) + 1
             name = f"{summary.name or summary.label} part {len(self._parts[summary.number]) + len(parts) + 1}"
             part = Intent(number, board.intent_id(number), description, role, name, summary.priority, taken)
@@ -217,10 +223,10 @@ class Summaries:
         return self._entries[summary.seed or 0].name or f"intents[{summary.seed}]"
 
 
-def _runs(inputs: Sequence[Intent], sizes: Sequence[int], room: int) -> Iterator[tuple[int, ...]]:
+def _runs(inputs: Iterable[tuple[Intent, int]], room: int) -> Iterator[tuple[int, ...]]:
     """Divides the inputs in their order. Notes go at least two to a part however long they are, so folding ends."""
     taken, used = list[int](), 0
-    for intent, size in zip(inputs, sizes, strict=True):
+    for intent, size in inputs:
         size = min(size, room // 2) if intent.part_of else size
         if taken and used + size > room:
             yield tuple(taken)

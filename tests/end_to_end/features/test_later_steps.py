@@ -93,7 +93,8 @@ def test_a_top_up_and_reuse_buy_each_step_once(table_job):
     assert job.run_here(reuse=first.task_id).spent.turns == 1 and clerk.summaries[-1] == {0, 3}
 
 
-def test_a_summary_is_folded_from_every_row_and_is_told_exact_counts(table_job):
+def test_a_summary_is_folded_from_every_row_and_is_told_exact_counts(table_job, monkeypatch):
+    monkeypatch.setattr("orchestrator.bulk.summaries.WAVE_BYTES", 8000)  # two parts at a time
     clerk = Clerk(failing=["Label 4"])
     job = table_job(clerk, 62, SUMMARY, window=6000)
     result = job.run_here(limit=60)
