@@ -58,6 +58,7 @@ class RowDispatcher(Dispatcher):
         self._left_open, self._poll_seconds = list(batches), poll_seconds
         self._sent = {row for batch in batches for line in batch.lines.values() for row in line.rows}
         self._unread = 0  # lines that this process leaves pending
+        self._has_warned = False
         board.divert = self._divert
 
     def restore(self) -> None:
@@ -104,10 +105,9 @@ class RowDispatcher(Dispatcher):
 
     def take_on(self, intent: Intent, resumed: Callable[[Assignment], Assignment] = lambda fresh: fresh) -> Run:
         if not _is_grouped(intent):
-            if intent.terms and intent.terms.batch:
-                self._context.emit(
-                    "warning", message="Rows with pictures are not sent in a batch, and cost the usual price."
-                )
+            if intent.terms and intent.terms.batch and not self._has_warned:
+                self._has_warned = True
+                self._context.emit("warning", message="Rows with pictures are sent one by one, at the usual price.")
             return super().take_on(intent, resumed)
         self._announce(intent)
         if intent.terms and intent.terms.batch:

@@ -133,7 +133,7 @@ class Waves:
         """A pack's line, or the limit that it would pass. With no `factor`, its output cap is the model's own."""
         table, session = self._table, self._table.agent.session
         most = session.output_room(input_bound)
-        floor = max(session.unseen.least_cap, session.output_floor if session.model.reasoning else 0)
+        floor = session.unseen.least_cap if session.model.reasoning else 0
         least = min(max(table.least_output(rows), floor), session.output_cap)
         if most < min(least, session.caps.last_resort) or (most < least and len(rows) > 1):
             return IntentStop.CONTEXT_WINDOW

@@ -103,7 +103,8 @@ class TaskRecord:
 
     @cached_property
     def charges_by_intent(self) -> dict[str | None, list[Charge]]:
-        return grouped(self.charges, lambda charge: charge.intent_id)
+        shares = (share for charge in self.charges for share in charge.shares(self.task.id))
+        return grouped(shares, lambda charge: charge.intent_id)
 
     @cached_property
     def _shared_lengths(self) -> dict[int | None, int]:

@@ -8,6 +8,8 @@ from budgets.amounts import NOTHING, Amount
 from budgets.errors import ConfigError
 from budgets.shares import most_shared, split_cost
 from orchestrator.rows.packs import pack_schema, pack_text, read_pack
+from orchestrator.store.database import open_database
+from orchestrator.views.report.record import reading
 from tests.support.batches import LABEL, clerk, items, ticket
 from tests.support.provider import PROTOCOLS
 from workers.models.schemas import Invalid, Schema
@@ -31,6 +33,13 @@ def test_rows_share_calls_and_their_costs_sum_to_the_bill(table, protocol):
     assert sum(run.costs, NOTHING) == Amount(run.provider.tokens, 3, run.provider.nanousd)
     assert run.costs[9].nanousd > 2 * run.costs[8].nanousd > 0
     assert len({request.system for request in run.provider.requests}) == 1  # so that they share a cache
+
+
+def test_the_report_gives_each_row_its_share(table):
+    run = table(7, pack=4)
+    with open_database(f"sqlite:///{run.database}") as db, reading(db, run.start().task_id) as (record, _):
+        charged = [sum((c.amount for c in record.charges_by_intent[row.id]), NOTHING) for row in record.intents]
+    assert charged == run.costs
 
 
 @pytest.mark.parametrize(
