@@ -17,10 +17,17 @@ FormatChanges = list[tuple[int, NumberFormat | None]]
 _DIGITS = 15  # that Excel keeps
 # These stand for a format in a column of a CSV, where each number keeps the look that it was typed with.
 _POINT, _COMMA = "as typed, 1,234.5", "as typed, 1.234,5"
+_NUMBER = (
+    r"(?P<sign>[-\u2212]|\((?=.*[.,].*\)$))?(?P<before>[$€£¥] ?)?(?P<inner>-)?"
+    # Plain spaces also part telephone numbers, so they count only before a fraction.
+    r"(?P<whole>0|[1-9]\d*|[1-9]\d{0,2}(?:(?:[GROUP'\xa0\u202f]\d{3})+|(?: \d{3})+(?=[POINT])))"
+    r"(?:[POINT](?P<part>\d+))?(?P<power>[eE][+-]\d\d?)?(?P<after>[ \xa0]?[%$€£¥])?(?P<end>(?(part)[-)]|\)))?"
+)
 _TYPED = {
-    _POINT: re.compile(r"(?P<whole>-?(?:0|[1-9]\d*|[1-9]\d{0,2}(?:,\d{3})+))(?:\.(?P<part>\d+))?", re.ASCII),
-    _COMMA: re.compile(r"(?P<whole>-?(?:0|[1-9]\d*|[1-9]\d{0,2}(?:\.\d{3})+))(?:,(?P<part>\d+))?", re.ASCII),
+    name: re.compile(_NUMBER.replace("GROUP", group).replace("POINT", point), re.ASCII)
+    for name, group, point in ((_POINT, ",", "."), (_COMMA, ".", ","))
 }
+_DIGIT = re.compile(r"\d")
 _CODE = re.compile(rf"0\d+|\+\d+|\d{{{_DIGITS + 1},}}")  # an id, a postcode or a telephone number
 
 
@@ -34,11 +41,11 @@ class FormattedCell(NamedTuple):
 
 def typed_format(cells: Iterable[str], delimiter: str) -> str | None:
     """The format of a CSV's column, if it holds numbers. Codes are none, and nor is 1.234 if it could mean either."""
-    figures = {cell for cell in cells if cell[-1:].isdigit()}
+    figures = {cell for cell in cells if _DIGIT.search(cell)}
     if not figures or any(map(_CODE.fullmatch, figures)):
         return None
     point, comma = ({cell for cell in figures if pattern.fullmatch(cell)} for pattern in _TYPED.values())
-    if point == comma and delimiter == ";" and not all(cell.lstrip("-").isdigit() for cell in point):
+    if point == comma and delimiter == ";" and any("." in cell or "," in cell for cell in point):
         return None
     if point - comma and comma - point and min(len(point - comma), len(comma - point)) * 10 > len(figures):
         return None
@@ -62,12 +69,20 @@ def _formatted(cell: Any, number_format: NumberFormat) -> Any:
         return cell if isinstance(cell, bool) else FormattedCell(cell, cell, number_format)
     if number_format not in _TYPED:
         return FormattedCell(cell, stored(cell, number_format), number_format)
-    if not (typed := _TYPED[number_format].fullmatch(cell)):
-        return cell
-    whole, part = re.sub("[.,]", "", typed["whole"]), typed["part"] or ""
-    number = float(f"{whole}.{part}")
+    typed = _TYPED[number_format].fullmatch(cell)
+    return (typed and _typed_number(typed)) or cell
+
+
+def _typed_number(typed: re.Match[str]) -> FormattedCell | None:
+    parts, cell = typed.groupdict(""), typed[0]
+    whole, part, is_percent = re.sub(r"\D", "", parts["whole"]), parts["part"], "%" in parts["after"]
+    is_negative = bool(parts["sign"] or parts["inner"] or parts["end"])
+    number = float(f"{'-' * is_negative}{whole}.{part}e{int(parts['power'][1:] or 0) - 2 * is_percent}")
     # More digits would be lost, unless they are only how a program prints a fraction such as 0.1 + 0.2.
-    if len(f"{whole}{part}".lstrip("-0")) > _DIGITS and (repr(number) != cell or abs(number) > 1e9):
-        return cell
-    code = ("0" if whole == typed["whole"] else "#,##0") + (part and f".{'0' * min(len(part), 30)}")
-    return FormattedCell(cell, number, code)
+    is_too_long = len(f"{whole}{part}".lstrip("0")) > _DIGITS and (repr(number) != cell or abs(number) > 1e9)
+    if is_too_long or ("(" in cell) != (")" in cell):
+        return None
+    digits = ("0" if whole == parts["whole"] else "#,##0") + (part and f".{'0' * min(len(part), 30)}")
+    before, after = (text and f'"{text}"' for text in (parts["before"], parts["after"]))
+    code = before + digits + (parts["power"] and "E+00") + ("%" if is_percent else after)
+    return FormattedCell(cell, number, f"{code};({code})" if "(" in cell else code)
