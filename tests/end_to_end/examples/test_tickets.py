@@ -110,6 +110,8 @@ def test_where_the_money_ends_the_project_works_and_a_top_up_goes_on_from_the_ke
         subprocess.run(f"{first['changes']['command']} --check", shell=True, check=True)
         assert passing_tests(job.folder / "project") == 2 + sum(intent["status"] == "done" for intent in others)
         assert "Did not land: invoicing/money.py" in job.run("show", job.task_id).stdout
+        job.run("report", job.task_id, "-o", "report.html")
+        assert f"<code>{first['changes']['command']}</code>" in (job.folder / "report.html").read_text()
 
         result = job.run("resume", job.task_id, "--add-usd", "8", "--json").result
     assert [intent["changes"]["status"] for intent in result["intents"]] == ["landed"] * 5

@@ -21,3 +21,12 @@ def test_workers_in_two_processes_lose_no_line_and_the_patch_has_them_all(fleet_
     assert fleet.run("--output-dir", "out").result["status"] == "completed"
     patch = (fleet.job.folder / "out/changes.patch").read_text()
     assert sorted(re.findall(r"(?m)^\+(item \d)", patch)) == items
+
+
+def test_an_intents_check_is_run_where_its_worker_is(fleet_for):
+    require("bwrap")
+    intents = [{"description": "Pass.", "check": "true"}, {"description": "Fail.", "check": "false"}]
+    fleet = fleet_for(Provider(lambda _: say("Done.")), planner="none", intents=intents)
+    fleet.add_workers(1)
+    endings = [(intent["status"], intent["stop_reason"]) for intent in fleet.run().json["intents"]]
+    assert endings == [("done", None), ("failed", "check")]
