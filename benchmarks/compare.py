@@ -1,4 +1,4 @@
-"""Measures orchestrate and its peers on one workload, and prints Markdown. docs/performance.md has the method."""
+"""Measures orchestrate and its peers on one workload, and prints Markdown. README.md beside it has the method."""
 
 import argparse
 import os
