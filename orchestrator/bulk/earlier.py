@@ -19,6 +19,7 @@ from orchestrator.store.intent_costs import IntentCosts
 from orchestrator.store.restore import read_notes, restore_task
 from orchestrator.store.shares import read_shares
 from orchestrator.store.tasks import find_task, refuse_pruned
+from planner.dispatch import shared_amount
 from planner.drafts import RowDraft
 from workers.conversation.stored import pictures_named
 from workers.runtime.records import Note
@@ -68,7 +69,7 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
         spent = IntentCosts(connection, task.id)
         for row in connection.execute(done.order_by(columns.number)):
             key = ReuseKey.parse(row.reuse_key) if row.reuse_key else late_keys[row.number - 1]
-            cost = spent.of(row.number) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0)
+            cost = shared_amount(spent.of(row.number) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0))
             finished[row.id] = Finished(
                 key, row.result or "", row.reused_from or row.id, cost, RowDraft.from_json(row.draft), row.model
             )

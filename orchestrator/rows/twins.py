@@ -24,12 +24,17 @@ class Twins:
         self._waiting: dict[Intent, list[Intent]] = defaultdict(list)
         self._due: dict[Intent, None] = {}  # leaders that have ended, and whose twins still wait
         self._schemas: dict[int, tuple[Json | None, str]] = {}
-        board.watch(self._changed)
+        self._watches = False
 
     def holds_back(self, row: Intent) -> bool:
         """Whether this row, which is ready, waits for another's result."""
         if not (row.terms and row.terms.dedupe):
             return False
+        if not self._watches:  # not before, since a table that is all reused has no need of its leaders
+            self._watches = True
+            self._board.watch(self._changed)
+            for other in self._board.intents:
+                self._changed(other)
         leader = self._like(row).setdefault(row.description, row)
         if leader is row:
             return False

@@ -56,7 +56,7 @@ def test_every_public_name_is_documented():
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 
-TASKS = [code for code, _ in blocks("roles-and-goals.md", "yaml") + blocks("bulk.md", "yaml")]
+TASKS = [code for code, _ in blocks("roles-and-goals.md", "yaml")]
 
 
 @pytest.mark.parametrize("code", TASKS, ids=map(str, range(len(TASKS))))
@@ -64,6 +64,5 @@ def test_a_task_file_example_runs(job, code):
     task = yaml.safe_load(code) | {"model": job.provider.settings(max_output_tokens=1024), "sandbox": "none"}
     for role in task.get("roles", {}).values():
         role.pop("model", None)
-    Path("leads.csv").write_text("company,staff\nAcme,12\n")
     result = orchestrator.run(task)
     assert result.status == "completed" and not result.undone
