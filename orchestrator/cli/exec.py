@@ -13,18 +13,14 @@ import typer
 from budgets.errors import ConfigError
 from orchestrator.cli.flags import (
     CapFlags,
-    EventsOption,
-    GraceOption,
     LabelOption,
     OutputFlags,
-    PartialOption,
     PoolOption,
-    QuietOption,
     SetOption,
     labels_of,
     with_flag_groups,
 )
-from orchestrator.cli.output import DatabaseOption, JsonOption
+from orchestrator.cli.output import DatabaseOption
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -39,14 +35,15 @@ _CAP_FLAGS = ("--tokens", "--turns", "--usd", "--seconds", "--pool")
 
 Words = Annotated[
     list[str] | None,
-    typer.Argument(metavar="-- COMMAND", help="The agent's command or, with --agent, its prompt.", show_default=False),
+    typer.Argument(metavar="-- COMMAND", help="The agent's command or, with --agent, any prompt.", show_default=False),
 ]
 TaskOption = Annotated[
     Path | None, typer.Option("--task", metavar="FILE", help="A task file for the model, the caps and the workspace.")
 ]
 ModelOption = Annotated[str | None, typer.Option(metavar="PROVIDER:NAME", help="The model. Default: by your API key.")]
 AgentOption = Annotated[
-    str | None, typer.Option(metavar="RECIPE", help="Run codex, opencode or mini-swe-agent, in the sandbox.")
+    str | None,
+    typer.Option(metavar="RECIPE", help="claude-code, codex, opencode, aider or mini-swe-agent, in the sandbox."),
 ]
 SandboxOption = Annotated[
     bool | None,
@@ -71,11 +68,7 @@ def exec_command(
     pool: PoolOption = None,
     label: LabelOption = None,
     inputs: SetOption = None,
-    as_json: JsonOption = False,
-    events: EventsOption = False,
-    quiet: QuietOption = False,
-    fail_on_partial: PartialOption = False,
-    grace: GraceOption = None,
+    flags: OutputFlags,
     database: DatabaseOption = None,
 ) -> None:
     """Run any agent under a cap. Its model calls go through a gateway, and its output is passed on."""
@@ -86,27 +79,32 @@ def exec_command(
     from orchestrator.task.inputs import parse_settings
     from orchestrator.views.watch.stderr import open_missing_streams
 
-    if not words:
+    if not (words or agent):
         raise ConfigError("Give the agent's command, such as `orchestrate exec --usd 5 -- python my_agent.py`.")
-    _refuse_misplaced_cap(words)
+    _refuse_misplaced_cap(words := words or [])
     open_missing_streams()
     task, has_prompt = command_task(words, task_file, model, agent, sandbox, allow or (), parse_settings(inputs))
-    console = _console(as_json, events, quiet, has_prompt)
+    if agent and not has_prompt and (flags.as_json or flags.events or not all(map(os.isatty, (0, STDOUT, STDERR)))):
+        raise ConfigError(
+            f"With no prompt {agent} is interactive, which needs a terminal and neither --json nor --events. "
+            f'To run it unattended, give one: `orchestrate exec --agent {agent} "Fix the failing test"`.'
+        )
+    console = _console(flags, has_prompt)
     caps = command_caps(task, given.caps())
     options = Options(database=database, caps=caps, labels=labels_of(label), pool=pool, console=console)
     results: list[Result] = []
 
     async def job(options: Options, observers: Sequence[Observer]) -> Result:
         results.append(result := await start_task(task, options, observers))
-        return result if as_json else replace(result, answer=_not_yet_printed(result, console))
+        return result if flags.as_json else replace(result, answer=_not_yet_printed(result, console))
 
     try:
-        run_in_terminal(job, options, OutputFlags(as_json, events, quiet, None, fail_on_partial, grace=grace))
+        run_in_terminal(job, options, flags)
     except typer.Exit as ended:
-        if quiet and not events and console.warning:
+        if flags.quiet and not flags.events and console.warning:
             typer.echo(f"warning: {console.warning}", err=True)
         its_own = results and results[0].status in ("completed", "failed") and console.exit_code
-        is_partial = fail_on_partial and results and results[0].undone
+        is_partial = flags.fail_on_partial and results and results[0].undone
         raise typer.Exit(its_own or ended.exit_code or (EXIT_PARTIAL if is_partial else 0)) from None
 
 
@@ -122,14 +120,14 @@ def _refuse_misplaced_cap(words: list[str]) -> None:
             )
 
 
-def _console(as_json: bool, events: bool, quiet: bool, has_prompt: bool) -> Console:
+def _console(flags: OutputFlags, has_prompt: bool) -> Console:
     """While a task runs, what is written to descriptor 2 is shown above the live view, or becomes an event."""
     from workers.gateway.console import Console, Stdin, own_stdin
 
-    has_live_view = os.isatty(STDERR) and not quiet
-    stderr = STDERR if has_live_view or events else os.dup(STDERR)
+    has_live_view = os.isatty(STDERR) and not flags.quiet
+    stderr = STDERR if has_live_view or flags.events else os.dup(STDERR)
     shares_the_view = has_live_view and os.path.sameopenfile(STDOUT, STDERR)
-    stdout = stderr if as_json or shares_the_view else os.dup(STDOUT)
+    stdout = stderr if flags.as_json or shares_the_view else os.dup(STDOUT)
     return Console(Stdin.PROMPT if has_prompt else own_stdin(), stdout, stderr)
 
 
@@ -138,5 +136,5 @@ def _not_yet_printed(result: Result, console: Console) -> str:
     if result.status not in ("completed", "wrapped_up") or not result.spent.turns:
         return ""
     if result.status == "completed":
-        return "" if console.printed else result.answer
+        return "" if console.printed or (console.terminal and console.terminal.stdout) else result.answer
     return "\n\n".join(part for part in result.answer.split("\n\n") if part.strip() not in console.printed)

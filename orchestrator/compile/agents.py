@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,13 +13,15 @@ from typing import Any
 
 from budgets.errors import ConfigError
 from budgets.ledger import DEFAULT_ROLE
+from orchestrator.options import Options
 from orchestrator.resources import resource_folder
-from orchestrator.task.command import at_own_server
+from orchestrator.task.command import at_own_server, load_recipes
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from orchestrator.task.schema import RoleSection, TaskFile
 from orchestrator.task.variables import read_env_file
 from workers.documents.decoding import Warn
+from workers.gateway.console import Stdin
 from workers.gateway.installation import installed_paths
 from workers.gateway.program import LOOPBACK, PLACEHOLDERS, PYTHON, SANDBOX_HOME, Program
 from workers.gateway.routes import PROTOCOL_NAMES, speaks
@@ -102,19 +103,20 @@ def agent_settings(file: TaskFile) -> dict[str, tuple[AgentSettings, tuple[str, 
 
 
 def compile_agents(
-    task: Task, models: Mapping[str, Model], scope: ToolScope, runs_here: bool, notify: Warn
+    task: Task, models: Mapping[str, Model], scope: ToolScope, options: Options, notify: Warn
 ) -> dict[str, AgentRole]:
     """Blocks. Raises ConfigError for an agent that could not be started."""
-    file, roles = task.file, {}
+    file, roles, runs_here = task.file, {}, not options.temporal
+    is_attended = bool(options.console and options.console.stdin is not Stdin.PROMPT)
     for name, (settings, keys) in agent_settings(file).items():
         section = file.roles.get(name, RoleSection())
         try:
             _check_effects(file, scope)
-            recipe = _recipe(settings, models[name])
+            recipe = _recipe(settings, models[name], is_attended, scope)
             program = _program(settings, recipe, models[name], scope) if runs_here else None
         except ConfigError as error:
             raise ConfigError(f"{task.where(*keys)}: {str(error).replace('shell.', '')}") from None
-        if settings.recipe and scope.sandbox == "none":
+        if settings.recipe and scope.sandbox == "none" and not is_attended:
             notify(f"With no sandbox, {settings.recipe} runs any command with all of your access, and asks nobody.")
         model = section.model or file.workers.model or file.model
         workers_turns = file.workers.max_turns if "max_turns" in file.workers.model_fields_set else None
@@ -136,11 +138,11 @@ def _check_effects(file: TaskFile, scope: ToolScope) -> None:
         raise ConfigError(f"an outside agent needs the effects {', '.join(sorted(lacking))}. Grant them in `effects`.")
 
 
-def _recipe(settings: AgentSettings, model: Model) -> dict[str, Any]:
+def _recipe(settings: AgentSettings, model: Model, is_attended: bool, scope: ToolScope) -> dict[str, Any]:
     """The recipe, with its parts for the model's protocol put in. A plain command is a recipe too."""
     if settings.recipe is None:
         return {"command": [*settings.command, *settings.args], "env": {}}
-    recipes = tomllib.loads((resource_folder("config") / "agents.toml").read_text(encoding="utf-8"))
+    recipes = load_recipes()
     if (recipe := recipes.get(settings.recipe)) is None:
         hint = suggest(settings.recipe, list(recipes), "recipes")
         raise ConfigError(f"there is no recipe {settings.recipe!r}. {hint} For another program, give its `command`.")
@@ -148,8 +150,10 @@ def _recipe(settings: AgentSettings, model: Model) -> dict[str, Any]:
     wire = model.wire if model.wire in protocols else next((wire for wire in protocols if speaks(model, wire)), None)
     if wire is None:
         raise _not_spoken(settings.recipe, next(iter(protocols)), model)
-    command = [*recipe["command"], *protocols[wire].get("args", ()), *settings.args]
-    return {**recipe, "command": command, "env": recipe.get("env", {}) | protocols[wire].get("env", {})}
+    parts = [recipe.get("attended" if is_attended else "unattended", {}), recipe, protocols[wire]]
+    parts += [] if scope.repository else [recipe.get("outside_git", {})]
+    command = [recipe["program"], *(word for part in parts for word in part.get("args", ())), *settings.args]
+    return {**recipe, "command": command, "env": {k: v for part in parts for k, v in part.get("env", {}).items()}}
 
 
 def _not_spoken(agent: str, wire: Wire, model: Model) -> ConfigError:
@@ -183,7 +187,7 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
         env |= {"HOME": SANDBOX_HOME, "TMPDIR": "/tmp", "PATH": os.pathsep.join([search_path, SYSTEM_PATH])}
     kept = replace(scope, env={**scope.env, **{name: f"${{{name}}}" for name in PLACEHOLDERS}})
     own = {name: kept.expand(value, f"env.{name}") for name, value in settings.env.items()}
-    env |= _without_proxy(env) | recipe["env"] | _GATEWAY_VARIABLES | own
+    env |= _without_proxy(env) | _GATEWAY_VARIABLES | recipe["env"] | own
     if any(scope.redact(text) != text for text in (*arguments, *own.values())):
         raise ConfigError(
             "this would hand the agent a model's real key. It gets the gateway's token in OPENAI_API_KEY."

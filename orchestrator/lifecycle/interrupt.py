@@ -9,9 +9,9 @@ import trio
 from budgets.errors import ConfigError
 from budgets.parsing import parse_limit
 from orchestrator.lifecycle.run import Observer, TaskRun
+from workers.gateway.console import GRACE_SECONDS
 
 GRACE_VARIABLE = "ORCHESTRATE_GRACE_SECONDS"
-GRACE_SECONDS = 25.0  # service managers commonly allow 30 s after SIGTERM
 
 
 def grace_seconds(flag: str | None, env: Mapping[str, str]) -> float:

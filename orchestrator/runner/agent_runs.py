@@ -49,5 +49,7 @@ class AgentRuns:
 
             routes = Routes(agent.session, open_model)
             shared = GatewayRole(name, routes, role.max_turns, role.max_output_tokens, self._bounds[name], role.allowed)
-            worker = AgentWorker(agent, role.program, shared, assignment, meter, stop, on_note, options.console)
+            if console := options.console:
+                console.accept(options.terminal, role.program.is_sandboxed)
+            worker = AgentWorker(agent, role.program, shared, assignment, meter, stop, on_note, console, options.grace)
             return await worker.run()

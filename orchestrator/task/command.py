@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import tomllib
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from budgets.amounts import DIMENSIONS
 from budgets.errors import ConfigError
 from budgets.rules import effective_budget
+from orchestrator.resources import resource_folder
 from orchestrator.task.credentials import WITHHELD, secret_words
 from orchestrator.task.limits import resolve_budgets
 from orchestrator.task.load import Task, load_task
@@ -31,7 +33,7 @@ def command_task(
     inputs: Mapping[str, object],
 ) -> tuple[Task, bool]:
     """Returns the task, and whether it has a prompt for the agent. `words` are the command, or a recipe's prompt."""
-    has_prompt = recipe is not None
+    has_prompt = bool(recipe and words)
 
     def amend(data: dict[str, Any]) -> dict[str, Any]:
         nonlocal has_prompt
@@ -45,25 +47,31 @@ def command_task(
         if allow and isinstance(allowed := kept.get("allow", []), list):
             agent["allow"] = [*allowed, *allow]
         workers = {"tree": "shared"} | workers | {"agent": agent}  # its user sees the edits as they are made
-        goal = " ".join(words) if recipe else data.get("goal", _described(words))
+        goal = " ".join(words) if recipe and words else data.get("goal", recipe or _described(words))
         data = {key: value for key, value in data.items() if key not in _UNUSED_KEYS}
         data |= {"goal": goal, "planner": "none", "intents": [{"description": goal}], "workers": workers}
         if model:
             workers.pop("model", None)
             data["model"] = model
+        elif "model" not in data and (provider := load_recipes().get(recipe or "", {}).get("provider")):
+            data["model"] = provider
         if isinstance(data.get("model", ""), str) and (own := at_own_server(data.get("model", ""), read_env(Path()))):
             data["model"] = own
         if sandbox is not None or "sandbox" not in data:
             data["sandbox"] = "bubblewrap" if sandbox or (sandbox is None and recipe) else "none"
         return data
 
-    if not words[0].strip():
+    if words and not words[0].strip():
         raise ConfigError("The command is empty.")
     flags: dict[Keys, str] = {("workers", "agent"): "--agent" if recipe else "exec"}
     if model or not file:
         flags["model",] = "--model" if model else "exec, with no --model"
     task = load_task(file or {}, inputs, amend, flags)
     return task, has_prompt
+
+
+def load_recipes() -> dict[str, dict[str, Any]]:
+    return tomllib.loads((resource_folder("config") / "agents.toml").read_text(encoding="utf-8"))
 
 
 def command_caps(task: Task, flags: Mapping[str, str]) -> dict[str, str]:

@@ -40,6 +40,8 @@ def with_planner(survey):
 def _read(tools, path):
     if "read_file" in tools:
         return call("read_file", path=path)
+    if "Bash" in tools:
+        return call("Bash", command=f"cat {path}")
     if "exec" in tools:
         return Reply(calls=(Call("exec", f'text((await tools.exec_command({{cmd: "cat {path}"}})).output)'),))
     if "exec_command" in tools:

@@ -74,7 +74,6 @@ class AgentCalls:
         self._turns = self._active = 0
         self._changed = trio.Event()
         self._ending, self._refusing_new = trio.Event(), trio.Event()
-        self._waiting_for_refusal = 0
         self._closed = False
         self._first_to_end: AgentConversation | None = None  # the first that was given a last turn
         self._warnings: set[str] = set()
@@ -117,14 +116,12 @@ class AgentCalls:
         self.reason = self.reason or reason
         self._ending.set()
 
-    async def until_over(self, grace: float) -> None:
-        """Return once the agent is being ended, and has made no request that could be served for `grace` seconds."""
+    async def until_over(self, quiet: float, saving: float) -> None:
+        """Return once the agent is being ended, and has made no request that could be served for these seconds."""
         await self._ending.wait()
-        if not self.fatal:
-            await self._until_quiet(grace)
-            self._refusing_new.set()
-            if self._waiting_for_refusal:
-                await self._until_quiet(grace)
+        await self._until_quiet(quiet)
+        self._refusing_new.set()
+        await self._until_quiet(saving)
 
     async def close(self, has_finished: bool) -> None:
         """Refuse all that follows, let what is in flight settle, and take the last turns that the agent did not."""
@@ -317,12 +314,8 @@ class AgentCalls:
     async def _wait_for_others(self, refused: AgentConversation) -> None:
         """A refusal makes many agents exit, so it is kept until their other conversations have ended."""
         if self.reason and any(c.busy or c.is_open for c in self.conversations.all if c is not refused):
-            self._waiting_for_refusal += 1
-            try:
-                with trio.move_on_after(AGENT_PATIENCE):
-                    await self._refusing_new.wait()
-            finally:
-                self._waiting_for_refusal -= 1
+            with trio.move_on_after(AGENT_PATIENCE):
+                await self._refusing_new.wait()
 
     async def _until_quiet(self, seconds: float) -> None:
         while True:

@@ -9,6 +9,11 @@ import termios
 from dataclasses import dataclass
 from enum import StrEnum
 
+from workers.gateway.terminal import Terminal
+
+STDERR = 2
+GRACE_SECONDS = 25.0  # service managers commonly allow 30 s after SIGTERM
+
 
 class Stdin(StrEnum):
     """What the command reads. The values are stored."""
@@ -25,9 +30,16 @@ class Console:
     stdin: Stdin
     stdout: int | None = None  # a resume prints the result instead
     stderr: int | None = None
+    terminal: Terminal | None = None  # once the command is to have it
     exit_code: int | None = None
     printed: str = ""
     warning: str | None = None  # too important to be left out under --quiet
+
+    def accept(self, terminal: Terminal | None, is_sandboxed: bool) -> None:
+        """A command that has no prompt gets the terminal. The sandbox can be given only the whole of one."""
+        if terminal and self.stdin is not Stdin.PROMPT and (terminal.is_whole or not is_sandboxed):
+            self.terminal = terminal
+            self.stdout = terminal.stderr if self.stdout == STDERR else self.stdout
 
 
 def own_stdin() -> Stdin:

@@ -11,7 +11,7 @@ from budgets.amounts import NOTHING, Amount
 from budgets.bounds import InputSize, largest_fit, utf8_size
 from budgets.ledger import Meter
 from budgets.policy import tuning
-from budgets.policy.holds import Demand, Economy, least_hold, quote, too_many_to_queue
+from budgets.policy.holds import Demand, Economy, in_a_crowd, least_hold, quote, too_many_to_queue
 from budgets.policy.last_call import LastCall, cached_try
 from budgets.policy.output import OutputCaps, agent_output_caps, default_agent_output
 from workers.conversation.input_bound import framing
@@ -56,6 +56,7 @@ class AgentHolds:
     notice: str
     most_output: int | None
     wanted: Amount = NOTHING  # by the last request that could not be held
+    room: Amount = NOTHING  # that there was for it
     whose_budget: IntentStop = IntentStop.TASK_BUDGET  # stood in its way
     at_once: int = field(default=0, init=False)
     most_at_once: int = field(default=0, init=False)
@@ -83,7 +84,7 @@ class AgentHolds:
         await request.require_bound()
         with trio.move_on_after(tuning.AGENT_PATIENCE):
             if (held := await placer.hold_turn(request)) is None:
-                self.wanted, self.whose_budget = placer.wanted, placer.whose_budget(placer.wanted)
+                self._note_refusal(placer)
             elif held.output_cap < request.most_output:
                 whole = quote(request.demand(), Economy.NONE, request.most_output)
                 turn.lowered_by = placer.whose_budget(whole.total)
@@ -95,7 +96,7 @@ class AgentHolds:
         with trio.move_on_after(tuning.AGENT_PATIENCE):
             if held := await placer.hold(unsent) or (self.release_idle() and await placer.hold(unsent)):
                 return held
-            self.wanted, self.whose_budget = placer.wanted, placer.whose_budget(placer.wanted)
+            self._note_refusal(placer)
             return None
         raise _busy()
 
@@ -131,6 +132,9 @@ class AgentHolds:
         for conversation in idle:
             self.release(conversation)
         return bool(idle)
+
+    def _note_refusal(self, placer: HoldPlacer) -> None:
+        self.wanted, self.room, self.whose_budget = placer.wanted, placer.room, placer.whose_budget(placer.wanted)
 
     def _silent(self) -> list[AgentConversation]:
         before, main = self._requests - tuning.IDLE_REQUESTS * self.most_at_once, self.conversations.main
@@ -187,7 +191,10 @@ class _AgentTurn(Unsent):
         # A first request with no tools is a side call or a question, which leaves nothing to report.
         is_owed = holds.meter.capped and (request.tools or turn.conversation.request.has_history)
         cached = previous.usage if previous and previous.is_extended_by(request, model) else None
-        return Demand(self._session.bounds, size, caps, None, self._last_call(caps) if is_owed else None, cached)
+        demand = Demand(self._session.bounds, size, caps, None, self._last_call(caps) if is_owed else None, cached)
+        if request.output_cap or holds.at_once == 1:  # a cap of its own says that it may need as much
+            return demand
+        return in_a_crowd(demand, self._session.replies, holds.at_once, self.placer.spendable)
 
     async def require_bound(self) -> None:
         """Have the provider count what has no bound of its own, such as a PDF. Raises Refusal if it will not."""

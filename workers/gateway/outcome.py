@@ -6,6 +6,7 @@ import json
 from typing import NamedTuple
 
 from budgets.amounts import format_usd
+from budgets.ledger import Ledger
 from workers.gateway.calls import AgentCalls
 from workers.gateway.program import Program
 from workers.models.messages import Json
@@ -64,6 +65,23 @@ def _never_started(calls: AgentCalls) -> Outcome:
     if calls.reason == IntentStop.INTENT_BUDGET:
         return Outcome("failed", calls.reason, f"The intent's budget is too small. {first_request_needs(calls)}")
     return Outcome("failed", calls.reason, "It was stopped before its first reply.")
+
+
+def why_unspent(calls: AgentCalls, ledger: Ledger) -> str | None:
+    """Why a cap ended the agent before it was used up."""
+    wanted, left = calls.holds.wanted, ledger.limit - ledger.spent
+    if calls.reason != IntentStop.TASK_BUDGET or calls.holds.room.turns < wanted.turns:
+        return None
+    if wanted.nanousd > calls.holds.room.nanousd:
+        unspent, needed = format_usd(left.nanousd), format_usd(wanted.nanousd)
+    elif wanted.tokens > calls.holds.room.tokens:
+        unspent, needed = f"{left.tokens:,} tokens", f"{wanted.tokens:,}"
+    else:
+        return None
+    return (
+        f"The cap ended the agent with {unspent} unspent. Its next request, with a last turn after it, could have cost "
+        f"{needed}: a request is sent only if the cap covers its worst case, with no cache hit and the longest reply."
+    )
 
 
 def first_request_needs(calls: AgentCalls) -> str:

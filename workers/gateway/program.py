@@ -8,15 +8,17 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import trio
 
 from workers.gateway.console import Console, Stdin
-from workers.tools.processes import process_tree
+from workers.gateway.terminal import STDIN, Terminal
+from workers.tools import reaper
+from workers.tools.processes import REAPER, Lifeline, process_tree
 from workers.tools.sandbox import sandboxed
 from workers.tools.scope import ToolScope
 
@@ -25,8 +27,12 @@ LOOPBACK = "127.0.0.1"
 SANDBOX_PORT = 47_100  # each sandbox has a network of its own, so it is always free
 SANDBOX_HOME = "/tmp/.agent-home"
 PYTHON = Path(os.path.realpath(sys.executable))  # runs the launcher
-_LAUNCHER_INSIDE = "/run/agent/launcher.py"
-_OWN_MOUNTS = ("--ro-bind", str(Path(__file__).with_name("launcher.py")), _LAUNCHER_INSIDE, "--dir", SANDBOX_HOME)
+_LAUNCHER_INSIDE, _REAPER_INSIDE = "/run/agent/launcher.py", "/run/agent/reaper.py"
+_OWN_MOUNTS = (
+    *("--ro-bind", str(Path(__file__).with_name("launcher.py")), _LAUNCHER_INSIDE),
+    *("--ro-bind", REAPER, _REAPER_INSIDE, "--dir", SANDBOX_HOME),
+)
+_NO_EDITOR = {"GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true"}  # nobody is there to close one
 _PLACEHOLDER = re.compile(r"\$\{(" + "|".join(PLACEHOLDERS) + r")\}")
 
 
@@ -47,19 +53,39 @@ class Program:
         return self.scope.sandbox == "bubblewrap"
 
 
+class Running(NamedTuple):
+    """A program that has been started."""
+
+    process: trio.Process
+    listener: socket.socket | None  # on which its requests come, if it got that far
+    lifeline: Lifeline
+
+
 @asynccontextmanager
-async def started(
-    program: Program, prompt: str, token: str, console: Console | None
-) -> AsyncIterator[tuple[trio.Process, socket.socket | None]]:
-    """Run the program for the block, and yield it with the socket on which its requests come, if it got that far."""
-    with ExitStack() as stack:
+async def started(program: Program, prompt: str, token: str, console: Console | None) -> AsyncIterator[Running]:
+    """Run the program for the block."""
+    terminal, process, is_up = console.terminal if console else None, None, trio.Event()
+
+    def was_killed() -> bool:
+        return bool(process and (process.returncode or 0) not in range(128))
+
+    async with AsyncExitStack() as stack:
+        lifeline = stack.enter_context(closing(Lifeline()))
+        streams, seat = _streams(console, terminal), reaper.APART
+        if terminal:
+            stack.enter_context(terminal.lent(was_killed))
+        if terminal and program.is_sandboxed:
+            stand_in = await stack.enter_async_context(terminal.stand_in(lifeline, is_up, was_killed))
+            streams, seat = dict.fromkeys(streams, stand_in), reaper.OWN
         listener: socket.socket | None = None
         if program.is_sandboxed:
             await trio.to_thread.run_sync(lambda: program.scope.files.all_hidden, abandon_on_cancel=True)
-            ours, theirs = (stack.enter_context(end) for end in socket.socketpair())
             prefix, descriptors = stack.enter_context(sandboxed(program.scope, _OWN_MOUNTS))
-            port, descriptors = SANDBOX_PORT, [*descriptors, theirs.fileno()]
-            prefix += [str(PYTHON), "-I", "-S", _LAUNCHER_INSIDE, str(theirs.fileno()), str(port)]
+            port, channel = SANDBOX_PORT, lifeline.theirs.fileno()
+            # A signal would end bubblewrap and all in it at once, so a second reaper inside takes the orders.
+            python, descriptors = (str(PYTHON), "-I", "-S"), [*descriptors, channel]
+            prefix += [*python, _LAUNCHER_INSIDE, str(channel), str(port)]
+            prefix += [*python, _REAPER_INSIDE, str(channel), "0", seat]
         else:
             listener = stack.enter_context(socket.create_server((LOOPBACK, 0), backlog=1024))
             port, prefix, descriptors = listener.getsockname()[1], [], []
@@ -68,16 +94,30 @@ async def started(
         async with process_tree(
             [*prefix, *(_filled(word, values) for word in program.argv)],
             cwd=program.scope.files.root,
-            env=env,
-            stdin=0 if console and console.stdin is not Stdin.PROMPT else subprocess.PIPE,
-            stderr=console.stderr if console and console.stderr else subprocess.PIPE,
+            env=_of_the_terminal() | env if terminal else env | _NO_EDITOR,
+            stdin=streams["stdin"],
+            stdout=streams["stdout"],
+            stderr=streams["stderr"],
             pass_fds=descriptors,
+            lifeline=None if program.is_sandboxed else lifeline,
+            shares_terminal=bool(terminal and not program.is_sandboxed),
         ) as process:
             if program.is_sandboxed:
-                theirs.close()
-                if listener := await _receive_listener(ours):
+                lifeline.theirs.close()
+                if listener := await _receive_listener(lifeline.ours):
                     stack.enter_context(listener)
-            yield process, listener
+            is_up.set()
+            yield Running(process, listener, lifeline)
+
+
+def _streams(console: Console | None, terminal: Terminal | None) -> dict[str, int]:
+    stdin = STDIN if console and console.stdin is not Stdin.PROMPT else subprocess.PIPE
+    stdout, stderr = (terminal.stdout, terminal.stderr) if terminal else (None, console and console.stderr)
+    return {"stdin": stdin, "stdout": stdout or subprocess.PIPE, "stderr": stderr or subprocess.PIPE}
+
+
+def _of_the_terminal() -> dict[str, str]:
+    return {name: os.environ[name] for name in ("TERM", "COLORTERM", "NO_COLOR") if name in os.environ}
 
 
 def _filled(text: str, values: Mapping[str, str]) -> str:

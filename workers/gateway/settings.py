@@ -16,7 +16,9 @@ BUILT_IN = "none"  # in place of a recipe's name, it keeps a role from inheritin
 class AgentSettings(Settings):
     """An outside program that does the work, with its model calls metered by the gateway."""
 
-    recipe: str | None = Field(default=None, description="A known agent: codex, opencode or mini-swe-agent.")
+    recipe: str | None = Field(
+        default=None, description="A known agent: claude-code, codex, opencode, aider or mini-swe-agent."
+    )
     command: list[Text] = Field(
         default=[], description="The program and its arguments. ${prompt}, ${model} and ${gateway} are replaced."
     )

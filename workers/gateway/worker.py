@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import secrets
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -15,20 +15,22 @@ from workers.agent.agent import Agent, StageFailed
 from workers.agent.notes import Notebook
 from workers.agent.write_back import UNSAVED_CHARS
 from workers.gateway.calls import AgentCalls, GatewayRole
-from workers.gateway.console import Console
-from workers.gateway.outcome import Exit, conclude, first_request_needs
+from workers.gateway.console import GRACE_SECONDS, Console
+from workers.gateway.outcome import Exit, conclude, first_request_needs, why_unspent
 from workers.gateway.program import Program, started
 from workers.gateway.prompt import agent_prompt
 from workers.gateway.server import Gateway
+from workers.gateway.terminal import write_all
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.intent_clock import intent_deadline
 from workers.runtime.nurseries import background
 from workers.runtime.records import Note
 from workers.runtime.stopping import TASK_REASONS, Halt, IntentStop, StopSignal
-from workers.tools.processes import HeadAndTail
+from workers.tools.processes import HeadAndTail, Lifeline
 
-GRACE_SECONDS = 3.0  # of silence, after which an agent that is being ended is killed
-GRACE_SHARE = 0.025  # of a deadline, if that is less: a quarter of the least time that is kept back
+QUIET_SECONDS = 3.0  # with no request that can be served, after which an agent that is being ended gets no more
+SAVING_SECONDS = 10.0  # that it then has to end by itself, before SIGTERM
+DEADLINE_SHARE = 0.05  # for those two and the grace together: half of the least time that is kept back
 STDOUT_BYTES = 4 << 20  # of each end; a longer result is partial
 STDERR_BYTES = 1000
 
@@ -46,6 +48,7 @@ class AgentWorker:
         stop_signal: StopSignal,
         on_note: Callable[[Note], None],
         console: Console | None = None,
+        grace: float = GRACE_SECONDS,
     ) -> None:
         self._agent, self._program, self._assignment, self._console = agent, program, assignment, console
         self._context, self._stop_signal = agent.context, stop_signal
@@ -55,7 +58,9 @@ class AgentWorker:
         models = [session.model.name for session in agent.session.chain]
         self._gateway = Gateway(self._calls, [self._token, *program.keys_in_reach], models)
         self._stdout, self._stderr = HeadAndTail(STDOUT_BYTES), HeadAndTail(STDERR_BYTES)
-        self._exit_code: int | None = None
+        self._exit_code: int | None = None  # stays None if it was ended
+        self._lifeline: Lifeline | None = None
+        self._grace, self._was_terminated = grace, False
 
     async def run(self) -> Outcome:
         """Raises only what must stop the whole task: a fatal ModelError, or a StorageError."""
@@ -85,47 +90,68 @@ class AgentWorker:
     async def _supervise(self, prompt: str) -> None:
         """Run the program until it exits or has had its last chance to, and then close its calls."""
         async with background() as beside:
-            beside.start_soon(self._pass_on_wind_down)
-            with self._stop_signal.until_halted() as running:
-                beside.start_soon(self._cut_off, running)
-                self._exit_code = await self._run_program(prompt, beside)
+            with trio.CancelScope() as running:
+                beside.start_soon(self._pass_on_wind_down, running)
+                beside.start_soon(self._end_program, running, QUIET_SECONDS, SAVING_SECONDS, self._grace)
+                code = await self._run_program(prompt, beside)
+                self._exit_code = None if self._was_terminated else code
+            if self._exit_code == 128 + signal.SIGINT and self._console and self._console.terminal:
+                await self._share_interrupt()
             await self._calls.close(has_finished=self._exit_code == 0)
         if self._gateway.error:
             raise self._gateway.error
 
     async def _run_program(self, prompt: str, beside: trio.Nursery) -> int:
         """Returns its exit code. The gateway runs in `beside`, so that calls in flight outlive the program."""
-        async with started(self._program, prompt, self._token, self._console) as (process, listener):
+        async with started(self._program, prompt, self._token, self._console) as (process, listener, self._lifeline):
             if listener:
                 beside.start_soon(self._gateway.run, listener.dup())
             async with trio.open_nursery() as streams:
-                streams.start_soon(self._read_stdout, process)
+                if process.stdout:
+                    streams.start_soon(self._read_stdout, process.stdout)
                 if process.stdin:
                     streams.start_soon(_feed, process.stdin, prompt)
                 if process.stderr:
                     streams.start_soon(self._stderr.drain, process.stderr)
             return await process.wait()
 
-    async def _cut_off(self, running: trio.CancelScope) -> None:
-        await self._calls.until_over(self._grace())
+    async def _end_program(self, running: trio.CancelScope, quiet: float, saving: float, grace: float) -> None:
+        """It has work to save that was paid for: so give it time, then SIGTERM, then the grace, and only then kill."""
+        with self._stop_signal.until_halted():
+            await self._calls.until_over(quiet, min(saving, grace))
+        if self._lifeline:
+            if not self._was_terminated:
+                self._was_terminated = True
+                self._lifeline.terminate()
+            await trio.sleep(grace)
         running.cancel()
 
-    async def _read_stdout(self, process: trio.Process) -> None:
-        assert process.stdout
-        async for chunk in process.stdout:
+    async def _share_interrupt(self) -> None:
+        """Ctrl-C has ended the program, so it was meant for the task too."""
+        self._exit_code = None
+        signal.raise_signal(signal.SIGINT)
+        with self._stop_signal.until_halted():
+            await trio.sleep(QUIET_SECONDS)
+
+    async def _read_stdout(self, stdout: trio.abc.ReceiveStream) -> None:
+        async for chunk in stdout:
             self._stdout.add(chunk)
             if self._console and self._console.stdout:
-                await trio.to_thread.run_sync(_write_all, self._console.stdout, chunk, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(write_all, self._console.stdout, chunk, abandon_on_cancel=True)
 
-    def _grace(self) -> float:
-        deadlines = filter(None, (self._assignment.seconds, self._context.ledger.task.seconds))
-        return min([GRACE_SECONDS, *(seconds * GRACE_SHARE for seconds in deadlines)])
-
-    async def _pass_on_wind_down(self) -> None:
+    async def _pass_on_wind_down(self, running: trio.CancelScope) -> None:
         with self._stop_signal.until_stopped():
             await trio.sleep_forever()
         if self._stop_signal.wound_down and not self._stop_signal.halted and self._exit_code is None:
             self._calls.end_for(self._stop_signal.wound_down)
+        deadlines = {
+            IntentStop.DEADLINE: self._context.ledger.task.seconds,
+            IntentStop.INTENT_DEADLINE: self._assignment.seconds,
+        }
+        if (reason := self._stop_signal.wound_down) and (deadline := deadlines.get(reason)):
+            quiet = min(QUIET_SECONDS, (seconds := deadline * DEADLINE_SHARE) / 2)
+            rest = (seconds - quiet) / 2
+            await self._end_program(running, quiet, min(SAVING_SECONDS, rest), min(self._grace, rest))
 
     def _conclude(self) -> Outcome:
         if self._exit_code is None and self._stop_signal.wound_down:
@@ -142,6 +168,8 @@ class AgentWorker:
         if outcome.status == "unstarted" and outcome.reason == IntentStop.TASK_BUDGET and self._is_beyond_the_cap():
             self._context.emit("warning", message=f"The cap is too small. {first_request_needs(self._calls)}")
         if self._console:
+            if outcome.status == "partial" and (why := why_unspent(self._calls, self._context.ledger)):
+                self._context.emit("warning", message=why)
             self._console.exit_code, self._console.printed = self._exit_code, ended.stdout
             if outcome.reason in TASK_REASONS:  # or what is left might start the user's command a second time
                 self._context.ledger.begin_wrapup()
@@ -183,9 +211,3 @@ async def _feed(stdin: trio.abc.SendStream, prompt: str) -> None:
     with suppress(trio.BrokenResourceError):  # it need not read it
         await stdin.send_all(prompt.encode(errors="replace"))
     await stdin.aclose()
-
-
-def _write_all(descriptor: int, data: bytes | bytearray) -> None:
-    with suppress(OSError):  # a reader may leave when it has seen enough
-        while data:
-            data = data[os.write(descriptor, data) :]

@@ -14,6 +14,7 @@ from tests.support.survey import Survey, codes_in, codes_paid_for
 from tests.support.virtual import VirtualRun
 from tests.support.virtual_agent import AS_AGENT, Forwarding, playing, reader, team_of
 from workers.gateway.refusal import Refusal
+from workers.gateway.worker import QUIET_SECONDS, SAVING_SECONDS
 
 LONG = Survey(80, 80)
 
@@ -55,7 +56,7 @@ def test_the_last_turn_reports_all_that_was_read_and_what_follows_is_refused(tmp
     assert (intent["status"], intent["stop_reason"]) == ("partial", "intent_budget")
     assert codes_in(intent["result"]) == codes_paid_for(run.provider)
     assert 80_000 < run.provider.tokens <= 100_000
-    assert set(refusals) == {400} and len(refusals) < 6
+    assert set(refusals) == {400} and len(refusals) <= QUIET_SECONDS + SAVING_SECONDS + 1
     assert run.sql("select count(*) from llm_usage where phase = 'write_back'") == [(1,)]
 
 
@@ -70,7 +71,7 @@ def test_an_agent_is_not_bound_by_the_default_of_max_turns_but_by_one_that_is_se
 
 def test_each_sub_agent_has_a_last_turn(tmp_path):
     run = run_agent(tmp_path, team_of(8, Survey(80, 10).descriptions), budget={"intent": {"tokens": "120k"}})
-    assert len(last_turns(run)) == 8
+    assert len({entry.request.opening for entry in last_turns(run)}) == 8
     assert codes_in(run.result.answer) == codes_paid_for(run.provider)
     assert 100_000 < run.provider.tokens <= 120_000
 
@@ -78,13 +79,13 @@ def test_each_sub_agent_has_a_last_turn(tmp_path):
 def test_sub_agents_that_cannot_start_do_not_cost_the_work_of_those_that_did(tmp_path):
     run = run_agent(tmp_path, team_of(40, Survey(80, 2).descriptions), budget={"intent": {"tokens": "50k"}})
     assert codes_in(run.result.answer) == codes_paid_for(run.provider) > set()
-    assert 28_000 < run.provider.tokens <= 50_000
+    assert 36_000 < run.provider.tokens <= 50_000
 
 
 def test_a_crowd_of_sub_agents_does_not_take_its_last_turns_one_by_one(tmp_path):
     survey, keys = Survey(256, 4), {"intents": ["Survey it all."], "budget": {"intent": {"tokens": "200k"}}}
     run = run_agent(tmp_path, team_of(64, survey.descriptions), survey=survey, **keys)
-    assert run.result.spent.seconds < 70  # virtual, at a second a call
+    assert run.result.spent.seconds < 50  # virtual, at a second a call
     assert 170_000 < run.provider.tokens <= 200_000
 
 

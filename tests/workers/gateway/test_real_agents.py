@@ -6,6 +6,7 @@ AGENTS_UNDER_TEST lists, so that nobody's own installation is run. docs/agents.m
 
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -14,7 +15,7 @@ from tests.support import provider as scripted
 from tests.support.agent_scripts import CodexResponses, install, surveyor
 from tests.support.job import Job
 from tests.support.programs import missing
-from tests.support.provider import Provider
+from tests.support.provider import Provider, say
 from tests.support.survey import Survey, codes_in
 
 pytestmark = pytest.mark.usefixtures("trickling")
@@ -57,6 +58,7 @@ AGENTS = {
     "opencode-chat": ("openai", recipe("opencode", "opencode")),
     "opencode-responses": ("openai-responses", recipe("opencode", "opencode")),
     "opencode-messages": ("anthropic", recipe("opencode", "opencode")),
+    "claude-code": ("anthropic", recipe("claude-code", "claude")),
     "mini-chat": ("openai", recipe("mini-swe-agent", "mini")),
     "mini-messages": ("anthropic", recipe("mini-swe-agent", "mini")),
     "pydantic-ai": ("openai-responses", on_framework("on_pydantic_ai.py")),
@@ -101,6 +103,32 @@ def test_it_completes(tmp_path, name):
     assert codes_in(result.answer) == survey.codes
 
 
+@pytest.mark.parametrize("name", ["openai", "anthropic"])
+@pytest.mark.parametrize(("turns", "status"), [(10, "done"), (3, "partial")])
+def test_aider_edits_files_until_it_is_done_or_capped(tmp_path, name, turns, status):
+    def model(request):
+        """aider has no tools: it shows a file that a reply names, and asks again."""
+        if request.told("[Budget reached]"):
+            return say("I saw no fault yet.")
+        if unseen := [file for file in ("a.txt", "b.txt", "c.txt") if f"text of {file}" not in request.text]:
+            return say(f"Please add {unseen[0]} to the chat.")
+        return say("c.txt\n```\nMended.\n```")
+
+    with Provider(model) as provider:
+        keys = {"planner": "none", "intents": ["Mend the fault."], "budget": {"intent": {"turns": turns}}}
+        job = Job(tmp_path, provider, protocol=name, **keys)
+        for file in ("a.txt", "b.txt", "c.txt"):
+            (job.workspace / file).write_text(f"The text of {file}")
+        for words in (["init", "-q"], ["add", "."]):
+            subprocess.run(["git", *words], cwd=job.workspace, check=True)
+        job.task["workers"] = {"agent": recipe("aider", "aider")(job), "tree": "shared"}
+        [intent] = job.run_here().intents
+    job.reconcile()
+    assert intent["status"] == status and len(provider.bill) <= turns, intent
+    assert ("Mended" in (job.workspace / "c.txt").read_text()) == (status == "done")
+    assert ("no fault yet" in intent["result"]) == (status == "partial")
+
+
 @pytest.mark.parametrize("name", CAPPED)
 def test_a_cap_ends_it_with_an_answer(tmp_path, name):
     cap = 150_000 if name in AGENTS else 40_000
@@ -110,6 +138,6 @@ def test_a_cap_ends_it_with_an_answer(tmp_path, name):
     assert 0.6 * cap < job.provider.tokens <= cap
     assert [entry.request.told("[Budget reached]") for entry in bill] == [False] * (len(bill) - 1) + [True]
     assert codes_in(intent["result"]) == codes_in(bill[-1].request.text) > set()
-    assert bill[-1].charge.cache_read > 0 or bill[-1].protocol == "anthropic"
+    assert bill[-1].charge.cache_read > 0 or name in ("anthropic", "mini-messages")  # these may set no marker
     stored = job.rows("SELECT text FROM messages WHERE role = 'tool'")
     assert len(stored) == len(set(stored)) == len(bill[-1].request.results)
