@@ -17,7 +17,8 @@ from orchestrator.threads import Threads
 from orchestrator.trees.tracker import Patch
 from workers.agent.capabilities import Capability
 from workers.documents.decoding import Warn
-from workers.gateway.console import Console
+from workers.gateway.console import GRACE_SECONDS, Console
+from workers.gateway.terminal import Terminal
 from workers.models.base import Client, Model
 from workers.models.connect import connect
 from workers.models.messages import Json
@@ -48,6 +49,8 @@ class Options:
     temporal: str | None = None  # the address of the server that intents are dispatched to
     on_patch: Callable[[Patch], None] | None = None  # gets what the task changed, if its workspace is in git
     console: Console | None = None  # of `orchestrate exec`, whose agent prints to the terminal
+    terminal: Terminal | None = None  # that such an agent may be lent
+    grace: float = GRACE_SECONDS  # that an outside agent has after SIGTERM
     # The outside world, which a simulation replaces.
     connect: Connect = connect
     now: Callable[[], datetime] = utc_now

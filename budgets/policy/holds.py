@@ -10,7 +10,7 @@ from budgets.amounts import NOTHING, Amount, Usage
 from budgets.bounds import Bounds, InputSize, largest_fit
 from budgets.policy import tuning
 from budgets.policy.last_call import LastCall, Worst
-from budgets.policy.output import OutputCaps
+from budgets.policy.output import OutputCaps, ReplySizes
 
 
 class Economy(Enum):
@@ -118,6 +118,14 @@ def too_many_to_queue(demand: Demand, waiting: int, spendable: Amount) -> bool:
     """Whether so many requests like this cannot all be paid for, and would take many rounds to find that out."""
     in_one_round = demand.bounds.worst(demand.input.bound, demand.caps.tight) * (waiting // tuning.MOST_ROUNDS)
     return not (spendable.covers(likely_cost(demand) * waiting) or spendable.covers(in_one_round))
+
+
+def in_a_crowd(demand: Demand, replies: ReplySizes, at_once: int, spendable: Amount) -> Demand:
+    """Where whole output caps would make so many take turns for long, one that the replies so far fit will do."""
+    in_one_round = least_hold(demand, Economy.NONE).with_turns(0) * (at_once // tuning.MOST_ROUNDS)
+    if replies.count < tuning.REPLIES_TO_JUDGE_BY or spendable.covers(in_one_round):
+        return demand
+    return replace(demand, caps=demand.caps._replace(least=demand.caps.tight))
 
 
 def _least_output(demand: Demand, economy: Economy) -> int:

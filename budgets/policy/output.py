@@ -77,7 +77,8 @@ def agent_output_caps(
     """
     floor = max(tuning.AGENT_OUTPUT_FLOOR, max(floor, replies.longest) * tuning.OVER_LONGEST)
     caps = output_caps(replies, unseen, floor, most).at_least(accepted)
-    return caps._replace(tight=caps.least, least=most, lean=most if alone else caps.least)
+    awaited = max(caps.least, tuning.AGENT_AWAITED_OUTPUT) if replies.count >= tuning.REPLIES_TO_JUDGE_BY else most
+    return caps._replace(tight=caps.least, least=min(awaited, most), lean=most if alone else caps.least)
 
 
 def default_agent_output(most: int, floor: int, window: int | None, likely_input: int) -> int:

@@ -11,6 +11,7 @@ OVER_LONGEST = 2  # the next reply may be longer than any so far, and one that w
 FIRST_LEAN_OUTPUT = 4096  # one in 400 replies of real agents is longer
 AGENT_OUTPUT_FLOOR = 4096  # the same, for outside agents, which a cut reply makes fail
 AGENT_DEFAULT_OUTPUT = 16_384  # where neither the agent nor the task sets a cap
+AGENT_AWAITED_OUTPUT = 32_000  # the most that is waited for once replies are known: some agents always ask for 128,000
 TIGHTEST_OUTPUT = 512  # a tool call and a note
 LAST_RESORT_OUTPUT = 256  # a few sentences, for a last call that would otherwise not be made
 AMPLE = 2  # full caps are held while each caller's share covers this many of them

@@ -25,7 +25,8 @@ EventsOption = Annotated[bool, typer.Option("--events", help="Show progress on s
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 PartialOption = Annotated[bool, typer.Option("--fail-on-partial", help="Exit 3 if the task was wrapped up.")]
 GraceOption = Annotated[
-    str | None, typer.Option(metavar="SECONDS", help="How long calls in flight get after SIGTERM. Default: 25.")
+    str | None,
+    typer.Option(metavar="SECONDS", help="What calls in flight, and outside agents, get after SIGTERM. Default: 25."),
 ]
 LabelOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A label to group spend by. May be repeated.")

@@ -108,7 +108,7 @@ async def compile_task(
                     await threads.run(check_sandbox, toolbox.scope)
         warnings: list[str] = []  # `notify` must be called on the event loop
         estimators = {name: await threads.run(load_estimator, model, warnings.append) for name, model in models.items()}
-        agents = await threads.run(compile_agents, task, models, toolbox.scope, not options.temporal, warnings.append)
+        agents = await threads.run(compile_agents, task, models, toolbox.scope, options, warnings.append)
         told = await threads.run(told_to_writers, task, toolbox, agents)
         warnings += (warning for model in models.values() for link in model.chain for warning in link.warnings)
         for warning in dict.fromkeys(warnings):
