@@ -95,7 +95,7 @@ def test_where_the_money_ends_the_project_works_and_a_top_up_goes_on_from_the_ke
         if not request.opening.startswith("Ticket 101") or "already in your files" in request.opening:
             return engineer(request)
         if request.told("[Budget reached]"):
-            return say("Not finished.")
+            return call("record_fact", text="The odd cents go first.")
         work = call("search_files", pattern=f"clue {request.step}") if request.step else engineer(request)
         return Reply(reasoning_tokens=max(request.max_output - 400, 0)) + work
 
@@ -104,6 +104,7 @@ def test_where_the_money_ends_the_project_works_and_a_top_up_goes_on_from_the_ke
         outcome = job.command("--usd", "2")
         first, *others = outcome.result["intents"]
         assert outcome.result["stop_reason"] == "usd_budget" and job.billed_usd() <= 2
+        assert "The odd cents go first." in outcome.result["answer"]
         assert (first["status"], first["changes"]["status"]) == ("partial", "kept")
         assert first["changes"]["files"] == ["invoicing/money.py", "tests/test_ticket_101.py"]
         assert f"i1 did not land (2 files): {first['changes']['command']}" in outcome.stderr

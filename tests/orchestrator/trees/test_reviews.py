@@ -75,6 +75,17 @@ def test_an_outside_agent_is_started_again_with_the_reason(tmp_path):
     assert (job.workspace / "rate").read_text() == "417\n"
 
 
+def test_a_worker_that_was_shown_only_a_part_of_its_files_lands_nothing(tmp_path):
+    with Provider(steps(call("write_file", path="summary", content="x"), say("Written."))) as provider:
+        intents = [{"description": "Sum it up.", "files": ["rate", "unreadable.bin"]}]
+        job = job_in_git(tmp_path, provider, intents=intents, workers={"tools": ["write_file"]})
+        job.task["tools"] = {"write_file": {"write_back": True}}  # so it has no `recall` to ask for the rest
+        (job.workspace / "unreadable.bin").write_bytes(bytes(range(256)))
+        (intent,) = job.run_here().intents
+    assert (intent["status"], intent["changes"]["status"]) == ("partial", "kept")
+    assert not (job.workspace / "summary").exists()
+
+
 def test_an_input_in_a_check_stays_text(tmp_path):
     with Provider(steps(say("Looked."))) as provider:
         intents = [{"description": "Look.", "check": "test ${input.rate} = 1"}]
