@@ -192,7 +192,9 @@ class Worker:
                 return outcome
 
     async def _review(self, result: str) -> Rejection | None:
-        return await self._assignment.review(result) if self._assignment.review else None
+        """A result that will be lowered to partial is not reviewed, since that would land its changes."""
+        review = self._assignment.review
+        return await review(result) if review and self._opening.qualify(Outcome("done")).status == "done" else None
 
     def _send_back(self, rejection: Rejection) -> Outcome | None:
         """Have the model mend its work, unless it has no turn left, or did nothing when it was last asked to."""
