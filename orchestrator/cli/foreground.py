@@ -31,6 +31,7 @@ from orchestrator.text.wording import duration
 from orchestrator.trees.tracker import Patch
 from orchestrator.views.tracing.traced import Job, traced
 from orchestrator.views.watch.approval import terminal_approver
+from orchestrator.views.watch.lending import terminal_to_lend
 from orchestrator.views.watch.progress import JsonLines, PlainLines, Progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
@@ -117,7 +118,9 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     resume_info = ResumeInfo(options.database, output_dir=flags.output_dir, output=options.output)
     if flags.output_dir:
         flags = replace(flags, output_dir=prepare_folder(flags.output_dir))
-    signals = Signals(progress, resume_info, grace_seconds(flags.grace, os.environ))
+    terminal = None if flags.events else terminal_to_lend(progress, stdout_is_ours=flags.as_json)
+    options = replace(options, terminal=terminal, grace=grace_seconds(flags.grace, os.environ))
+    signals = Signals(progress, resume_info, options.grace)
     interrupter, approver = signals.interrupter, terminal_approver(progress)
     patches: list[Patch] = []
 
