@@ -153,7 +153,7 @@ def test_ten_thousand_contributions_are_counted_a_logarithmic_number_of_times():
 
 
 def test_the_manuals_example_prints_what_the_manual_says(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "prompts.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text("utf-8").partition("## The prompt compiler")[2]
     code, output = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL).groups()
     exec(code, {})
     assert capsys.readouterr().out == output

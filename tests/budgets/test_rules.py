@@ -1,4 +1,4 @@
-"""The base rules, by the examples in docs/budgets.md."""
+"""The base rules of a budget, each by an example."""
 
 import pytest
 

@@ -1,7 +1,7 @@
 # The whole mission on a small local model, with no key: the planner hands out the invoices, workers read them and take
 # notes, the budget runs out partway, and the wrap-up answers from the notes.
 #   orchestrate run task.yaml
-# The invoices and the suppliers are made up and model-written. To use a better model, see docs/local-model.md.
+# The invoices and the suppliers are made up and model-written. To use a better model, see docs/models.md.
 goal: List the supplier and the total due of each invoice.
 workspace: invoices
 

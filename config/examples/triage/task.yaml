@@ -1,5 +1,5 @@
 # Digests support tickets on a small local model, under a budget that runs out partway.
-# The tickets are made up and model-written. To use a better model, see docs/local-model.md.
+# The tickets are made up and model-written. To use a better model, see docs/models.md.
 goal: Summarize each customer report above in a bullet point.
 workspace: tickets
 

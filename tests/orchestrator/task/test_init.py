@@ -55,7 +55,7 @@ def test_init_never_overwrites(write):
 
 
 def test_the_reference_names_every_key_and_its_examples_are_valid():
-    page = PAGE.read_text()
+    page = PAGE.read_text() + (PAGE.parent / "reference/task-keys.md").read_text()
     schema = json.loads(schema_text())
     ours = [part for name, part in schema["$defs"].items() if not name.endswith("Settings")]
     keys = {key for part in (schema, *ours) for key in part.get("properties", ())}

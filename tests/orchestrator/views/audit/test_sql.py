@@ -13,7 +13,8 @@ from orchestrator.store.schema import metadata
 from orchestrator.views.audit.sql import read_only_query
 from tests.support.rows import query
 
-PAGE = (Path(__file__).parents[4] / "docs" / "database.md").read_text()
+DOCS = Path(__file__).parents[4] / "docs"
+PAGE = (DOCS / "database.md").read_text() + (DOCS / "reference/sql.md").read_text()
 
 WRITES = [
     "DELETE FROM llm_usage",

@@ -22,7 +22,7 @@ from tests.support.provider import Provider, call, say, steps, team
 from tests.support.survey import Survey
 
 FINISH = steps(call("finish", answer="Done."))
-RARE_KINDS = {"warning", "note", "error", "threshold", "waiting", "fallback", "held_back"}
+RARE_KINDS = {"warning", "note", "error", "threshold", "waiting", "fallback", "held_back", "batch"}
 NOISY_TOOL = '''
 import os
 
@@ -48,7 +48,7 @@ def busy_provider():
 
 
 def documented_fields():
-    page = (Path(__file__).parents[4] / "docs/watching.md").read_text()
+    page = (Path(__file__).parents[4] / "docs/reference/events.md").read_text()
     table = page.partition("| Kind |")[2].partition("\n\n")[0]
     rows = [line.split("|") for line in table.splitlines()[2:]]
     return {kind: set(re.findall(r"`(\w+)`", row[3])) for row in rows for kind in re.findall(r"`(\w+)`", row[1])}
