@@ -1,4 +1,4 @@
-"""Events: what `--events` prints and `on_event` gets. docs/watching.md lists their fields."""
+"""Events: what `--events` prints and `on_event` gets. docs/reference/events.md lists their fields."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ class Spent:
 
 @dataclass(frozen=True)
 class Result:
-    """How a task ended, with its answer and its board. docs/budgets.md describes the fields."""
+    """How a task ended, with its answer and its board. docs/reference/output.md describes the fields."""
 
     task_id: str
     status: ResultStatus

@@ -212,15 +212,15 @@ llm_usage = Table(
     Column("phase", Text, nullable=False),  # normal, write_back, wrap_up
     Column("provider", Text, nullable=False),
     Column("model", Text, nullable=False),
-    Column("served_model", Text),
+    Column("served_model", Text),  # the model that the provider said had answered
     Column("status", Text, nullable=False),  # pending, ok, error, unknown
     # A pending or unknown row carries its hold in input_tokens, output_tokens and cost_nanousd.
     _count("input_tokens"),
     _count("output_tokens"),
-    _count("cache_read_tokens"),
-    _count("cache_write_tokens"),
-    _count("reasoning_tokens"),
-    _count("held_tokens"),
+    _count("cache_read_tokens"),  # part of the input
+    _count("cache_write_tokens"),  # part of the input
+    _count("reasoning_tokens"),  # part of the output
+    _count("held_tokens"),  # the worst case that was held before sending
     Column("held_nanousd", BigInteger),
     Column("cost_nanousd", BigInteger),  # null if unpriced
     Column("cache_saved_nanousd", BigInteger),  # the cost with no cache less the cost; negative if writes outweigh
@@ -228,8 +228,8 @@ llm_usage = Table(
     Column("lease_id", Text),
     Column("started_at", DateTime, nullable=False),
     Column("ended_at", DateTime),
-    Column("request_id", Text),
-    Column("raw_usage", Text),
+    Column("request_id", Text),  # the provider's own
+    Column("raw_usage", Text),  # JSON: the provider's usage object
     Column("error", Text),
     Column("shared_by", Text),  # JSON, for a pack: [[intent number, weight]]. `intent_id` is the first of them
     Column("batch_id", Text),  # for a line of a batch, which stays pending until its result is read
