@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -97,3 +99,15 @@ def test_stop_gives_it_a_last_turn_and_its_pool_is_charged(job):
     assert ran.code == 3 and job.rows("SELECT stop_reason, pool FROM tasks") == [("stopped", "team")]
     assert ran.stdout.count("Codes:") == 1 and codes_in(ran.stdout) == codes_paid_for(job.provider)
     assert job.provider.requests[-1].told("[Budget reached]")
+
+
+def test_the_guides_script_keeps_what_it_paid_for_though_it_loads_the_real_key(job):
+    guide = (Path(__file__).parents[3] / "docs" / "agents.md").read_text()
+    script, command = re.search(r"```python\n(.*?)```\s*```sh\n(.*?)```", guide, re.DOTALL).groups()
+    (job.folder / "label.py").write_text(f"import dotenv; dotenv.load_dotenv('.env', override=True)\n{script}")
+    (job.folder / "reviews.txt").write_text("".join(f"Review {n}: {'good ' * 2000}\n" for n in range(50)))
+    (job.folder / ".env").write_text(f"OPENAI_API_KEY={API_KEY}\n")
+    job.env = {"OPENAI_BASE_URL": f"{job.provider.url}/v1"}
+    ran = job.run(*(sys.executable if word == "python" else word for word in command.split()[1:]))
+    assert ran.code == 0 and "unspent" in ran.stderr, ran.stderr
+    assert 5 < len(json.loads((job.folder / "labels.json").read_text())) == len(job.provider.bill) < 50
