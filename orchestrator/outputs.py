@@ -13,7 +13,7 @@ from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored, restore_task
 from orchestrator.store.tasks import TaskRow
-from workers.tools.excerpts import Excerpt
+from workers.tools.excerpts import FileExcerpt
 
 
 def files_read(task_json: str, state: Stored) -> Iterator[Path]:
@@ -26,7 +26,7 @@ def files_read(task_json: str, state: Stored) -> Iterator[Path]:
     workspace = Path(task["workspace"])
     for names in chain((intent.files for intent in state.intents), named):
         paths = [names] if isinstance(names, str) else names
-        yield from (workspace / Excerpt.of(path, workspace).path for path in paths if isinstance(path, str))
+        yield from (workspace / FileExcerpt.of(path, workspace).path for path in paths if isinstance(path, str))
 
 
 def stored_files_read(db: Database, row: TaskRow) -> Iterator[Path]:

@@ -116,7 +116,7 @@ class Gatherer(Protocol):
         """The background of a summary, or of a part of one."""
 
 
-class Review(Protocol):
+class RowReview(Protocol):
     """Keeps some intents out of the queue, and decides when each runs and which of its results stands."""
 
     def holds(self, intent: Intent) -> bool:
@@ -145,7 +145,7 @@ class Board:
         self.news = 0  # rises with everything that the planner has not done itself
         self.alarms = 0  # findings and failures
         self.divert: Callable[[Intent], bool] = lambda _: False  # takes a ready intent in place of the queue, if true
-        self.reviews: Sequence[Review] = ()
+        self.reviews: Sequence[RowReview] = ()
         self._watchers: list[Callable[[Intent | Note], None]] = []
         self._knowledge: set[int] = set()
         self._by_cost_class: dict[CostClass, list[tuple[int, int]]] = defaultdict(list)

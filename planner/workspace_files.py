@@ -15,7 +15,7 @@ from typing import Any
 from budgets.bounds import largest_fit, utf8_size
 from planner.board import Intent
 from workers.tools.base import ToolError
-from workers.tools.excerpts import Excerpt
+from workers.tools.excerpts import FileExcerpt
 from workers.tools.listing import expand_braces, size_text
 from workers.tools.lookup import find
 from workers.tools.workspace import Workspace
@@ -68,7 +68,7 @@ class WorkspaceFiles:
 
     def size_of(self, paths: Iterable[str]) -> int:
         """The bytes of these files, by the last listing."""
-        sizes, excerpts = self._sizes or {}, (Excerpt.of(path, self._workspace.root) for path in paths)
+        sizes, excerpts = self._sizes or {}, (FileExcerpt.of(path, self._workspace.root) for path in paths)
         return sum(excerpt.size_in(sizes.get(excerpt.path, 0)) for excerpt in excerpts)
 
     def _listed(self) -> Sizes:
@@ -87,7 +87,7 @@ class WorkspaceFiles:
         return sizes
 
     def _entries(self, pattern: str) -> list[str]:
-        excerpt = Excerpt.of(pattern.strip(), self._workspace.root)
+        excerpt = FileExcerpt.of(pattern.strip(), self._workspace.root)
         if excerpt.problem:
             raise ToolError(f"Nothing was added: {excerpt.problem}.")
         return excerpt.of_each(self._match(excerpt.path))
@@ -118,7 +118,7 @@ def measure_files(intents: Iterable[Intent], workspace: Path) -> None:
     @cache
     def size(path: str) -> int:
         try:
-            excerpt = Excerpt.of(path, workspace)
+            excerpt = FileExcerpt.of(path, workspace)
             return excerpt.size_in(os.stat(workspace / excerpt.path).st_size)
         except OSError:  # its worker will say so
             return 0

@@ -20,7 +20,7 @@ from planner.records import IntentKeyed
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.records import Note
 from workers.runtime.stopping import StopSignal
-from workers.tools.excerpts import Excerpt
+from workers.tools.excerpts import FileExcerpt
 
 _NO_KEY = ReuseKey("", "")  # of a result that may rest on two versions of a file. Nothing matches it
 
@@ -42,7 +42,7 @@ class RekeyingRunner:
         if not (intent.reuse_key and names):
             return work
         workspace, earlier = self._compiled.task.workspace, ReuseKey.parse(intent.reuse_key)
-        paths = [workspace / Excerpt.of(name, workspace).path for name in names]
+        paths = [workspace / FileExcerpt.of(name, workspace).path for name in names]
 
         async def run() -> Outcome:
             stamps, key = await self._threads.run(

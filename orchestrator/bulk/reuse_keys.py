@@ -14,7 +14,7 @@ from planner.board import Intent
 from workers.documents.extraction import MAX_DOCUMENT_BYTES
 from workers.models.messages import Json
 from workers.models.settings import ModelSettings
-from workers.tools.excerpts import Excerpt
+from workers.tools.excerpts import FileExcerpt
 
 # Settings that decide what an answer costs or how it is fetched, and not what it says. Any other counts.
 _MODEL_PLUMBING = {
@@ -126,7 +126,7 @@ class KeyMaker:
         if self._workspace is None:
             return None
         try:
-            file = self._workspace / Excerpt.of(path, self._workspace).path
+            file = self._workspace / FileExcerpt.of(path, self._workspace).path
             if not file.is_file():
                 return None
             if (status := file.stat()).st_size > MAX_DOCUMENT_BYTES:  # too large to be shown, or to be worth reading

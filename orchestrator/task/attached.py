@@ -10,7 +10,7 @@ from orchestrator.task.files import find_files
 from orchestrator.task.load import Task
 from orchestrator.task.schema import MAX_INTENTS, IntentSection
 from workers.agent.attachments import MOST_FILES, split_files
-from workers.tools.excerpts import Excerpt
+from workers.tools.excerpts import FileExcerpt
 
 
 def file_groups(task: Task, intent: IntentSection) -> list[tuple[str, ...]]:
@@ -28,7 +28,7 @@ def file_groups(task: Task, intent: IntentSection) -> list[tuple[str, ...]]:
 def _matches(task: Task, pattern: str) -> list[str]:
     if "${item" in pattern:
         raise ConfigError("${item} is replaced only in a description. For an intent for each file, write `split: 1`")
-    excerpt = Excerpt.of(pattern, task.workspace)
+    excerpt = FileExcerpt.of(pattern, task.workspace)
     if excerpt.problem:
         raise ConfigError(excerpt.problem)
     if os.path.isdir(task.workspace / (pattern := excerpt.path)):

@@ -38,7 +38,7 @@ def summed_groups(entries: Sequence[IntentSection]) -> Iterator[tuple[int, list[
             yield index, found
 
 
-class Source(NamedTuple):
+class StepSource(NamedTuple):
     """Where a value comes from: a row's item, or the result of one of the steps that it has been through."""
 
     entry: int | None  # None for the item
@@ -54,14 +54,14 @@ class Step:
         self.index, self.entry = index, task.file.intents[index]
         self.earlier = lineage(self._entries, index)[1:]
         self._columns = columns.get(self.earlier[-1])
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, StepSource] = {}
         with task.at("intents", index, "description"):
             for found in _PLACEHOLDER.finditer(self.entry.description):
                 if found[1] != "input":
                     self._sources[found[0]] = self._column(found[2]) if found[1] == "item" else self._field(found[2])
             if not self._sources:
                 raise ConfigError("every row would get the same description. Put ${result}, ${item} or a field in it")
-        self._conditions: list[tuple[Source, Sequence[object]]] = []
+        self._conditions: list[tuple[StepSource, Sequence[object]]] = []
         for name, given in self.entry.where.items():
             with task.at("intents", index, "where", name):
                 self._conditions.append(self._condition(name, given if isinstance(given, list) else [given]))
@@ -88,7 +88,7 @@ class Step:
 
         return _PLACEHOLDER.sub(fill, self.entry.description)
 
-    def _value(self, source: Source, item: Any, results: Mapping[int, Any]) -> Any:
+    def _value(self, source: StepSource, item: Any, results: Mapping[int, Any]) -> Any:
         value = item if source.entry is None else results.get(source.entry)
         if not isinstance(value, dict):
             return None if source.key else value
@@ -97,9 +97,9 @@ class Step:
         keys = [source.key] if source.key in value else _spellings(source.key, value)  # JSON Lines need not agree
         return value[keys[0]] if keys else None
 
-    def _column(self, name: str | None) -> Source:
+    def _column(self, name: str | None) -> StepSource:
         if name is None:
-            return Source(None, None)
+            return StepSource(None, None)
         columns = {"text": "text"} if self._columns is None else self._columns
         keys = [key for key in columns if key == name] or _spellings(name, columns)
         keys = keys or [
@@ -111,22 +111,22 @@ class Step:
             raise ConfigError(f"{name!r} could mean {keys[0]!r} or {keys[1]!r}. Spell it exactly")
         if not keys:
             raise ConfigError(f"its rows have no column {name!r}. {suggest(name, columns, 'columns')}")
-        return Source(None, keys[0])
+        return StepSource(None, keys[0])
 
-    def _field(self, name: str | None) -> Source:
+    def _field(self, name: str | None) -> StepSource:
         """The nearest earlier step that has the field gives it."""
         if name is None:
-            return Source(self.earlier[0], None)
+            return StepSource(self.earlier[0], None)
         fields = dict(self._fields())
         if keys := [key for key in fields if key == name] or _spellings(name, fields):
-            return Source(fields[keys[0]], keys[0])
+            return StepSource(fields[keys[0]], keys[0])
         advice = suggest(name, fields, "fields") if fields else "Its `output_schema` names none: ${result} is all of it"
         raise ConfigError(f"the result of {self.entry.each_result_of} has no field {name!r}. {advice}")
 
     def _fields(self) -> Iterator[tuple[str, int]]:
         return ((name, n) for n in reversed(self.earlier) for name in fields_of(self._entries[n].output_schema))
 
-    def _condition(self, name: str, wanted: Sequence[object]) -> tuple[Source, Sequence[object]]:
+    def _condition(self, name: str, wanted: Sequence[object]) -> tuple[StepSource, Sequence[object]]:
         if not wanted or any(isinstance(value, list | dict) for value in wanted):
             raise ConfigError("takes a value, or a list of one or more values")
         kind, _, rest = name.partition(".")

@@ -16,7 +16,7 @@ from workers.documents.marks import MARK, SCANNED_PAGE, pages_to_see
 from workers.models.sight import MOST_PICTURE_BYTES, MOST_PICTURES
 from workers.runtime.assignment import Outcome
 from workers.runtime.stopping import TASK_REASONS, IntentStop
-from workers.tools.excerpts import Excerpt
+from workers.tools.excerpts import FileExcerpt
 from workers.tools.viewing import TOO_MANY, UnreadPage, Viewer, explain_unread, list_pages, picture_label
 
 NO_ROOM = "There was no room for so many pictures. Give an intent fewer, or a larger budget or window."
@@ -41,7 +41,7 @@ async def view_attachments(agent: Agent, files: Sequence[Attachment], room: int,
     share = 2 if can_ask else 1  # it needs room for those that it asks for later
     viewer = Viewer(agent.plan.model, MOST_PICTURE_BYTES // share)
     root, unnoted = agent.tool_scope.files.root, (file for file in files if not (file.noted and can_ask))
-    wanted = [(Excerpt.of(file.path, root).path, pages_to_see(file.text)) for file in unnoted]
+    wanted = [(FileExcerpt.of(file.path, root).path, pages_to_see(file.text)) for file in unnoted]
     if not any(pages for _, pages in wanted):
         return viewer
     has_text = any(MARK.sub("", file.text).replace(SCANNED_PAGE, "").strip() or file.noted for file in files)

@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from workers.documents.decoding import Unreadable
 
-Options = tuple[object, ...]
+ReaderOptions = tuple[object, ...]
 
 MAX_DOCUMENT_BYTES = 200_000_000
 MAX_SECONDS = 30.0
@@ -36,7 +36,7 @@ def is_document(name: str, head: bytes = b"") -> bool:
     return _reader(name, head) is not None
 
 
-def document_text(data: bytes, name: str, reader: str | None = None, options: Options = ()) -> str:
+def document_text(data: bytes, name: str, reader: str | None = None, options: ReaderOptions = ()) -> str:
     """Return a document's text, with a mark at each page or sheet. Blocks, and raises Unreadable.
 
     `reader` names a module of this package, to use in place of the one for the document's kind.
@@ -64,7 +64,7 @@ class _Child:
         self.lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, data: bytes, name: str, reader: str | None, options: Options) -> bytes:
+    def ask(self, data: bytes, name: str, reader: str | None, options: ReaderOptions) -> bytes:
         if self._process is None or self._process.poll() is not None:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *sys.path],
@@ -106,7 +106,7 @@ class _Extractor:
         self._size = 0
         self._lock = threading.Lock()
 
-    def answer(self, data: bytes, name: str, reader: str | None, options: Options) -> bytes:
+    def answer(self, data: bytes, name: str, reader: str | None, options: ReaderOptions) -> bytes:
         digest = hashlib.sha256(data).digest()
         key = (digest, f"{reader}:{options}:{name}")
         if known := self._known(key):

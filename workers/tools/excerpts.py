@@ -22,7 +22,7 @@ _LEGEND = "[N| marks line N]\n"
 _LINE_BYTES = 50  # of a usual line
 
 
-class Excerpt(NamedTuple):
+class FileExcerpt(NamedTuple):
     """A file, or its lines from `first` to `last`."""
 
     path: str
@@ -30,7 +30,7 @@ class Excerpt(NamedTuple):
     last: int | None = None  # None is the file's end
 
     @classmethod
-    def of(cls, entry: str, workspace: Path) -> Excerpt:
+    def of(cls, entry: str, workspace: Path) -> FileExcerpt:
         """A file that has the whole entry for its name is meant whole."""
         found = _RANGE.fullmatch(entry)
         if not found or os.path.isfile(workspace / entry):
@@ -58,11 +58,11 @@ class Excerpt(NamedTuple):
 
 async def excerpt_text(scope: ToolScope, entry: str) -> str:
     """An entry's text as a worker is shown it: source is numbered as read_file numbers it. Raises ToolError."""
-    excerpt = Excerpt.of(entry, scope.files.root)
+    excerpt = FileExcerpt.of(entry, scope.files.root)
     return await workspace_text(scope, excerpt.path, partial(_shown, excerpt))
 
 
-def _shown(excerpt: Excerpt, source: FileLines) -> Iterator[str]:
+def _shown(excerpt: FileExcerpt, source: FileLines) -> Iterator[str]:
     first = excerpt.first or 1
     is_numbered = not source.is_document and (excerpt.first or not excerpt.path.lower().endswith(_NOT_SOURCE))
     step, number, starts_line = numbering_step(source), 0, True

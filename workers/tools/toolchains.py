@@ -72,7 +72,7 @@ def find_toolchains(workspace: Path, env: Mapping[str, str], sandboxed: bool = T
     if not sandboxed:
         variables |= {name: env[name] for name in _LOCATIONS if name in env}
         return Toolchains(folders, variables | _activated(folders))
-    search = _Search(root, env)
+    search = _ToolchainSearch(root, env)
     folders = [real for folder in folders for real in behind_shims(folder, root, env)]
     for folder in filter(os.path.isabs, dict.fromkeys(folders)):
         with suppress(OSError):
@@ -133,7 +133,7 @@ def _activated(folders: list[str]) -> dict[str, str]:
     return {kind: str(first)} if first and (kind := _kind_of_environment(first)) else {}
 
 
-class _Search:
+class _ToolchainSearch:
     """Gathers what is to be shown."""
 
     def __init__(self, root: Path, env: Mapping[str, str]) -> None:

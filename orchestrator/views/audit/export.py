@@ -34,10 +34,10 @@ _NUMBERS = {
     for point, group in (".,", ",.")
 }
 
-Cells = Mapping[int, str]  # a column, by the line of the file
+ExportColumn = Mapping[int, str]  # a column, by the line of the file
 
 
-class Charge(NamedTuple):
+class BilledLine(NamedTuple):
     """One line of an export. Amounts are tokens or nano-dollars."""
 
     day: date
@@ -47,17 +47,17 @@ class Charge(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Export:
+class UsageExport:
     """What a provider says that it billed."""
 
     provider: str
     in_dollars: bool  # or else in tokens
     first_day: date
     last_day: date
-    charges: Sequence[Charge]
+    charges: Sequence[BilledLine]
 
 
-def read_export(path: Path) -> Export:
+def read_export(path: Path) -> UsageExport:
     name, (day_column, rows) = str(path), _rows(path)
     names = list(dict.fromkeys(column for row in rows.values() for column in row))
 
@@ -75,14 +75,14 @@ def read_export(path: Path) -> Export:
     for line, end in column("end time").items():
         start = rows[line].get("start time", "")
         if _UNIX_TIME.fullmatch(start) and _UNIX_TIME.fullmatch(end) and float(end) - float(start) > 86_400:
-            raise ConfigError(f"{name}:{line}: this line covers more than a day. Export it by day.")
+            raise ConfigError(f"{name}:{line}: this line covers more than a day. UsageExport it by day.")
     measures = [column(*_COST_COLUMNS)] if in_dollars else map(column, tokens)
     charges = [
-        Charge(days[line], _model(models[line]), amount, rounding)
+        BilledLine(days[line], _model(models[line]), amount, rounding)
         for cells in measures
         for line, amount, rounding in _amounts(name, cells, in_dollars)
     ]
-    return Export(_DAY_COLUMNS[day_column], in_dollars, min(days.values()), max(days.values()), charges)
+    return UsageExport(_DAY_COLUMNS[day_column], in_dollars, min(days.values()), max(days.values()), charges)
 
 
 def _rows(path: Path) -> tuple[str, dict[int, dict[str, str]]]:
@@ -127,7 +127,7 @@ def _model(cell: str) -> str:
     return cell.rpartition("|")[2].partition(",")[0].strip()
 
 
-def _days(name: str, cells: Cells) -> dict[int, date]:
+def _days(name: str, cells: ExportColumn) -> dict[int, date]:
     """A spreadsheet rewrites dates in its own way, so the whole column decides which comes first, day or month."""
     readers: list[Callable[[str], date]] = [_iso_day, *(partial(_day_as, form) for form in _DATE_FORMS)]
     texts, readings = set(cells.values()), list[dict[str, date]]()
@@ -159,7 +159,7 @@ def _day_as(form: str, text: str) -> date:
     return datetime.strptime(re.sub(r",? \d\d?:\d\d(:\d\d)?( [AP]M)?$", "", text), form).date()
 
 
-def _amounts(name: str, cells: Cells, in_dollars: bool) -> Iterator[tuple[int, int, int]]:
+def _amounts(name: str, cells: ExportColumn, in_dollars: bool) -> Iterator[tuple[int, int, int]]:
     """Yields each line that has an amount, with the amount and its rounding. The column decides its decimal mark."""
     texts = {line: re.sub(r"(?i)(US)?\$|USD", "", text).strip() for line, text in cells.items()}
     readings = [{line: _number(text, point) for line, text in texts.items() if text} for point in _NUMBERS]

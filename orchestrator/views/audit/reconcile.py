@@ -16,7 +16,7 @@ from budgets.amounts import NANO
 from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.store.schema import llm_usage
-from orchestrator.views.audit.export import Export
+from orchestrator.views.audit.export import UsageExport
 from orchestrator.views.audit.scope import AuditScope
 
 ALL_MODELS, NO_MODEL = "(all)", "(none)"
@@ -68,7 +68,7 @@ class ModelDay:
 class Reconciliation:
     """An export and the rows, side by side."""
 
-    export: Export
+    export: UsageExport
     first_day: date
     last_day: date
     lines: Sequence[ModelDay]
@@ -95,7 +95,7 @@ def model_key(name: str) -> str:
     return "-".join(sorted(key.split("-"), key=str.isdecimal)) if key.startswith("claude") else key
 
 
-def reconcile(db: Database, export: Export, scope: AuditScope) -> Reconciliation:
+def reconcile(db: Database, export: UsageExport, scope: AuditScope) -> Reconciliation:
     first, last = _days(export, scope)
     named = {model_key(charge.model) for charge in export.charges if charge.model}
     groups = _groups(db, scope)
@@ -162,7 +162,7 @@ def _agreement(lines: Sequence[ModelDay], least: int, most: int) -> Agreement:
     return Agreement.BELOW if billed + rounding < least else Agreement.AGREES
 
 
-def _days(export: Export, scope: AuditScope) -> tuple[date, date]:
+def _days(export: UsageExport, scope: AuditScope) -> tuple[date, date]:
     if any(moment and moment.time() != time() for moment in (scope.since, scope.until)):
         raise ConfigError("--against compares whole days, so give --since and --until as days or months: 2026-03-31.")
     first = max(export.first_day, (scope.since or datetime.min).date())
