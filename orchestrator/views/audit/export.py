@@ -75,7 +75,7 @@ def read_export(path: Path) -> UsageExport:
     for line, end in column("end time").items():
         start = rows[line].get("start time", "")
         if _UNIX_TIME.fullmatch(start) and _UNIX_TIME.fullmatch(end) and float(end) - float(start) > 86_400:
-            raise ConfigError(f"{name}:{line}: this line covers more than a day. UsageExport it by day.")
+            raise ConfigError(f"{name}:{line}: this line covers more than a day. Export it by day.")
     measures = [column(*_COST_COLUMNS)] if in_dollars else map(column, tokens)
     charges = [
         BilledLine(days[line], _model(models[line]), amount, rounding)
