@@ -37,7 +37,7 @@ def job(job_for, monkeypatch):
     return job
 
 
-PYTHON = blocks("python.md", "python") + blocks("prompts.md", "python")
+PYTHON = blocks("python.md", "python")
 
 
 @pytest.mark.parametrize(("code", "output"), PYTHON, ids=map(str, range(len(PYTHON))))
@@ -51,12 +51,12 @@ def test_a_python_example_runs(job, code, output, capsys):
 
 
 def test_every_public_name_is_documented():
-    page = (DOCS / "python.md").read_text() + (DOCS / "budgets.md").read_text()  # which has the result's fields
+    page = (DOCS / "python.md").read_text() + (DOCS / "reference/output.md").read_text()
     names = [*orchestrator.__all__, *budgets.__all__, *orchestrator.Result.__dataclass_fields__]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 
-TASKS = [code for code, _ in blocks("roles-and-goals.md", "yaml")]
+TASKS = [code for code, _ in blocks("task-file.md", "yaml")]
 
 
 @pytest.mark.parametrize("code", TASKS, ids=map(str, range(len(TASKS))))
@@ -64,5 +64,8 @@ def test_a_task_file_example_runs(job, code):
     task = yaml.safe_load(code) | {"model": job.provider.settings(max_output_tokens=1024), "sandbox": "none"}
     for role in task.get("roles", {}).values():
         role.pop("model", None)
-    result = orchestrator.run(task)
+    Path("contracts").mkdir()
+    for name in ("contracts/a.txt", "policy.md", "glossary.md"):
+        Path(name).write_text("It renews in February.")
+    result = orchestrator.run(task, inputs=dict.fromkeys(task.get("inputs", ()), "billing"))
     assert result.status == "completed" and not result.undone
