@@ -14,8 +14,10 @@ from typing import NoReturn
 
 import trio
 import typer
+from sqlalchemy.exc import SQLAlchemyError
 
 from budgets.errors import ConfigError
+from orchestrator.bulk.output import OUTPUT
 from orchestrator.bulk.output_dir import prepare_folder, write_outputs
 from orchestrator.bulk.result_json import result_json
 from orchestrator.cli import EXIT_REFUSED
@@ -35,6 +37,7 @@ from orchestrator.views.watch.lending import terminal_to_lend
 from orchestrator.views.watch.progress import JsonLines, PlainLines, Progress
 from orchestrator.views.watch.stderr import STDOUT, Stderr, open_missing_streams
 from orchestrator.views.watch.summary import ResumeInfo
+from orchestrator.views.watch.table import table_answer
 from planner.ending import TaskStatus
 from workers.models.messages import Json
 from workers.runtime.records import StorageError
@@ -125,7 +128,8 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     patches: list[Patch] = []
 
     def on_start(task_run: TaskRun) -> None:
-        resume_info.db = task_run.db
+        resume_info.db, board = task_run.db, task_run.board
+        progress.expect(len(board.intents), lambda id: board.intents[int(id.rpartition("-")[2]) - 1].files)
         if not approver and (names := ", ".join(sorted(task_run.compiled.toolbox.needs_approval))):
             task_run.events.warn(f"There is no terminal to ask for approval, so calls of {names} are refused.")
 
@@ -153,7 +157,9 @@ def _run_and_deliver(job: Job, options: Options, flags: OutputFlags, progress: P
     if result is None:
         return EXIT_SIGNALLED + (signals.received or 0)
 
-    delivered = _deliver(result, patches[0] if patches else None, flags, progress)
+    counts = None if flags.as_json else _counted_rows(result, resume_info)
+    resume_info.output_is_named, answer = counts is not None, counts or result.answer
+    delivered = _deliver(result, answer, patches[0] if patches else None, flags, progress)
     resume_info.at_end = interrupter.task_run.snapshot() if interrupter.task_run else None
     progress.summary(result, resume_info)
     return exit_code(result, flags, signals.received) if delivered else EXIT_FAILED
@@ -172,7 +178,16 @@ def exit_code(result: Result, flags: OutputFlags, received: int | None = None) -
     return EXIT_ERRORS if result.has_failures or any_failed else 0
 
 
-def _deliver(result: Result, patch: Patch | None, flags: OutputFlags, progress: Progress) -> bool:
+def _counted_rows(result: Result, resume_info: ResumeInfo) -> str | None:
+    """What stands in for the answer once its rows are in a file."""
+    not_written = any(f"{OUTPUT}cannot" in text for text in (result.error or "", *result.warnings))
+    if resume_info.output and not not_written:
+        with suppress(ConfigError, SQLAlchemyError), resume_info.database() as db:
+            return table_answer(db, result, resume_info.output)
+    return None
+
+
+def _deliver(result: Result, answer: str, patch: Patch | None, flags: OutputFlags, progress: Progress) -> bool:
     """Print the result and write its files. Returns False if some of that failed."""
     problems = []
     if flags.output_dir:
@@ -185,8 +200,8 @@ def _deliver(result: Result, patch: Patch | None, flags: OutputFlags, progress: 
     try:
         if flags.as_json:
             print_pieces(result_json(result))
-        elif result.answer:
-            print_pieces(printable(line[0]) for line in _LINE.finditer(result.answer))
+        elif answer:
+            print_pieces(printable(line[0]) for line in _LINE.finditer(answer))
             print_lines("")
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), STDOUT)  # or Python would try again at exit, and complain

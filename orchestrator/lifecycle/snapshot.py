@@ -28,6 +28,7 @@ class WorkerSnapshot(NamedTuple):
     item: object  # of a for_each
     description: str
     spent: Amount
+    files: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def take_snapshot(
         planning=bool(planner and planner.meter.held.turns),
         running=len(running),
         workers=[
-            WorkerSnapshot(run.intent.id, run.intent.item, run.intent.description, run.meter.spent)
+            WorkerSnapshot(run.intent.id, run.intent.item, run.intent.description, run.meter.spent, run.intent.files)
             for run in islice(running.values(), MOST_WORKERS)
         ],
         note_count=len(board.notes),

@@ -100,7 +100,7 @@ def test_check_gives_an_outside_agent_none_of_the_built_in_workers_limits(cli, t
     (tmp_path / "task.yaml").write_text(
         MODEL + "goal: Read.\nplanner: none\nintents: [Read.]\nworkers: {agent: {command: [cat]}}\nsandbox: none\n"
     )
-    plan = cli("check", "task.yaml").out.partition("Budget")[0]
+    plan = cli("check", "task.yaml", "--verbose").out.partition("Plan:")[2].partition("Budget")[0]
     assert "cat, with its own tools" in plan and "at most" not in plan and "output cap" not in plan
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from budgets.amounts import DIMENSIONS, format_usd, to_nanousd
@@ -16,18 +17,40 @@ DIGEST_CHARS = 12
 SAMPLE_CHARS = 2000  # of each message
 
 
-def check_lines(record: Json) -> list[str]:
-    lines = []
-    for plan in record["plans"]:
-        lines += _section(f"Plan: {plan['name']}", _plan(plan))
-    if record["sample"]:
-        lines += _sample(record["sample"])
-    lines += _section("Budget", _budget(record)) + _section("Forecast", _forecast(record))
+def check_lines(record: Json, verbose: bool = False) -> list[str]:
+    lines = _section("The task can run. No model was called.", _forecast(record))
+    advice = [f"{kind}: {message}" for kind in ("warning", "suggestion") for message in record[f"{kind}s"]]
+    lines += [*advice, ""] if advice else []
     for table in record["prices"]:
         lines += _section(f"Prices: {one_line(table['intent'])}, {counted(table['rows'], 'row')}", _prices(table))
-    lines += [f"warning: {message}" for message in record["warnings"]]
-    lines += [f"suggestion: {message}" for message in record["suggestions"]]
-    return [*lines, f"The task can run. No model was called. Plan digest: {record['plan_digest'][:DIGEST_CHARS]}"]
+    if record["sample"]:
+        lines += _sample(record["sample"])
+    if not verbose:
+        return [*lines, "--verbose adds the plans and the budget. --live tries the models, for a few cents."]
+    for plan in record["plans"]:
+        lines += _section(f"Plan: {plan['name']}", _plan(plan))
+    return [*lines, *_section("Budget", _budget(record)), f"Plan digest: {record['plan_digest'][:DIGEST_CHARS]}"]
+
+
+def live_lines(live: Json) -> list[str]:
+    lines = []
+    for model in live["models"]:
+        title = f"{model['provider']}:{model['name']}, over {model['wire']} ({', '.join(model['roles'])})"
+        lines += _section(one_line(title, 300), _observations(model["checks"]))
+    lines += [f"warning: {one_line(message, 600)}" for message in live["warnings"]]
+    spent, cap = _amounts(live["spent"] | {"seconds": None}), _amounts(live["cap"])
+    lines.append(f"Spent {spent}, under a cap of {cap}.")
+    grades = Counter(check["grade"] for model in live["models"] for check in model["checks"])
+    counts = ", ".join(f"{count} {grade}" for grade, count in grades.items())
+    verdict = "passed" if live["passed"] else "FAILED"
+    return [*lines, f"The live check {verdict}: {counts}. Task {live['task_id']}, orchestrate {live['version']}."]
+
+
+def _observations(checks: list[Json]) -> Iterator[tuple[str, str]]:
+    for check in checks:
+        yield check["subject"], f"{check['grade']}: {one_line(check['seen'], 600)}"
+        if check["advice"]:
+            yield check["subject"], check["advice"]
 
 
 def _section(title: str, entries: Iterable[tuple[str, str]]) -> list[str]:
@@ -108,30 +131,40 @@ def _budget(record: Json) -> Iterator[tuple[str, str]]:
 
 
 def _forecast(record: Json) -> Iterator[tuple[str, str]]:
-    forecast, seeded = record["forecast"], record["seeded_intents"]
-    yield "intents", f"{seeded:,} seeded" if seeded else "none seeded: the planner makes them"
-    workers = record["workers"]
+    yield from _costs(record)
+    seeded, workers = record["seeded_intents"], record["workers"]
     yield "workers", f"{workers['at_first']} of {workers['wanted']} start at once"
     if refusal := workers["held_back"]:
         yield "workers", f"no more, since {why_held_back(refusal)}"
         yield "workers", "more start if the first cost less. `budget.estimate` says what one is likely to cost"
+    yield "intents", f"{seeded:,} seeded" if seeded else "none seeded: the planner makes them"
     if skipped := record["skipped_items"]:
         yield "intents", f"{counted(skipped, 'item')} skipped"
     if reused := record["reused_intents"]:
         saved = {name: value for name, value in record["saved"].items() if value and name != "turns"}
         yield "intents", f"{reused:,} reused, which saves {_amounts(saved) or 'nothing'}; {seeded - reused:,} to buy"
+    names = (f"{plan['model']['provider']}:{plan['model']['name']}" for plan in record["plans"])
+    yield "models", ", ".join(dict.fromkeys(names))
+    for plan in record["plans"]:
+        if dropped := plan["prompt"]["dropped"]:
+            yield "left out", f"of the prompt for {plan['name']}: {one_line(', '.join(dropped), 200)}"
+
+
+def _costs(record: Json) -> Iterator[tuple[str, str]]:
+    forecast, reused = record["forecast"], record["reused_intents"]
     ceiling = {name: most for name, most in forecast["ceiling"].items() if most}
     yield "ceiling", _amounts(ceiling) or "none: nothing limits what this task can spend"
     yield "minimum", f"about {_amounts(forecast['minimum'])} to finish, if no intent took a second call"
     if not (runs := forecast["earlier_runs"]):
-        yield "history", "no earlier runs of this plan, so no range of cost can be given"
+        yield "cost", "no earlier runs of this plan, so no range can be given"
         return
-    yield "history", f"{runs} earlier run{'s' if runs > 1 else ''} of this plan"
     if cost := forecast["cost"]:
         yield "cost", f"{_range(cost)} for all the work"
     if each := forecast["per_intent"]:
         yield "cost", f"{_range(each)} for one intent"
-        yield "buys", _bought(forecast["intents_bought"], seeded - reused, "left to buy" if reused else "seeded")
+        to_buy = record["seeded_intents"] - reused
+        yield "buys", _bought(forecast["intents_bought"], to_buy, "left to buy" if reused else "seeded")
+    yield "history", f"{counted(runs, 'earlier run')} of this plan"
 
 
 def _prices(table: Json) -> Iterator[tuple[str, str]]:

@@ -139,8 +139,10 @@ def _workers(task: Snapshot, last_tools: Mapping[str, str], room: int, width: in
         rows.append(row("planner", task.planner_spent, last_tools.get("", ""), "planning" if task.planning else ""))
     free = room - len(rows)
     shown = task.workers if task.running <= free else task.workers[: max(free - 1, 0)]
-    for intent_id, item, description, spent in shown:
-        rows.append(row(label_of(intent_id), spent, last_tools.get(intent_id, ""), gist(item, description, width)))
+    for intent_id, item, description, spent, files in shown:
+        rows.append(
+            row(label_of(intent_id), spent, last_tools.get(intent_id, ""), gist(item, description, width, files))
+        )
     if len(rows) == 1:
         return []
     widths = [

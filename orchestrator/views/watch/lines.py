@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from budgets.amounts import format_usd
 from orchestrator.text.terminal import one_line
-from orchestrator.text.wording import PHASES, counted, label_of, task_reason, why_held_back
+from orchestrator.text.wording import PHASES, counted, gist, label_of, task_reason, why_held_back
 from workers.models.messages import Json
 
 LONGEST_WARNING = 2000
@@ -19,6 +19,10 @@ def line_of(event: Json) -> str | None:
 
 def _task_started(event: Json) -> str:
     return f"task {event['task_id']} {'resumed' if event['resumed'] else 'started'}: {one_line(event['goal'], 54)}"
+
+
+def _intent_started(event: Json) -> str:
+    return f"{label_of(event['intent_id'])} started: {gist(None, event['description'], 64, event.get('files', ()))}"
 
 
 def _intent_ended(event: Json) -> str:
@@ -45,7 +49,7 @@ def _tool(event: Json) -> str | None:
 
 _WORDINGS: dict[str, Callable[[Json], str | None]] = {
     "task_started": _task_started,
-    "intent_started": lambda event: f"{label_of(event['intent_id'])} started: {one_line(event['description'], 64)}",
+    "intent_started": _intent_started,
     "intent_ended": _intent_ended,
     "held_back": lambda event: f"{event['running']} of {event['concurrency']} workers: {why_held_back(event)}",
     "batch": lambda event: (

@@ -6,16 +6,19 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+import trio
+
 from orchestrator.events import new_event
 from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.result import Result
 from orchestrator.store.database import utc_now
 from orchestrator.text.terminal import printable
-from orchestrator.text.wording import label_of
-from orchestrator.views.watch.lines import line_of
+from orchestrator.views.watch.digest import EventDigest, FilesOf, progress_line
 from orchestrator.views.watch.stderr import Stderr, capture
 from orchestrator.views.watch.summary import ResumeInfo, resume_command, summary_lines
 from workers.models.messages import Json
+
+FIRST_PAUSE, LONGEST_PAUSE = 5.0, 300.0  # seconds between counts
 
 
 class Progress:
@@ -24,6 +27,9 @@ class Progress:
     def __init__(self, stderr: Stderr) -> None:
         self.stderr = stderr
         self._held_back: list[str] | None = None  # while a person is being asked something
+
+    def expect(self, intents: int, files_of: FilesOf) -> None:
+        """Be told, as the task starts, how many intents it has and where to look up their files."""
 
     def on_event(self, event: Json) -> None:
         pass
@@ -69,28 +75,31 @@ class Progress:
 
 
 class PlainLines(Progress):
-    """Progress as a line of text for each change of state."""
+    """Progress as a line of text for each change of state or, with many intents, a count now and then."""
 
     def __init__(self, stderr: Stderr) -> None:
         super().__init__(stderr)
         self._started = False
-        self._turns_of_partial: dict[str, int] = {}
+        self._digest = EventDigest()
+
+    def expect(self, intents: int, files_of: FilesOf) -> None:
+        self._digest.expect(intents, files_of)
 
     def on_event(self, event: Json) -> None:
         self._started |= event["kind"] == "task_started"
         if event["kind"] == "warning" and not self._started:  # the first line has the task's id
             self.say(f"task {event['task_id']}: warning: {printable(event['message'])}")
-        elif event["kind"] == "intent_ended" and self._made_no_call(event):  # its totals again would read as a new cost
-            self.say(f"{label_of(event['intent_id'])} could not go on, and spent nothing more")
-        elif line := line_of(event):
-            self.say(line)
+        else:
+            for line in self._digest.lines(event):
+                self.say(line)
 
-    def _made_no_call(self, ended: Json) -> bool:
-        if ended["status"] != "partial":
-            return False
-        before = self._turns_of_partial.get(ended["intent_id"])
-        self._turns_of_partial[ended["intent_id"]] = ended["turns"]
-        return bool(before == ended["turns"])
+    async def follow(self, snapshot: Callable[[], Snapshot]) -> None:
+        pause = FIRST_PAUSE
+        while True:
+            await trio.sleep(pause)
+            if self._digest.is_brief:
+                self.say(progress_line(snapshot()))
+                pause = min(pause * 1.25, LONGEST_PAUSE)
 
     def on_output(self, line: str) -> None:
         self.say(printable(line))

@@ -23,7 +23,7 @@ from orchestrator.lifecycle.snapshot import Snapshot
 from orchestrator.pools.definitions import pool_chain, refills_at
 from orchestrator.result import Result
 from orchestrator.store import urls
-from orchestrator.store.database import Database, utc_now
+from orchestrator.store.database import Database, open_database, utc_now
 from orchestrator.store.tasks import find_task
 from orchestrator.task.variables import read_env
 from orchestrator.text.terminal import one_line, printable
@@ -44,9 +44,13 @@ class ResumeInfo:
     database_flag: str | None
     output_dir: Path | None = None
     output: str | Path | None = None
+    output_is_named: bool = False  # by the answer
     # Both are None if the result was only read back.
     db: Database | None = None
     at_end: Snapshot | None = None
+
+    def database(self) -> Database:
+        return self.db or open_database(urls.database_url(self.database_flag, read_env(Path())), create=False)
 
     def database_option(self) -> list[str]:
         """What another command in this folder needs to find the task. It never holds a password."""
@@ -115,7 +119,9 @@ def _intents(result: Result) -> Iterator[str]:
     statuses, left = Counter[str](), []
     for intent in result.undone:
         statuses[status := intent["status"].replace("running", "stopped")] += 1
-        left.append(f"{label_of(intent['id'])} {status}: {gist(intent['item'], intent['description'], 56)}")
+        left.append(
+            f"{label_of(intent['id'])} {status}: {gist(intent['item'], intent['description'], 56, intent['files'])}"
+        )
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     yield f"{done}; left undone: {counts}" if left else done
     yield from _some(left)
@@ -143,7 +149,8 @@ def _changes(result: Result) -> Iterator[str]:
 def _table(result: Result, resume_info: ResumeInfo) -> list[str]:
     if not resume_info.output or (result.error or "").startswith(OUTPUT):
         return []
-    return [warning for warning in result.warnings if warning.startswith(OUTPUT)] or [str(resume_info.output)]
+    warnings = [warning for warning in result.warnings if warning.startswith(OUTPUT)]
+    return warnings if warnings or resume_info.output_is_named else [str(resume_info.output)]
 
 
 def _some(entries: list[str]) -> list[str]:
