@@ -87,7 +87,7 @@ def postgres_schema(job):
 
 def documented(names):
     """The Python names that the release's manual promises."""
-    manual = (RELEASE / "docs/python.md").read_text() + (RELEASE / "docs/prompts.md").read_text()
+    manual = "".join(page.read_text() for name in ("python", "prompts") for page in RELEASE.glob(f"docs/{name}.md"))
     words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", manual, re.DOTALL))))
     yield from (f"{owner}.{member}" for owner, members in LEDGER.items() for member in members.split())
     for name in names:
