@@ -125,7 +125,7 @@ def _seed_failed(intents: Sequence[Intent]) -> bool:
 def _about(intent: Intent) -> Json:
     about = {"id": intent.id, "name": intent.name, "description": intent.description[:DESCRIPTION_CHARS]}
     reason = intent.stop_reason and str(intent.stop_reason)
-    return about | {"item": intent.item, "status": intent.status, "stop_reason": reason}
+    return about | {"item": intent.item, "files": list(intent.files), "status": intent.status, "stop_reason": reason}
 
 
 def _outcome(intent: Intent, facts: list[Json], priced: bool) -> Json:

@@ -53,7 +53,7 @@ class ResultTable:
         schemas = (self._entries[seed].get("output_schema") for seed in self._seeds or range(len(self._entries)))
         self._fields = dict.fromkeys(name for each in schemas for name in (each or {}).get("properties") or ["result"])
         self._steps = StepColumns(self._entries, self._fields)
-        for line in self._lines():  # a row of JSON may have any key, and a result more than its schema lists
+        for line in self.lines():  # a row of JSON may have any key, and a result more than its schema lists
             self._inputs.update((key, key) for key in line.inputs if key not in self._inputs)
             self._fields.update(dict.fromkeys(line.fields))
 
@@ -68,7 +68,7 @@ class ResultTable:
         return [*inputs, *(_free_name(name, _FIELD_PREFIX, taken) for name in self._fields), *own]
 
     def rows(self) -> Iterator[list[Any]]:
-        for line in self._lines():
+        for line in self.lines():
             inputs = with_formats(line.inputs, self._formats.get(str(line.seed), {}), line.position - 1)
             row = [*map(inputs.get, self._inputs), *map(line.fields.get, self._fields)]
             if len(self._seeds) > 1 and line.seed is not None:
@@ -76,7 +76,7 @@ class ResultTable:
             row += [line.status, line.error, line.spent.tokens, line.spent.usd if self._priced else None]
             yield [*row, *line.source] if self._has_cheaper else row
 
-    def _lines(self) -> Iterator[_Line]:
+    def lines(self) -> Iterator[_Line]:
         if not self._seeds:
             yield from map(self._line, self._intents(schema.intents.c.continues.is_(None)))
         later = StepRows(self._connection, self._task_id)

@@ -27,6 +27,8 @@ from workers.models.messages import Json
 from workers.models.settings import ModelSettings
 from workers.tools.functions import function_name
 
+LIVE_CHECK = "live_check"  # marks the spec of a task that `check --live` made
+
 
 def spec_of(compiled: CompiledTask, options: Options, items: ItemReport) -> Json:
     """A task's set-up, as it is stored. This blocks."""
@@ -51,6 +53,8 @@ def spec_of(compiled: CompiledTask, options: Options, items: ItemReport) -> Json
 def read_spec(row: TaskRow, options: Options) -> tuple[Task, Budgets, Options]:
     """Read a stored task back, which blocks. Its stored caps hold, whatever the environment says now."""
     spec = json.loads(row.spec)
+    if spec.get(LIVE_CHECK):
+        raise ConfigError(f"Task {row.id} was a live check, so it has no work. Run `orchestrate check --live` again.")
     if absent := [name for name in spec["from_python"] if name not in _from_python(options)]:
         raise ConfigError(
             f"Task {row.id} was started from Python with {', '.join(absent)}, which cannot be stored. "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from budgets.amounts import Amount, format_usd, to_nanousd
@@ -108,10 +108,11 @@ def label_of(intent_id: str | None) -> str:
     return f"i{intent_id.rpartition('-')[2]}" if intent_id else "planner"
 
 
-def gist(item: object, description: str, width: int) -> str:
-    """An intent in one line. The descriptions of a table's rows all start alike, so a row is given by its cells."""
+def gist(item: object, description: str, width: int, files: Sequence[str] = ()) -> str:
+    """An intent in one line. Rows and the parts of a `split` all start alike, so cells or files come first."""
     cells = [str(cell) for cell in item.values() if cell not in ("", None)] if isinstance(item, dict) else []
-    return one_line(" · ".join(cells) or description, width)
+    named = f"{files[0]} and {len(files) - 1:,} more" if len(files) > 2 else ", ".join(files)
+    return one_line(" · ".join(cells) or (f"{named}: {description}" if files else description), width)
 
 
 def counted(number: int, noun: str) -> str:
