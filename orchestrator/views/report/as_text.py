@@ -12,7 +12,7 @@ from orchestrator.text.terminal import one_line
 from orchestrator.text.wording import label_of
 from orchestrator.views.report import captions
 from orchestrator.views.report.charges import Charge, unconfirmed
-from orchestrator.views.report.reasons import Reason, reasons_of
+from orchestrator.views.report.reasons import Reason, reasons_of, refusals_of
 from orchestrator.views.report.record import Relative, StoredReceipt, TaskRecord
 from orchestrator.views.report.transcripts import StoredTurn, Transcript
 from planner.board import Intent
@@ -23,6 +23,7 @@ def board_lines(record: TaskRecord) -> Iterator[str]:
     task = record.task
     yield f"Task {task.id}: {captions.verdict(record)}. {captions.why_it_stopped(record)}"
     yield _spend_against_caps(record)
+    yield from filter(None, [captions.command_exit(record)])
     notes = captions.shortfalls, captions.skips, captions.top_ups, captions.reuse_note, captions.pruning_note
     yield from filter(None, (note(record) for note in notes))
     yield from _section("Labels", _block(", ".join(f"{name}={value}" for name, value in record.labels.items())))
@@ -37,6 +38,7 @@ def board_lines(record: TaskRecord) -> Iterator[str]:
     goals = (_item(f"{g.number}. [{g.status}] {g.text}", g.evidence) for g in record.goals)
     yield from _listing("Goals", list(goals))
     yield from _listing("Reasons for what is undone", [_reason_item(reason) for reason in reasons_of(record)])
+    yield from _section("Workers' requests that count against no intent", _block("\n".join(refusals_of(record))))
     yield from _listing("Intents", [_intent_item(record, intent) for intent in record.intents])
     for kind, (table, _, _) in NOTE_COLUMNS.items():
         yield from _listing(table.capitalize(), [_note_item(note) for note in record.notes_of(kind)])
@@ -57,13 +59,15 @@ def transcript_lines(record: TaskRecord, intent: Intent | None, transcripts: lis
         if intent.continues:
             links.append(f"continues i{intent.continues}")
         yield ", ".join([f"Task {record.task.id}", f"role {intent.role}", *links])
+        yield from filter(None, [captions.how_it_exited(record, intent)])
         yield from _section("Description", _block(intent.description))
         yield from _section("Result", _block(intent.result))
         yield from _section("Changes", _block("\n".join(_changes(intent))))
     for receipt in record.system_prompts(intent):
         yield from ("", *_receipt_lines(receipt), *_block(receipt.text, "  | "))
     for number, transcript in enumerate(transcripts, 1):
-        yield from ("", f"=== {captions.transcript_title(transcript, number, intent is None)} ===")
+        title = captions.transcript_title(record, intent, transcript, number)
+        yield from ("", f"=== {title} ===", captions.spend(transcript.figures))
         if transcript.receipt:
             yield from _receipt_lines(transcript.receipt)
         for turn in transcript.turns:
@@ -94,9 +98,7 @@ def _spend_against_caps(record: TaskRecord) -> str:
 
 
 def _spend(record: TaskRecord, intent: Intent | None) -> str:
-    figures = record.figures_of(intent)
-    spent = figures.spent
-    return f"{wording.counted(spent.turns, 'turn')}, {spent.tokens:,} tokens, {captions.cost(figures)}"
+    return captions.spend(record.figures_of(intent))
 
 
 def _headline(record: TaskRecord, intent: Intent) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -11,13 +11,32 @@ from budgets.amounts import format_usd
 from orchestrator.text.terminal import one_line
 from orchestrator.text.wording import counted, duration, intent_reason, label_of, reuse_saving, task_reason
 from orchestrator.views.audit.usage import Figures
-from orchestrator.views.report.charges import Charge
+from orchestrator.views.report.charges import Charge, tally, unconfirmed
 from orchestrator.views.report.record import StoredReceipt, TaskRecord
 from orchestrator.views.report.transcripts import StoredTurn, Transcript
 from planner.board import Intent
 from planner.board_text import files_of
 from planner.fallback_answer import undone
 
+NOTABLE_DOUBT = 0.05  # the share of the spend from which the headline says that it is unconfirmed
+NO_INTENT_NOTE = (
+    "These are workers' requests that the endpoint or the account refused, and probes of whether it was back. "
+    "No intent is to blame, so they count against the task alone. A refusal takes a turn and costs nothing."
+)
+_FORMS: dict[str, Callable[[Any], str]] = {
+    "nanousd": format_usd,
+    "tokens": lambda number: counted(number, "token"),
+    "turns": lambda number: counted(number, "turn"),
+    "seconds": duration,
+}
+# By the task's stop reason: the dimension of its own cap, and what ran out.
+_RAN_OUT = {
+    "usd_budget": ("nanousd", "money"),
+    "token_budget": ("tokens", "tokens"),
+    "turn_budget": ("turns", "turns"),
+    "deadline": ("seconds", "time"),
+    "pool": ("", "room in its pool"),
+}
 _REQUEST_NOTES = {
     "error": "failed",
     "unknown": "outcome lost, charged at its hold",
@@ -53,20 +72,77 @@ def skips(record: TaskRecord) -> str:
     return f"Skipped {counted(sum(record.skipped.values()), 'item')} ({reasons}{more})." if record.skipped else ""
 
 
+def doubt(record: TaskRecord) -> str:
+    """A sentence on the unconfirmed part of the spend, or nothing if that is slight."""
+    spent, held = record.total.spent, unconfirmed(record.total)
+    name, whole = ("nanousd", "that") if spent.nanousd else ("tokens", "its tokens")
+    part = getattr(held, name)
+    if not part or (share := part / getattr(spent, name)) < NOTABLE_DOUBT:
+        return ""
+    return f"Of {whole}, {_FORMS[name](part)} ({share:.0%}) is unconfirmed, and the provider may bill less."
+
+
 def top_ups(record: TaskRecord) -> str:
-    """A sentence on how far the budget was raised, or nothing if it never was."""
-    forms: dict[str, Callable[[Any], str]] = {
-        "nanousd": format_usd,
-        "tokens": lambda number: counted(number, "token"),
-        "turns": lambda number: counted(number, "turn"),
-        "seconds": duration,
-    }
+    """Where the task last ran out and how far its budget was raised, or nothing if neither happened."""
     raises = []
-    for name, show in forms.items():
+    for name, show in _FORMS.items():
         if added := sum(getattr(row, name) or 0 for row in record.top_ups):
             cap = getattr(record.task, f"cap_{name}")
             raises.append(f"from {show(cap - added)} to {show(cap)}")
-    return f"Its budget was topped up {' and '.join(raises)}." if raises else ""
+    sentences = []
+    if stops := list(filter(None, _times_run_out(record))):
+        before = f", and {counted(len(stops) - 1, 'time')} before that" if stops[1:] else ""
+        sentences.append(f"It ran out {stops[-1]}{before}.")
+    if raises:
+        sentences.append(f"Its budget was topped up {' and '.join(raises)}.")
+    return " ".join(sentences)
+
+
+def each_top_up(record: TaskRecord) -> list[str]:
+    lines = []
+    for row, stop in zip(record.top_ups, _times_run_out(record), strict=True):
+        added = " and ".join(show(getattr(row, name)) for name, show in _FORMS.items() if getattr(row, name))
+        if added or stop:
+            what = f"the budget was raised by {added}" if added else "it went on"
+            lines.append(f"{f'It ran out {stop}. ' if stop else ''}On {row.at:%Y-%m-%d at %H:%M} UTC, {what}.")
+    return lines
+
+
+def _times_run_out(record: TaskRecord) -> Iterator[str]:
+    """For each top-up, what had run out and at what spend, or nothing if the task had stopped for another reason."""
+    since = datetime.min
+    for index, row in enumerate(record.top_ups):
+        # A task that is killed as it wraps up has a phase with the reason, and no ending.
+        stops = [e.data for e in record.events if e.kind in ("phase", "task_ended") and since < e.at <= row.at]
+        reasons = [reason for data in stops if (reason := data.get("stop_reason") or data.get("reason")) in _RAN_OUT]
+        since = row.at
+        if not reasons:
+            yield ""
+            continue
+        spent = tally(charge for charge in record.charges if charge.started_at < row.at).spent
+        name, what = _RAN_OUT[reasons[-1]]
+        at = [format_usd(spent.nanousd)] if spent.nanousd else [counted(spent.tokens, "token")]
+        if name and (cap := getattr(record.task, f"cap_{name}")) is not None:
+            cap -= sum(getattr(later, name) or 0 for later in record.top_ups[index:])
+            used = getattr(spent, name, stops[-1].get("spent", {}).get("seconds"))
+            if used is not None:
+                against = f"{_FORMS[name](used)} of {_FORMS[name](cap)}"
+                at = [against, *at] if name != "nanousd" and spent.nanousd else [against]
+        yield f"of {what} at {', having spent '.join(at)}"
+
+
+def how_it_exited(record: TaskRecord, intent: Intent) -> str:
+    """A sentence on how an outside agent's program ended, or nothing if none has."""
+    if not (ended := record.exits.get(intent.id)):
+        return ""
+    code = ended["exit_code"]
+    how = "was stopped before it exited" if code is None else f"exited with status {code}"
+    return f"The command {f'was killed by signal {-code}' if code and code < 0 else how}."
+
+
+def command_exit(record: TaskRecord) -> str:
+    """The same for a task that is one command."""
+    return how_it_exited(record, record.intents[0]) if len(record.intents) == 1 and not record.live else ""
 
 
 def why_it_stopped(record: TaskRecord) -> str:
@@ -130,22 +206,27 @@ def prompt_name(receipt: StoredReceipt) -> str:
     return f"opening of {label_of(receipt.intent_id)}" if receipt.intent_id else "briefing of a planner's round"
 
 
-def transcript_title(transcript: Transcript, number: int, of_planner: bool) -> str:
-    return f"{'Round' if of_planner else 'Run'} {number}" + (" (wrap-up)" if transcript.phase == "wrap_up" else "")
+def transcript_title(record: TaskRecord, intent: Intent | None, transcript: Transcript, number: int) -> str:
+    if intent and intent.role in record.agent_roles:
+        return f"{number}. {one_line(transcript.opening, 100) or 'A conversation with no prompt of its own'}"
+    return f"{'Run' if intent else 'Round'} {number}" + (" (wrap-up)" if transcript.phase == "wrap_up" else "")
+
+
+def spend(figures: Figures) -> str:
+    return f"{counted(figures.spent.turns, 'turn')}, {counted(figures.spent.tokens, 'token')}, {cost(figures)}"
 
 
 def speaker(turn: StoredTurn) -> str:
     if turn.role == "tool":
         return f"result of {(turn.tool or 'a tool')[:80]}"
-    return "model" if turn.role == "assistant" else "prompt"
+    return {"assistant": "model", "system": "system prompt"}.get(turn.role, "prompt")
 
 
 def turn_notes(turn: StoredTurn) -> list[str]:
     """Notes on a message that its text does not show: that it failed, was cut off, or was hidden from the model."""
     notes = [turn.tool_status if turn.tool_status != "ok" else None, _STOP_NOTES.get(turn.stop or "")]
     if turn.view == "clipped":
-        length = len(turn.body.text) + turn.body.left_out
-        notes.append(f"clipped: the model was shown {turn.shown:,} of {length:,} characters")
+        notes.append(f"clipped: the model was shown {turn.shown:,} of {turn.body.length:,} characters")
     elif turn.view == "masked":
         notes.append("masked: later requests showed the model a stub in its place")
     elif turn.view == "held_back":

@@ -15,6 +15,8 @@ from orchestrator.store.shares import read_shares
 from orchestrator.views.audit.usage import BUCKETS, OUTCOMES, Figures
 
 K = TypeVar("K")
+PLANNER = "planner"
+NO_INTENT = "no-intent"  # in place of an intent's id, for workers' requests that count against the task alone
 _DIVIDED = (
     *("turns", "cost_nanousd", "cache_saved_nanousd"),
     *("output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens"),
@@ -39,12 +41,18 @@ class Charge(NamedTuple):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    role: str | None = None
     shared_by: str | None = None
     turns: int = 1  # 0 in a share of a request whose turn is another row's
 
     @property
     def is_tool(self) -> bool:
         return self.conversation is None
+
+    @property
+    def spender(self) -> str | None:
+        """An intent's id, NO_INTENT, or None for the planner."""
+        return self.intent_id or (None if self.role in (PLANNER, None) else NO_INTENT)
 
     @property
     def amount(self) -> Amount:

@@ -27,9 +27,9 @@ from orchestrator.text.wording import label_of
 from orchestrator.views.audit.usage import Figures
 from orchestrator.views.report import captions, prose, spend
 from orchestrator.views.report.answer import AnswerParts
-from orchestrator.views.report.charges import Charge, grouped, tally, unconfirmed
+from orchestrator.views.report.charges import NO_INTENT, Charge, grouped, tally, unconfirmed
 from orchestrator.views.report.clock import Clock
-from orchestrator.views.report.reasons import reasons_of
+from orchestrator.views.report.reasons import reasons_of, refusals_of
 from orchestrator.views.report.record import TaskRecord, reading
 from orchestrator.views.report.timeline import timeline
 from orchestrator.views.report.transcripts import Excerpt, fit_transcripts, picture_urls, read_transcripts
@@ -51,12 +51,13 @@ _TEMPLATES = Path(__file__).with_name("templates")
 class Spender:
     """A row of the list of intents."""
 
-    intent: Intent | None  # None is the planner
+    id: str | None  # None is the planner
     figures: Figures
+    intent: Intent | None = None
 
     @property
-    def id(self) -> str | None:
-        return self.intent.id if self.intent else None
+    def label(self) -> str:
+        return NO_INTENT if self.id == NO_INTENT else label_of(self.id)
 
 
 def write_report(db: Database, prefix: str, file: Path | None, *, transcripts: bool) -> Path:
@@ -82,9 +83,8 @@ def _replaceable(file: Path) -> bool:
 
 
 def render(record: TaskRecord, connection: Connection, *, transcripts: bool) -> str:
-    spenders = [Spender(intent, record.figures_of(intent)) for intent in record.intents]
-    if None in record.charges_by_intent:
-        spenders.insert(0, Spender(None, record.figures_of(None)))
+    spenders = [Spender(id, tally(own)) for id in (None, NO_INTENT) if (own := record.charges_by_intent.get(id))]
+    spenders += [Spender(intent.id, record.figures_of(intent), intent) for intent in record.intents]
     spenders = _in_order(spenders)
     listed = [spender.id for spender in spenders[:MOST_LISTED]]
     unlisted = (record.charges_by_intent.get(spender.id, ()) for spender in spenders[MOST_LISTED:])
@@ -97,7 +97,7 @@ def render(record: TaskRecord, connection: Connection, *, transcripts: bool) -> 
     clock, reasons = Clock(record), reasons_of(record)
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     return (
-        _environment(record, spenders, {label_of(id) for id in listed})
+        _environment(record, spenders, {spender.label for spender in spenders[:MOST_LISTED]})
         .get_template("page.html")
         .render(
             style=Markup(style),
@@ -105,6 +105,7 @@ def render(record: TaskRecord, connection: Connection, *, transcripts: bool) -> 
             policy=Markup(_policy(style, script)),
             answer=AnswerParts.of(record) if transcripts else answer_without_items(record),
             reasons=reasons,
+            refusals=refusals_of(record),
             reason_numbers={intent.id: n for n, reason in enumerate(reasons, 1) for intent in reason.intents},
             statuses=Counter(intent.status for intent in record.intents),
             undone=[intent for reason in reasons for intent in reason.intents],
@@ -130,7 +131,7 @@ def render(record: TaskRecord, connection: Connection, *, transcripts: bool) -> 
 def _in_order(spenders: list[Spender]) -> list[Spender]:
     """Those that are listed, dearest first, and then the rest. Failures are often cheap, so up to half are those."""
     spenders = sorted(spenders, key=lambda spender: _dearest_first(spender.figures))
-    failed = [spender.id for spender in spenders if spender.intent and spender.intent.status == "failed"]
+    failed = [s.id for s in spenders if s.id == NO_INTENT or (s.intent and s.intent.status == "failed")]
     preferred = dict.fromkeys([*failed[: MOST_LISTED // 2], *(spender.id for spender in spenders)])
     listed = set(islice(preferred, MOST_LISTED))
     return sorted(spenders, key=lambda spender: spender.id not in listed)
@@ -191,6 +192,7 @@ def _environment(record: TaskRecord, spenders: list[Spender], listed: set[str]) 
         prose=prose,
         written=spend.written,
         unconfirmed=unconfirmed,
+        NO_INTENT=NO_INTENT,
         MOST_LISTED=MOST_LISTED,
         LONGEST_ANSWER=LONGEST_ANSWER,
         DESCRIPTION_CHARS=DESCRIPTION_CHARS,

@@ -1,4 +1,4 @@
-"""Why intents were left undone, summed by reason."""
+"""Why intents were left undone and requests were refused, summed by reason."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from budgets.amounts import NOTHING, Amount
+from orchestrator.text.terminal import one_line
 from orchestrator.views.report.captions import why_undone
+from orchestrator.views.report.charges import NO_INTENT, grouped
 from orchestrator.views.report.record import TaskRecord
 from planner.board import Intent
 from planner.fallback_answer import undone
@@ -16,6 +18,8 @@ MOST_ERRORS = 3  # kinds of error that are told apart under one reason; the rare
 # What differs between two errors of one kind: quoted values, and ids and numbers other than an HTTP status.
 _PARTICULARS = re.compile(r"""'[^']*'|(?!\b[45]\d\d\b)\b[\w-]*\d[\w.-]*""")
 _COMPARED_CHARS = 160
+MOST_REFUSALS = 5
+_UNOWNED = {"ok": "answered", "error": "refused"}
 
 
 class Reason(NamedTuple):
@@ -53,6 +57,21 @@ def reasons_of(record: TaskRecord) -> list[Reason]:
 
 
 def _kind_of_error(intent: Intent) -> str:
-    if intent.status != "failed":
-        return ""
-    return _PARTICULARS.sub("#", intent.result.strip().partition("\n")[0][:_COMPARED_CHARS])
+    return _without_particulars(intent.result) if intent.status == "failed" else ""
+
+
+def _without_particulars(error: str) -> str:
+    return _PARTICULARS.sub("#", error.strip().partition("\n")[0][:_COMPARED_CHARS])
+
+
+def refusals_of(record: TaskRecord) -> list[str]:
+    """A line for each of the commonest outcomes of the workers' requests that belong to no intent."""
+    charges = record.charges_by_intent.get(NO_INTENT, ())
+    by_kind = grouped(charges, lambda charge: (charge.status, _without_particulars(charge.error or "")))
+    kinds = sorted(by_kind.values(), key=len, reverse=True)
+    lines = []
+    for kind in kinds[:MOST_REFUSALS]:
+        why = f": {one_line(kind[0].error, 300)}" if kind[0].error else ""
+        lines.append(f"{len(kind):,} {_UNOWNED.get(kind[0].status, 'without a reply')}{why}")
+    rest = sum(map(len, kinds[MOST_REFUSALS:]))
+    return [*lines, f"{rest:,} with other outcomes"] if rest else lines

@@ -24,12 +24,11 @@ from orchestrator.store.restore import read_notes
 from orchestrator.store.tasks import TaskRow, find_task
 from orchestrator.views.audit.scope import AuditScope
 from orchestrator.views.audit.usage import Figures, read_audit
-from orchestrator.views.report.charges import Charge, grouped, read_charges, tally
+from orchestrator.views.report.charges import PLANNER, Charge, grouped, read_charges, tally
 from planner.board import Goal, Intent
 from workers.models.messages import Json
 from workers.runtime.records import Note, NoteKind
 
-PLANNER = "planner"
 SHARED_CHARS = 40  # how much is shown of what the descriptions of one for_each all start with
 
 
@@ -104,7 +103,7 @@ class TaskRecord:
     @cached_property
     def charges_by_intent(self) -> dict[str | None, list[Charge]]:
         shares = (share for charge in self.charges for share in charge.shares(self.task.id))
-        return grouped(shares, lambda charge: charge.intent_id)
+        return grouped(shares, lambda charge: charge.spender)
 
     @cached_property
     def _shared_lengths(self) -> dict[int | None, int]:
@@ -134,6 +133,16 @@ class TaskRecord:
         role = intent.role if intent else PLANNER
         # An outside agent's is empty here, and opens its conversation.
         return [r for r in self.receipts if r.conversation is None and r.role == role and r.total_tokens]
+
+    @cached_property
+    def agent_roles(self) -> set[str]:
+        """The roles that outside agents played."""
+        return {r.role for r in self.receipts if r.conversation is None and not r.total_tokens}
+
+    @cached_property
+    def exits(self) -> dict[str | None, Json]:
+        """For each intent of an outside agent, how its latest run's program ended."""
+        return {event.intent_id: event.data for event in self.events if event.kind == "agent_exited"}
 
     def find_intent(self, reference: str) -> Intent | None:
         """The intent with this label, number, id or name, or None for `planner`."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
@@ -14,17 +16,23 @@ from sqlalchemy import ColumnElement, Connection, Table, func, or_, select
 from budgets.bounds import largest_fit
 from orchestrator.store.restore import read_pictures
 from orchestrator.store.schema import messages, tool_calls
-from orchestrator.views.report.charges import Charge, grouped
+from orchestrator.views.audit.usage import Figures
+from orchestrator.views.report.charges import Charge, grouped, tally
 from orchestrator.views.report.record import StoredReceipt, TaskRecord
 from workers.conversation.stored import pictures_named
 from workers.models.messages import Picture
 
 MARKUP_CHARS = 300  # about what a page spends on a message besides its text
+_TAGGED = re.compile(r"\A(?:\s*<([\w-]+)>.*?(?:</\1>|\Z))+", re.DOTALL)
 
 
 class Excerpt(NamedTuple):
     text: str
     left_out: int  # characters
+
+    @property
+    def length(self) -> int:
+        return len(self.text) + self.left_out
 
     @classmethod
     def of(cls, text: str, longest: int | None) -> Excerpt:
@@ -57,7 +65,21 @@ class Transcript:
     receipt: StoredReceipt | None
     phase: str  # of its last request
     unanswered: deque[Charge]  # requests after the last reply
+    figures: Figures
     turns: list[StoredTurn] = field(default_factory=list)
+
+    @property
+    def opening(self) -> str:
+        """What it was asked. Agents put context of their own first, in other messages or between tags."""
+        prompts = [t.body.text for t in takewhile(lambda t: t.role != "assistant", self.turns) if t.role == "user"]
+        untagged = (_TAGGED.sub("", text).strip() for text in reversed(prompts))
+        return next(filter(None, chain(untagged, reversed(prompts))), "")
+
+    @property
+    def conclusion(self) -> StoredTurn | None:
+        """The last reply, if it was prose."""
+        last = next((turn for turn in reversed(self.turns) if turn.role == "assistant"), None)
+        return last if last and last.body.text.strip() and not last.calls else None
 
 
 def read_transcripts(
@@ -79,7 +101,8 @@ def read_transcripts(
         transcripts, id = found[message.intent_id], message.conversation
         if not transcripts or transcripts[-1].id != id:
             own = requests.get(id, [])
-            transcripts.append(Transcript(id, receipts.get(id), (own and own[-1].phase) or "normal", deque(own)))
+            phase = (own and own[-1].phase) or "normal"
+            transcripts.append(Transcript(id, receipts.get(id), phase, deque(own), tally(own)))
         made = json.loads(message.calls or "[]")
         for index, (call_id, name, _) in enumerate(made):
             asked[call_id] = name, statuses.get(f"{id}/{message.position}/{index}")

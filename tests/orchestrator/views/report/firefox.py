@@ -62,6 +62,9 @@ class Firefox:
     def goto(self, url):
         self.send("WebDriver:Navigate", url=url)
 
+    def set_viewport_size(self, size):
+        self.send("WebDriver:SetWindowRect", **size)
+
     def go_back(self):
         self.send("WebDriver:Back")
 

@@ -133,6 +133,28 @@ def hostile_task(db):
     add(db, "events", event(0, "warning", message=HOSTILE), event(1, "task_ended", error=HOSTILE))
 
 
+def agent_task(db, exit_code):
+    """One command, with a main conversation that read much and a side conversation that was cut short."""
+    add_task(db, status="completed", stop_reason="all_done")
+    add(db, "intents", intent(1, status="done"))
+    add(db, "prompt_receipts", receipt(None, total_tokens=0))
+    requests = request(0, 1, 900, 30, conversation="c1"), request(0, 1, 100, 2, conversation="c2")
+    add(db, "llm_usage", *requests, intent_id="t1-1")
+    add(
+        db,
+        "messages",
+        message(0, "system", "You write code.\n" * 300),
+        message(1, "user", "<environment>\n/repo\n</environment>"),
+        message(2, "user", "<reminder>Be brief.</reminder>\nFix the parser."),
+        message(3, "assistant", "", calls=[["a", "write", "x" * 9000]]),
+        message(4, "tool", "a line\n" * 2000 + "LAST LINE", call_id="a"),
+        message(5, "assistant", "The parser is fixed."),
+        message(0, "user", "Find the tests.", "c2"),
+        message(1, "assistant", "Looking.", "c2", calls=[["b", "grep", "{}"]]),
+    )
+    add(db, "events", event(9, "agent_exited", "t1-1", exit_code=exit_code))
+
+
 def crowded_task(db, count, workers=50, read=3000):
     """Many intents, each of which read a text of `read` characters."""
     answer = "\n".join(f"- Ticket {n} is about billing." for n in range(count))
@@ -170,7 +192,8 @@ def table_task(db, count):
         requests.append(request(n, n + 1, 400 + n * 37 % 1601, 1, intent_id=f"t1-{n}"))
     answer = "Results:\n" + "\n".join(f"- i{n} (ticket {n}: {TYPED}): billing" for n in range(1, count + 1))
     add_task(db, status="completed", stop_reason="all_done", answer=answer, cap_nanousd=3000 * CENT)
-    add(db, "top_ups", row(9, nanousd=2000 * CENT))
+    add(db, "events", event(998.2, "task_ended", stop_reason="usd_budget"))
+    add(db, "top_ups", row(998.5, nanousd=2000 * CENT))
     with db.write() as connection:
         for name, rows in (("intents", intents), ("llm_usage", requests)):
             connection.execute(insert(metadata.tables[name]), [{"task_id": "t1"} | values for values in rows])

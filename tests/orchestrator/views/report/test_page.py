@@ -6,7 +6,14 @@ import re
 import pytest
 
 from orchestrator.store.database import open_database
-from tests.orchestrator.views.report.made_up import HOSTILE, crowded_task, hostile_task, request, resumed_task
+from tests.orchestrator.views.report.made_up import (
+    HOSTILE,
+    agent_task,
+    crowded_task,
+    hostile_task,
+    request,
+    resumed_task,
+)
 from tests.support.job import Job
 from tests.support.loopback import Response, Server
 from tests.support.provider import Provider
@@ -41,7 +48,8 @@ def assert_equals_the_sql(page, db):
         return {name: tuple(sums) for name, *sums in query(db, f"SELECT {key}, {SUMS} GROUP BY 1")}
 
     total = summed("'total'")
-    by_intent = {f"i{id.rpartition('-')[2]}" if id else "planner": sums for id, sums in summed("intent_id").items()}
+    spenders = summed("coalesce(intent_id, CASE role WHEN 'planner' THEN role ELSE 'no-intent' END)")
+    by_intent = {re.sub(r".*-(?=\d+$)", "i", id): sums for id, sums in spenders.items()}
     by_outcome = summed("CASE turns WHEN 0 THEN 'tools' ELSE status END")
     assert shown(".intent", "id", ":scope > summary data") == by_intent
     assert shown("#intents .sum", "data-key", "data") == total
@@ -136,6 +144,32 @@ def test_each_kind_of_task_is_told_as_it_is(lite, sqlite_url, visit, task, reque
     assert unsaid not in text
     assert not overflows(page)
     assert_equals_the_sql(page, lite)
+
+
+def test_workers_refused_requests_have_a_row_of_their_own_with_reasons(lite, sqlite_url, visit):
+    resumed_task(lite)
+    errors = ["answered 429: slow down, req_1", "answered 429: slow down, req_2", "answered 503: overloaded"]
+    add(lite, "llm_usage", *(request(2, 3, 0, 0, status="error", error=error) for error in errors))
+    page = visit(sqlite_url)
+    page.click("#by-outcome a")
+    assert re.search(
+        r"task alone.*2 refused: answered 429.*1 refused: answered 503", page.inner_text("#no-intent"), re.S
+    )
+    assert figures(page, "#planner", "id")["planner"]["turns"] == page.locator("#timeline .planner").count() == 1
+    assert "Of that, $0.07 (10%) is unconfirmed" in page.inner_text("header")
+
+
+def test_an_agents_conversations_are_titled_and_short_with_the_conclusion_first(lite, sqlite_url, visit):
+    agent_task(lite, exit_code=3)
+    page = visit(sqlite_url, width=375)
+    assert "The command exited with status 3." in page.inner_text("header")
+    page.evaluate("document.querySelectorAll('.intent, .transcript').forEach(details => details.open = true)")
+    main, side = (" ".join(text.split()) for text in page.locator(".transcript").all_inner_texts())
+    assert main.startswith("1. Fix the parser. 1 turn, 900 tokens, $0.30 conclusion The parser is fixed.")
+    assert side.startswith("2. Find the tests. 1 turn, 100 tokens, $0.02 It has no closing reply.")
+    assert page.locator("#i1").bounding_box()["height"] < 1600 and "LAST LINE" not in main
+    page.click(".turn.tool summary")
+    assert "LAST LINE" in page.inner_text(".turn.tool") and not overflows(page)
 
 
 def test_hostile_text_stays_text_and_fits_a_phone(lite, sqlite_url, visit):

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from tests.orchestrator.views.report.made_up import hostile_task, resumed_task
+from tests.orchestrator.views.report.made_up import agent_task, event, hostile_task, request, resumed_task, row
 from tests.support.job import Job
 from tests.support.provider import Provider, call, say, steps
-from tests.support.rows import query
+from tests.support.rows import add, add_task, query
 
 
 def test_the_board_has_everything_and_its_spend_is_the_sql(db, database_url, cli):
@@ -27,7 +27,7 @@ def test_the_board_has_everything_and_its_spend_is_the_sql(db, database_url, cli
     columns = "tokens, turns, usd FROM"
     rows = query(db, f"SELECT intent_id, {columns} intent_spend UNION ALL SELECT task_id, {columns} task_spend")
     assert len(rows) == 4
-    for id, *figures in (row for row in rows if row[0]):
+    for id, *figures in (sums for sums in rows if sums[0]):
         assert [spends[id][name] for name in ("tokens", "turns", "usd")] == figures
     assert board["facts"] == [{"intent_id": "t1-1", "text": "The tide was high.", "source": "log.txt"}]
     assert [prompt["dropped"] for prompt in board["prompts"]] == [{"handbook.md": "over the limit by 40"}, {}]
@@ -49,6 +49,32 @@ def test_a_transcript_marks_what_the_model_did_not_see(db, database_url, cli):
     assert re.search(r"Run 1.*First try.*outcome lost.*Run 2.*Second try", reopened, re.S)
     assert "=== Round 1 (wrap-up) ===" in cli(database_url, "show", "t1", "planner").out
     assert "There is no transcript" in cli(database_url, "show", "t1", "i3").out
+
+
+@pytest.mark.parametrize(
+    ("code", "words"), [(0, "exited with status 0"), (-9, "was killed by signal 9"), (None, "was stopped before")]
+)
+def test_it_says_how_a_command_exited(lite, sqlite_url, cli, code, words):
+    agent_task(lite, code)
+    assert f"The command {words}" in cli(sqlite_url, "show", "t1").out
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("token_budget", "It ran out of tokens at 180 tokens of 200 tokens, having spent $0.02, and 1 time before"),
+        ("deadline", "It ran out of time at 5 s of 6 s"),
+        ("pool", "It ran out of room in its pool at $0.02"),
+        ("interrupted", "It ran out of tokens at 90 tokens of 100 tokens"),
+    ],
+)
+def test_top_ups_say_what_had_run_out_and_at_what_spend(lite, sqlite_url, cli, reason, words):
+    add_task(lite, status="completed", cap_tokens=500, cap_seconds=6)
+    add(lite, "llm_usage", *(request(start, start + 1, 90, 1) for start in (0, 4, 8)))
+    last = event(6, "task_ended", stop_reason=reason, spent={"seconds": 5})
+    add(lite, "events", event(2, "phase", reason="token_budget"), last)
+    add(lite, "top_ups", row(3, tokens=100), row(7, tokens=300))
+    assert words in cli(sqlite_url, "show", "t1").out
 
 
 def test_an_intent_is_found_by_label_number_id_or_name(lite, sqlite_url, cli):
