@@ -13,7 +13,7 @@ from workers.models.messages import Json
 
 # The other kinds have rows of their own.
 STORED_KINDS = {"task_started", "task_ended", "intent_started", "intent_ended", "round", "phase", "warning", "note"}
-STORED_KINDS |= {"threshold", "waiting", "fallback", "batch"}
+STORED_KINDS |= {"threshold", "waiting", "fallback", "batch", "agent_exited"}
 
 
 def new_event(kind: str, task_id: str | None, at: datetime, data: Json) -> Json:

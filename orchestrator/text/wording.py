@@ -19,7 +19,7 @@ PHASES = {
 WASTE = {"lost_calls": "lost calls", "failed_intents": "failed intents", "write_backs": "write-backs"}
 _TASK_REASONS = {
     "finished": "the planner gave its answer",
-    "all_done": "no work was left",
+    "all_done": "there was nothing more to start",
     "stalled": "several rounds in a row brought nothing new",
     "token_budget": "the token budget could not pay for more work",
     "turn_budget": "the turn budget could not pay for more work",
