@@ -9,7 +9,7 @@ from itertools import takewhile
 from sys import intern
 
 from orchestrator.bulk.agreement import CONFIDENCE, Draw, cutoff, same_result
-from orchestrator.bulk.confidence import StatedConfidence, item_probabilities
+from orchestrator.bulk.confidence import ReplyOdds, StatedConfidence
 from orchestrator.compile.cheaper import cheaper_role
 from orchestrator.compile.compiled_task import CompiledTask
 from orchestrator.task.sampling import random_order
@@ -53,7 +53,7 @@ class Cascade:
         must_state = any(row.files or (row.draft and row.draft.stated) for row in rows)
         self._must_state = must_state or not asks_for_logprobs(self._cheap.dialect.fields)
         self._last: tuple[Reply, str | None] | None = None  # that gave the result which is about to end its row
-        self._of_pack: tuple[Reply | None, dict[str, float]] = None, {}
+        self._odds: tuple[Reply, ReplyOdds] | None = None
         self._failures: list[str] = []
         self._draws: list[Draw] = []  # among the rows that may be kept
         self._is_over = False
@@ -170,6 +170,7 @@ class Cascade:
         keep, is_final = cutoff(draws, len(ranked), results, self._wanted.agreement)
         self._draws = [draw for draw in draws if draw.rank < keep]
         count, share = _BATCH_GROWTH if self._entry.batch else _LIVE_GROWTH
+        count = count if self._entry.batch else min(count, len(ranked) // 10 + 1)  # or a small table is all sample
         more = max(count, self._entry.pack, math.ceil(len(draws) * share))
         if not is_final and (sample := self._unanswered(order[len(draws) : len(draws) + more])):
             return sample
@@ -217,10 +218,11 @@ class Cascade:
         if not reply.logprobs and (self._must_state or row.terms is self._trial_terms):
             self._must_state = True
             return RowDraft(self._cheap.name, None, stated=True)
-        if item is not None and self._of_pack[0] is not reply:
-            self._of_pack = reply, item_probabilities(reply.logprobs)
-        of_reply = probability(reply.logprobs) if reply.logprobs and item is None else 0
-        return RowDraft(self._cheap.name, intern(text), of_reply if item is None else self._of_pack[1].get(item, 0))
+        if reply.logprobs and item is None and row.output_schema is None:
+            return RowDraft(self._cheap.name, text, probability(reply.logprobs))
+        if self._odds is None or self._odds[0] is not reply:  # a pack's is read once
+            self._odds = reply, ReplyOdds(reply.logprobs)
+        return RowDraft(self._cheap.name, intern(text), self._odds[1].of(item, self._wanted.fields))
 
     def _who_replied(self) -> str:
         """The task's own model, or a fallback of it. A server may add a date to the name."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 
 from workers.models.logprobs import probability
 from workers.models.messages import Json, TokenLogprob
@@ -16,8 +18,7 @@ _STATED: Json = {
     "description": "The chance, from 0 to 100, that this answer is right.",
 }
 _TAKES_A_FIELD = {"type", "properties", "required", "additionalProperties", "title", "description", "$schema", "$defs"}
-_KEY = re.compile(r'[\s{,]*"([^"]*)"\s*:\s*')
-_DECODER = json.JSONDecoder(strict=False)
+_PART = re.compile(r'"(?P<key>(?:[^"\\]|\\.)*+)"\s*:|"(?P<text>(?:[^"\\]|\\.)*+)"|[{}\[\]]|[\w.+-]+')
 
 
 class StatedConfidence:
@@ -46,19 +47,31 @@ class StatedConfidence:
         return value.strip() if self._is_text else json.dumps(value, ensure_ascii=False), confidence
 
 
-def item_probabilities(tokens: Sequence[TokenLogprob]) -> dict[str, float]:
-    """The probability of each result in a pack's reply, by its item's id, for as far as the reply can be read."""
-    text, found = "".join(token.text for token in tokens), {}
-    at, index, position = max(text.find("{"), 0), 0, 0
-    while key := _KEY.match(text, at):
-        try:
-            _, at = _DECODER.raw_decode(text, key.end())
-        except (ValueError, RecursionError):
-            break
-        own = []
-        while index < len(tokens) and position < at:
-            position += len(tokens[index].text)
-            own += [tokens[index]] if position > key.end() else []
-            index += 1
-        found[key[1]] = probability(own)
-    return found
+class ReplyOdds:
+    """The probabilities of the values in a reply's JSON.
+
+    Keys and punctuation are left out: a server that forces them gives their odds as if it had not, which would drown
+    those of the answer.
+    """
+
+    def __init__(self, tokens: Sequence[TokenLogprob]) -> None:
+        self._tokens, text = tokens, "".join(token.text for token in tokens)
+        ends = list(accumulate(len(token.text) for token in tokens))
+        self._values: list[tuple[list[str], range]] = []  # each one's keys from the top, and its tokens
+        path: list[str] = []
+        for part in _PART.finditer(text, max(text.find("{"), 0)):
+            if part["key"] is not None:
+                path[-1:] = [part["key"]]
+            elif part[0] in "{[":
+                path.append("")
+            elif part[0] in "}]":
+                del path[-1:]
+            else:
+                start, end = part.span("text" if part["text"] else 0)
+                self._values.append((list(path), range(bisect_right(ends, start), bisect_left(ends, end) + 1)))
+
+    def of(self, item: str | None, fields: Sequence[str] = ()) -> float:
+        """Of one item of a pack, or of the whole reply: in these fields, or else in all. 0 if there is no telling."""
+        paths = ((path[item is not None :], span) for path, span in self._values if item is None or path[:1] == [item])
+        places = {place for path, span in paths if not fields or (path and path[0] in fields) for place in span}
+        return probability(self._tokens[place] for place in sorted(places)) if places else 0

@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 import re
 from collections import Counter
 from contextlib import ExitStack
@@ -8,8 +9,9 @@ import pytest
 
 from budgets import Budget
 from budgets.errors import ConfigError
-from orchestrator.bulk.confidence import StatedConfidence, item_probabilities
+from orchestrator.bulk.confidence import ReplyOdds, StatedConfidence
 from tests.orchestrator.bulk.conftest import TableJob
+from tests.support.batches import BatchProvider
 from tests.support.provider import Provider, say
 from workers.models.messages import TokenLogprob
 from workers.models.schemas import Schema
@@ -213,15 +215,19 @@ def test_any_schema_can_carry_a_confidence(schema, reply, result):
     assert stating.split(json.dumps(reply)) == (result, 0.7)
 
 
-def test_each_row_of_a_pack_has_the_probability_of_its_own_tokens():
-    tokens = [
-        ("```json\n{", -9),
-        ('"2": ', -9),
-        ('{"a": "}', -1),
-        ('"}, "', 0),
-        ('1":', -9),
-        (' "é"', 0),
-        (',"3":[', -9),
-    ]
-    found = item_probabilities([TokenLogprob(*token) for token in tokens])
-    assert found == pytest.approx({"2": 0.3679, "1": 1}, abs=1e-4)
+def test_only_the_tokens_of_a_rows_own_values_rank_it():
+    first = [('```json\n{"2": {"a"', -9), (': "', -9), ("}", -1), ('", "b": [', -9), ("7", -2), ("]}, ", -9)]
+    odds = ReplyOdds([TokenLogprob(*token) for token in [*first, ('"1":', -9), (' "é"', -4), (',"3":[', -9)]])
+    assert [math.log(p) for p in (odds.of("2"), odds.of("2", ["a"]), odds.of("1"), odds.of(None))] == [-3, -1, -4, -7]
+    assert odds.of("3") == ReplyOdds([]).of(None) == 0
+
+
+def test_it_works_in_batches_in_few_waves(tmp_path):
+    script = TwoModels(logprobs=False)
+    with BatchProvider(script.reply) as provider:
+        entry = {"for_each": "rows.csv", "description": "${item.text}", "output_schema": LABEL, "pack": 20}
+        entry |= {"batch": True, "cheaper": {"model": provider.settings(name="small"), "agreement": 0.9}}
+        job = TableJob(tmp_path, provider, planner="none", workers={"tools": "none"}, intents=[entry]).tickets(1000)
+        job.env["ORCHESTRATE_BATCH_POLL_SECONDS"] = "0.05"
+        assert_proved(job.run_here())
+    assert 2 <= len(provider.ours) <= 5 and set(script.asked["scripted"].values()) == {1}
