@@ -50,6 +50,7 @@ def test_it_calls_nothing_and_leaves_nothing_behind(job, provider):
     outcome = job.run("check", "task.yaml")
     assert (outcome.code, outcome.stderr) == (0, "")
     assert "no earlier runs" in outcome.stdout and "4 seeded" in outcome.stdout
+    assert outcome.stdout.startswith("The task can run.") and "digest" not in outcome.stdout
     assert set(job.folder.rglob("*")) == before and not provider.bill and not provider.counting_requests
     assert job.run("check", "task.yaml", "--tokens", "9").code == 2
 
@@ -97,11 +98,11 @@ def test_it_says_where_each_cap_came_from_and_what_was_dropped(job):
     assert (record["reserve"]["tokens"], record["reserve"]["turns"]) == (30_000, 4)
     assert list(worker["prompt"]["dropped"]) == ["atlas"] and worker["prompt"]["tokens"] <= worker["prompt"]["limit"]
     assert worker["tools"][0]["effects"] == ["read"] and "each call is approved" in worker["tools"][0]["preconditions"]
-    assert "dropped    atlas: " in text_of(job)
+    assert "dropped    atlas: " in text_of(job, "--verbose") and "worker: atlas" in text_of(job)
 
 
 def test_the_smallest_budget_is_where_refusals_end(job):
-    assert check(job, "--usd", re.search(r"workable budget is .*(\$[\d.]+)", text_of(job))[1])
+    assert check(job, "--usd", re.search(r"workable budget is .*(\$[\d.]+)", text_of(job, "-v"))[1])
     smallest = check(job)["smallest_budget"]["tokens"]
     assert check(job, "--tokens", str(smallest))["forecast"]["ceiling"]["tokens"] == smallest
     with pytest.raises(ConfigError, match=f"{smallest:,}"):
@@ -232,7 +233,7 @@ def test_it_says_how_many_workers_start_and_the_output_cap_that_they_get(job, pr
     job.task["workers"]["concurrency"], job.task["budget"] = 3, {"task": {"usd": 0.4}}
     record = check(job)
     assert (record["workers"]["at_first"], record["workers"]["held_back"]["reason"]) == (1, "running_workers")
-    assert "1 of 3 start at once" in text_of(job) and "output cap 4,096 under this budget" in text_of(job)
+    assert "1 of 3 start at once" in text_of(job) and "output cap 4,096 under this budget" in text_of(job, "-v")
     job.run()
     [worker] = [plan for plan in record["plans"] if plan["name"] == "worker"]
     assert provider.requests[0].max_output == worker["first_output_cap"] == 4096
