@@ -98,6 +98,7 @@ class AgentWorker:
             if self._exit_code == 128 + signal.SIGINT and self._console and self._console.terminal:
                 await self._share_interrupt()
             await self._calls.close(has_finished=self._exit_code == 0)
+        self._context.emit("agent_exited", intent_id=self._assignment.intent_id, exit_code=self._exit_code)
         if self._gateway.error:
             raise self._gateway.error
 

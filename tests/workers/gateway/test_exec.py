@@ -44,6 +44,8 @@ def test_it_passes_on_the_output_and_the_exit_code_and_says_what_was_spent(job):
     assert (ran.code, ran.stdout) == (7, f"Codes: {SURVEY.code(0)} {SURVEY.code(1)}\nmine other\n")
     assert "\n0\n" in ran.stderr and f"{job.provider.tokens:,} tokens, 3 turns" in ran.stderr
     assert job.rows("SELECT name, value FROM labels") == [("team", "a")]
+    shown = job.run("show", job.task_id, "i1").stdout
+    assert "The command exited with status 7." in shown and "=== 1. Survey documents 0 through 1. ===" in shown
     job.reconcile()
 
 
