@@ -53,9 +53,11 @@ def test_every_file_that_contributors_are_sent_to_exists():
     assert "budgets/policy/holds.py" in paths and [path for path in paths if not (ROOT / path).exists()] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/tools.md", "docs/attached-files.md"])
+@pytest.mark.parametrize(
+    "page", ["README", "docs/models", "docs/tools", "docs/attached-files", "docs/tickets", "docs/agents"]
+)
 def test_the_task_files_of_a_page_are_valid(page):
-    examples = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / page).read_text("utf-8"))
+    examples = re.findall(r"(?s)```yaml\n(?!on:)(.*?)```", (ROOT / f"{page}.md").read_text("utf-8"))  # on: is CI's
     assert examples
     for example in examples:
         TaskFile.model_validate({"goal": "g", **yaml.safe_load(example)})

@@ -22,7 +22,7 @@ from tests.support.provider import Provider, call, say, steps, team
 from tests.support.survey import Survey
 
 FINISH = steps(call("finish", answer="Done."))
-RARE_KINDS = {"warning", "note", "error", "threshold", "waiting", "fallback", "held_back", "batch"}
+RARE_KINDS = {"warning", "note", "error", "threshold", "waiting", "fallback", "held_back", "batch", "agent_exited"}
 NOISY_TOOL = '''
 import os
 
