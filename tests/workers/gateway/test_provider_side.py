@@ -1,6 +1,9 @@
 """What a provider adds to an agent's request, and what it may refuse of our additions."""
 
 import json
+import threading
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -53,3 +56,28 @@ def test_under_a_cap_an_unknown_field_needs_leave_and_a_model_that_searches_is_r
             changes = {"mood": 1}, {"other": 1}, {"model": "gpt-5-search-api"}, {"model": "openai/gpt-5:online"}
             statuses = [agent.post("/v1/chat/completions", body | change)[0] for change in changes]
     assert statuses == [200, 400, 400, 400] and len(provider.bill) == 1
+
+
+def test_moderation_embeddings_and_every_beta_reach_the_provider(tmp_path):
+    seen, usage = [], {"prompt_tokens": 7}
+    answers = {"/v1/moderations": {"results": [{"flagged": False}]}, "/v1/embeddings": {"data": [], "usage": usage}}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            seen.append((self.path, self.headers["openai-beta"]))
+            self.send_response(200), self.end_headers()
+            self.wfile.write(json.dumps(answers.get(self.path, {"input_tokens": 9})).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, Provider(say) as provider:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        job = Job(tmp_path, provider, model=provider.settings(base_url=f"http://127.0.0.1:{server.server_port}/v1"))
+        with running(job) as agent:
+            assert [agent.post(path, {"input": "a"})[1] for path in answers] == [*answers.values()]
+            assert agent.post("/v1/moderations", {"input": "a", "model": "mistral-moderation-latest"})[0] == 400
+            headers = Message()  # which may have a name twice
+            headers["x-api-key"], headers["openai-beta"], headers["openai-beta"] = agent.env["OPENAI_API_KEY"], "a", "b"
+            assert agent.post("/v1/responses/input_tokens", {"input": "a"}, headers)[1] == {"input_tokens": 9}
+        server.shutdown()
+    assert seen == [*((path, None) for path in answers), ("/v1/responses/input_tokens", "a,b")]
+    assert job.rows("SELECT status, input_tokens, output_tokens FROM llm_usage") == [("ok", 7, 0)]
