@@ -77,7 +77,9 @@ def summary_lines(result: Result, resume_info: ResumeInfo) -> list[str]:
         "Spent": _spend(result),
         "Goals": _goals(result),
         "Intents": _intents(result),
-        "Cheaper": (line for each in result.cheaper for line in textwrap.wrap(cheaper_line(each), 88)),
+        "Cheaper": (
+            line for each in result.cheaper for line in textwrap.wrap(cheaper_line(each), 88, break_on_hyphens=False)
+        ),
         "Failed": _failures(result),
         "Changes": _changes(result),
         "Output": filter(None, [result.output_error]),
