@@ -84,7 +84,15 @@ class SchemaBilling(BatchProvider):
     def _add(self, dialect, lines, fields):
         """Curator checks a batch against the SDK's whole type."""
         return super()._add(
-            dialect, lines, fields | {"object": "batch", "endpoint": dialect.path, "completion_window": "24h"}
+            dialect,
+            lines,
+            fields
+            | {
+                "object": "batch",
+                "endpoint": dialect.path,
+                "completion_window": "24h",
+                "completed_at": int(self.clock()),
+            },
         )
 
     def _file(self, method, id):
