@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator
 
 from budgets.amounts import format_usd
@@ -76,8 +75,8 @@ def transcript_lines(record: TaskRecord, intent: Intent | None, transcripts: lis
             yield from ("", "Requests with no stored reply", *_request_lines(transcript.unanswered))
     if not transcripts:
         why = "its result was reused" if intent and intent.reused_from else "it has not run"
-        if intent and (packs := [c.shared_by for c in record.charges_by_intent.get(intent.id, ()) if c.shared_by]):
-            why = f"it shared a call, which is shown with i{json.loads(packs[-1])[0][0]}"
+        if intent and (pack := record.pack_of(intent)):
+            why = f"it shared a call, which is shown with {pack[0]}"
         yield from ("", captions.pruning_note(record) or f"There is no transcript: {why}.")
 
 

@@ -126,7 +126,8 @@ def _times_run_out(record: TaskRecord) -> Iterator[str]:
             cap -= sum(getattr(later, name) or 0 for later in record.top_ups[index:])
             used = getattr(spent, name, stops[-1].get("spent", {}).get("seconds"))
             if used is not None:
-                against = f"{_FORMS[name](used)} of {_FORMS[name](cap)}"
+                figure = f"{used:,}" if name in ("tokens", "turns") else _FORMS[name](used)
+                against = f"{figure} of {_FORMS[name](cap)}"
                 at = [against, *at] if name != "nanousd" and spent.nanousd else [against]
         yield f"of {what} at {', having spent '.join(at)}"
 
@@ -238,6 +239,8 @@ def request_line(request: Charge) -> str:
     parts = [f"{request.input_tokens:,} in", f"{request.output_tokens:,} out"]
     if request.cost_nanousd is not None:
         parts.append(format_usd(request.cost_nanousd))
+    if request.batch_id:
+        parts.append("in a batch")
     if request.phase == "write_back":
         parts.append("write-back")
     if note := _REQUEST_NOTES.get(request.status):

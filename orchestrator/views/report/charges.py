@@ -42,6 +42,7 @@ class Charge(NamedTuple):
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     role: str | None = None
+    batch_id: str | None = None
     shared_by: str | None = None
     turns: int = 1  # 0 in a share of a request whose turn is another row's
 

@@ -123,6 +123,11 @@ class TaskRecord:
         """What an intent spent, or the planner if it is None."""
         return tally(self.charges_by_intent.get(intent.id if intent else None, ()))
 
+    def pack_of(self, intent: Intent) -> list[str]:
+        """The labels of the rows in the last request that this one shared. The first of them has the transcript."""
+        packs = [charge.shared_by for charge in self.charges_by_intent.get(intent.id, ()) if charge.shared_by]
+        return [f"i{number}" for number, _ in json.loads(packs[-1])] if packs else []
+
     def notes_of(self, kind: NoteKind) -> list[Note]:
         notes = [note for note in self.notes if note.kind == kind]
         if kind == "artifact":  # saving one again replaces it

@@ -102,7 +102,8 @@ def read_transcripts(
         if not transcripts or transcripts[-1].id != id:
             own = requests.get(id, [])
             phase = (own and own[-1].phase) or "normal"
-            transcripts.append(Transcript(id, receipts.get(id), phase, deque(own), tally(own)))
+            figures = tally(charge for charge in own if charge.intent_id == message.intent_id)
+            transcripts.append(Transcript(id, receipts.get(id), phase, deque(own), figures))
         made = json.loads(message.calls or "[]")
         for index, (call_id, name, _) in enumerate(made):
             asked[call_id] = name, statuses.get(f"{id}/{message.position}/{index}")

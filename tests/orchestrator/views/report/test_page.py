@@ -11,13 +11,14 @@ from tests.orchestrator.views.report.made_up import (
     agent_task,
     crowded_task,
     hostile_task,
+    message,
     request,
     resumed_task,
 )
 from tests.support.job import Job
 from tests.support.loopback import Response, Server
 from tests.support.provider import Provider
-from tests.support.rows import add, add_task, query
+from tests.support.rows import add, add_task, intent, query
 from tests.support.survey import Survey
 
 OPEN_ALL = "document.querySelectorAll('details').forEach(details => details.open = true)"
@@ -170,6 +171,18 @@ def test_an_agents_conversations_are_titled_and_short_with_the_conclusion_first(
     assert page.locator("#i1").bounding_box()["height"] < 1600 and "LAST LINE" not in main
     page.click(".turn.tool summary")
     assert "LAST LINE" in page.inner_text(".turn.tool") and not overflows(page)
+
+
+def test_a_packed_row_says_whose_request_it_shared(lite, sqlite_url, visit):
+    add_task(lite, status="completed")
+    add(lite, "intents", intent(1, status="done"), intent(2, status="done"))
+    shared = {"shared_by": "[[1, 1], [2, 1]]", "batch_id": "b"}
+    add(lite, "llm_usage", request(0, 1, 90, 2, intent_id="t1-1", conversation="c1", **shared))
+    add(lite, "messages", message(1, "assistant", "{}"))
+    page = visit(sqlite_url)
+    page.evaluate(OPEN_ALL)
+    assert "share of a request for 2 rows. The turn and the transcript are with i1." in page.inner_text("#i2")
+    assert "$0.02, in a batch" in page.inner_text("#i1")
 
 
 def test_hostile_text_stays_text_and_fits_a_phone(lite, sqlite_url, visit):

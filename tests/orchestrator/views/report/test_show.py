@@ -62,10 +62,10 @@ def test_it_says_how_a_command_exited(lite, sqlite_url, cli, code, words):
 @pytest.mark.parametrize(
     ("reason", "words"),
     [
-        ("token_budget", "It ran out of tokens at 180 tokens of 200 tokens, having spent $0.02, and 1 time before"),
+        ("token_budget", "It ran out of tokens at 180 of 200 tokens, having spent $0.02, and 1 time before"),
         ("deadline", "It ran out of time at 5 s of 6 s"),
         ("pool", "It ran out of room in its pool at $0.02"),
-        ("interrupted", "It ran out of tokens at 90 tokens of 100 tokens"),
+        ("interrupted", "It ran out of tokens at 90 of 100 tokens"),
     ],
 )
 def test_top_ups_say_what_had_run_out_and_at_what_spend(lite, sqlite_url, cli, reason, words):
