@@ -1,4 +1,4 @@
-"""Measures the dollars for labelling 1,000 rows, beside DocETL and Curator. docs/performance.md has the method.
+"""Measures the dollars for labelling 1,000 rows, beside DocETL and Curator. README.md has the method.
 
     bwrap --dev-bind / / --unshare-net python -m benchmarks.table_prices [--docetl PYTHON] [--curator PYTHON]
 
