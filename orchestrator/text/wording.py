@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from budgets.amounts import Amount, format_usd, to_nanousd
 from orchestrator.text.terminal import one_line
-from workers.runtime.changes import Changes
+
+if TYPE_CHECKING:  # `--help` loads this module, and must not load trio
+    from workers.runtime.changes import Changes
 
 PHASES = {
     "working": "working",
