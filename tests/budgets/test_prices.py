@@ -105,9 +105,13 @@ def test_a_ceiling_leaves_out_tiers_out_of_reach_and_prices_that_are_over():
     assert (before.ceiling(1000, 0), after.ceiling(1000, 0)) == (10_000_000, 2_000_000)
 
 
+def test_a_model_for_embeddings_needs_no_price_for_output():
+    assert look_up("text-embedding-3-small", provider="openai").price.ceiling(10**6, 0) == 20_000_000
+
+
 @pytest.mark.parametrize(
     ("provider", "name"),
-    [("openai", "made-up"), ("made-up", "o3"), ("openai", "moderation"), ("openai", "text-embedding-3-small")],
+    [("openai", "made-up"), ("made-up", "o3"), ("openai", "moderation")],
 )
 def test_a_missing_or_zero_price_is_not_free(provider, name):
     assert look_up(name, provider=provider).price is None
