@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from budgets.errors import ConfigError
 from orchestrator.resources import resource_folder
 from orchestrator.store.faults import retry_db
 from orchestrator.store.schema import metadata
-
-if TYPE_CHECKING:
-    from orchestrator.store.database import Database
 
 # Every revision in migrations/, oldest first. Listed here because importing Alembic to ask would slow every start.
 REVISIONS = ("0001_first_schema", "0002_labels_and_reuse", "0003_checks_and_changes")
@@ -33,7 +32,19 @@ _POSTGRES_TABLES = """
       AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')"""
 
 
-def bring_up_to_date(db: Database, *, create: bool) -> None:
+class Upgradable(Protocol):
+    """What an upgrade needs of the `Database` that is being opened."""
+
+    label: str
+    path: Path | None
+    engine: Engine
+
+    def read(self) -> AbstractContextManager[Connection]: ...
+
+    def write(self) -> AbstractContextManager[Connection]: ...
+
+
+def bring_up_to_date(db: Upgradable, *, create: bool) -> None:
     db.engine.connect().close()  # a server that is not there at the start is an error at once
     version = retry_db(_read_version, db)
     if version is None and not create:
@@ -44,12 +55,12 @@ def bring_up_to_date(db: Database, *, create: bool) -> None:
         retry_db(_upgrade, db)
 
 
-def _read_version(db: Database) -> str | None:
+def _read_version(db: Upgradable) -> str | None:
     with db.read() as connection:
         return _version(db, connection)
 
 
-def _version(db: Database, connection: Connection) -> str | None:
+def _version(db: Upgradable, connection: Connection) -> str | None:
     """Return the schema's revision, or None if it is empty. A foreign or newer database is refused."""
     tables = set(connection.exec_driver_sql(_SQLITE_TABLES if db.path else _POSTGRES_TABLES).scalars())
     if not tables:
@@ -72,7 +83,7 @@ def _version(db: Database, connection: Connection) -> str | None:
     return str(version)
 
 
-def _use_write_ahead_log(db: Database) -> None:
+def _use_write_ahead_log(db: Upgradable) -> None:
     with db.engine.connect() as connection:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()
 
@@ -100,7 +111,7 @@ def _create_at_head(connection: Connection) -> None:
         connection.exec_driver_sql(statement)
 
 
-def _upgrade(db: Database) -> None:
+def _upgrade(db: Upgradable) -> None:
     with db.write() as connection:
         if not db.path:
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
