@@ -14,10 +14,11 @@ from workers.models.base import ModelError
 class PlannerRequest(NextRequest):
     """A request whose output cap is lowered for want of room alone, and may be above the model's usual one."""
 
-    most_output = 0
+    most_output, is_last = 0, False
 
     def demand(self) -> Demand:
-        return self.sized(self.session.answer_caps._replace(lean=self.most_output, most=self.most_output))
+        caps = self.session.answer_caps if self.is_last else self.session.caps
+        return self.sized(caps._replace(lean=self.most_output, most=self.most_output))
 
 
 @dataclass(slots=True)

@@ -174,7 +174,7 @@ class Planner:
                     await request.tighten()
                 working = not last and self._board.counts["running"] > 0
                 board_bytes = self._board_text.last_round_bytes if last else 0
-                request.most_output = self._answer_cap.choose(request, working, board_bytes)
+                request.most_output, request.is_last = self._answer_cap.choose(request, working, board_bytes), last
                 return await request.placer.hold(request, Economy.LAST_RESORT if last else Economy.NONE)
         return None
 

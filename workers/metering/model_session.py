@@ -69,8 +69,8 @@ class ModelSession:
 
     @property
     def answer_caps(self) -> OutputCaps:
-        """A wrap-up may be its role's first call and has no second try, so it goes by other roles' replies too."""
-        return self.caps if self.replies.count else self.caps.at_least(self._unseen_by_any_role.least_cap)
+        """The last round has no money for a second try, so it goes by other roles' replies too."""
+        return self.caps.at_least(self._unseen_by_any_role.least_cap)
 
     def output_room(self, input_bound: int) -> int:
         """The largest output cap that the window leaves."""
