@@ -7,6 +7,9 @@ workspace: invoices
 
 model: local:ibm-granite/granite-4.0-350m
 
+planner:
+  instructions: Give a numbered list, with the supplier and the total due of every invoice.
+
 workers:
   concurrency: 1 # the local model answers one request at a time
   tools: [read_file]
