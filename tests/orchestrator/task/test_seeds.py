@@ -150,7 +150,7 @@ def test_a_table_that_is_a_link_out_of_the_workspace_is_refused(write):
         ("t.jsonl", "[" * 100_000, "${item}", "too deep"),
         ("t.md", "text", "${item.name}", "a file has no 'name'"),
         ("t.txt", "text", "Read {item}", "same description"),
-        ("t.png", "\0\1\2\3", "${item.text}", "t.png is a binary file"),
+        ("t.bin", "\0\1\2\3", "${item.text}", "t.bin is a binary file"),
     ],
     ids=lambda value: value[:20],
 )
