@@ -95,8 +95,6 @@ intents = Table(
     Column("depends_on", Text),  # JSON: numbers
     Column("continues", Integer),  # the number of the intent whose notes this one starts from
     Column("item", Text),  # JSON: the for_each item
-    Column("row_of", Integer),  # under each_result_of: the number of the for_each intent whose row this goes on with
-    Column("part_of", Integer),  # the number of the summary for which this takes notes on some of the rows
     Column("seed", Integer),  # the position in the task file's `intents` that this came from
     Column("budget", Text),  # JSON: caps that the planner set
     Column("result", Text),  # the closing text, or the error
@@ -110,6 +108,8 @@ intents = Table(
     Column("reused_from", Text),  # the id of the intent whose result it took at no cost
     Column("saved_tokens", BigInteger),  # what that result had cost
     Column("saved_nanousd", BigInteger),
+    Column("row_of", Integer),  # under each_result_of: the number of the for_each intent whose row this goes on with
+    Column("part_of", Integer),  # the number of the summary for which this takes notes on some of the rows
     Column("check_command", Text),
     Column("changes", Text),  # JSON: the files that it changed in a tree of its own, and whether they landed
     Column("draft", Text),  # JSON: under `cheaper`, the cheap model's result and its confidence
