@@ -7,17 +7,19 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 from xml.etree.ElementTree import Element, iterparse
 from xml.parsers import expat
 
 from workers.documents.archives import Archive
 from workers.documents.decoding import encrypted
-from workers.documents.notation import styled
+from workers.documents.notation import odf_position, styled
 from workers.documents.number_formats import NumberFormat
 
 _FIRST_CUSTOM_FORMAT = 164
 _MOST_COLUMNS = 16_384
 _OFF = ("0", "false")
+_XLS_POSITIONS = {1: "superscript", 2: "subscript"}
 
 
 @dataclass
@@ -167,16 +169,35 @@ def _of_xls(data: bytes, name: str) -> dict[str, CellDetails]:
                     details.texts[row][column] = xlrd.error_text_from_code.get(cell.value, "#ERROR")
                 elif number_format := _format(style.format_key, code):
                     details.formats[row][column] = number_format
-                if book.font_list[style.font_index].struck_out:
+                if runs := sheet.rich_text_runlist_map.get((row, column)):
+                    fonts = [(at, book.font_list[font]) for at, font in [(0, style.font_index), *runs]]
+                    details.texts[row][column] = _in_fonts(cell.value, fonts)
+                elif book.font_list[style.font_index].struck_out:
                     details.struck.add((row, column))
     return found
+
+
+def _in_fonts(text: str, fonts: list[tuple[int, Any]]) -> str:
+    """`fonts` has where each of an XLS cell's fonts begins."""
+    ends = [at for at, _ in fonts[1:]] + [len(text)]
+    runs = ((text[start:end], font) for (start, font), end in zip(fonts, ends, strict=True))
+    return "".join(styled(run, _XLS_POSITIONS.get(font.escapement), font.struck_out) for run, font in runs)
 
 
 def _of_ods(archive: Archive) -> dict[str, CellDetails]:
     """Each cell there has the text that was shown for it, from which its format is told."""
     found, details, row = {}, CellDetails(), 0
+    looks: dict[str | None, tuple[str | None, bool]] = {}  # of the styles that raise, lower or strike out
     for _, element in iterparse(archive.zip.open("content.xml")):
-        if element.tag.endswith("}table"):
+        if element.tag.endswith("}s"):  # spaces
+            element.text = " "
+        elif element.tag.endswith("}style"):
+            if any(look := _ods_look(element)):
+                looks[_attributes(element).get("name")] = look
+        elif element.tag.endswith("}span") and (look_of_span := looks.get(_attributes(element).get("style-name"))):
+            element.text = styled(element.text or "", *look_of_span)
+            element.set("is-styled", "true")
+        elif element.tag.endswith("}table"):
             found[_attributes(element).get("name", "")], details, row = details, CellDetails(), 0
         elif element.tag.endswith("}table-row"):
             about, column = _attributes(element), 0
@@ -184,16 +205,25 @@ def _of_ods(archive: Archive) -> dict[str, CellDetails]:
             for cell in element:
                 own = _attributes(cell)
                 columns = range(column, column := column + int(own.get("number-columns-repeated", 1)))
-                text = "".join(word for line in cell.iterfind("{*}p") for word in line.itertext())
+                text = "\n".join("".join(line.itertext()) for line in cell.iterfind("{*}p"))
                 for each in rows if text else ():
                     if about.get("visibility") in ("collapse", "filter"):
                         details.hidden_rows.add(each)
-                    if own.get("value-type") == "error":
+                    if looks and looks.get(own.get("style-name"), (None, False))[1]:
+                        details.struck.update((each, column) for column in columns)
+                    if own.get("value-type") == "error" or (looks and cell.find(".//*[@is-styled]") is not None):
                         details.texts[each].update(dict.fromkeys(columns, text))
                     elif "value" in own and (code := _code_of(text)):
                         details.formats[each].update(dict.fromkeys(columns, code))
             element.clear()
     return found
+
+
+def _ods_look(style: Element) -> tuple[str | None, bool]:
+    """Its position, in Office's words, and whether it strikes out."""
+    found = {name: value for each in style.iterfind("{*}text-properties") for name, value in _attributes(each).items()}
+    is_struck = found.get("text-line-through-type", found.get("text-line-through-style", "none")) != "none"
+    return odf_position(found.get("text-position", "0")), is_struck
 
 
 def _attributes(element: Element) -> dict[str, str]:

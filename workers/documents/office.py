@@ -5,21 +5,21 @@ from __future__ import annotations
 import importlib
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import anydoc
 
 from workers.documents.archives import Archive
 from workers.documents.decoding import Unreadable, decode, encrypted
 from workers.documents.extraction import COMPOUND_FILE
-from workers.documents.notation import lowered, raised
+from workers.documents.notation import odf_position, styled
+from workers.documents.old_office import with_styles
 
 _OWN_READERS = {"docx": "word", "pptx": "slides", "xlsx": "sheet_text", "ods": "sheet_text"}
+_OLD = ("doc", "ppt", "rtf")
 _EXPORTS = (".doc", ".xls", ".rtf")  # names that programs also give to HTML and plain text
-_RTF_SHIFT = re.compile(rb"\\(super|sub)(?![a-z])(?:\\[a-z]+-?\d*+ ?+|[\r\n]| (?<=[rb] ))*+(?=[^\\{}\s]|\\'|\\u\d)")
-_ODF_SHIFT = re.compile(r'<style:style [^>]*?style:name="([^"]+)"[^>]*>\s*<[^>]*text-position="(super|sub|-?[1-9])')
+_ODF_SHIFT = re.compile(r'<style:style [^>]*?style:name="([^"]+)"[^>]*>\s*<[^>]*text-position="([^"]+)')
 _ODF_SPAN = re.compile(r'(<text:span text:style-name="([^"]+)">)([^<]+)')
-_DOC_SHIFT = re.compile(rb"\x48\x2a[\x01\x02]")  # the property that raises or lowers a run
-_SHIFT_LOST = "[Raised and lowered characters are not marked in this text, so 10⁶ would read as 106.]"
 
 
 def read(data: bytes, name: str) -> Iterator[str]:
@@ -33,13 +33,11 @@ def read(data: bytes, name: str) -> Iterator[str]:
         return _read_with("mail", data, name)
     if kind in (None, "pdf"):
         raise Unreadable(f"{name} is broken, or is no kind of document that can be read")
-    if kind == "rtf":
-        data = _RTF_SHIFT.sub(lambda shift: shift[0] + (b"^" if shift[1] == b"super" else b"_"), data)
-    elif kind in ("odt", "odp"):
+    if kind in ("odt", "odp"):
         data = Archive(data, name).rewritten(lambda _, xml: _odf_shifted(xml))
     if not (text := markdown(data, name)):
         raise Unreadable(f"{name} has no text. If it holds scans, save it as a PDF")
-    return iter([_SHIFT_LOST, text] if kind == "doc" and _DOC_SHIFT.search(data) else [text])
+    return iter([with_styles(text, data, kind, partial(markdown, name=name)) if kind in _OLD else text])
 
 
 def check_container(data: bytes, name: str) -> None:
@@ -77,5 +75,5 @@ def _export(data: bytes, name: str) -> Iterator[str]:
 
 def _odf_shifted(xml: str) -> str:
     """anydoc drops raising and lowering, so it is put into the text beforehand."""
-    shifts = {style: lowered if how[0] == "-" or how == "sub" else raised for style, how in _ODF_SHIFT.findall(xml)}
-    return _ODF_SPAN.sub(lambda span: span[1] + shifts.get(span[2], str)(span[3]), xml)
+    positions = {style: odf_position(value) for style, value in _ODF_SHIFT.findall(xml)}
+    return _ODF_SPAN.sub(lambda span: span[1] + styled(span[3], positions.get(span[2])), xml)

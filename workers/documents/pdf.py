@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
+from functools import cache
 
+import pypdfium2  # type: ignore[import-untyped]
 from liteparse import LiteParse, ParsedPage, ParseError
 
 from workers.documents.decoding import Unreadable, encrypted
 from workers.documents.marks import SCANNED_PAGE, page_mark
-from workers.documents.pdf_notes import page_notes
+from workers.documents.pdf_notes import page_notes, struck_areas
+from workers.documents.pdf_styles import PageGlyphs
 
 _MOST_PAGES = 1_000_000  # the library would stop at 1,000, and say nothing
 _LARGE_PICTURES = 0.25  # of a page's area
@@ -21,7 +25,9 @@ _NUMBER = re.compile(r"\d+")
 
 
 def read(data: bytes, name: str) -> Iterator[str]:
-    pages = [_page_text(page) for page in _pages(data, name)]
+    data = data[max(data.find(b"%PDF-", 0, 1024), 0) :]
+    drawn = cache(lambda: pypdfium2.PdfDocument(data))  # not before liteparse, whose errors are the ones that we word
+    pages = [_page_text(page, drawn()) for page in _pages(data, name)]
     if not any(pages):
         raise Unreadable(f"{name} has only blank pages")
     words = {word.casefold() for text in pages for word in re.findall(r"\w+", text)}
@@ -41,7 +47,6 @@ def check_signature(data: bytes, name: str) -> None:
 
 
 def _pages(data: bytes, name: str) -> Iterator[ParsedPage]:
-    data = data[max(data.find(b"%PDF-", 0, 1024), 0) :]
     check_signature(data, name)
     parser = LiteParse(
         ocr_enabled=False,
@@ -65,14 +70,19 @@ def _pages(data: bytes, name: str) -> Iterator[ParsedPage]:
         raise
 
 
-def _page_text(page: ParsedPage) -> str:
+def _page_text(page: ParsedPage, drawn: pypdfium2.PdfDocument) -> str:
     assert page.complexity and page.complexity.layout
     text = page.text
     # The laid-out text keeps tables whole but mixes columns of prose. Markdown parts those, but can lose figures.
     if page.complexity.layout.column_count > 1 and set(_NUMBER.findall(text)) <= set(_NUMBER.findall(page.markdown)):
         text = page.markdown
     text = re.sub(r"\n{3,}", "\n\n", _NO_CHARACTER.sub("\ufffd", text)).strip("\n").rstrip()
-    return "\n".join(filter(None, [SCANNED_PAGE if _must_be_seen(page) else "", text, *page_notes(page, text)]))
+    notes = list(page_notes(page, text))
+    if text:
+        with closing(drawn[page.page_num - 1]) as same_page:
+            text, unplaced = PageGlyphs(same_page).marked(text, struck_areas(page))
+        notes += (f"[In one place, with no spaces, the page reads: {words}]" for words in unplaced)
+    return "\n".join(filter(None, [SCANNED_PAGE if _must_be_seen(page) else "", text, *notes]))
 
 
 def _must_be_seen(page: ParsedPage) -> bool:

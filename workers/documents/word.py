@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from workers.documents.archives import Archive
 from workers.documents.decoding import Unreadable
 from workers.documents.marks import page_mark
-from workers.documents.notation import MERGED_LEFT, MERGED_UP, styled, tick_box
+from workers.documents.notation import MERGED_LEFT, MERGED_UP, Style, moved_by, styled, tick_box
 from workers.documents.word_math import M, equation_part
 from workers.documents.word_numbering import Numbering, W, by_attribute, value_at
 
@@ -40,6 +40,7 @@ class _Look(NamedTuple):
     """The formatting of a run that bears on its meaning."""
 
     position: str | None = None
+    moved: Style | None = None
     is_struck: bool = False
     is_hidden: bool = False
     font: str | None = None
@@ -50,6 +51,8 @@ class _Look(NamedTuple):
             tag = each.tag.removeprefix(W)
             if tag == "vertAlign":
                 look = look._replace(position=each.get(f"{W}val"))
+            elif tag == "position" and (moved := each.get(f"{W}val", "")).removeprefix("-").isdecimal():
+                look = look._replace(moved=moved_by(int(moved)))
             elif tag == "strike" or (tag == "dstrike" and _is_on(each)):
                 look = look._replace(is_struck=_is_on(each))
             elif tag == "vanish":
@@ -64,6 +67,8 @@ class _Look(NamedTuple):
 
             # Such a font draws other signs for the letters, which Word also stores from U+F000 on.
             text = "".join(chr(dingbats.get((self.font, ord(each) % 0xF000), ord(each))) for each in text)
+        if self.moved and self.position in (None, "baseline"):
+            text = self.moved(text)
         return "" if self.is_hidden else styled(text, self.position, self.is_struck)
 
 

@@ -1,3 +1,6 @@
+import gzip
+from pathlib import Path
+
 import pytest
 
 from tests.workers.tools.samples import archive, open_document
@@ -99,7 +102,30 @@ def test_slides_are_numbered_in_the_order_in_which_they_are_shown():
 
 def test_rtf_and_odt_keep_raised_and_struck_out_text():
     rtf = rb"{\rtf1\ansi 10{\super\fs20 6} H{\sub 2}O {\strike 500}750{\super }\par}"
-    assert list(office.read(rtf, "a.doc")) == ["10^6 H_2O ~~500~~750"]
+    assert list(office.read(rtf, "a.doc")) == ["10⁶ H₂O ~~500~~750"]
+    rtf = rb"{\rtf1\ansi 106 log\sub 2\nosupersub 8 10{{\*\updnprop8000}\up8 -3} 2\super n+1\plain  {\up1 45}\par}"
+    assert list(office.read(rtf, "a.rtf")) == ["106 log₂8 10⁻³ 2^(n+1) 45"]
     style = '<style:style style:name="T1" style:family="text"><style:text-properties style:text-position="33% 58%"/></style:style>'  # noqa: E501
     odt = open_document("text", '<text:p>10<text:span text:style-name="T1">6</text:span></text:p>', style)
     assert list(office.read(odt, "a.odt")) == ["10⁶"]
+
+
+def saved_text(name):
+    """Of a file that LibreOffice saved."""
+    return "\n".join(office.read(gzip.decompress((Path(__file__).parent / "saved" / f"{name}.gz").read_bytes()), name))
+
+
+@pytest.mark.parametrize("name", ["powers.xls", "powers.ods"])
+def test_a_cell_keeps_what_is_raised_or_struck_out_in_it(name):
+    assert saved_text(name).endswith("row 1: 10⁶ units | ~~500~~750 | ~~12~~ | 106")
+
+
+def test_word_text_that_was_moved_up_by_a_distance_is_raised():
+    moved = run("10") + run("6", '<w:position w:val="8"/>') + run(" of 45", '<w:position w:val="1"/>')
+    assert word_text(f"<w:p>{moved}</w:p>") == "10⁶ of 45"
+
+
+@pytest.mark.parametrize("name", ["powers.doc", "powers.ppt"])
+def test_the_formats_of_before_2007_keep_raised_and_lowered_text(name):
+    text = saved_text(name)
+    assert "The cap is 10⁶ units of H₂O, not 106." in text and "Größe → 2.5 × 10⁻³, or 2^(n+1)" in text  # noqa: RUF001

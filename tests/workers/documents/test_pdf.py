@@ -31,12 +31,48 @@ def test_columns_of_prose_are_read_one_after_the_other():
     assert " ".join(lines) in " ".join(text_of(drawing).split())
 
 
-def test_comments_and_what_was_struck_out_follow_the_page():
+def test_comments_follow_the_page_and_what_was_struck_out_is_marked():
     drawing = at(72, 600, "Fee 500 750") + "94 603.5 m 112.5 603.5 l S 115 598 m 134 598 l S 20 603 m 500 603 l S"
     comment = "<< /Subtype /Text /Rect [0 0 9 9] /T (Ann) /Contents (Do not pay) >>"
     strike = "<< /Subtype /StrikeOut /Rect [72 597 92 611] /QuadPoints [72 611 92 611 72 597 92 597] >>"
-    notes = text_of(drawing, comment + strike).split("\n")[2:]
-    assert notes == ["[Comment by Ann: Do not pay]", "[Struck out: Fee]", "[Struck out: 500]"]
+    assert text_of(drawing, comment + strike).split("\n")[1:] == ["~~Fee 500~~ 750", "[Comment by Ann: Do not pay]"]
+
+
+def test_a_number_that_was_struck_out_is_parted_from_the_one_that_touches_it():
+    assert text_of(at(72, 600, "Fee 500750") + "94 603.5 m 112.5 603.5 l S").endswith("Fee ~~500~~750")
+
+
+def shifted(text, rise=4):
+    """To go inside the text of `at`."""
+    return f") Tj /F 7 Tf {rise} Ts ({text}) Tj /F 11 Tf 0 Ts ("
+
+
+@pytest.mark.parametrize(
+    ("drawn", "read"),
+    [
+        (f"The cap is 10{shifted(6)} units, not 106 units", "The cap is 10⁶ units, not 106 units"),
+        (f"Add 2.5 x 10{shifted(-3)} g", "Add 2.5 x 10⁻³ g"),
+        (f"log{shifted(2, -2)}8 and 2{shifted('n+1')}", "log₂8 and 2^(n+1)"),
+        (f"{shifted(14)}C on the 21{shifted('st')}", "¹⁴C on the 21st"),
+        (f"Revenue was 450{shifted(1)}.", "Revenue was 450¹."),
+    ],
+)
+@pytest.mark.parametrize("turn", ["", "0 1 -1 0 700 0 cm "], ids=["upright", "sideways"])
+def test_raised_and_lowered_characters_keep_their_meaning(drawn, read, turn):
+    assert text_of(turn + at(72, 600, drawn)).split("\n")[1].strip() == read
+
+
+def test_a_raised_digit_in_a_table_is_marked_in_its_own_cell_only():
+    power = f"10{shifted(6)}"
+    columns = {72: ("Acme", "Birch", "Cedar"), 200: ("106", power, "106"), 300: (power, "106", "106")}
+    drawing = "".join(at(x, 700 - 20 * n, text) for x, texts in columns.items() for n, text in enumerate(texts))
+    rows = [line.split() for line in text_of(drawing).split("\n")[1:]]
+    assert rows == [["Acme", "106", "10⁶"], ["Birch", "10⁶", "106"], ["Cedar", "106", "106"]]
+
+
+def test_lines_that_are_set_close_and_words_that_waver_are_not_taken_for_raised():
+    drawing = at(72, 600, "12") + at(72, 590, "34") + at(90, 591.5, "56") + at(108, 589, "78")
+    assert text_of(drawing).split()[2:] == ["12", "34", "56", "78"]
 
 
 @pytest.mark.parametrize(
