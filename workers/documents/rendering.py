@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
 from workers.documents.decoding import Unreadable
 from workers.documents.marks import SCANNED_PAGE, page_mark
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "TIFF", "BMP", "AVIF")  # some others are read by starting a program
 _MOST_DPI = 200  # more makes a small page dearer, and no easier to read
+_LONG_SHAPE, _PART_SHAPE, _LEAST_PART = 3, 2, 1500  # heights: in widths, in widths, and in pixels
 _SMALL_BYTES = 250_000  # up to here a picture is kept exact
 _QUALITIES = (85, 65, 45, 30)  # the last is taken whatever its size, since print suffers below it
 
@@ -49,14 +50,38 @@ def _opened(data: bytes, name: str) -> Image.Image:
 
 
 def _page_count(image: Image.Image) -> int:
+    return getattr(image, "n_frames", 1) if _has_pages(image) else _part_count(image)
+
+
+def _has_pages(image: Image.Image) -> bool:
     """Scanners and faxes keep pages in a TIFF. In the other formats, frames are an animation or a preview."""
-    return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+    return image.format == "TIFF" and getattr(image, "n_frames", 1) > 1
+
+
+def _part_count(image: Image.Image) -> int:
+    """A till roll or a long screenshot, scaled to fit as a whole, could not be read."""
+    is_on_its_side = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+    width, height = reversed(image.size) if is_on_its_side else image.size
+    return math.ceil(height / max(_PART_SHAPE * width, _LEAST_PART)) if height > _LONG_SHAPE * width else 1
+
+
+def _cut(image: Image.Image, before: int, parts: int) -> int:
+    """The row at which so many parts end. It is the plainest one nearby, so that no line of print is halved."""
+    row, reach = image.height * before // parts, image.height // parts // 10
+    if before in (0, parts):
+        return row
+    band = _opaque(image.crop((0, row - reach, image.width, row + reach + 1))).convert("L")
+    spread = [ImageStat.Stat(band.crop((0, y, band.width, y + 1))).stddev[0] for y in range(band.height)]
+    return row - reach + min(range(band.height), key=lambda y: (round(spread[y]), abs(y - reach)))
 
 
 def _frame(data: bytes, name: str, page: int, side: int) -> Image.Image:
     image = _opened(data, name)
     if page > _page_count(image):
         raise Unreadable(f"{name} has no page {page}")
+    if not _has_pages(image) and (parts := _part_count(image)) > 1:
+        whole = ImageOps.exif_transpose(image)
+        return whole.crop((0, _cut(whole, page - 1, parts), whole.width, _cut(whole, page, parts)))
     image.seek(page - 1)
     image.draft(None, (side, side))  # a large JPEG is decoded at a fraction of its size
     return ImageOps.exif_transpose(image)
