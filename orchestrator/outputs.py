@@ -13,12 +13,12 @@ from budgets.errors import ConfigError
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored, restore_task
 from orchestrator.store.tasks import TaskRow
+from workers.models.messages import Json
 from workers.tools.excerpts import FileExcerpt
 
 
-def files_read(task_json: str, state: Stored) -> Iterator[Path]:
+def files_read(task: Json, state: Stored) -> Iterator[Path]:
     """The task file, its context, its tables, its items and its attached files."""
-    task = json.loads(task_json)
     yield from (Path(task["folder"], entry["file"] or entry["id"]) for entry in task["context"])
     yield from map(Path, filter(None, [task["path"], *state.items.tables]))
     items = chain((i.item_json for i in state.intents), (skipped.item for skipped in state.items.skipped))
@@ -33,7 +33,7 @@ def stored_files_read(db: Database, row: TaskRow) -> Iterator[Path]:
     spec = json.loads(row.spec)
     yield from map(Path, spec.get("tables", ()))
     if "task" in spec:  # pruning erases it
-        yield from files_read(json.dumps(spec["task"]), restore_task(db, row.id))
+        yield from files_read(spec["task"], restore_task(db, row.id))
 
 
 def refuse_overwriting(flag: str, targets: Iterable[Path], inputs: Iterable[Path]) -> None:

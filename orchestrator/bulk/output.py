@@ -8,7 +8,10 @@ import json
 import os
 import re
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
@@ -31,17 +34,23 @@ from orchestrator.task.tables.cell_formats import FormattedCell
 from orchestrator.text.formulas import not_a_formula
 from planner.ending import StopReason
 from workers.documents.number_formats import EXACT_INTEGERS
+from workers.models.messages import Json
 
 OUTPUT = "--output: "  # opens what a result says of a table that was not written whole
 _SUFFIXES = (".csv", ".xlsx")
 _NEGATIVE_NUMBER = re.compile(r"-[$€£¥]?\d[\d.,]*(e[+-]?\d+)?(%| ?[$€£¥])?", re.IGNORECASE | re.ASCII)
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARS = 1_048_576, 16_384, 32_767
+_NO_TOOLS: tuple[object, ...] = (None, "none", [])
+_HEADER_BYTES = 1 << 20
 _WIDEST_COLUMN = 60
 _ROOM_FOR_FORMAT = 4  # a number that does not fit its column is shown as ####
 
 
-def prepare_output(options: Options, db: Database, inputs: Callable[[], Iterable[Path]]) -> Path | None:
-    """Find out before any spend whether the outputs may be written, and where the table's file really is."""
+def prepare_output(options: Options, db: Database, task: Json, inputs: Callable[[], Iterable[Path]]) -> Path | None:
+    """Find out before any spend whether the outputs may be written, and where the table's file really is.
+
+    `task` is as it is stored, and `inputs` gives the files that it names.
+    """
     if options.output_dir:
         refuse_overwriting("--output-dir", replaced_in(options.output_dir), chain(db.files, inputs()))
     if (given := options.output) is None:
@@ -53,11 +62,28 @@ def prepare_output(options: Options, db: Database, inputs: Callable[[], Iterable
         refuse_overwriting("--output", [path], chain(db.files, inputs()))
         if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
             raise OSError(errno.EACCES, "it is not a file that may be replaced")
+        if _workers_can_read(task, path) and not _is_empty_or_ours(path):
+            raise OSError(errno.EEXIST, "it is in the workspace, where it may be a file that the task reads")
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"--output: cannot write {given}: {_cause(error)}. Name another file.") from None
     return path
+
+
+def _workers_can_read(task: Json, path: Path) -> bool:
+    file = task["file"]
+    roles = [file.get("workers", {}), *file.get("roles", {}).values()]
+    has_tools = roles[0].get("tools") is None or any(r.get("agent") or r.get("tools") not in _NO_TOOLS for r in roles)
+    return has_tools and path.is_relative_to(task["workspace"]) and path.exists()
+
+
+def _is_empty_or_ours(path: Path) -> bool:
+    """An earlier table of results has our column for the cost."""
+    with suppress(zipfile.BadZipFile, KeyError, zlib.error), zipfile.ZipFile(path) as book:
+        return b"cost_usd</t>" in book.open("xl/worksheets/sheet1.xml").read(_HEADER_BYTES)
+    with path.open("rb") as file:
+        return b"cost_usd" in (header := file.readline(_HEADER_BYTES)) or not header
 
 
 def write_output(db: Database, result: Result, path: Path) -> Result:

@@ -74,7 +74,8 @@ async def resume_task(
         async with threads.opened(lock_for_owner, db, task_id) as lock:
             row = await threads.run(find_task, db, task_id)  # again, now that it cannot change
             refuse_pruned(row, "resumed")
-            output = await threads.run(prepare_output, options, db, partial(stored_files_read, db, row))
+            task = json.loads(row.spec).get("task", {})
+            output = await threads.run(prepare_output, options, db, task, partial(stored_files_read, db, row))
             has_failures = await threads.run(has_failed_intents, db, task_id)
             retrying = retry_failed and has_failures
             if row.status == TaskStatus.COMPLETED and not (added.unlimited or retrying):

@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from budgets.errors import ConfigError
 from orchestrator.bulk.output import prepare_output, write_output
@@ -63,7 +64,8 @@ async def start_task(source: TaskSource | Task, options: Options, observers: Seq
 async def start_new_task(new: NewTask, options: Options, observers: Sequence[Observer]) -> Result:
     threads, task = options.threads, new.task
     async with threads.opened(open_database, database_url(options.database, task.env)) as db:
-        output = await threads.run(prepare_output, options, db, lambda: files_read(task.to_json(), new.state))
+        stored = json.loads(task.to_json())
+        output = await threads.run(prepare_output, options, db, stored, partial(files_read, stored, new.state))
         result = await run_new_task(db, new, options, observers)
         return await threads.run(write_output, db, result, output) if output else result
 

@@ -18,6 +18,7 @@ from orchestrator.store.tasks import find_task
 from orchestrator.task.result_fields import choices_of
 from orchestrator.text.terminal import one_line
 from orchestrator.text.wording import counted
+from planner.ending import Phase
 from workers.models.messages import Json
 
 LABEL_CHARS, MOST_LABELS, LISTED_LABELS = 40, 200, 12
@@ -25,13 +26,14 @@ LABEL_CHARS, MOST_LABELS, LISTED_LABELS = 40, 200, 12
 
 def table_answer(db: Database, result: Result, file: str | Path) -> str | None:
     """The answer with counts in place of its rows, or None if the task has no table."""
-    spec = json.loads(find_task(db, result.task_id).spec)
+    task = find_task(db, result.task_id)
+    spec = json.loads(task.spec)
     entries: list[Json] = spec["task"]["file"].get("intents", [])
     plain = [n for n, e in enumerate(entries) if not (e.get("for_each") or e.get("split") or e.get("each_result_of"))]
     if len(plain) == len(entries):
         return None
     with db.read() as connection:
-        is_board = spec["task"]["file"].get("planner") == "none" or result.status == "failed"
+        is_board = spec["task"]["file"].get("planner") == "none" or task.phase != Phase.ANSWERED
         said = list(_results(connection, result.task_id, plain)) if is_board else [result.answer]
         table = ResultTable(connection, result.task_id, spec, priced=False)
         counts = list(

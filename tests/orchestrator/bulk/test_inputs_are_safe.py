@@ -12,6 +12,7 @@ from orchestrator.result import Result, Spent
 from orchestrator.store.database import open_database
 from orchestrator.views.report.page import write_report
 from tests.support.provider import say
+from tests.workers.tools.samples import excel
 
 RESULT = Result("t", "completed", "finished", "Text.", Spent(0, 0, 0, 0), Budget())
 
@@ -37,6 +38,17 @@ def test_an_input_is_not_written_over_by_any_name(table_job, keys):
         job.resume_here(output=job.folder / "out.csv")
     with open_database(job.database) as db, pytest.raises(ConfigError, match="the task reads"):
         write_report(db, job.task_id, job.folder / "out.html", transcripts=False)
+
+
+@pytest.mark.parametrize("name", ["prices.csv", "prices.xlsx"])
+def test_a_file_that_workers_could_look_up_is_not_written_over_but_an_earlier_output_is(table_job, name):
+    job = table_job(lambda request: say("Fine."), intents=["Look up the price."], workers={"tools": ["read_file"]})
+    (file := job.workspace / name).write_bytes(excel(Prices={1: ["bolt", 417]}) if "x" in name else b"bolt,417")
+    with pytest.raises(ConfigError, match="the task reads"):
+        job.run_here(output=file)
+    assert not job.provider.bill
+    file.unlink()
+    assert [job.run_here(output=file).status for _ in range(2)] == ["completed"] * 2
 
 
 def test_the_output_folder_may_not_replace_the_table(table_job):

@@ -33,3 +33,12 @@ def test_rows_are_counted_and_other_results_are_printed_by_run_and_by_resume(tmp
     assert cost.endswith(f" {provider.tokens:,} tokens") and file == "Written to out.csv"
     assert ran.code == 4 and "i50 failed" in ran.stderr and len(ran.stderr.splitlines()) < 20
     assert job.run("resume", job.task_id, "--output", "out.csv").stdout == ran.stdout
+
+
+def test_rows_are_counted_when_the_planner_gave_no_answer_at_the_wrap_up(tmp_path):
+    rows = {"for_each": "rows.csv", "description": "Label: ${item.text}"}
+    with Provider(lambda _: say("Labelled."), faults=lambda request: 400 if request.is_planner else None) as provider:
+        job = Job(tmp_path, provider, workers={"tools": "none"}, intents=[rows], budget={"task": {"turns": 6}})
+        (job.workspace / "rows.csv").write_text("\n".join(["text", *(f"row {n}" for n in range(20))]))
+        ran = job.run("run", "task.yaml", "--output", "out.csv")
+    assert (ran.code, ran.stdout.splitlines()[0]) == (0, "20 rows: 4 done, 16 queued")
