@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from budgets.amounts import NOTHING, Amount
 from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
@@ -55,10 +55,10 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
     task, columns = find_task(db, prefix), schema.intents.c
     refuse_pruned(task, "reused")
     done = select(
-        *(columns.id, columns.number, columns.reuse_key, columns.result, columns.draft, columns.model),
-        *(columns.reused_from, columns.saved_tokens, columns.saved_nanousd),
+        *(columns.id, columns.number, columns.reuse_key, columns.draft, columns.model),
+        *(columns.saved_tokens, columns.saved_nanousd),
     ).where(columns.task_id == task.id, columns.status == "done", columns.seed.is_not(None))
-    finished: dict[str, Finished] = {}
+    finished: list[Finished] = []
     late_keys: list[ReuseKey] = []
     with db.read() as connection:
         has_no_keys = connection.execute(done.where(columns.reuse_key.is_(None)).limit(1)).first()
@@ -66,19 +66,21 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
         seeded = [intent for intent in restore_task(db, task.id).intents if intent.seed is not None]
         late_keys = list(KeyMaker(json.loads(task.spec), None).keys(seeded))
     with db.read() as connection:
-        spent = IntentCosts(connection, task.id)
-        for row in connection.execute(done.order_by(columns.number)):
+        spent, done = IntentCosts(connection, task.id), done.order_by(columns.number)
+        notes = defaultdict(list)
+        for note in read_notes(connection, task.id):
+            notes[note.intent_id].append(note)
+        # These outlast the rest. Read among it, they would keep its memory from being given back.
+        lasting = func.coalesce(columns.result, ""), func.coalesce(columns.reused_from, columns.id)
+        results, payers = (list(connection.scalars(done.with_only_columns(column))) for column in lasting)
+        for row, result, paid_by in zip(connection.execute(done), results, payers, strict=True):
             key = ReuseKey.parse(row.reuse_key) if row.reuse_key else late_keys[row.number - 1]
             cost = shared_amount(spent.of(row.number) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0))
-            finished[row.id] = Finished(
-                key, row.result or "", row.reused_from or row.id, cost, RowDraft.from_json(row.draft), row.model
-            )
-        for note in read_notes(connection, task.id):
-            if note.intent_id in finished:
-                finished[note.intent_id].notes += (note,)
-        _add_models(connection, finished.values())
-        _add_tool_calls(connection, finished.values())
-    return task.id, list(finished.values())
+            draft = RowDraft.from_json(row.draft)
+            finished.append(Finished(key, result, paid_by, cost, draft, row.model, tuple(notes.get(row.id, ()))))
+        _add_models(connection, finished)
+        _add_tool_calls(connection, finished)
+    return task.id, finished
 
 
 def _add_models(connection: Connection, finished: Collection[Finished]) -> None:
