@@ -148,6 +148,7 @@ class Board:
         self.reviews: Sequence[RowReview] = ()
         self._watchers: list[Callable[[Intent | Note], None]] = []
         self._knowledge: set[int] = set()
+        self._rows_done = 0
         self._by_cost_class: dict[CostClass, list[tuple[int, int]]] = defaultdict(list)
         self._waiting_on: dict[int, set[int]] = {}
         self._dependents: dict[int, list[Intent]] = defaultdict(list)
@@ -156,7 +157,7 @@ class Board:
     @property
     def progress(self) -> int:
         """How many different facts, findings and results there are."""
-        return len(self._knowledge)
+        return len(self._knowledge) + self._rows_done
 
     def watch(self, watcher: Callable[[Intent | Note], None]) -> None:
         """Have this called with each new note, and with each intent that is new or has changed its status."""
@@ -177,7 +178,7 @@ class Board:
         for intent in intents:
             if intent.continues:
                 self._continued_by.setdefault(intent.continues, []).append(intent)
-            self._learn(intent.result if intent.status != "failed" else "")
+            self._learn_from(intent)
             self._changed(intent)
         for note in notes:
             self.take_note(note)
@@ -257,7 +258,7 @@ class Board:
             self.alarms += 1
             self._block_dependents(intent)
             return
-        self._learn(result)
+        self._learn_from(intent)
         if status == "done":
             intent.conversation = None  # it will never go on
         if intent.has_result:
@@ -345,6 +346,12 @@ class Board:
                     self.news += 1
                     self._set(dependent, "blocked", IntentStop.DEPENDENCY)
                     causes.append(dependent)
+
+    def _learn_from(self, intent: Intent) -> None:
+        if intent.item_json and intent.status == "done":  # which happens once, so no record of it is needed
+            self._rows_done += 1
+        elif intent.status != "failed":
+            self._learn(intent.result)
 
     def _learn(self, text: str) -> None:
         if text:

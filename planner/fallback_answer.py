@@ -52,8 +52,8 @@ def board_answer(intents: Sequence[Intent], notes: Sequence[Note]) -> str:
     text = ""  # grown in place: for a large table, a list of its lines would take twice its size
     for heading, lines in sections.items():
         opening = f"\n\n{heading}:" if text else f"{heading}:"
-        while some := list(islice(lines, _LINES_AT_ONCE)):
-            text += "\n".join([opening, *some])
+        for first in lines:  # in a `while`, Python 3.11 would copy it each time
+            text += "\n".join([opening, first, *islice(lines, _LINES_AT_ONCE)])
             opening = ""
     text = text or "No worker wrote anything back."
     if left := undone_line(intents):

@@ -14,6 +14,7 @@ from orchestrator.store.schema import metadata
 from orchestrator.store.values import clean_row, time_text
 from workers.runtime.records import Row
 
+ROWS_A_STATEMENT = 500  # the database takes several times their size to read them
 KEYS = {name: tuple(table.primary_key.columns.keys()) for name, table in metadata.tables.items()}
 _TIMES = {name: {c.name for c in table.c if isinstance(c.type, DateTime)} for name, table in metadata.tables.items()}
 # A number too large for its column, such as a priority that a model made up, must not cost the whole batch.
@@ -60,7 +61,8 @@ class Batch:
                 shapes.setdefault((verb, key[0], tuple(row)), []).append(row)
         for fields, rows in shapes.items():
             shape = RowShape(*fields)
-            yield shape, _as_json(shape, rows)
+            for start in range(0, len(rows), ROWS_A_STATEMENT):
+                yield shape, _as_json(shape, rows[start : start + ROWS_A_STATEMENT])
 
 
 def _may_follow(status: str | None, new: str | None) -> bool:

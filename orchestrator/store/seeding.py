@@ -10,14 +10,13 @@ from operator import itemgetter
 from sqlalchemy import insert, select
 
 from orchestrator.store import schema
+from orchestrator.store.batch import ROWS_A_STATEMENT
 from orchestrator.store.database import Database
 from orchestrator.store.records import new_row
 from orchestrator.store.restore import Stored
 from orchestrator.store.tasks import before_any_spend
 from orchestrator.store.values import clean_row
 from workers.runtime.records import Row
-
-_ROWS_A_STATEMENT = 1000
 
 
 def store_first_state(db: Database, task_id: str, state: Stored, now: datetime) -> None:
@@ -33,7 +32,7 @@ def store_first_state(db: Database, task_id: str, state: Stored, now: datetime) 
                 return
             for table, group in groupby(_rows(state, now), itemgetter(0)):
                 rows = (clean_row(row) | {"task_id": task_id} for _, row in group)
-                while some := list(islice(rows, _ROWS_A_STATEMENT)):
+                while some := list(islice(rows, ROWS_A_STATEMENT)):
                     connection.execute(insert(schema.metadata.tables[table]), some)
 
     if state.goals or state.intents:

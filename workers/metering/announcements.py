@@ -82,7 +82,7 @@ def why_given_up(session: ModelSession, was_patient: bool) -> str:
     elif was_patient:
         why = f"It has been failing for {_duration(now - (throttle.failing_since or now))}."
     else:
-        why = "It has not answered once, so it was not waited for."
+        why = "It has not answered once, so it was given up early."
     return f"{_sentence(throttle.error)} {why}"
 
 

@@ -28,6 +28,7 @@ class EventDigest:
         self._unbegun: dict[str, Json] = {}  # the starts of those that have made no call yet
         self._turns: dict[str, int] = {}  # at each intent's last ending, while they are few
         self._said: dict[tuple[object, ...], set[str]] = defaultdict(set)
+        self._troubles: set[tuple[str, str, str]] = set()  # since the last call that worked
 
     def expect(self, intents: int, files_of: FilesOf) -> None:
         self._intents, self._files_of = intents, files_of
@@ -40,7 +41,7 @@ class EventDigest:
         kind, intent_id = event["kind"], event.get("intent_id") or ""
         self._resumed |= kind == "task_started" and event["resumed"]
         if self.is_brief:
-            yield from self._if_new(event)
+            yield from self._if_new(event) if self._is_news(event) else ()
             return
         if kind == "intent_started":
             self._unbegun[intent_id] = event
@@ -53,7 +54,18 @@ class EventDigest:
                 return
         if start:
             yield from filter(None, [line_of(start | {"files": self._files_of(intent_id)})])
-        yield from filter(None, [line_of(event)])
+        yield from filter(None, [line_of(event)] if self._is_news(event) else ())
+
+    def _is_news(self, event: Json) -> bool:
+        """An outage is said once, and not at each try."""
+        if event["kind"] == "call" and event["status"] == "ok":
+            self._troubles.clear()
+        elif event["kind"] == "waiting" or (event["kind"] == "call" and event["status"] == "error"):
+            trouble = event["kind"], event["model"], event.get("state") or _PARTICULARS.sub("", event["error"] or "")
+            if trouble in self._troubles:
+                return False
+            self._troubles.add(trouble)
+        return True
 
     def _if_new(self, event: Json) -> Iterator[str]:
         """Rows that go well are only counted, and each way of going wrong is said once."""
