@@ -18,6 +18,7 @@ from planner.board import Board
 from planner.dispatch import Runner
 from workers.documents.decoding import Warn
 from workers.metering.task_context import TaskContext
+from workers.runtime.stopping import IntentStop
 from workers.tools.base import Effect
 
 CITATION_SECONDS = 2.0
@@ -95,6 +96,9 @@ class WorkspaceReview:
         if Effect.READ in self._effects or any(i.files or isinstance(i.item, str) for i in board.intents):
             others = [note.title for note in board.notes if note.kind == "artifact"]
             others += (entry.id.rpartition(":")[2] for entry in self._task.context if entry.id)
+            for intent in board.intents:
+                if intent.stop_reason is IntentStop.CHECK:  # a check's output names the files of its own tree
+                    answer = answer.replace(intent.result, "")
             threads = self._options.threads
             if warning := await threads.run(check_citations, answer, self._scope, others, CITATION_SECONDS):
                 self._warn(warning)

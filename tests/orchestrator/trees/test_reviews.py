@@ -122,3 +122,10 @@ def test_no_copy_is_made_for_an_intent_that_cannot_write_or_has_a_tool_that_woul
 def test_what_cannot_be_had_is_refused_before_any_spend(tmp_path, keys, message):
     with Provider(say) as provider, pytest.raises(ConfigError, match=message):
         job_in_git(tmp_path, provider, **{"intents": ["Look."]} | keys).run_here()
+
+
+def test_a_file_that_a_failed_check_names_is_not_taken_for_a_citation(tmp_path):
+    with Provider(steps(set_rate(4), say("Set."), say("Set."))) as provider:
+        intents = [{"description": "Set it.", "check": "echo tests/test_new.py:6: AssertionError; false"}]
+        result = job_in_git(tmp_path, provider, intents=intents).run_here()
+    assert "tests/test_new.py:6" in result.answer and not any("citation" in text for text in result.warnings)
