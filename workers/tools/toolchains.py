@@ -22,6 +22,7 @@ _PIECES = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.
 _MARKS = ("pyvenv.cfg", "conda-meta", "lib/python[23]*/os.py", "lib/pypy3*/os.py", "lib/rustlib")
 _PIECES_OF_SHARED_PREFIX = ("lib/python3*", "lib/libpython3*", "lib/rustlib", "lib/librustc*", "lib/libLLVM*")
 _STANDALONE = re.compile(r"python[\d.]*|uvx?|node|pnpm|bun|cargo(-[\w-]+)?|rust(up|c|doc|fmt|-analyzer)|clippy-driver")
+_OF_PACKAGES = ("*/*env*", "*/*/.venv", "*/*/venv")  # where the parts of a monorepo have their virtualenvs
 _ACTIVATION_HOOKS = ("preactivate", "postactivate")  # where virtualenvwrapper's users export their keys
 _INSTALLED_SCRIPT = re.compile(r"^\.\./\.\./\.\./bin/([^,/]+),", re.MULTILINE)
 _PACKAGED = (Path("/usr/bin"), Path("/usr/sbin"))  # thousands of programs, which the sandbox has anyway
@@ -77,7 +78,8 @@ def find_toolchains(workspace: Path, env: Mapping[str, str], sandboxed: bool = T
     for folder in filter(os.path.isabs, dict.fromkeys(folders)):
         with suppress(OSError):
             search.add_folder(Path(folder))
-    for environment in (*_project_environments(root), *(cfg.parent for cfg in root.glob("*/.venv/pyvenv.cfg"))):
+    of_packages = (cfg.parent for place in _OF_PACKAGES for cfg in root.glob(f"{place}/pyvenv.cfg"))
+    for environment in (*_project_environments(root), *of_packages):
         with suppress(OSError):
             search.add_installation(environment)
     search.add_package_stores()
@@ -106,7 +108,7 @@ def project_folders(root: Path) -> list[Path]:
 
 def _project_environments(root: Path) -> Iterator[Path]:
     for folder in project_folders(root):
-        named = sorted(folder.glob("*env*" if folder == root else ".venv"), key=lambda p: (p.name != ".venv", p.name))
+        named = sorted([*folder.glob("*env*"), folder / ".conda"], key=lambda p: (p.name != ".venv", p.name))
         yield from (path for path in named if _kind_of_environment(path))
 
 

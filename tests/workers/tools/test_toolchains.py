@@ -77,9 +77,23 @@ async def test_a_virtualenv_that_the_user_activated_comes_before_the_workspaces(
     assert await sh(scope, f"python -m tariffs; .venv/bin/python -m tariffs; grep -rs {SECRET} {home}") == "shop\n.venv"
 
 
-async def test_a_package_of_a_repository_has_the_virtualenv_at_its_top(root, home):
-    (root / ".git").mkdir(), (root / "billing").mkdir(), virtualenv(root / ".venv")
-    assert await sh(scope_of(root / "billing"), "python -m tariffs") == ".venv"
+@pytest.mark.parametrize("name", [".venv", "venv"])
+async def test_a_package_of_a_repository_has_the_virtualenv_at_its_top(root, home, name):
+    (root / ".git").mkdir(), (root / "billing").mkdir(), virtualenv(root / name)
+    assert await sh(scope_of(root / "billing"), "python -m tariffs") == name
+
+
+@pytest.mark.parametrize("place", ["backend/venv", "services/api/.venv"])
+async def test_the_virtualenv_of_a_part_of_the_workspace_has_its_python(root, home, place):
+    base = python_at(home / "managed")
+    put(root / place / "pyvenv.cfg", f"home = {base}\n")
+    (root / place / "python").symlink_to(base / "python")
+    assert await sh(scope_of(root), f"{place}/python") == "managed"
+
+
+async def test_a_conda_environment_in_the_workspace_is_active(root, home):
+    python_at(root / ".conda"), (root / ".conda/conda-meta").mkdir()
+    assert await sh(scope_of(root), "python; echo $CONDA_PREFIX") == f".conda\n{root}/.conda"
 
 
 async def test_toolchains_keep_the_users_order_and_their_links(root, home):
