@@ -132,5 +132,5 @@ class TreeRunner:
             return None
         text = f"{rejection.text}\nNothing has landed. Your files have all that others have changed so far."
         if ignored := self._trees.set_aside(intent.label):
-            text += f" These are ignored or hidden, so they cannot land: {named(ignored)}."
+            text += f" These are ignored, hidden or empty folders, so they cannot land: {named(ignored)}."
         return rejection._replace(text=text)

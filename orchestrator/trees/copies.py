@@ -10,19 +10,21 @@ import stat
 import subprocess
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from orchestrator.trees.git import PrivateGit, nul_ended
 from orchestrator.trees.history import make_repository
 from orchestrator.trees.ignored import BUILDS, IgnoredFiles
-from orchestrator.trees.merging import files_of
-from orchestrator.trees.snapshots import CACHES, Snapshots, TreeSnapshot
+from orchestrator.trees.merging import Blob, files_of
+from orchestrator.trees.snapshots import CACHES, Snapshots, TreeSnapshot, with_folders
+from orchestrator.trees.worker_git import WorkerGit
 from workers.tools.workspace import Parts, Workspace
 from workers.tools.workspace_copy import WorkspaceCopy
 
 _OBJECTS_AT = Path("/run/history")
 _RULES_ABOVE = (".gitignore", ".gitattributes")
+_UNTOUCHED = 946_684_800  # the time that a file is given, to see whether a worker touches it
 _DELETING_SECONDS = 2.0  # that are waited for. A large copy takes longer, and goes in the background
 
 
@@ -33,6 +35,8 @@ class Tenancy:
     label: str
     left_out: list[str]  # of snapshots, whatever a worker does to .gitignore
     copied: dict[str, int]  # the ignored files that it was given, with their times
+    empty: list[str] = field(default_factory=list)  # the folders that it was given with no file
+    committed: dict[str, Blob] = field(default_factory=dict)  # what the user's HEAD has in place of uncommitted files
 
 
 class TreeCopy:
@@ -43,6 +47,7 @@ class TreeCopy:
         self._top, self._steps = place / "tree", files.root.relative_to(root).parts
         self.folder = self._top.joinpath(*self._steps)
         self._git = PrivateGit(store, self._top, place / "index")
+        self.worker_git = WorkerGit(self._git, place / "their-index")
         self._borrowed: dict[Parts, Path] = {}
         self._git_mounts: dict[Path, list[str]] = {}
         self._has_git = False
@@ -51,8 +56,8 @@ class TreeCopy:
     def for_tools(self) -> WorkspaceCopy:
         return WorkspaceCopy(self.folder, self._borrowed, self._git_mounts, self._note_written)
 
-    def fill(self, label: str, now: TreeSnapshot, empty: list[str], base: str, tree: str, with_git: bool) -> None:
-        """Hold `tree`, as changes to `base`, and nothing of the last intent's. `now` gives what is in neither."""
+    def fill(self, label: str, now: TreeSnapshot, empty: list[str], base: str, with_git: bool) -> None:
+        """Hold `base`, and nothing of the last intent's. `now` gives what is in no tree. `move_to` must follow."""
         self.folder.mkdir(parents=True, exist_ok=True)
         (self._place / "written").unlink(missing_ok=True)
         wanted = set(files_of(self._git, base))
@@ -65,16 +70,15 @@ class TreeCopy:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._check_out(base)
         for path in empty:
-            if self._is_real(self._top / path) and not self._files.is_hidden(Path(path).parts[len(self._steps) :]):
+            if self._is_real(self._top / path) and self._is_shown(path.removesuffix("/")):
                 with suppress(OSError):
                     (self._top / path).mkdir(parents=True, exist_ok=True)
         ignored = IgnoredFiles(self._files, self.folder)
         ignored.bring(now, len(self._steps))
         self._borrowed, self._has_git = ignored.borrowed, with_git
-        self.tenancy = Tenancy(label, [*now.ignored, *now.too_large], ignored.copied)
-        self.move_to(now, base, tree)
+        self.tenancy = Tenancy(label, [*now.ignored, *now.too_large], ignored.copied, empty)
 
-    def move_to(self, now: TreeSnapshot, base: str, tree: str) -> None:
+    def move_to(self, now: TreeSnapshot, base: str, tree: str, undecided: Collection[str]) -> None:
         """Hold another tree, and begin the repository anew at `base`, so that nothing undoes what others landed."""
         self.vacate()
         self._git_mounts.clear()
@@ -91,7 +95,34 @@ class TreeCopy:
         for path in now.read_only:
             if self._is_real(file := self._top / path) and file.is_file():
                 file.chmod(file.stat().st_mode & ~0o222)
+        for path in undecided:
+            if self._is_real((file := self._top / path).parent):
+                with suppress(FileNotFoundError):
+                    os.utime(file, (_UNTOUCHED, _UNTOUCHED), follow_symlinks=False)
         self.occupy()
+
+    def is_untouched(self, path: str) -> bool:
+        """Whether a file that was undecided still is."""
+        return os.path.lexists(self._top / path) and (self._top / path).lstat().st_mtime == _UNTOUCHED
+
+    def dropped(self) -> dict[str, Blob]:
+        """If the worker has reset or checked out its way off the uncommitted work, the files that it has instead."""
+        if not (self.tenancy.committed and self.worker_git.has_left_its_start()):
+            return {}
+        return {path: Blob(*blob) for path, blob in self.tenancy.committed.items()}
+
+    def keep_repository(self, shelf: Path) -> None:
+        if self.worker_git.is_used():
+            _delete(shelf)
+            shelf.parent.mkdir(exist_ok=True)
+            (self._top / ".git").rename(shelf)
+
+    def take_repository(self, shelf: Path, wanted: bool) -> None:
+        """Go on with the one that was kept, or else delete that."""
+        if wanted and self._has_git and shelf.exists():
+            _delete(self._top / ".git")
+            shelf.rename(self._top / ".git")
+        _delete(shelf)
 
     def restore(self, tree: str) -> None:
         """Undo what a check did to the files."""
@@ -100,13 +131,15 @@ class TreeCopy:
         self.occupy()
 
     def snapshot(self) -> str:
-        """What git does not ignore, and what a file tool has written even if it does."""
+        """What git does not ignore, and even if it does, what a file tool has written or the worker has staged."""
         for _, entry in self._entries(_holds_work):
             if entry.is_file(follow_symlinks=False) and not os.access(entry.path, os.R_OK):
                 os.chmod(entry.path, entry.stat().st_mode | stat.S_IRUSR)  # or it would look deleted
         root = self._files.root
         hidden = [self.folder / path.relative_to(root) for path in self._files.hidden if path.is_relative_to(root)]
-        also = [*self._git.paths("ls-files", "-z"), *self.written()]
+        given = {*self.tenancy.left_out, *("/".join((*self._steps, name)) for name in self.tenancy.copied)}
+        staged = (path for path in self.worker_git.forced() if path not in given and _is_source(path))
+        also = [*self._git.paths("ls-files", "-z"), *self.written(), *staged]
         snapshots = Snapshots(self._git, Workspace(self.folder, hidden, ()))
         return snapshots.take(also, self.tenancy.left_out, any_size=lambda _: True).tree
 
@@ -117,10 +150,15 @@ class TreeCopy:
     def set_aside(self, into: Path) -> list[str]:
         """Take out the files that commands have made and the last snapshot lacks, so that a check cannot rest on them.
 
-        An ignored file that was given and has been changed is copied, and stays. Returns their paths in the workspace.
+        So too the folders that have no file. An ignored file that was given and has been changed is copied, and stays.
+        Returns their paths in the workspace.
         """
         taken, copied, found = set(self._git.paths("ls-files", "-z")), self.tenancy.copied, []
+        folders, parents = [], set()
         for path, entry in self._entries(lambda entry: _holds_work(entry) and entry.name not in BUILDS):
+            parents.add(path.rpartition("/")[0])
+            if entry.is_dir(follow_symlinks=False) and _holds_work(entry):
+                folders.append(path)
             if path in taken or entry.name in (*CACHES, ".git") or not entry.is_file(follow_symlinks=False):
                 continue
             name, status = "/".join(path.split("/")[len(self._steps) :]), entry.stat()
@@ -131,6 +169,16 @@ class TreeCopy:
                 else:
                     os.replace(entry.path, into / name)
                 found.append(name)
+        given = {*self.tenancy.empty, *self.tenancy.left_out}
+        for path in reversed(folders):
+            with suppress(OSError):
+                if given.isdisjoint(with_folders(f"{path}/")) or not (self._root / path).is_dir():
+                    os.rmdir(self._top / path)
+                    if path not in parents and not (self._root / path).exists():
+                        (into / (name := "/".join(path.split("/")[len(self._steps) :]))).mkdir(
+                            parents=True, exist_ok=True
+                        )
+                        found.append(f"{name}/")
         return sorted(found)
 
     def occupy(self) -> None:
@@ -159,6 +207,10 @@ class TreeCopy:
     def _is_real(self, path: Path) -> bool:
         return os.path.realpath(path) == str(path)
 
+    def _is_shown(self, path: str) -> bool:
+        steps, depth = tuple(path.split("/")), len(self._steps)
+        return steps[:depth] == self._steps and not self._files.is_hidden(steps[depth:])
+
     def _show_rules_above(self) -> None:
         """A subfolder is ruled by the folders above it too."""
         for depth in range(len(self._steps)):
@@ -178,7 +230,10 @@ class TreeCopy:
             names = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path[len(top) :]) for path in left_out if path.startswith(top))
             excludes = self._git.excludes.read_bytes() + os.fsencode("".join(f"\n/{name}" for name in names) + "\n")
             place = _OBJECTS_AT / str(number)
-            self._git_mounts.update(make_repository(self._root / top, self._top / top, own, nested, excludes, place))
+            mounts, committed = make_repository(self._root / top, self._top / top, own, nested, excludes, place)
+            self._git_mounts.update(mounts)
+            if not top:
+                self.tenancy.committed = {path: blob for path, blob in committed.items() if self._is_shown(path)}
             made.add(top.removesuffix("/"))
         if self._steps:
             self._git_mounts[self._root / ".git"] = ["--bind", str(self._top / ".git"), str(self._root / ".git")]
@@ -197,6 +252,10 @@ class TreeCopy:
 
 def _holds_work(folder: os.DirEntry[str]) -> bool:
     return folder.name not in CACHES and folder.name not in (".git", "node_modules")
+
+
+def _is_source(path: str) -> bool:
+    return CACHES.isdisjoint(steps := path.split("/")) and "node_modules" not in steps
 
 
 def _take_below(paths: set[str], folder: str) -> Collection[str]:

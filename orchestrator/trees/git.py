@@ -62,6 +62,7 @@ class PrivateGit:
         self.root, self.directory = root, folder / "git"
         self._index = index or self.directory / "index"
         self._objects, self.excludes = folder / "objects", folder / "excludes"  # which last from run to run
+        self.ignore_rules = (f"--exclude-from={self.excludes}", "--exclude-per-directory=.gitignore")
 
     def reset(self) -> None:
         """Make the directory anew for a run, so that nothing found in its place is obeyed."""

@@ -8,19 +8,22 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from orchestrator.trees.git import OWN_SETTINGS_ONLY, ask_repository, nul_ended, run_git
+from orchestrator.trees.merging import Blob, read_differences
 from workers.tools.git_guard import git_folders
 
 _CARRIED_OVER = r"^core\.(autocrlf|eol)$"  # without which files would look modified
+_SUBMODULE = "160000"
 _MESSAGE = "Uncommitted work in the workspace"
 
 
 def make_repository(
     original: Path, copy: Path, files: Collection[str], nested: Collection[str], excludes: bytes, objects_at: Path
-) -> dict[Path, list[str]]:
+) -> tuple[dict[Path, list[str]], dict[str, Blob]]:
     """Make `copy`/.git, with `files` committed so that no `git checkout` or `git clean` undoes the user's work.
 
     `nested` are the folders that have their own already. Returns the mounts that show the history in the sandbox, at
-    `objects_at`. Git is never run in this repository again outside the sandbox, since a worker can configure it.
+    `objects_at`, and what the user's HEAD has in place of each file that is not committed. Git is never run in this
+    repository again outside the sandbox, since a worker can configure it.
     """
     own, folders = copy / ".git", git_folders(original)
 
@@ -60,13 +63,16 @@ def make_repository(
     git("update-index", "--skip-worktree", "-z", "--stdin", records=unseen)
     git("update-index", "--add", "--replace", "-z", "--stdin", records=[*sorted(files), *nested])
     tree = git("write-tree").strip()
-    if not head or tree != git("rev-parse", "HEAD^{tree}").strip():
+    changes = read_differences(git("diff-tree", "-r", "-z", head, tree).split("\0")[:-1]) if head else {}
+    committed = {path: old for path, (old, new) in changes.items() if _SUBMODULE not in (old.mode, new.mode)}
+    if changes or not head:
         git("update-ref", "HEAD", git("commit-tree", "-m", _MESSAGE, *(("-p", head) if head else ()), tree).strip())
     if not folders:
-        return {}
+        return {}, {}
     alternates.write_bytes(os.fsencode(objects_at))
     shown = {objects_at: folders.common / "objects"} | {path: path for path in _alternates(folders.common / "objects")}
-    return {place: ["--ro-bind", str(path), str(place)] for place, path in shown.items()}
+    mounts = {place: ["--ro-bind", str(path), str(place)] for place, path in shown.items()}
+    return mounts, committed if hashes == "sha1" else {}  # our own store can borrow no others
 
 
 def _is_file_or_empty(path: Path) -> bool:

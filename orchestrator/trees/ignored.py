@@ -38,6 +38,14 @@ class IgnoredFiles:
                     self._link_packages(parts)
                 elif path in snapshot.installed or not (self._copy_if_small(parts) or self._is_build(parts)):
                     self._borrow(parts, parts)
+        for folder in self._files.read_only:  # such as a virtualenv in .tox, which is left out with that
+            if folder.is_relative_to(self._files.root) and folder.is_dir():
+                parts = folder.relative_to(self._files.root).parts
+                is_there = any(parts[: len(place)] == place for place in self.borrowed)
+                if not (is_there or os.path.lexists(self._folder.joinpath(*parts)) or self._files.is_hidden(parts)):
+                    with suppress(OSError):
+                        if os.path.realpath(mount_point := self._folder.joinpath(*parts)) == str(mount_point):
+                            self._borrow(parts, parts)
 
     def _is_build(self, parts: Parts) -> bool:
         """One that the task has made read-only is there to be read."""

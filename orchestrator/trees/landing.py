@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
@@ -41,6 +42,9 @@ def _remove(files: Workspace, parts: Parts, change: Difference) -> bool:
             return False
     for depth in reversed(range(1, len(parts))):
         with suppress(OSError), files.folder(parts[: depth - 1]) as folder:
+            with files.folder(parts[:depth]) as inner:
+                if os.listdir(inner) == ["__pycache__"]:  # with which it would still import, as a namespace
+                    shutil.rmtree("__pycache__", dir_fd=inner)
             os.rmdir(parts[depth - 1], dir_fd=folder)  # if that has left it empty
     return True
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.trees.git import GitError, PrivateGit
 
 _SIDES = ("workspace", "yours")  # what conflict markers call them
-_MARKER = re.compile(rb"^(<{7} (workspace|HEAD|Updated upstream)|>{7} yours)\b", re.MULTILINE)
+_OWN_MARKER = re.compile(rb"^(?:<{7} workspace|>{7} yours)\b", re.MULTILINE)
+_ANY_MARKER = re.compile(rb"^(?:<{7}|>{7}) \S", re.MULTILINE)
+_DIVIDER = re.compile(rb"^={7}\r?$", re.MULTILINE)
 
 
 class Blob(NamedTuple):
@@ -42,7 +44,12 @@ def files_of(git: PrivateGit, tree: str) -> list[str]:
 
 
 def differences(git: PrivateGit, old: str, new: str) -> dict[str, Difference]:
-    fields, found = git.paths("diff-tree", "-r", "-z", old, new) if old != new else [], {}
+    return read_differences(git.paths("diff-tree", "-r", "-z", old, new)) if old != new else {}
+
+
+def read_differences(fields: list[str]) -> dict[str, Difference]:
+    """From the output of `diff-tree -r -z`."""
+    found = {}
     for entry, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old_id, new_id, _ = entry.removeprefix(":").split()
         found[path] = Difference(Blob(old_mode, old_id), Blob(new_mode, new_id))
@@ -95,12 +102,37 @@ def merge(git: PrivateGit, base: str, workspace: str, yours: str) -> Merge:
     return Merge(tree, conflicts or (["."] if explanation else []), explanation.strip())
 
 
-def with_markers(git: PrivateGit, changes: Mapping[str, Difference]) -> list[str]:
-    """The files that have gained a conflict marker, or that a merge has put out of a folder's way."""
+def one_sided(git: PrivateGit, base: str, workspace: str, yours: str, merged: Merge) -> list[str]:
+    """The conflicts that no marker shows, as in binary files or with a deletion. The merge has only one side's file."""
+    ours, theirs, result = (differences(git, base, tree) for tree in (workspace, yours, merged.tree))
+    both = (path for path in merged.conflicts if path in ours and path in theirs and path in result)
+    return [path for path in both if result[path] in (ours[path], theirs[path]) and result[path].new != NO_FILE]
+
+
+def with_dividers(git: PrivateGit, conflicted: str, tree: str, conflicts: Collection[str]) -> list[str]:
+    """The files of a conflict in which a middle marker is left. Such a line may also underline a heading."""
+    changes = {path: change for path, change in differences(git, conflicted, tree).items() if path in conflicts}
+    texts = contents(git, (blob for change in changes.values() for blob in change))
+
+    def count(pattern: re.Pattern[bytes], blob: Blob) -> int:
+        return len(pattern.findall(texts.get(blob.id, b"")))
+
+    return [
+        path
+        for path, (old, new) in changes.items()
+        if (clashes := count(_OWN_MARKER, old) // 2) and count(_DIVIDER, new) > count(_DIVIDER, old) - clashes
+    ]
+
+
+def with_markers(git: PrivateGit, changes: Mapping[str, Difference], of_any_merge: bool) -> list[str]:
+    """The files that have gained a conflict marker, or that a merge has put out of a folder's way.
+
+    Where the worker has merged nothing itself, markers that are not ours are its text: a test's, or a manual's.
+    """
     texts = contents(git, (blob for change in changes.values() for blob in change))
 
     def markers(blob: Blob) -> int:
-        return len(_MARKER.findall(texts.get(blob.id, b"")))
+        return len((_ANY_MARKER if of_any_merge else _OWN_MARKER).findall(texts.get(blob.id, b"")))
 
     moved = tuple(f"~{side}" for side in _SIDES)
     return [

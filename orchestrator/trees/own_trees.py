@@ -13,7 +13,16 @@ from pathlib import Path
 from orchestrator.trees.copies import TreeCopy, clear_away
 from orchestrator.trees.git import PrivateGit
 from orchestrator.trees.landing import write_changes
-from orchestrator.trees.merging import Blob, amended, differences, merge, patch_between, with_markers
+from orchestrator.trees.merging import (
+    Blob,
+    amended,
+    differences,
+    merge,
+    one_sided,
+    patch_between,
+    with_dividers,
+    with_markers,
+)
 from orchestrator.trees.snapshots import Snapshots, TreeSnapshot
 from orchestrator.trees.tracker import changes_in_place, check_is_private
 from orchestrator.trees.work import Work, WorkLog
@@ -25,6 +34,10 @@ _MOST_NAMED = 20
 _CONFLICT = (
     "Nothing has landed: your changes conflict with others that were made meanwhile, in {files}. Your files now have "
     "both. Where lines clash, they stand between `<<<<<<< workspace` and `>>>>>>> yours`. Keep what both meant."
+)
+_UNDECIDED = (
+    "Only one side's version could be kept of {files}. Write each as it should be, or delete it, or `touch` it to "
+    "accept it as it is."
 )
 
 
@@ -64,7 +77,7 @@ class OwnTrees:
             self._finish_landing()
         for place in sorted(self._folder.glob("copies/*")):
             if (copy := self._copy_at(place)).recover():
-                self.collect(copy)
+                self._keep(copy)
                 copy.vacate()
         clear_away(self._folder / "copies")
 
@@ -86,9 +99,11 @@ class OwnTrees:
     def lend(self, label: str, earlier: Sequence[str], *, in_mid_run: bool, with_git: bool) -> TreeCopy:
         """A copy with the intent's own kept work, or else that of the first of the `earlier` that has any."""
         with self._lock:
-            source = self.source_of(label, earlier)
+            has_repository = in_mid_run and label in self._log.work and self._shelf(label).exists()
+            source = label if has_repository else self.source_of(label, earlier)
             kept = self._log.work[source] if source else None
-            now, empty = self._snapshot(kept.files if kept else ()), self._snapshots.empty_folders()
+            now = self._snapshot(kept.files if kept else ())
+            empty = self._snapshots.empty_folders(now.ignored)
             work = Work(now.tree, now.tree, (now.tree, now.tree))
             if source and kept:
                 work = replace(kept, inherited=[*kept.inherited, *([source] if source != label else [])])
@@ -97,7 +112,9 @@ class OwnTrees:
             self._log.work[label] = work
             self._log.save(self._folder)
             copy = self._free.pop() if self._free else self._copy_at(self._folder / f"copies/{next(self._numbers)}")
-        copy.fill(label, now, empty, work.base, work.tree, with_git)
+        copy.fill(label, now, empty, work.base, with_git)
+        copy.move_to(now, work.base, work.tree, work.undecided)
+        copy.take_repository(self._shelf(label), has_repository)
         return copy
 
     def source_of(self, label: str, earlier: Sequence[str]) -> str | None:
@@ -109,15 +126,16 @@ class OwnTrees:
     def take_back(self, copy: TreeCopy) -> None:
         """Keep whatever has not landed, and free the copy."""
         label = copy.tenancy.label
-        if self._log.work[label].status is ChangeStatus.KEPT and self._log.landing != label:
-            self.collect(copy)
+        work = self._log.work[label]
+        if work.status is ChangeStatus.KEPT and self._log.landing != label:
+            self._keep(copy)
         copy.vacate()
         with self._lock:
-            if not self._log.work[label].files and self._log.work[label].status is ChangeStatus.KEPT:
+            if work.status is ChangeStatus.KEPT and not (work.files or self._shelf(label).exists()):
                 del self._log.work[label]
             if files := sorted(self._set_aside.pop(label, ())):
                 self._warnings.append(
-                    f"{label} made files that are ignored or hidden, and so do not land. "
+                    f"{label} made empty folders, or files that are ignored or hidden, which do not land. "
                     f"They are in {self._folder / 'ignored' / label}: {named(files)}"
                 )
             self._free.append(copy)
@@ -127,11 +145,17 @@ class OwnTrees:
         git, label = self._git, copy.tenancy.label
         work, tree = self._log.work[label], copy.snapshot()
         self._set_aside.setdefault(label, set()).update(copy.set_aside(self._folder / "ignored" / label))
-        base = amended(git, work.base, self._ignored_originals(copy, work))
+        # With what was dropped taken out of the base too, its loss is no change of the worker's, and does not land.
+        base = amended(git, work.base, copy.dropped() | self._ignored_originals(copy, work))
         changes = differences(git, base, tree)
-        unsettled = with_markers(git, changes) or (work.conflicts if tree == work.conflicted else [])
+        work.has_merged = work.has_merged or copy.worker_git.may_have_conflicted()
+        undecided = list(filter(copy.is_untouched, work.undecided))
+        unsettled = [*with_markers(git, changes, work.has_merged), *undecided]
+        if work.conflicted:
+            as_it_was = work.conflicts if tree == work.conflicted else []
+            unsettled = sorted({*unsettled, *as_it_was, *with_dividers(git, work.conflicted, tree, work.conflicts)})
         with self._lock:
-            work.base, work.tree = base, tree
+            work.base, work.tree, work.undecided = base, tree, undecided
             if not (unsettled and work.conflicted):
                 work.patch, work.files = (base, tree), list(changes)
             if not unsettled:
@@ -139,9 +163,7 @@ class OwnTrees:
             self._save(label)
         if not unsettled:
             return None
-        return Rejection(
-            IntentStop.CONFLICT, f"Nothing has landed: a conflict is still open in {self._named(unsettled)}."
-        )
+        return self._conflict(f"Nothing has landed: a conflict is still open in {self._named(unsettled)}.", work)
 
     def merge(self, copy: TreeCopy) -> Rejection | None:
         """Bring the copy up to the workspace, so that it holds just what would land."""
@@ -153,17 +175,19 @@ class OwnTrees:
                 return None
             merged = merge(self._git, work.base, now.tree, work.tree)
             copy.vacate()
-            work.base, work.tree = now.tree, merged.tree
             if merged.conflicts:
-                work.conflicted, work.conflicts = merged.tree, merged.conflicts
+                work.conflicted = merged.tree
+                work.undecided = one_sided(self._git, work.base, now.tree, work.tree, merged)
+                work.conflicts = [path for path in merged.conflicts if path not in work.undecided]
             else:
                 work.patch, work.files = (now.tree, merged.tree), list(differences(self._git, now.tree, merged.tree))
+            work.base, work.tree = now.tree, merged.tree
             self._save(label)
-        copy.move_to(now, work.base, work.tree)
+        copy.move_to(now, work.base, work.tree, work.undecided)
         if not merged.conflicts:
             return None
         text = _CONFLICT.format(files=self._named(merged.conflicts))
-        return Rejection(IntentStop.CONFLICT, f"{text}\n{merged.explanation[:2000]}")
+        return self._conflict(f"{text}\n{merged.explanation[:2000]}", work)
 
     def restore(self, copy: TreeCopy) -> None:
         """Undo what a check did to the copy."""
@@ -214,10 +238,19 @@ class OwnTrees:
     def take_warnings(self) -> list[str]:
         return [self._warnings.pop(0) for _ in range(len(self._warnings))]
 
+    def _keep(self, copy: TreeCopy) -> None:
+        """The repository too, in which a worker that is cut short may have stashed its changes."""
+        self.collect(copy)
+        copy.keep_repository(self._shelf(copy.tenancy.label))
+
+    def _conflict(self, text: str, work: Work) -> Rejection:
+        advice = [_UNDECIDED.format(files=self._named(work.undecided))] if work.undecided else []
+        return Rejection(IntentStop.CONFLICT, "\n".join([text, *advice]))
+
     def _bring_up_to_date(self, work: Work, workspace: str) -> None:
         """For a worker that starts afresh. A conflict is left for the landing, which explains it."""
         if work.tree == work.conflicted:
-            (work.base, work.tree), work.conflicted = work.patch, None
+            (work.base, work.tree), work.conflicted, work.undecided = work.patch, None, []
         if not (merged := merge(self._git, work.base, workspace, work.tree)).conflicts:
             work.base, work.tree = workspace, merged.tree
 
@@ -275,6 +308,9 @@ class OwnTrees:
 
     def _copy_at(self, place: Path) -> TreeCopy:
         return TreeCopy(place, self._folder, self._git.root, self._files)
+
+    def _shelf(self, label: str) -> Path:
+        return self._folder / "repositories" / label
 
     def _patch_file(self, label: str) -> Path:
         return self._folder / "patches" / f"{label}.patch"

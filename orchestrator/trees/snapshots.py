@@ -6,8 +6,10 @@ import os
 import re
 import stat
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from orchestrator.trees.git import PrivateGit
 from workers.tools.base import ToolError
@@ -51,9 +53,9 @@ class Snapshots:
         installed = self._installed([*listed, *ignored])
         made = self._outermost({*installed, *(match[0] for path in listed if (match := _CACHE.match(path)))}, also)
         installed &= made
-        ignored = [*(path for path in ignored if made.isdisjoint(_with_folders(path))), *sorted(made)]
+        ignored = [*(path for path in ignored if made.isdisjoint(with_folders(path))), *sorted(made)]
         left_out = {*leave_out, *made}
-        wanted = [path for path in listed if not left_out or left_out.isdisjoint(_with_folders(path))]
+        wanted = [path for path in listed if not left_out or left_out.isdisjoint(with_folders(path))]
         taken, too_large, read_only = set(), {}, []
         for path, status in self._visible({*wanted, *also}):
             if status.st_size > LARGEST_FILE_BYTES and not any_size(path):
@@ -68,12 +70,17 @@ class Snapshots:
         tree = git.run("write-tree").decode().strip()
         return TreeSnapshot(tree, too_large, ignored, sorted(installed), repositories, read_only)
 
-    def empty_folders(self) -> list[str]:
+    def empty_folders(self, ignored: Collection[str]) -> list[str]:
         """The folders that are not ignored, and have no file in the last snapshot."""
-        lists = (f"--exclude-from={self._git.excludes}", "--exclude-per-directory=.gitignore")
         within = f":(literal){'/'.join(self._steps) or '.'}"
-        others = self._git.paths("ls-files", "-z", "--others", "--directory", *lists, "--", within)
-        return [path for path in others if path.endswith("/") and not _CACHE.match(path)]
+        others = self._git.paths("ls-files", "-z", "--others", "--directory", *self._git.ignore_rules, "--", within)
+        found, skipped = [path for path in others if path.endswith("/") and not _CACHE.match(path)], set(ignored)
+        for folder in found:  # git names only the outermost
+            if folder not in skipped and not self._files.is_hidden(Path(folder).parts[len(self._steps) :]):
+                with suppress(OSError), os.scandir(self._git.root / folder) as entries:
+                    inner = (entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+                    found += (f"{folder}{name}/" for name in inner if name not in CACHES and name != ".git")
+        return [folder for folder in found if folder not in skipped]
 
     def _installed(self, paths: list[str]) -> set[str]:
         """The folders of installed packages. Like caches, they count as ignored even if no rule says so."""
@@ -86,8 +93,8 @@ class Snapshots:
     def _outermost(self, folders: set[str], wanted: Collection[str]) -> set[str]:
         """Those below the workspace's own that have none of the `wanted` files."""
         starts = tuple(found := {folder for folder in folders if folder.count("/") > len(self._steps)})
-        found.difference_update(*(_with_folders(path) for path in wanted if path.startswith(starts)))
-        return {folder for folder in found if found.isdisjoint(_with_folders(folder)[1:])}
+        found.difference_update(*(with_folders(path) for path in wanted if path.startswith(starts)))
+        return {folder for folder in found if found.isdisjoint(with_folders(folder)[1:])}
 
     def _list(self, top: str, within: str = ".") -> tuple[list[str], list[str], list[str]]:
         """A working tree's files that are not ignored, what is, and its nested repositories.
@@ -97,15 +104,14 @@ class Snapshots:
         git = self._git
 
         def ls_files(*options: str) -> list[str]:
-            lists = (f"--exclude-from={git.excludes}", "--exclude-per-directory=.gitignore")
-            arguments = ("ls-files", "-z", "--others", *lists, *options, "--", f":(literal){within}")
+            arguments = ("ls-files", "-z", "--others", *git.ignore_rules, *options, "--", f":(literal){within}")
             return [top + path for path in git.paths(*arguments, index=git.directory / "empty", tree=git.root / top)]
 
         entries = ls_files()
         files = [path for path in entries if not path.endswith("/")]
         ignored = ls_files("--ignored", "--directory")
         # A folder that holds only ignored files is listed beside them, though it is not ignored itself.
-        holders = {folder for path in ignored for folder in _with_folders(path) if folder != path}
+        holders = {folder for path in ignored for folder in with_folders(path) if folder != path}
         ignored = [path for path in ignored if path not in holders]
         repositories = []
         for repository in (path for path in entries if path.endswith("/")):
@@ -135,5 +141,5 @@ class Snapshots:
                 yield path, status
 
 
-def _with_folders(path: str) -> list[str]:
+def with_folders(path: str) -> list[str]:
     return [path, *(path[: slash.end()] for slash in re.finditer("/(?=.)", path))]

@@ -25,6 +25,8 @@ class Work:
     files: list[str] = field(default_factory=list)  # that the patch changes, from the top of the repository
     conflicted: str | None = None  # the tree that a conflict left, until that is settled
     conflicts: list[str] = field(default_factory=list)  # its files
+    undecided: list[str] = field(default_factory=list)  # and those that hold only one side, until each is touched
+    has_merged: bool = False  # the worker's own git may have left markers
     inherited: list[str] = field(default_factory=list)  # the intents whose changes it went on from
     result: str = ""  # the worker's, from the moment that its landing begins
 

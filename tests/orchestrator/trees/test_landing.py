@@ -73,6 +73,53 @@ def test_markers_do_not_land_when_other_lines_change_and_a_mended_conflict_does(
     assert hand_in(trees, copy) is None and (repo / "a.txt").read_text() == "one\nuser\nworker\n"
 
 
+def test_a_middle_marker_does_not_land_and_an_underlined_heading_does(repo):
+    put(repo, {"a.txt": "Changes\n=======\n"})
+    trees = begin(repo)
+    copy = lend(trees, "i1")
+    sh(copy.folder, "echo worker >> a.txt"), sh(repo, "echo user >> a.txt")
+    assert hand_in(trees, copy).reason == "conflict"
+    sh(copy.folder, "sed -i '/^[<>]/d' a.txt")
+    assert hand_in(trees, copy).reason == "conflict"
+    sh(copy.folder, "sed -i 4d a.txt")
+    assert hand_in(trees, copy) is None and (repo / "a.txt").read_text() == "Changes\n=======\nuser\nworker\n"
+
+
+@pytest.mark.parametrize(
+    ("user", "worker"), [(r"printf '\0a' > a.txt", r"printf '\0b' > a.txt"), ("echo 1 > a.txt", "rm a.txt")]
+)
+@pytest.mark.parametrize("decision", ["touch a.txt", "rm a.txt"])
+def test_a_conflict_with_no_markers_is_not_settled_by_a_change_to_another_file(repo, user, worker, decision):
+    trees = begin(repo)
+    copy = lend(trees, "i1")
+    sh(copy.folder, worker), sh(repo, user)
+    assert "`touch`" in hand_in(trees, copy).text
+    sh(copy.folder, "echo 2 > b.txt")
+    trees.take_back(copy)
+    copy = lend(trees, "i1", in_mid_run=True)
+    assert "open in a.txt" in hand_in(trees, copy).text
+    sh(copy.folder, decision)
+    assert hand_in(trees, copy) is None and (repo / "a.txt").exists() == (decision == "touch a.txt")
+
+
+def test_a_check_can_rest_only_on_the_empty_folders_that_the_workspace_will_have(repo):
+    (repo / "var/log/app").mkdir(parents=True)
+    trees = begin(repo)
+    copy = lend(trees, "i1")
+    sh(copy.folder, "mkdir -p new/inner var/run; rm src/c.txt")
+    assert hand_in(trees, copy) is None and trees.set_aside("i1") == ["new/inner/", "var/run/"]
+    for top in (repo, copy.folder):
+        assert [name for name in ("var/log/app", "var/run", "new", "src") if (top / name).exists()] == ["var/log/app"]
+
+
+def test_a_package_that_is_deleted_leaves_no_bytecode_in_the_way(repo):
+    put(repo, {"src/__pycache__/c.pyc": "x"})
+    trees = begin(repo)
+    copy = lend(trees, "i1")
+    sh(copy.folder, "mv src lib; ln -s lib src")
+    assert hand_in(trees, copy) is None and (repo / "src").is_symlink()
+
+
 def test_the_patch_has_every_landing_and_none_of_the_users_edits_between_them(repo, tmp_path):
     put(repo, {"a.txt": LINES})
     pristine, trees = shutil.copytree(repo, tmp_path / "pristine"), begin(repo)

@@ -50,10 +50,10 @@ def scope_of(workspace):
 
 
 @contextmanager
-def in_a_copy(scope, tmp_path):
+def in_a_copy(scope, tmp_path, in_mid_run=False):
     trees = OwnTrees(scope.files, scope.repository, snapshot_folder(tmp_path, "t1"))
     trees.begin()
-    copy = trees.lend("i1", (), in_mid_run=False, with_git=True)
+    copy = trees.lend("i1", (), in_mid_run=in_mid_run, with_git=True)
     token = current_copy.set(copy.for_tools())
     yield trees, copy
     current_copy.reset(token)
@@ -77,6 +77,65 @@ async def test_a_copy_has_the_history_and_no_git_command_undoes_the_users_work(r
         await sh(scope, PLANT)
         assert trees.collect(copy) is None and trees.changes("i1").files == ("new",)
     assert tree(repo) == before and b"Mine" not in git(workspace, "log", "--all")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:3])
+@pytest.mark.parametrize(
+    "commands",
+    [
+        "git reset --hard HEAD~1",
+        "git checkout -b fix HEAD~1",
+        "git reset --soft HEAD~1",
+        "git checkout HEAD~1; git checkout -",
+    ],
+)
+async def test_leaving_the_first_commit_does_not_undo_the_uncommitted_work(repo, tmp_path, layout, commands):
+    workspace = laid_out(repo, layout)
+    put(workspace, {"draft.txt": "mine\n", next(workspace.rglob("c.txt")): "edited\n"})
+    before, scope = tree(workspace), scope_of(workspace)
+    with in_a_copy(scope, tmp_path) as (trees, copy):
+        await sh(scope, f"{commands}; echo 2 > new; git add new; git commit -m Mine")
+        assert trees.collect(copy) is None and trees.merge(copy) is None and trees.land(copy, "", only_as_merged=True)
+    assert trees.changes("i1").files == ("new",) and before.items() < tree(workspace).items()
+
+
+async def test_a_worker_that_commits_can_still_delete_an_uncommitted_file(repo, tmp_path):
+    put(repo, {"draft.txt": "mine\n"})
+    with in_a_copy(scope := scope_of(repo), tmp_path) as (trees, copy):
+        await sh(scope, "git checkout -b fix; git rm draft.txt; git commit -m Tidy; git reset --soft HEAD~1")
+        assert trees.collect(copy) is None and trees.changes("i1").files == ("draft.txt",)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+async def test_a_worker_that_is_cut_short_gets_its_stash_back(repo, tmp_path, killed):
+    with in_a_copy(scope := scope_of(repo), tmp_path) as (trees, copy):
+        await sh(scope, "echo fixed > a.txt; git stash")
+        if not killed:
+            trees.take_back(copy), trees.end()
+    with in_a_copy(scope, tmp_path, in_mid_run=True):
+        assert await sh(scope, "git stash pop -q; git status --short; cat a.txt") == " M a.txt\nfixed\n"
+
+
+async def test_an_ignored_file_lands_if_the_worker_has_staged_it(repo, tmp_path):
+    put(repo, {"given.log": "x\n"})
+    with in_a_copy(scope := scope_of(repo), tmp_path) as (trees, copy):
+        await sh(scope, "git mv kept.log moved.log; touch new.log made.log; git add -f new.log given.log")
+        assert trees.collect(copy) is None and trees.changes("i1").files == ("kept.log", "moved.log", "new.log")
+
+
+@pytest.mark.parametrize(
+    ("commands", "lands"),
+    [
+        ("printf '<<<<<<< HEAD\\n=======\\n>>>>>>> topic\\n' > manual; git add -A; git commit -m Manual", True),
+        ("git diff > /tmp/p; echo 2 > a.txt; git commit -am 2; git apply --3way /tmp/p; git add -A", False),
+        ("git stash; echo 2 > a.txt; git commit -am 2; git stash pop; git reset", False),
+        ("git checkout -b t; git commit -am 1; git checkout -; echo 2 > a.txt; git commit -am 2; git merge t", False),
+    ],
+)
+async def test_markers_land_only_if_the_workers_git_did_not_make_them(repo, tmp_path, commands, lands):
+    with in_a_copy(scope := scope_of(repo), tmp_path) as (trees, copy):
+        assert "<<<<<<<" in await sh(scope, f"echo 1 > a.txt; {commands}; cat a.txt manual")
+        assert (trees.collect(copy) is None) == lands
 
 
 async def test_after_a_merge_git_checkout_does_not_undo_what_others_landed(repo, tmp_path):
@@ -155,6 +214,13 @@ async def test_a_folder_in_shell_mounts_is_read_only_in_a_copy(repo, tmp_path):
     with in_a_copy(scope, tmp_path) as (trees, copy):
         await sh(scope, "rm -r src; mv src gone; echo x > src/c.txt")
         assert trees.collect(copy) is None and trees.changes("i1") is None
+
+
+async def test_a_read_only_folder_is_in_a_copy_though_it_lies_in_a_cache(repo, tmp_path):
+    put(repo, {".tox/dev/pyvenv.cfg": "there"})
+    scope = replace(scope_of(repo), read_only=(repo / ".tox/dev",))
+    with in_a_copy(scope, tmp_path):
+        assert await sh(scope, "cat .tox/dev/pyvenv.cfg") == "there"
 
 
 async def test_a_repository_with_no_commit_has_a_copy_too(repo, tmp_path):
