@@ -7,18 +7,22 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from typing import Any
 from xml.etree.ElementTree import Element, iterparse
 from xml.parsers import expat
 
 from workers.documents.archives import Archive
 from workers.documents.decoding import encrypted
-from workers.documents.notation import odf_position, styled
+from workers.documents.notation import comment, styled
 from workers.documents.number_formats import NumberFormat
+from workers.documents.odf_styles import Styles, attributes, tag_of
+from workers.documents.open_document import annotation_text
 
 _FIRST_CUSTOM_FORMAT = 164
 _MOST_COLUMNS = 16_384
 _OFF = ("0", "false")
+_ODS_HIDDEN = ("collapse", "filter")
 _XLS_POSITIONS = {1: "superscript", 2: "subscript"}
 
 
@@ -29,6 +33,9 @@ class CellDetails:
     formats: dict[int, dict[int, NumberFormat]] = field(default_factory=lambda: defaultdict(dict))
     texts: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))  # in place of the values
     struck: set[tuple[int, int]] = field(default_factory=set)
+    comments: dict[tuple[int, int], str] = field(default_factory=dict)
+    merged: list[tuple[range, range]] = field(default_factory=list)  # only in an ODS
+    text_boxes: list[str] = field(default_factory=list)
     hidden_rows: set[int] = field(default_factory=set)
     hidden_columns: set[int] = field(default_factory=set)
 
@@ -116,7 +123,20 @@ class _XlsxScanner:
         parser.StartElementHandler = start
         with self._archive.zip.open(part) as file:
             parser.ParseFile(file)
+        self._add_notes(part, details)
         return details
+
+    def _add_notes(self, part: str, details: CellDetails) -> None:
+        for notes in map(self._archive.xml, self._archive.links(part, "comments").values()):
+            for note in notes.iterfind(".//{*}comment"):
+                if place := re.match(r"([A-Z]+)(\d+)", note.get("ref", "")):
+                    text = "".join(each.text or "" for each in note.iterfind(".//{*}t"))
+                    text = re.sub(r"(?s)^\[Threaded comment\].*?\nComment:", "", text)  # Excel's notice to old readers
+                    details.comments[int(place[2]) - 1, _column(place[1])] = comment(None, text)
+        for drawing in map(self._archive.xml, self._archive.links(part, "drawing").values()):
+            for box in drawing.iterfind(".//{*}txBody"):
+                lines = ("".join(each.text or "" for each in line.iterfind(".//{*}t")) for line in box.iterfind("{*}p"))
+                details.text_boxes += filter(None, [" ".join(lines).strip()])
 
     def _text(self, kind: str | None, content: dict[str, str]) -> str | None:
         value = content.get("v", "")
@@ -160,6 +180,7 @@ def _of_xls(data: bytes, name: str) -> dict[str, CellDetails]:
         details = found[sheet.name] = CellDetails()
         details.hidden_rows = {row for row, about in sheet.rowinfo_map.items() if about.hidden}
         details.hidden_columns = {column for column, about in sheet.colinfo_map.items() if about.hidden}
+        details.comments = {place: comment(None, note.text) for place, note in sheet.cell_note_map.items()}
         for row, cells in enumerate(sheet.get_rows()):
             for column, cell in enumerate(cells):
                 style = book.xf_list[cell.xf_index]
@@ -185,56 +206,67 @@ def _in_fonts(text: str, fonts: list[tuple[int, Any]]) -> str:
 
 
 def _of_ods(archive: Archive) -> dict[str, CellDetails]:
-    """Each cell there has the text that was shown for it, from which its format is told."""
     found, details, row = {}, CellDetails(), 0
-    looks: dict[str | None, tuple[str | None, bool]] = {}  # of the styles that raise, lower or strike out
+    styles = Styles(*map(archive.xml, {"styles.xml"} & set(archive.zip.namelist())))
+    look_of, format_of = cache(styles.look), cache(styles.number_format)
+    column_styles: list[str | None] = []
     for _, element in iterparse(archive.zip.open("content.xml")):
-        if element.tag.endswith("}s"):  # spaces
+        tag = tag_of(element)
+        if tag in ("p", "table-cell"):
+            continue
+        about = attributes(element)
+        styles.add(element)
+        if tag == "s":  # spaces
             element.text = " "
-        elif element.tag.endswith("}style"):
-            if any(look := _ods_look(element)):
-                looks[_attributes(element).get("name")] = look
-        elif element.tag.endswith("}span") and (look_of_span := looks.get(_attributes(element).get("style-name"))):
-            element.text = styled(element.text or "", *look_of_span)
+        elif tag == "span" and any(look := look_of(about.get("style-name"))):
+            element.text = look.show(element.text or "")
             element.set("is-styled", "true")
-        elif element.tag.endswith("}table"):
-            found[_attributes(element).get("name", "")], details, row = details, CellDetails(), 0
-        elif element.tag.endswith("}table-row"):
-            about, column = _attributes(element), 0
-            rows = range(row, row := row + int(about.get("number-rows-repeated", 1)))
+        elif tag == "table":
+            found[about.get("name", "")], details, row, column_styles = details, CellDetails(), 0, []
+        elif tag == "table-column":
+            count = min(int(about.get("number-columns-repeated", 1)), _MOST_COLUMNS - len(column_styles))
+            if about.get("visibility") in _ODS_HIDDEN:
+                details.hidden_columns.update(range(len(column_styles), len(column_styles) + count))
+            column_styles += [about.get("default-cell-style-name")] * count
+        elif tag == "table-row":
+            rows, column = range(row, row := row + int(about.get("number-rows-repeated", 1))), 0
             for cell in element:
-                own = _attributes(cell)
+                own = attributes(cell)
                 columns = range(column, column := column + int(own.get("number-columns-repeated", 1)))
-                text = "\n".join("".join(line.itertext()) for line in cell.iterfind("{*}p"))
-                for each in rows if text else ():
-                    if about.get("visibility") in ("collapse", "filter"):
-                        details.hidden_rows.add(each)
-                    if looks and looks.get(own.get("style-name"), (None, False))[1]:
-                        details.struck.update((each, column) for column in columns)
-                    if own.get("value-type") == "error" or (looks and cell.find(".//*[@is-styled]") is not None):
-                        details.texts[each].update(dict.fromkeys(columns, text))
-                    elif "value" in own and (code := _code_of(text)):
-                        details.formats[each].update(dict.fromkeys(columns, code))
+                if len(cell) or "number-rows-spanned" in own:
+                    if about.get("visibility") in _ODS_HIDDEN:
+                        details.hidden_rows.update(rows)
+                    for place in product(rows, columns):
+                        usual = column_styles[place[1]] if place[1] < len(column_styles) else None
+                        style = own.get("style-name") or about.get("default-cell-style-name") or usual
+                        _note_ods_cell(details, place, cell, own, look_of(style).is_struck, format_of(style))
             element.clear()
     return found
 
 
-def _ods_look(style: Element) -> tuple[str | None, bool]:
-    """Its position, in Office's words, and whether it strikes out."""
-    found = {name: value for each in style.iterfind("{*}text-properties") for name, value in _attributes(each).items()}
-    is_struck = found.get("text-line-through-type", found.get("text-line-through-style", "none")) != "none"
-    return odf_position(found.get("text-position", "0")), is_struck
+def _note_ods_cell(
+    details: CellDetails, place: tuple[int, int], cell: Element, own: dict[str, str], is_struck: bool, code: str | None
+) -> None:
+    (row, column), kind = place, own.get("value-type")
+    height, width = (int(own.get(f"number-{side}-spanned", 1)) for side in ("rows", "columns"))
+    if height * width > 1:
+        details.merged.append((range(row, row + height), range(column, column + width)))
+    if is_struck:
+        details.struck.add(place)
+    is_simple = len(cell) == 1 and not len(cell[0])
+    if not is_simple and (note := cell.find("{*}annotation")) is not None:
+        details.comments[place] = annotation_text(note)
+    duration = re.fullmatch(r"(-?)PT(\d+)H(\d+)M([\d.]+)S", own.get("time-value", "")) if kind == "time" else None
+    if duration and (duration[1] or int(duration[2]) > 23):  # which calamine leaves as it is written
+        details.texts[row][column] = "{}{}:{}:{}".format(*duration.groups())
+    elif kind == "error" or (not is_simple and cell.find(".//*[@is-styled]") is not None):
+        details.texts[row][column] = "\n".join("".join(line.itertext()) for line in cell.iterfind("{*}p"))
+    elif "value" in own and (code := code or _code_of(kind, cell.findtext("{*}p", ""))):
+        details.formats[row][column] = code
 
 
-def _attributes(element: Element) -> dict[str, str]:
-    return {key.rpartition("}")[2]: value for key, value in element.attrib.items()}
-
-
-def _code_of(text: str) -> str | None:
-    if re.fullmatch(r"0\d+", text):
-        return "0" * len(text)
-    parts = re.fullmatch(r'[-(]*([^\d"]*?)-?\d[\d\s.,\']*?(?:[.,](\d{1,2}))?(\s?[^\d\s.,")]*)\)?', text)
-    if not parts or not (parts[1] or parts[3]):
-        return None
-    number = f"0.{'0' * len(parts[2] or '')}".rstrip(".")
-    return f"{number}%" if "%" in text else f'"{parts[1]}"#,##{number}"{parts[3]}"'.replace('""', "")
+def _code_of(kind: str | None, text: str) -> str | None:
+    """The format of an ODS cell that names none, told from the text that was shown for it."""
+    if kind == "currency" and (parts := re.fullmatch(r'[-(]*([^\d"]*?)-?\d[\d\s.,\']*?(\s?[^\d\s.,")]*)\)?', text)):
+        return f'"{parts[1]}"#,##0.00"{parts[2]}"'.replace('""', "")
+    return "0%" if kind == "percentage" else "0" * len(text) if re.fullmatch(r"0\d+", text) else None

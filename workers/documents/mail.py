@@ -16,6 +16,7 @@ from workers.documents.web_page import html_to_text
 _HEADERS = ("From", "To", "Cc", "Bcc", "Date", "Subject")
 _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 _ENCODED = re.compile(r"^(?:[A-Za-z0-9+/=]{60,}\n){10,}", re.MULTILINE)  # base64, in a bounce or a broken message
+_FORMATTED = re.compile(r"~~[^~\n]+~~|[⁰¹²³⁴-⁹₀-₉]|\^\(|^\|[^\d\n]*\d.*\|$", re.MULTILINE)  # or a row of figures
 _SENDER_PROPERTIES = (0x0C1A, 0x5D01)  # its name and its address
 
 
@@ -44,10 +45,8 @@ def _content(part: EmailMessage, name: str) -> Iterator[str]:
     kind = part.get_content_type()
     parts = cast(list[EmailMessage], part.get_payload()) if part.is_multipart() else []
     if kind == "multipart/alternative" and parts:
-        # The plain version is the leaner, but some only say that the message is in the other.
         versions = ["\n".join(_content(each, name)) for each in parts]
-        most = max(map(_words, versions), default=0)
-        chosen = next((version for version in versions if 2 * _words(version) >= most), "")
+        chosen = _best(versions)
         named = (line for version in versions for line in version.split("\n") if line.startswith("[Attachment"))
         yield "\n".join([chosen, *(line for line in named if line not in chosen)])
     elif kind == "message/rfc822" and parts:
@@ -64,6 +63,13 @@ def _content(part: EmailMessage, name: str) -> Iterator[str]:
             "\n"
             + _ENCODED.sub("[Encoded data, not read]\n", html_to_text(text) if kind == "text/html" else text).strip()
         )
+
+
+def _best(versions: list[str]) -> str:
+    """The plain version is the leaner, but it may only point to the other, and it loses formatting."""
+    most = max(map(_words, versions), default=0)
+    whole = [version for version in versions if 2 * _words(version) >= most]
+    return max(whole, key=lambda version: len(_FORMATTED.findall(version)), default="")
 
 
 def _words(text: str) -> int:
@@ -87,6 +93,9 @@ def _outlook(data: bytes) -> Iterator[str]:
         "Subject": message.subject,
     }
     yield from (_header(key, value) for key in _HEADERS if (value := headers.get(key) or own.get(key)))
-    body = message.body or html_to_text(message.html_body or "") or "[The body is in a form that cannot be read.]"
+    body = (
+        _best([*filter(None, [message.body, html_to_text(message.html_body or "")])])
+        or "[The body is in a form that cannot be read.]"
+    )
     yield "\n" + body.replace("\r\n", "\n").strip()
     yield from (_attachment(each.file_name or "with no name") for each in message.attachments)

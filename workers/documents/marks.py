@@ -17,6 +17,10 @@ def slide_mark(number: int) -> str:
     return f"[Slide {number}]"
 
 
+def with_notes_marked(slides: str) -> str:
+    return re.sub(r"(?m)(?:^>.*\n?)+", "[Speaker's notes]\n\\g<0>", slides)
+
+
 def sheet_mark(name: str) -> str:
     return f"[Sheet {name}]"
 

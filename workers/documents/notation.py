@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 Style = Callable[[str], str]
 
@@ -12,6 +13,42 @@ _LEVEL = "0123456789+-\u2212\u2013=()"
 _RAISED, _LOWERED = str.maketrans(_LEVEL, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁼⁽⁾"), str.maketrans(_LEVEL, "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₌₍₎")
 _PLAIN_WHEN_RAISED = re.compile(r"st|nd|rd|th|[®™©°*†‡]+")
 _LEAST_SHIFT = 4  # half-points. Converters nudge whole words by less
+_SYMBOL_FONT = re.compile(r"(?:[A-Z]{6}\+|')?(Symbol|Webdings|Wingdings)(?: ?([23]))?(?:MT|-Regular)?'?(?:,.*)?")
+PRIVATE_SIGNS = re.compile("[\uf020-\uf0ff]+")  # where Office keeps the signs of a symbol font
+
+
+class Look(NamedTuple):
+    """The formatting of a run that bears on its meaning."""
+
+    position: Style | None = None
+    is_struck: bool = False
+    is_hidden: bool = False
+    font: str | None = None  # only a `symbol_font`
+
+    def show(self, text: str) -> str:
+        if self.is_hidden:
+            return ""
+        text = symbols(text, self.font)
+        text = self.position(text) if self.position else text
+        return struck(text) if self.is_struck else text
+
+
+def symbol_font(name: str | None) -> str | None:
+    """The font's usual name, if it draws other signs for the letters."""
+    found = _SYMBOL_FONT.fullmatch(name or "")
+    return found and " ".join(filter(None, found.groups()))
+
+
+def symbols(text: str, font: str | None) -> str:
+    if not font:
+        return text
+    from mammoth.docx.dingbats import dingbats  # type: ignore[import-untyped]
+
+    return "".join(chr(dingbats.get((font, ord(each) % 0xF000), ord(each))) for each in text)
+
+
+def comment(author: str | None, text: str) -> str:
+    return " ".join(f"[Comment{f' by {author}' if author else ''}: {text.strip()}]".split())
 
 
 def tick_box(is_ticked: bool) -> str:
@@ -30,20 +67,17 @@ def lowered(text: str) -> str:
     return _shifted(text, _LOWERED, "_")
 
 
+POSITIONS: dict[str | None, Style] = {"superscript": raised, "subscript": lowered}  # by Office's words for them
+
+
 def moved_by(half_points: int) -> Style | None:
     """The style of text that was moved up or down by a distance."""
     return None if abs(half_points) < _LEAST_SHIFT else raised if half_points > 0 else lowered
 
 
-def odf_position(value: str) -> str | None:
-    """Office's word for OpenDocument's `text-position`, such as "super 58%" or "-33% 58%"."""
-    return None if value.startswith("0") else "subscript" if value.startswith(("sub", "-")) else "superscript"
-
-
 def styled(text: str, position: str | None, is_struck: bool = False) -> str:
     """`position` is Office's word for it: superscript, subscript or baseline."""
-    text = raised(text) if position == "superscript" else lowered(text) if position == "subscript" else text
-    return struck(text) if is_struck else text
+    return Look(POSITIONS.get(position), is_struck).show(text)
 
 
 def _shifted(text: str, characters: dict[int, int], sign: str) -> str:

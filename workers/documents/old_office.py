@@ -1,60 +1,81 @@
-"""Puts raised and lowered text back into what anydoc reads from a DOC, PPT or RTF file.
+"""Puts back what anydoc drops from a DOC, PPT or RTF file.
 
-The file is read again with the characters of one style exchanged for others. Where the two texts differ, it applies.
+A DOC or PPT is read again with the characters of one look exchanged for others. Where the two texts differ, it applies.
 """
 
 from __future__ import annotations
 
 import io
+import re
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import groupby
 from operator import itemgetter
 
+import anydoc
 import olefile  # type: ignore[import-untyped]
 
-from workers.documents.notation import Style
-from workers.documents.styled_runs import Run, doc_runs, ppt_runs, rtf_runs
+from workers.documents.blocks import markdown
+from workers.documents.doc_runs import DocFile
+from workers.documents.notation import Look
+from workers.documents.ppt_runs import Run, ppt_runs
+from workers.documents.rtf import rtf_text
 
 _STREAMS = {"doc": "WordDocument", "ppt": "PowerPoint Document"}
-_PLAIN = b"0123456789+-=(),.abcdefghijklmnopqrstuvwxyABCDEFGHIJKLMNOPQRSTUVWXYZ"
-_EXCHANGED = bytes.maketrans(_PLAIN + b"z", b"z" * len(_PLAIN) + b"y")  # which works in UTF-16 too
-_STYLES_LOST = "[Raised and lowered characters are not all marked in this text, so 10⁶ may read as 106.]"
+_PRINTED = re.compile(r"[^\s\x00-\x1f\x7f\xad\u200b-\u200f\ufeff\ud800-\udfff]")
+_PPT_TABLE = re.compile(rb"\x22\xf1.{4}(?:.{6}){0,8}\x9f\x03", re.DOTALL)  # tableProperties, among a shape's options
+_STYLES_LOST = "[Raised, hidden and deleted characters are not all told apart in this text, so 10⁶ may read as 106.]"
+_TABLES_LOST = "[Tables are given a cell to a line, without their empty cells, so a value's column is not certain.]"
 
 
-def with_styles(text: str, data: bytes, kind: str, convert: Callable[[bytes], str]) -> str:
-    """`text` is what `convert` made of `data`."""
-    lines, styles, are_lost = text.split("\n"), defaultdict[int, dict[int, Style]](dict), False
-    for style, changed in _variants(data, kind):
-        others = convert(changed).split("\n")
+def with_styles(data: bytes, name: str, kind: str) -> str:
+    plain = markdown(data, name)  # first, so that its errors are the ones reported
+    try:
+        return rtf_text(data, name) if kind == "rtf" else _compound_text(data, name, kind)
+    except (struct.error, LookupError, ValueError, OSError, anydoc.ConvertError):  # such as Word 95's layout
+        return plain and f"{_STYLES_LOST}\n{plain}"
+
+
+def _compound_text(data: bytes, name: str, kind: str) -> str:
+    with olefile.OleFileIO(file := io.BytesIO(data)) as container:
+        stream = container.openstream(_STREAMS[kind]).read()
+        doc = DocFile(stream, lambda other: container.openstream(other).read()) if kind == "doc" else None
+
+        def convert(changed: bytes) -> list[str]:
+            container.write_stream(_STREAMS[kind], changed)
+            return [*markdown(file.getvalue(), name).splitlines(), *(doc.other_parts(changed) if doc else ())]
+
+        if doc:
+            return _with_looks(doc.as_shown(), doc.runs, convert)
+        return f"{_TABLES_LOST}\n" * bool(_PPT_TABLE.search(stream)) + _with_looks(stream, ppt_runs(stream), convert)
+
+
+def _with_looks(stream: bytes, runs: Iterable[Run], convert: Callable[[bytes], list[str]]) -> str:
+    by_look = defaultdict[Look, list[Run]](list)
+    for run in runs:
+        if any(run.look) and not run.look.is_hidden:
+            by_look[run.look].append(run)
+    lines, looks, are_lost = convert(stream), defaultdict[int, dict[int, Look]](dict), False
+    for look, own in by_look.items():
+        others = convert(_exchanged(stream, own))
         are_lost |= len(others) != len(lines)
         for number, (line, other) in enumerate(zip(lines, others, strict=False) if len(others) == len(lines) else ()):
             if len(line) != len(other):
                 are_lost = True
             elif line != other:
-                styles[number] |= {at: style for at in range(len(line)) if line[at] != other[at]}
-    for number, by_column in styles.items():
-        characters = ((by_column.get(at, str), character) for at, character in enumerate(lines[number]))
-        runs = groupby(characters, itemgetter(0))
-        lines[number] = "".join(style("".join(map(itemgetter(1), run))) for style, run in runs)
+                looks[number] |= {at: look for at in range(len(line)) if line[at] != other[at]}
+    for number, by_column in looks.items():
+        characters = ((by_column.get(at, Look()), character) for at, character in enumerate(lines[number]))
+        shown = (look.show("".join(map(itemgetter(1), run))) for look, run in groupby(characters, itemgetter(0)))
+        lines[number] = "".join(shown).replace("~~ ~~", " ")
     return "\n".join([_STYLES_LOST] * are_lost + lines)
 
 
-def _variants(data: bytes, kind: str) -> Iterable[tuple[Style, bytes]]:
-    """For each style that the file has, the file with that style's characters exchanged."""
-    if kind == "rtf":
-        yield from _exchanged(data, rtf_runs(data))
-        return
-    with olefile.OleFileIO(file := io.BytesIO(data)) as container:
-        stream = container.openstream(_STREAMS[kind]).read()
-        runs = doc_runs(stream, lambda name: container.openstream(name).read()) if kind == "doc" else ppt_runs(stream)
-        for style, changed in _exchanged(stream, runs):
-            container.write_stream(_STREAMS[kind], changed)
-            yield style, file.getvalue()
-
-
-def _exchanged(stream: bytes, runs: Iterable[Run]) -> list[tuple[Style, bytes]]:
-    copies = defaultdict[Style, bytearray](lambda: bytearray(stream))
-    for start, end, style in runs:
-        copies[style][start:end] = stream[start:end].translate(_EXCHANGED)
-    return [(style, bytes(copy)) for style, copy in copies.items()]
+def _exchanged(stream: bytes, runs: Iterable[Run]) -> bytes:
+    copy = bytearray(stream)
+    for start, end, width, _ in runs:
+        for at in range(start, end, width):
+            if _PRINTED.match(character := chr(int.from_bytes(stream[at : at + width], "little"))):
+                copy[at : at + width] = ord("y" if character == "z" else "z").to_bytes(width, "little")
+    return bytes(copy)

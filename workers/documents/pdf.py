@@ -12,6 +12,7 @@ from liteparse import LiteParse, ParsedPage, ParseError
 
 from workers.documents.decoding import Unreadable, encrypted
 from workers.documents.marks import SCANNED_PAGE, page_mark
+from workers.documents.notation import PRIVATE_SIGNS
 from workers.documents.pdf_notes import page_notes, struck_areas
 from workers.documents.pdf_styles import PageGlyphs
 
@@ -20,6 +21,8 @@ _LARGE_PICTURES = 0.25  # of a page's area
 _FULL_OF_TEXT = 0.5  # so that the picture can only be a watermark or a background
 _MANY_SHAPES = 10  # on a page with no text: a drawing, or letters that were turned into outlines
 _NO_CHARACTER = re.compile("[\x00-\x08\x0b\x0e-\x1f\ufffd]")  # a glyph that its font does not explain
+# The usual signs of symbol fonts, for where another font stands in and the file no longer says which was meant.
+_BULLET, _SYMBOL_MINUS = re.compile(r"(^ *|  |- )[\uf0b7\uf0a7\uf0d8\uf076](?=\s)", re.MULTILINE), "\uf02d"
 _SPLIT_WORD = re.compile(r"(?<![\w-])([^\W\d]+)-\n([a-z]\w*)(?![^\n]*  )")  # and no table's row follows
 _NUMBER = re.compile(r"\d+")
 
@@ -80,9 +83,12 @@ def _page_text(page: ParsedPage, drawn: pypdfium2.PdfDocument) -> str:
     notes = list(page_notes(page, text))
     if text:
         with closing(drawn[page.page_num - 1]) as same_page:
-            text, unplaced = PageGlyphs(same_page).marked(text, struck_areas(page))
+            glyphs = PageGlyphs(same_page)
+            text, unplaced = glyphs.marked(text, struck_areas(page))
+            text = _BULLET.sub(r"\1•", text.translate(glyphs.signs())).replace(_SYMBOL_MINUS, "-")
         notes += (f"[In one place, with no spaces, the page reads: {words}]" for words in unplaced)
-    return "\n".join(filter(None, [SCANNED_PAGE if _must_be_seen(page) else "", text, *notes]))
+    text, unknown = PRIVATE_SIGNS.subn("\ufffd", text)
+    return "\n".join(filter(None, [SCANNED_PAGE if unknown or _must_be_seen(page) else "", text, *notes]))
 
 
 def _must_be_seen(page: ParsedPage) -> bool:

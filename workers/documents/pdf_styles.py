@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -14,7 +15,7 @@ import pypdfium2  # type: ignore[import-untyped]
 from liteparse.types import AnnotationRect
 from pypdfium2 import raw
 
-from workers.documents.notation import Style, lowered, raised, struck
+from workers.documents.notation import PRIVATE_SIGNS, Style, lowered, raised, struck, symbol_font, symbols
 
 _NUMBER = re.compile(r"(?:(\S)(?:\r\n)?)?(\d)(?:\d*(\d))?(?=(?:\r\n)?(\S)|)")  # with what stands on either side
 _COMPARED = re.compile(
@@ -69,6 +70,15 @@ class PageGlyphs:
             elif style and style(ours[start:end]) != ours[start:end]:
                 unplaced.append(f"{ours[max(start - 12, 0) : start]}{style(ours[start:end])}{ours[end : end + 12]}")
         return _with_marks(text, marks), list(dict.fromkeys(unplaced))
+
+    def signs(self) -> dict[int, str]:
+        """What the private characters of symbol fonts stand for, where the page leaves no doubt."""
+        meanings, name = defaultdict[str, set[str]](set), ctypes.create_string_buffer(128)
+        for at in (at for run in PRIVATE_SIGNS.finditer(self._characters) for at in range(*run.span())):
+            name.value = b""
+            raw.FPDFText_GetFontInfo(self._text, self._index(at), name, len(name), None)
+            meanings[self._characters[at]].add(symbols(self._characters[at], symbol_font(name.value.decode("latin-1"))))
+        return {ord(sign): found.pop() for sign, found in meanings.items() if len(found) == 1}
 
     def _shifted(self) -> Iterator[tuple[int, Style]]:
         """Only words with a digit are looked at, since a look at every character would double the time of a page."""

@@ -30,6 +30,9 @@ def read(data: bytes, name: str) -> Iterator[str]:
             if not set(row) <= {"", MERGED_UP}:
                 cells = " | ".join(" ".join(str(cell).splitlines()) for cell in row)
                 yield f"row {number + 1}{' (hidden)' * (number in sheet.details.hidden_rows)}: {cells}"
+        for (number, column), note in sorted(sheet.details.comments.items()):
+            yield f"{xl_col_to_name(column)}{number + 1}: {note}"
+        yield from (f"[Text box: {text}]" for text in sheet.details.text_boxes)
 
 
 def _mark_formatting(sheet: Worksheet) -> None:

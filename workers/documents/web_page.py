@@ -12,6 +12,7 @@ from markdownify import MarkdownConverter
 
 from workers.documents.decoding import decode_declared
 from workers.documents.notation import MERGED_LEFT, MERGED_UP, lowered, raised, tick_box
+from workers.documents.page_styles import apply_styles
 
 _NOT_TEXT = ["script", "style", "template", "svg", "iframe"]
 _LONGEST_LINK = 200  # in a file or a message, where a longer one tracks the reader
@@ -30,14 +31,15 @@ def declared_encoding(html: bytes) -> str | None:
 
 def html_to_text(html: str, url: str = "") -> str:
     page = BeautifulSoup(f"<html>{html}", "lxml")  # the tag stops a warning that a short page looks like a URL
+    apply_styles(page)
     for tag in page.find_all(_NOT_TEXT):
         tag.decompose()
     for tag in page.find_all(["img", "input", "select", "sup", "sub"]):
         if (text := _as_text(tag)) is not None:
             tag.replace_with(text)
-    for tag in [*page.find_all("strike"), *page.find_all(["span", "font"], style=re.compile("line-through"))]:
+    for tag in page.find_all("strike"):
         tag.name = "del"
-    if page.title:
+    if page.title and page.title.text.strip():
         page.title.name = "h1"
     for link in page.find_all("a", href=True):
         target = str(link["href"])

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from workers.documents.archives import Archive
 from workers.documents.decoding import Unreadable
 from workers.documents.marks import page_mark
-from workers.documents.notation import MERGED_LEFT, MERGED_UP, Style, moved_by, styled, tick_box
+from workers.documents.notation import MERGED_LEFT, MERGED_UP, POSITIONS, Look, moved_by, symbol_font, tick_box
 from workers.documents.word_math import M, equation_part
 from workers.documents.word_numbering import Numbering, W, by_attribute, value_at
 
@@ -19,7 +18,6 @@ _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen
 _SKIPPED = frozenset({"pPr", "rPr", "sdtPr", "del", "moveFrom", "Fallback"})
 _OTHER_PARTS = ("header", "footer", "footnotes", "endnotes", "comments")
 _DRAWINGS = {"pic": "Picture", "chart": "Chart", "relIds": "Diagram", "OLEObject": "Embedded object"}
-_SYMBOL_FONTS = ("Symbol", "Wingdings", "Wingdings 2", "Wingdings 3", "Webdings")
 _MOST_COLUMNS = 64  # Word's own limit
 
 
@@ -36,40 +34,20 @@ def read(data: bytes, name: str) -> Iterator[str]:
         yield from (f"[{kind.title()}]\n{text}" for text in dict.fromkeys(texts) if text)
 
 
-class _Look(NamedTuple):
-    """The formatting of a run that bears on its meaning."""
-
-    position: str | None = None
-    moved: Style | None = None
-    is_struck: bool = False
-    is_hidden: bool = False
-    font: str | None = None
-
-    def under(self, properties: Element | None) -> _Look:
-        look = self
-        for each in () if properties is None else properties:
-            tag = each.tag.removeprefix(W)
-            if tag == "vertAlign":
-                look = look._replace(position=each.get(f"{W}val"))
-            elif tag == "position" and (moved := each.get(f"{W}val", "")).removeprefix("-").isdecimal():
-                look = look._replace(moved=moved_by(int(moved)))
-            elif tag == "strike" or (tag == "dstrike" and _is_on(each)):
-                look = look._replace(is_struck=_is_on(each))
-            elif tag == "vanish":
-                look = look._replace(is_hidden=_is_on(each))
-            elif tag == "rFonts":
-                look = look._replace(font=each.get(f"{W}ascii", look.font))
-        return look
-
-    def show(self, text: str) -> str:
-        if self.font in _SYMBOL_FONTS:
-            from mammoth.docx.dingbats import dingbats  # type: ignore[import-untyped]
-
-            # Such a font draws other signs for the letters, which Word also stores from U+F000 on.
-            text = "".join(chr(dingbats.get((self.font, ord(each) % 0xF000), ord(each))) for each in text)
-        if self.moved and self.position in (None, "baseline"):
-            text = self.moved(text)
-        return "" if self.is_hidden else styled(text, self.position, self.is_struck)
+def _under(look: Look, properties: Element | None) -> Look:
+    for each in () if properties is None else properties:
+        tag = each.tag.removeprefix(W)
+        if tag == "vertAlign" and (each.get(f"{W}val") in POSITIONS or not value_at(properties, "position")):
+            look = look._replace(position=POSITIONS.get(each.get(f"{W}val")))
+        elif tag == "position" and (moved := each.get(f"{W}val", "")).removeprefix("-").isdecimal():
+            look = look._replace(position=look.position or moved_by(int(moved)))
+        elif tag == "strike" or (tag == "dstrike" and _is_on(each)):
+            look = look._replace(is_struck=_is_on(each))
+        elif tag == "vanish":
+            look = look._replace(is_hidden=_is_on(each))
+        elif tag == "rFonts":
+            look = look._replace(font=symbol_font(each.get(f"{W}ascii", look.font)))
+    return look
 
 
 class _Walker:
@@ -82,17 +60,17 @@ class _Walker:
     def pages(self, part: Element) -> list[str]:
         # Word notes where each page ended when it saved. Other programs leave only the breaks that were typed.
         self._laid_out = part.find(f".//{W}lastRenderedPageBreak") is not None
-        pages = self._text(part, _Look()).replace("~~~~", "").split(_PAGE_BREAK)
+        pages = self._text(part, Look()).replace("~~~~", "").split(_PAGE_BREAK)
         return ["\n".join(line.rstrip() for line in page.split("\n") if line.strip()) for page in pages]
 
-    def _text(self, element: Element, look: _Look) -> str:
+    def _text(self, element: Element, look: Look) -> str:
         tag = element.tag.rpartition("}")[2]
         if tag in _SKIPPED or (tag == "tr" and element.find(f"{W}trPr/{W}del") is not None):
             return ""
         if (text := self._leaf(element, tag, look)) is not None:
             return text
         if tag == "r":
-            look = self._in_style(look, value_at(element, "rPr", "rStyle")).under(element.find(f"{W}rPr"))
+            look = _under(self._in_style(look, value_at(element, "rPr", "rStyle")), element.find(f"{W}rPr"))
         elif element.tag.startswith(M):
             return equation_part(element, lambda part: self._text(part, look))
         elif tag == "p":
@@ -103,21 +81,25 @@ class _Walker:
             return _row([" | " * _count(element, "trPr", "gridBefore"), *parts])
         if tag == "tc":
             return _cell(element, text)
+        if tag == "txbxContent":
+            return f"[Text box: {text.strip()}]"
         if tag == "comment":
             return f"[Comment {element.get(f'{W}id')}] {element.get(f'{W}author', '')}: {text}"
         if tag in ("footnote", "endnote") and text.strip():
-            return f"[^{element.get(f'{W}id')}] {text.lstrip()}"
+            return f"{_note_mark(element, tag)} {text.lstrip()}"
         return text
 
-    def _leaf(self, element: Element, tag: str, look: _Look) -> str | None:
+    def _leaf(self, element: Element, tag: str, look: Look) -> str | None:
         if tag == "t":
             return look.show(element.text or "")
         if tag == "sym":
-            return look._replace(font=element.get(f"{W}font")).show(chr(int(element.get(f"{W}char", "FFFD"), 16)))
+            return look._replace(font=symbol_font(element.get(f"{W}font"))).show(
+                chr(int(element.get(f"{W}char", "FFFD"), 16))
+            )
         if tag == "lastRenderedPageBreak" or (tag == "br" and element.get(f"{W}type") == "page" and not self._laid_out):
             return _PAGE_BREAK
         if tag in ("footnoteReference", "endnoteReference"):
-            return f"[^{element.get(f'{W}id')}]"
+            return _note_mark(element, tag)
         if tag == "commentReference":
             return f"[Comment {element.get(f'{W}id')}]"
         if tag == "checkBox":
@@ -130,19 +112,24 @@ class _Walker:
 
     def _paragraph(self, element: Element) -> str:
         label = self._numbering.label(element) if element.find(f"{W}pPr/{W}rPr/{W}del") is None else ""
-        look = self._in_style(_Look(), value_at(element, "pPr", "pStyle"))
+        look = self._in_style(Look(), value_at(element, "pPr", "pStyle"))
         text = "".join(self._text(child, look) for child in element)
         words = text.lstrip(_PAGE_BREAK)
         return f"{text.removesuffix(words)}{label}{words}\n"
 
-    def _in_style(self, look: _Look, style_id: str | None) -> _Look:
+    def _in_style(self, look: Look, style_id: str | None) -> Look:
         chain: list[Element] = []
         while (style := self._styles.get(style_id or "")) is not None and style not in chain:
             chain.append(style)
             style_id = value_at(style, "basedOn")
         for style in reversed(chain):
-            look = look.under(style.find(f"{W}rPr"))
+            look = _under(look, style.find(f"{W}rPr"))
         return look
+
+
+def _note_mark(element: Element, tag: str) -> str:
+    """Footnotes and endnotes are counted apart."""
+    return f"[^{'e' * tag.startswith('end')}{element.get(f'{W}id')}]"
 
 
 def _is_on(switch: Element) -> bool:

@@ -47,7 +47,7 @@ class Numbering:
         def number(match: re.Match[str]) -> str:
             at = int(match[1]) - 1
             form = "decimal" if all_decimal else value_at(levels.get(str(at)), "numFmt")
-            return _written(counts.setdefault(at, first(at)), form or "decimal")
+            return written(counts.setdefault(at, first(at)), form or "decimal")
 
         label = re.sub(r"%([1-9])", number, value_at(own, "lvlText") or "")
         return f"{label} " if label else ""
@@ -74,7 +74,7 @@ def value_at(element: Element | None, *path: str) -> str | None:
     return None if found is None else found.get(f"{W}val")
 
 
-def _written(number: int, form: str) -> str:
+def written(number: int, form: str) -> str:
     if form == "none":
         return ""
     if not (form.endswith(("Letter", "Roman")) and 0 < number < _LARGEST_IN_LETTERS):

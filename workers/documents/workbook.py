@@ -37,7 +37,7 @@ def worksheets(data: bytes, name: str) -> Iterator[Worksheet]:
             _put_texts(rows, own)
             ranges = sheet.merged_cell_ranges or ()
             merged = [(range(top, bottom + 1), range(left, right + 1)) for (top, left), (bottom, right) in ranges]
-            yield Worksheet(about.name, about.visible == SheetVisibleEnum.Visible, rows, merged, own)
+            yield Worksheet(about.name, about.visible == SheetVisibleEnum.Visible, rows, merged or own.merged, own)
 
 
 def _row(number: int, values: list[Any], details: CellDetails) -> list[Shown]:

@@ -36,6 +36,12 @@ def test_the_html_version_is_read_where_the_plain_one_is_a_stub():
     assert text_of(written).endswith("\n\nPlease cancel the order before next Friday")
 
 
+def test_the_html_version_is_read_where_the_plain_one_has_lost_its_formatting():
+    written = message("Price", "It is 500750 for 106 units")
+    written.add_alternative("It is <s>500</s>750 for 10<sup>6</sup> units", subtype="html")
+    assert text_of(written).endswith("\n\nIt is ~~500~~750 for 10⁶ units")
+
+
 def test_an_encrypted_email_says_so():
     with pytest.raises(Unreadable, match="is encrypted"):
         mail.read(b"Content-Type: application/pkcs7-mime\n\nMIAGCSqG", "a.eml")
@@ -52,6 +58,12 @@ def test_an_encrypted_email_says_so():
             b"<table><tr><th>a<th>b<th>c<tr><td rowspan=2>1<td colspan=2>2<tr><td>3<td>4</table>",
             "| a | b | c |\n| --- | --- | --- |\n| 1 | 2 | (merged left) |\n| (merged up) | 3 | 4 |",
         ),
+        (b"<style>.a{text-decoration:line-through}</style><span class=a>500</span>750", "~~500~~750"),
+        (b"<style>@media print{.a{display:none}}</style><span class=a>500</span>", "500"),
+        (b"10<span style='vertical-align:super'>6</span> 1<span hidden>99</span>5", "10⁶ 15"),
+        (b"<p style='display:none'>Old fee 99</p>", "[Hidden: Old fee 99]"),
+        (b"<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math>", "(1/2)"),
+        (b"5 <font face=Symbol>m</font>g", "5 \u03bcg"),
         (b"<div>" * 3000 + b"Deep", "Deep"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else value[:12],

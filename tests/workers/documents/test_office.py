@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.workers.tools.samples import archive, open_document
-from workers.documents import office
+from workers.documents import doc_runs, office
 
 USUAL, STRICT = "http://schemas.openxmlformats.org/{}/2006/", "http://purl.oclc.org/ooxml/{}/"
 
@@ -129,3 +129,67 @@ def test_word_text_that_was_moved_up_by_a_distance_is_raised():
 def test_the_formats_of_before_2007_keep_raised_and_lowered_text(name):
     text = saved_text(name)
     assert "The cap is 10⁶ units of H₂O, not 106." in text and "Größe → 2.5 × 10⁻³, or 2^(n+1)" in text  # noqa: RUF001
+
+
+@pytest.mark.parametrize("name", ["terms.doc", "terms.odt", "terms.rtf"])
+def test_other_kinds_of_text_document_read_as_a_docx_does(name):
+    text = saved_text(name)
+    assert {
+        "Count 10⁶ and 10⁻³ and 10⁻⁴ H₂O 2^(n) 1st 2^(1.5)",
+        "Styled 10⁷ price ~~300~~350",
+        "Price ~~500~~750 double ~~600~~650 bold 123 boldsup 10⁸",
+        "Hidden 15 end",
+        "Tracked 45 days",
+        "3. Item c",
+        "| C | 44 | (merged left) | 55 |",
+        "| (merged up) | 1 2 | 7 |  |",
+        "HEADER ref 4471",
+    } <= set(text.split("\n"))
+    assert "\u22127 and 5 \u03bcg ≤ 9 font \u03bcg" in text and "Should be 950" in text
+
+
+@pytest.mark.parametrize(("name", "on", "off"), [("terms.doc", "[x]", "[ ]"), ("terms.odt", "☒", "☐")])
+def test_a_forms_check_boxes_keep_their_states(name, on, off):
+    assert f"Legacy {on} state1\nLegacy {off} state0" in saved_text(name)
+
+
+def test_words_own_rtf_keeps_its_symbols_and_check_boxes():
+    sign = rb'{\field{\*\fldinst SYMBOL 109 \\f "Symbol" \\s 10}{\fldrslt\f3\fs20}}'
+    box = rb"{\field{\*\fldinst { FORMCHECKBOX }{\*\formfield{\fftype1\ffres25\ffdefres1}}}{\fldrslt }}"
+    assert list(office.read(rb"{\rtf1\ansi 5 %sg %s\par}" % (sign, box), "a.rtf")) == ["5 \u03bcg ☒"]
+
+
+def test_a_text_box_does_not_run_into_the_text_around_it():
+    assert saved_text("boxes.doc").endswith("[Text boxes]\nBox 10³\nIn shape 88")
+    box = f"<w:r><w:txbxContent><w:p>{run('88')}</w:p></w:txbxContent></w:r>"
+    assert word_text(f"<w:p>{run('3')}{box}{run('4')}</w:p>") == "3[Text box: 88]4"
+
+
+def test_a_doc_whose_looks_cannot_be_read_still_gives_its_text(monkeypatch):
+    monkeypatch.setattr(doc_runs.DocFile, "_part", lambda *_: b"")
+    warning, *lines = saved_text("terms.doc").split("\n")
+    assert "may read as 106" in warning and "Commented fee 900" in lines
+
+
+@pytest.mark.parametrize(("name", "value"), [("deck.pptx", "30%"), ("deck.odp", "0.3")])
+def test_slides_keep_their_symbols_merged_cells_and_the_gaps_in_a_chart(name, value):
+    lines = saved_text(name).split("\n")
+    assert {"- 5 \u03bcg 🗹 yes \u03bcg", "| C | 44 | (merged left) | 55 |", "| b |  |", f"| c | {value} |"} <= set(
+        lines
+    )
+    assert lines.index("[Slide 2]") < lines.index("[This slide is hidden.]") < lines.index("[Slide 3]")
+
+
+@pytest.mark.parametrize("name", ["formats.xlsx", "formats.ods"])
+def test_a_sheet_reads_the_same_in_either_kind_of_file(name):
+    assert {
+        "[Hidden columns: C]",
+        "row 8: acct | -$5",
+        "row 11: zip4 | 02134-1234",
+        "row 15: M | $1234567",
+        "row 20: lit% | 15%",
+        "row 22: inv | INV-0012",
+        "row 26: dur | 36:00:00",
+        "row 47: (merged up) | (merged left) |  | 2",
+        "B43: [Comment: Should be 950]",
+    } <= set(saved_text(name).split("\n"))
