@@ -30,7 +30,9 @@ _NOTHING = ("", "-", "--", "n/a", "null", "none")
 _SLASHED = ("%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%m-%d-%Y", "%d-%m-%Y")
 _DATE_FORMS = (*_SLASHED, "%d.%m.%Y", "%d.%m.%y", "%Y/%m/%d", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%b %d, %Y")
 _NUMBERS = {
-    point: re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:[{point}](\d*))?(?:[eE]([-+]?\d{{1,4}}))?")
+    point: re.compile(
+        rf"(?a)[-+]?(\d*|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:[{point}](\d*))?(?:[eE]([-+]?\d{{1,4}}))?"
+    )
     for point, group in (".,", ",.")
 }
 

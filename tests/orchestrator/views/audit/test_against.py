@@ -141,6 +141,7 @@ def test_a_mark_before_three_digits_of_tokens_is_for_thousands(saved, count):
         ("usage_date_utc,cost_usd\n03/04/2026,1\n", "export.csv:2: '03/04/2026' could be 2026-03-04 or 2026-04-03"),
         ('usage_date_utc,cost_usd\n2026-03-04,"1,234"\n', "could be 1234 or 1.234"),
         ("usage_date_utc,cost_usd\n2026-03-04,1\n2026-03-05,####\n", "export.csv:3: cannot read '####' as dollars"),
+        ("usage_date_utc,cost_usd\n2026-03-04,\uff11\uff12\n", "export.csv:2: cannot read"),
         ("usage_date_utc,cost_usd\n2026-03-04,1\n,2\n", "export.csv:3: cannot read '' as a day"),
         ("start_time_iso,amount_value,amount_currency\n2026-03-04,1,eur\n", "the amount is in 'eur'"),
         ("start_time,end_time,amount_value\n1772323200,1775001600,1\n", "covers more than a day"),
