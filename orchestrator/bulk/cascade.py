@@ -141,7 +141,7 @@ class Cascade:
         """A few rows go first, until one shows that the model works and whether its server gives logprobs."""
         if not (rows := self._undrafted()):
             return False
-        if any(row.draft and row.draft.text is not None for row in self._rows):
+        if self._has_drafts():
             self._send(rows, cheap=True)
         elif len(self._failures) < _TRIAL_ROWS:
             self._send(rows[: max(len(self._failures), 1)], cheap=True, is_trial=True)
@@ -183,6 +183,9 @@ class Cascade:
     def _undrafted(self) -> list[Intent]:
         return [row for row in self._rows if _is_open(row) and row not in self._firsts and self._lacks_draft(row)]
 
+    def _has_drafts(self) -> bool:
+        return any(row.draft and row.draft.text is not None for row in self._rows)
+
     def _lacks_draft(self, row: Intent) -> bool:
         """The row that showed that there are no logprobs has only a note of that, and is asked again."""
         return row.draft is None or (row.draft.stated and row.draft.text is None)
@@ -215,7 +218,7 @@ class Cascade:
             return RowDraft(self._cheap.name, intern(text), confidence, stated=True)
         assert self._last is not None
         reply, item = self._last
-        if not reply.logprobs and (self._must_state or row.terms is self._trial_terms):
+        if not reply.logprobs and (self._must_state or not self._has_drafts()):
             self._must_state = True
             return RowDraft(self._cheap.name, None, stated=True)
         if reply.logprobs and item is None and row.output_schema is None:

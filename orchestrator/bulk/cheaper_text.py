@@ -38,9 +38,9 @@ def measured_of(row: Any, entry: Mapping[str, Any]) -> str | None:
     draft, fields = RowDraft.from_json(row.draft), entry["cheaper"].get("fields", ())
     if draft is None or draft.text is None:
         return "the cheaper model gave no result" if draft else None
+    if row.status != "done":
+        return "not proved"
     if draft.replaced:
         agrees = same_result(draft.text, row.result, entry.get("output_schema") is not None, fields)
         return f"the cheaper model {'agreed' if agrees else 'differed'}"
-    if row.status != "done":
-        return "not proved"
     return f"kept: {_promise(entry['cheaper'].get('agreement', DEFAULT_AGREEMENT), fields)}"

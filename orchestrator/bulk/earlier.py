@@ -12,7 +12,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from budgets.amounts import NOTHING, Amount
+from budgets.errors import ConfigError
 from orchestrator.bulk.reuse_keys import KeyMaker, ReuseKey
+from orchestrator.rows.take_up import has_open_batches
 from orchestrator.store import schema
 from orchestrator.store.database import Database
 from orchestrator.store.intent_costs import IntentCosts
@@ -36,14 +38,14 @@ class Lookup(NamedTuple):
 
 @dataclass(slots=True)
 class Finished:
-    """The result of an intent that was done."""
+    """The result of an intent that was done, or the draft of one that was not."""
 
     key: ReuseKey
     result: str
     paid_by: str  # the id of the intent that bought it, which may be of a task before this one
     cost: Amount
     draft: RowDraft | None = None  # under `cheaper`
-    model: str | None = None  # that gave it, under `cheaper`
+    model: str | None = None  # that gave it, under `cheaper`. None beside a draft that never became a result
     notes: tuple[Note, ...] = ()
     models: frozenset[str] = frozenset()  # that replied to its worker
     tools: frozenset[str] = frozenset()  # that its worker called
@@ -54,10 +56,16 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
     """Return the task's whole id, and the results of the intents that its file seeded."""
     task, columns = find_task(db, prefix), schema.intents.c
     refuse_pruned(task, "reused")
+    if has_open_batches(db, task.id):
+        raise ConfigError(
+            f"task {task.id} has a batch whose results have not been read, so its rows would be bought twice. "
+            f"Let `orchestrate resume {task.id}` read them first."
+        )
+    is_paid_for = (columns.status == "done") | columns.draft.is_not(None)
     done = select(
-        *(columns.id, columns.number, columns.reuse_key, columns.draft, columns.model),
+        *(columns.id, columns.number, columns.reuse_key, columns.status, columns.draft, columns.model),
         *(columns.saved_tokens, columns.saved_nanousd),
-    ).where(columns.task_id == task.id, columns.status == "done", columns.seed.is_not(None))
+    ).where(columns.task_id == task.id, is_paid_for, columns.seed.is_not(None))
     finished: list[Finished] = []
     late_keys: list[ReuseKey] = []
     with db.read() as connection:
@@ -77,7 +85,10 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
             key = ReuseKey.parse(row.reuse_key) if row.reuse_key else late_keys[row.number - 1]
             cost = shared_amount(spent.of(row.number) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0))
             draft = RowDraft.from_json(row.draft)
-            finished.append(Finished(key, result, paid_by, cost, draft, row.model, tuple(notes.get(row.id, ()))))
+            if row.status == "done":
+                finished.append(Finished(key, result, paid_by, cost, draft, row.model, tuple(notes.get(row.id, ()))))
+            elif draft and draft.text is not None:
+                finished.append(Finished(key, draft.text, paid_by, cost, draft._replace(replaced=False)))
         _add_models(connection, finished)
         _add_tool_calls(connection, finished)
     return task.id, finished
@@ -95,7 +106,7 @@ def _add_models(connection: Connection, finished: Collection[Finished]) -> None:
                 by_intent[intent_id] = with_model(by_intent[intent_id], model)
     for result in finished:
         result.models = by_intent[result.paid_by]
-        if result.model:  # two models were asked. One that only drafted is for `cheaper` to judge
+        if result.model or result.draft:  # two models were asked. One that only drafted is for `cheaper` to judge
             is_kept = result.draft and not result.draft.replaced
             result.models = frozenset() if is_kept else with_model(frozenset(), result.model)
 

@@ -109,9 +109,9 @@ def _take_draft(intent: Intent, result: Finished, compiled: CompiledTask) -> Fin
     is_same = result.key.request == ReuseKey.parse(intent.reuse_key or "").request
     if plan and plan.model.name == result.draft.model and is_same:
         intent.draft = result.draft
-    if result.draft.replaced or (compiled.task.keep_finished and not intent.draft):
+    if result.draft.replaced or (compiled.task.keep_finished and result.model and not intent.draft):
         return result
-    return None if intent.draft else Stale.CHEAPER
+    return Stale.CHEAPER if result.model and not intent.draft else None
 
 
 def _take(intent: Intent, result: Finished, state: Stored) -> None:

@@ -31,6 +31,7 @@ from workers.runtime.stopping import Halt, StopSignal
 MOST_LINES, MOST_BYTES = 2500, 16 << 20
 LINES_A_COMMIT = 250
 LOOKS = 10  # at the provider's list, which may lag, before a batch is taken never to have been made
+LIST_LAG = timedelta(seconds=30)  # that is allowed for, however quickly those looks are made
 CANCELLING_POLL_SECONDS = 2.0
 RESULTS_KEPT = timedelta(days=29)
 
@@ -181,8 +182,8 @@ class BatchDesk:
                 return True
             undecided |= not remote.has_ended
         batch.misses += not (undecided or self._stop_signal.reason)
-        if batch.misses >= LOOKS:
-            if self._context.journal.now() - batch.created_at < RESULTS_KEPT:
+        if batch.misses >= LOOKS and (age := self._context.journal.now() - batch.created_at) >= LIST_LAG:
+            if age < RESULTS_KEPT:
                 await self._turned_away(batch, ModelError("The batch never arrived.", kind="transient", billed=False))
             else:
                 await self._end(batch, ModelError("The batch was never found.", kind="transient", billed=True))

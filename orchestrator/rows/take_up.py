@@ -42,24 +42,24 @@ async def require_batch_apis(task: Task, sessions: Mapping[str, ModelSession]) -
 
 def has_open_batches(db: Database, task_id: str) -> bool:
     with db.read() as connection:
-        return connection.execute(_open_batches(task_id).limit(1)).first() is not None
+        return connection.execute(_unread_lines(task_id).limit(1)).first() is not None
 
 
-def _open_batches(task_id: str) -> Select[Any]:
-    return select(batches).where(batches.c.task_id == task_id, batches.c.status != BatchStatus.ENDED.value)
+def _unread_lines(task_id: str) -> Select[Any]:
+    usage = llm_usage.c
+    lines = select(usage.id, usage.batch_id, usage.intent_id, usage.shared_by, usage.cost_nanousd)
+    lines = lines.add_columns(usage.input_tokens, usage.output_tokens)
+    return lines.where(usage.task_id == task_id, usage.status == "pending", usage.batch_id.is_not(None))
 
 
 def hold_open_batches(db: Database, task_id: str, intents: Sequence[Intent], ledger: Ledger) -> list[OpenBatch]:
     """The batches that earlier processes left. Their lines, which were restored as spend, become holds again."""
 
     def read() -> tuple[Sequence[Any], Sequence[Any]]:
-        usage = llm_usage.c
-        lines = select(usage.id, usage.batch_id, usage.intent_id, usage.shared_by, usage.cost_nanousd)
-        lines = lines.add_columns(usage.input_tokens, usage.output_tokens)
-        lines = lines.where(usage.task_id == task_id, usage.status == "pending", usage.batch_id.is_not(None))
+        unended = select(batches).where(batches.c.task_id == task_id, batches.c.status != BatchStatus.ENDED.value)
         with db.read() as connection:
-            found = connection.execute(_open_batches(task_id).order_by(batches.c.id)).all()
-            return found, connection.execute(lines).all() if found else ()
+            found = connection.execute(unended.order_by(batches.c.id)).all()
+            return found, connection.execute(_unread_lines(task_id)).all() if found else ()
 
     rows, lines = retry_db(read)
     found = {r.id: OpenBatch(r.id, Meter(ledger), r.lines, r.created_at, r.file_id, r.remote_id) for r in rows}

@@ -24,6 +24,7 @@ from workers.runtime.stopping import IntentStop
 MOST_PILOT_ROWS = 40  # by then, a task whose first rows all fail alike has been stopped
 MOST_REFUSALS = 8  # of whole batches, in a row
 COUNTS_AT_ONCE = 16
+WELL_SIZED_ROWS = 30  # whose results show what a long one takes, so that a cap need not be twice that
 
 
 class Waves:
@@ -102,7 +103,7 @@ class Waves:
         return plan is not None or not self._todo
 
     async def _plan(self) -> list[PlannedLine]:
-        """A line for each pack. They are given roomy caps if the money allows, and are counted if it is short."""
+        """A line for each pack. They get roomy caps if the money allows. If it is short, a count and snug caps."""
         table, todo, ledger = self._table, self._todo, self._meter.ledger
         fitting: list[Pack] = []
         plan: list[PlannedLine] = []
@@ -127,14 +128,20 @@ class Waves:
                 plan[index] = self._resized(rows, line, line.input_bound, factor)
         elif is_worth_counting(total, funds):
             await self._count(fitting, plan, funds)
+        is_well_sized = table.terms.pack == 1 and table.sizes.rows >= WELL_SIZED_ROWS  # a pack shows only a mean
+        if is_well_sized and not funds.covers(sum((line.hold for line in plan), NOTHING).with_turns(0)):
+            for index, (rows, line) in enumerate(zip(todo, plan, strict=True)):
+                plan[index] = self._resized(rows, line, line.input_bound, snug=True)
         return plan
 
-    def _line(self, rows: Pack, input_bound: int, factor: int | None = 1) -> PlannedLine | IntentStop:
+    def _line(
+        self, rows: Pack, input_bound: int, factor: int | None = 1, snug: bool = False
+    ) -> PlannedLine | IntentStop:
         """A pack's line, or the limit that it would pass. With no `factor`, its output cap is the model's own."""
         table, session = self._table, self._table.agent.session
         most = session.output_room(input_bound)
         floor = session.unseen.least_cap if session.model.reasoning else 0
-        least = min(max(table.least_output(rows), floor), session.output_cap)
+        least = min(max(table.least_output(rows, snug), floor), session.output_cap)
         if most < min(least, session.caps.last_resort) or (most < least and len(rows) > 1):
             return IntentStop.CONTEXT_WINDOW
         worst, room = self.desk.session.bounds.worst, table.room(rows)
@@ -144,8 +151,10 @@ class Waves:
             PlannedLine(input_bound, cap, shared_amount(worst(input_bound, cap))) if cap else IntentStop.INTENT_BUDGET
         )
 
-    def _resized(self, rows: Pack, line: PlannedLine, input_bound: int, factor: int | None = 1) -> PlannedLine:
-        resized = self._line(rows, input_bound, factor)
+    def _resized(
+        self, rows: Pack, line: PlannedLine, input_bound: int, factor: int | None = 1, snug: bool = False
+    ) -> PlannedLine:
+        resized = self._line(rows, input_bound, factor, snug)
         return line if isinstance(resized, IntentStop) else resized
 
     async def _counted(self, rows: Pack, bound: int) -> int:

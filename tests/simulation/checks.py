@@ -52,6 +52,8 @@ class TableCheck(_Checks):
     OWN_RESULT = "a row has another's result", 45
     BOUGHT_ONCE = "a request was bought twice", 20
     PAID_IS_DONE = "a result that was paid for was not kept", 20
+    PROVED = "a cheap model's result is done with no proof", 15
+    RANKED = "a cheap model's result has no confidence", 15
     ALL_DONE = "rows are undone for no reason", 2
     COLLECTED = "a batch was left unread", 20
     OUTLIVES = "a batch did not outlive its process", 5

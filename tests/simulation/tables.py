@@ -1,4 +1,4 @@
-"""The simulation of tables: repeats, packs and batches, under caps, pools, crashes, stops and lost create calls.
+"""The simulation of tables: repeats, packs, batches and `cheaper`, under caps, pools, crashes, stops and lost calls.
 
 Here the product's HTTP client is real too. The checks use none of the product's code, except the costs of its rows.
 """
@@ -26,6 +26,7 @@ from tests.support.provider import PROTOCOLS
 
 INSTRUCTIONS = "Give the number of the ticket. " * 20
 CREATE_FAULTS = ("lost", "unheard", 502, 429, "queue-full")
+CHEAP = "cheap"
 TOKENS_A_CALL, TOKENS_A_ROW = 250, 30  # about
 
 
@@ -50,6 +51,7 @@ class TableCase:
     stop_after: float | None = None
     top_up: bool = False
     latency: float = 1.0
+    cheaper: bool = False
 
 
 def numbered_table(number):
@@ -71,6 +73,7 @@ def numbered_table(number):
         tasks=rng.randint(1, 2) if pooled else 1,
         counting=rng.random() < 0.5,
         top_up=rng.random() < 1 / 3,
+        cheaper=number % 3 == 2,
     )
     if number % 4 == 0:
         return case
@@ -83,6 +86,15 @@ def numbered_table(number):
         crashes=tuple(rng.randint(2, 16) for _ in range(rng.choice([0, 1, 1, 3]))),
         stop_after=rng.choice([None] * 4 + [1.2, 5]),
     )
+
+
+def _label(number, model):
+    """The cheap model is wrong on every seventh ticket."""
+    return f"not {number}" if model == CHEAP and int(number or 1) % 7 == 0 else str(number)
+
+
+def _states_confidence(request):
+    return "confidence" in json.dumps(request.output_schema)
 
 
 class _Server(BatchProvider):
@@ -108,12 +120,20 @@ class TableWorld(World):
     def _server(self, seed):
         case, rng = self.case, self.rng
         faults = dict.fromkeys((429, 500, "drop", "no-usage"), case.fault_rate / 4)
-        server = _Server(clerk(packed=self._spoil), faults=faults, seed=seed, counting=case.counting, takes=case.takes)
+        server = _Server(self._model, faults=faults, seed=seed, counting=case.counting, takes=case.takes)
         server.url, server.list_lag, server.on_change = "http://127.0.0.1", rng.choice([0, 2]), self._take_stock
         server.clock = lambda: START.replace(tzinfo=UTC).timestamp() + trio.current_time() - self._epoch
         server.fate = lambda: rng.choice(["errored", "expired"]) if rng.random() < case.slips else "succeeded"
         server.create_fault = lambda: rng.choice(CREATE_FAULTS) if rng.random() < case.create_faults else None
         return server
+
+    def _model(self, request):
+        def answer(text):
+            label = _label(ticket(text), request.model)
+            stated = {"confidence": 90 if label.isdecimal() else 30} if _states_confidence(request) else {}
+            return {"label": label} | stated
+
+        return clerk(answer, self._spoil)(request)
 
     def _spoil(self, results):
         if self.rng.random() >= self.case.slips * 2:
@@ -142,6 +162,7 @@ class TableWorld(World):
         case = self.case
         model = process.endpoints[0].settings(case.protocol, api_key_env=None, max_output_tokens=1024)
         entry = {"for_each": "rows.csv", "description": "Label: ${item.text}", "output_schema": LABEL}
+        entry |= {"cheaper": {"model": model | {"name": CHEAP}, "agreement": 0.8}} if case.cheaper else {}
         return {
             "goal": "Label the tickets.",
             "workspace": str(self.workspace),
@@ -179,6 +200,11 @@ def check_tables(world, database):
     return ran
 
 
+def _is_unranked(draft):
+    """This server gives no logprobs."""
+    return draft.get("text") is not None and not draft["stated"]
+
+
 def _check_task(world, process, connection, expect):
     case, (server,), result = world.case, process.endpoints, process.result
     usage = connection.execute("select * from llm_usage where task_id = ?", [process.task_id]).fetchall()
@@ -192,7 +218,7 @@ def _check_task(world, process, connection, expect):
     expect(TableCheck.ROWS_COVER_BILL, tokens >= server.exposed_tokens and nanousd >= server.billed + server.owed)
     done = [(row, number) for row, number in zip(rows, world.tickets, strict=False) if row["status"] == "done"]
     if done:
-        wrong = [row["id"] for row, number in done if json.loads(row["result"]) != {"label": str(number)}]
+        wrong = [row["id"] for row, n in done if json.loads(row["result"]) != {"label": _label(n, row["model"])}]
         expect(TableCheck.OWN_RESULT, not wrong, wrong)
     if strangers := [batch for batch in server.batches.values() if None in batch.lines.values()]:
         expect(TableCheck.STRANGERS, not any(batch.cancelled for batch in strangers))
@@ -200,6 +226,11 @@ def _check_task(world, process, connection, expect):
         return expect(TableCheck.COLLECTED, all(batch.results is not None for batch in server.ours))
 
     expect(TableCheck.RESULT_IS_ROWS, (result.spent.tokens, result.spent.turns) == (tokens, len(usage)), result.spent)
+    if case.cheaper:
+        kept = [row["id"] for row, _ in done if row["model"] == CHEAP]
+        expect(TableCheck.PROVED, result.cheaper[0]["proved"] or not kept, kept)
+        unranked = [row["id"] for row in rows if _is_unranked(json.loads(row["draft"] or "{}"))]
+        expect(TableCheck.RANKED, not unranked, unranked)
     lost = [row for row in usage if row["status"] == "unknown"]
     if server.ours:
         unread = [row["id"] for row in usage if row["batch_id"] and row["status"] not in ("ok", "error")]
@@ -216,10 +247,15 @@ def _check_task(world, process, connection, expect):
         expect(TableCheck.INTENT_CAP, all(getattr(cost, name) <= cap for cost in costs), name)
     if not (lost or case.slips):
         answered = [entry.request for entry in server.bill if entry.delivered and not entry.reply.cut]
-        bought = Counter(ticket(text) for request in answered for text in items(request).values())
+        bought = Counter(
+            (request.model, _states_confidence(request), ticket(text))
+            for request in answered
+            for text in items(request).values()
+        )
         expect(TableCheck.BOUGHT_ONCE, set(bought.values()) <= {1}, bought)
+        final = {number for model, _, number in bought if model != CHEAP}
         undone = [
-            row["id"] for row, n in zip(rows, world.tickets, strict=True) if bought[str(n)] and row["status"] != "done"
+            row["id"] for row, n in zip(rows, world.tickets, strict=True) if str(n) in final and row["status"] != "done"
         ]
         expect(TableCheck.PAID_IS_DONE, not undone, undone)
     if not (case.caps or case.pools or case.intent_caps or case.stop_after or case.slips or case.fault_rate):

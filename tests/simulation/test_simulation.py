@@ -80,6 +80,11 @@ def test_a_batch_outlives_a_death_at_any_commit(runner, protocol):
         runner.simulate(case)
 
 
+def test_cheaper_outlives_a_death_at_any_commit(runner):
+    for commit in range(2, 30):
+        runner.simulate(replace(IN_WAVES, rows=12, crashes=(commit,), seed=commit, tasks=1, pools=(), cheaper=True))
+
+
 def test_the_checker_catches_a_pool_that_frees_a_dead_tasks_batch(runner, monkeypatch):
     assert runner.simulate(IN_WAVES)[TableCheck.OUTLIVES]
 

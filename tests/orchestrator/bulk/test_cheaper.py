@@ -166,6 +166,27 @@ def test_reuse_proves_the_drafts_again_and_never_passes_them_off_as_the_dear_mod
     assert bought == [number for number, intent in enumerate(first.intents) if intent["model"] == "small"]
 
 
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_reuse_takes_unproved_drafts_and_only_as_drafts(cheaper_job, logprobs):
+    job = cheaper_job(logprobs)
+    first = job.run_here(budget=Budget(turns=ROWS + 10))
+    drafted = job.provider.asked["small"].copy()
+    assert_proved(job.run_here(reuse=first.task_id))
+    assert job.provider.asked["small"] == drafted and set(job.provider.asked["scripted"].values()) == {1}
+    del job.entry["cheaper"]
+    kept, bought = job.bought(reuse=first.task_id, keep_finished=True)
+    assert bought == [number for number, intent in enumerate(first.intents) if intent["status"] != "done"]
+    assert {intent["output"]["label"] for intent in kept.intents} == {"right"}
+
+
+def test_a_draft_is_not_said_to_agree_if_the_money_ends_before_its_row_is_retried(cheaper_job):
+    job = cheaper_job(rows=20)
+    job.provider.broken = {("scripted", number) for number in range(0, 20, 2)}
+    assert job.run_here(budget=Budget(turns=72)).cheaper[0]["proved"]
+    job.resume_here(retry_failed=True, output=job.folder / "out.csv")
+    assert {row["measured"] for row in read_table(job) if row["status"] == "partial"} == {"not proved"}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

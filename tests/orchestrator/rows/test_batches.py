@@ -1,3 +1,4 @@
+import random
 import signal
 from datetime import UTC, datetime
 
@@ -94,6 +95,20 @@ def test_half_as_much_again_as_its_price_takes_at_most_four_waves(table, words, 
     assert run.undone() == [] and 1 <= waves(run) <= 4 and run.provider.peak <= cap * 1e9
 
 
+def test_results_of_very_different_lengths_take_no_more_waves(table):
+    def answer(text):
+        words = int(random.Random(int(ticket(text))).lognormvariate(3.5, 0.8))
+        return {"label": ticket(text), "why": "word " * words}
+
+    schema = LABEL | {"properties": LABEL["properties"] | {"why": {"type": "string"}}}
+    run = table(300, clerk(answer), batch=True, output_schema=schema)
+    cap = round(1.5 * run.start().spent.usd, 4)
+    run.events.clear()
+    run.task["budget"] = {"task": {"usd": cap}}
+    result = run.start()
+    assert not result.undone and waves(run) <= 4 and result.spent.usd <= cap
+
+
 def test_a_job_that_runs_out_stops_before_a_trickle_and_goes_on_after_a_top_up(table):
     run = table(200, batch=True)
     run.task["budget"] = {"task": {"usd": (cap := round(0.7 * price_of(run), 4))}}
@@ -115,7 +130,7 @@ def test_a_line_that_its_cap_cut_is_sent_again_with_a_larger_one(table):
 @pytest.mark.parametrize("protocol", BOTH)
 def test_a_create_call_that_goes_wrong_buys_nothing_twice(table, protocol, fault):
     run = table(20, protocol=protocol, batch=True)
-    run.provider.create_fault, run.provider.list_lag = first(fault), 4
+    run.provider.create_fault, run.provider.list_lag = first(fault), 20
     run.start()
     assert run.undone() == [] and set(run.asked.values()) == {1}
     assert not any(batch.cancelled for batch in run.provider.batches.values())
@@ -160,6 +175,17 @@ def test_a_stop_cancels_no_batch_that_is_not_proved_to_be_ours(table):
     assert result.spent.usd * 1e9 >= run.provider.billed + run.provider.owed > 0
     run.resume()
     assert run.undone() == [] and not any(batch.cancelled for batch in run.provider.batches.values())
+
+
+def test_reuse_waits_until_a_batch_that_was_left_has_been_read(table):
+    run = table(20, protocol="anthropic", batch=True)
+    run.provider.create_fault, run.provider.takes = first("lost"), 30
+    stop_when_sent(run, "warning")
+    left = run.start().task_id
+    with pytest.raises(ConfigError, match=f"orchestrate resume {left}"):
+        run.start(reuse=left)
+    run.resume()
+    assert not run.start(reuse=left).undone and set(run.asked.values()) == {1}
 
 
 def test_a_second_step_gathers_into_one_wave(table):
