@@ -22,9 +22,13 @@ from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.changes import ChangeStatus, Rejection
 from workers.runtime.records import Note
 from workers.runtime.stopping import IntentStop, StopSignal
+from workers.tools.shell import run_command
 from workers.tools.workspace_copy import current_copy
 
 MOST_CHECKS = 3  # of one landing. A log in the workspace may change during every one
+# A worker that is cut short while it tries the code without its changes has them only in the stash.
+_UNSTASH = '[ "$(git rev-parse stash^)" = "$(git rev-parse HEAD)" ] && git diff --quiet HEAD && git stash pop'
+_UNSTASH_SECONDS = 10
 
 
 class TreeRunner:
@@ -91,7 +95,10 @@ class TreeRunner:
         copy = self._copies[intent] = await self._threads.run(lend, intent.label, [each.label for each in earlier])
         token = current_copy.set(copy.for_tools())
         try:
-            return await work()
+            outcome = await work()
+            if outcome.status == "partial" and has_shell and await self._threads.run(copy.worker_git.is_used):
+                await run_command(_UNSTASH, self._toolbox.scope, _UNSTASH_SECONDS)
+            return outcome
         finally:
             current_copy.reset(token)
             with trio.CancelScope(shield=True):

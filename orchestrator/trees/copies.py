@@ -148,37 +148,38 @@ class TreeCopy:
         return os.fsdecode(listing.read_bytes()).split("\0")[:-1] if listing.exists() else []
 
     def set_aside(self, into: Path) -> list[str]:
-        """Take out the files that commands have made and the last snapshot lacks, so that a check cannot rest on them.
+        """Undo what commands have done and the last snapshot lacks, so that a check cannot rest on it.
 
-        So too the folders that have no file. An ignored file that was given and has been changed is copied, and stays.
-        Returns their paths in the workspace.
+        Returns the paths in the workspace of the files and empty folders that are moved `into` the other folder.
         """
         taken, copied, found = set(self._git.paths("ls-files", "-z")), self.tenancy.copied, []
         folders, parents = [], set()
-        for path, entry in self._entries(lambda entry: _holds_work(entry) and entry.name not in BUILDS):
+        for path, entry in self._entries(self._is_searched):
             parents.add(path.rpartition("/")[0])
             if entry.is_dir(follow_symlinks=False) and _holds_work(entry):
                 folders.append(path)
             if path in taken or entry.name in (*CACHES, ".git") or not entry.is_file(follow_symlinks=False):
                 continue
-            name, status = "/".join(path.split("/")[len(self._steps) :]), entry.stat()
+            name, status = self._in_workspace(path), entry.stat()
             if copied.get(name) != status.st_mtime_ns and (status.st_size or path not in self.tenancy.left_out):
                 (into / name).parent.mkdir(parents=True, exist_ok=True)
-                if name in copied:
-                    shutil.copy2(entry.path, into / name)
-                else:
-                    os.replace(entry.path, into / name)
+                os.replace(entry.path, into / name)
                 found.append(name)
+        again, written = IgnoredFiles(self._files, self.folder), set(map(self._in_workspace, self.written()))
+        for name in copied.keys() - written:
+            if not os.path.lexists(self.folder / name) and self._is_real(self.folder / name):
+                with suppress(OSError):
+                    again.copy_if_small(tuple(name.split("/")))
+        copied.update(again.copied)
         given = {*self.tenancy.empty, *self.tenancy.left_out}
         for path in reversed(folders):
-            with suppress(OSError):
-                if given.isdisjoint(with_folders(f"{path}/")) or not (self._root / path).is_dir():
+            is_new = not (self._root / path).exists()
+            if is_new or given.isdisjoint(with_folders(f"{path}/")):
+                with suppress(OSError):
                     os.rmdir(self._top / path)
-                    if path not in parents and not (self._root / path).exists():
-                        (into / (name := "/".join(path.split("/")[len(self._steps) :]))).mkdir(
-                            parents=True, exist_ok=True
-                        )
-                        found.append(f"{name}/")
+                    if is_new and path not in parents:
+                        (into / self._in_workspace(path)).mkdir(parents=True, exist_ok=True)
+                        found.append(f"{self._in_workspace(path)}/")
         return sorted(found)
 
     def occupy(self) -> None:
@@ -206,6 +207,16 @@ class TreeCopy:
 
     def _is_real(self, path: Path) -> bool:
         return os.path.realpath(path) == str(path)
+
+    def _is_searched(self, folder: os.DirEntry[str]) -> bool:
+        """A new folder that has a build folder's name may hold sources."""
+        if folder.name not in BUILDS:
+            return _holds_work(folder)
+        original = self._root / os.path.relpath(folder.path, self._top)
+        return not (original.exists() or os.path.exists(f"{folder.path}/CACHEDIR.TAG"))
+
+    def _in_workspace(self, path: str) -> str:
+        return "/".join(path.split("/")[len(self._steps) :])
 
     def _is_shown(self, path: str) -> bool:
         steps, depth = tuple(path.split("/")), len(self._steps)

@@ -36,7 +36,7 @@ class IgnoredFiles:
             with suppress(OSError, ToolError):  # it has just gone, or is not for us to read
                 if path in snapshot.installed and parts[-1] == "node_modules":
                     self._link_packages(parts)
-                elif path in snapshot.installed or not (self._copy_if_small(parts) or self._is_build(parts)):
+                elif path in snapshot.installed or not (self.copy_if_small(parts) or self._is_build(parts)):
                     self._borrow(parts, parts)
         for folder in self._files.read_only:  # such as a virtualenv in .tox, which is left out with that
             if folder.is_relative_to(self._files.root) and folder.is_dir():
@@ -75,7 +75,7 @@ class IgnoredFiles:
             elif name not in CACHES:
                 (copy / name).symlink_to("../" * name.count("/") + "/".join((*_PACKAGES_AT, name)))
 
-    def _copy_if_small(self, top: Parts) -> bool:
+    def copy_if_small(self, top: Parts) -> bool:
         found = {parts: self._files.on_disk(parts).lstat() for parts in islice(self._below(top), _MOST_FILES + 1)}
         if len(found) > _MOST_FILES or sum(status.st_size for status in found.values()) > LARGEST_FILE_BYTES:
             return False

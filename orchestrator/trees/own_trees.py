@@ -135,7 +135,7 @@ class OwnTrees:
                 del self._log.work[label]
             if files := sorted(self._set_aside.pop(label, ())):
                 self._warnings.append(
-                    f"{label} made empty folders, or files that are ignored or hidden, which do not land. "
+                    f"{label} made files that cannot land, since they are ignored, hidden or empty folders. "
                     f"They are in {self._folder / 'ignored' / label}: {named(files)}"
                 )
             self._free.append(copy)

@@ -185,6 +185,18 @@ def test_an_ignored_file_lands_if_a_file_tool_wrote_it_and_is_set_aside_if_a_com
     assert (snapshot_folder(repo, "t1") / "ignored/i1/given.log").read_text() == "changed\n"
 
 
+def test_a_check_finds_the_ignored_files_as_the_workspace_has_them(repo):
+    put(repo, {"changed.log": "given\n", "deleted.log": "given\n", ".gitignore": "*.log\nbuild/\ntarget/\n"})
+    trees = begin(repo)
+    copy = lend(trees, "i1")
+    sh(copy.folder, "rm deleted.log")
+    put(copy.folder, dict.fromkeys(["changed.log", "src/build/release.sh", "target/CACHEDIR.TAG"], "x"))
+    assert trees.collect(copy) is None and trees.collect(copy) is None
+    assert [(copy.folder / name).read_text() for name in ("changed.log", "deleted.log")] == ["given\n"] * 2
+    assert trees.set_aside("i1") == ["changed.log", "src/build/release.sh"]
+    assert (snapshot_folder(repo, "t1") / "ignored/i1/changed.log").read_text() == "x"
+
+
 def test_caches_and_installed_packages_do_not_land_even_with_no_rule_to_ignore_them(repo):
     trees = begin(repo)
     copy = lend(trees, "i1")

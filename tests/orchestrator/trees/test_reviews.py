@@ -66,6 +66,18 @@ def test_an_intent_that_continues_has_the_changes_and_the_users_check(tmp_path):
     assert (job.workspace / "rate").read_text() == "417\n" and not result.has_failures
 
 
+def test_changes_that_are_stashed_when_the_cap_falls_are_kept(tmp_path):
+    def worker(request):
+        if request.told("[Budget reached]"):
+            return say("Unfinished.")
+        return call("shell", command=f"echo {request.step}" if request.step else "echo 417 > rate; git stash")
+
+    with Provider(worker) as provider:
+        job = job_in_git(tmp_path, provider, intents=["Set it."], budget={"task": {"turns": 5}})
+        (intent,) = job.run_here().intents
+    assert (intent["status"], intent["changes"]["files"]) == ("partial", ["rate"])
+
+
 def test_an_outside_agent_is_started_again_with_the_reason(tmp_path):
     agent = {"command": ["/bin/sh", "-c", "if grep -q 'wrong: 41'; then sed -i s/$/7/ rate; else echo 41 > rate; fi"]}
     with Provider(say) as provider:
