@@ -27,9 +27,11 @@ from workers.gateway.program import LOOPBACK, PLACEHOLDERS, PYTHON, SANDBOX_HOME
 from workers.gateway.routes import PROTOCOL_NAMES, speaks
 from workers.gateway.settings import BUILT_IN, AgentSettings
 from workers.models.base import Model, Wire
+from workers.models.connect import model_secrets
 from workers.models.presets import load_presets
 from workers.models.resolve import resolve_model
 from workers.models.settings import ModelSettings
+from workers.runtime.redaction import redact
 from workers.tools.base import Effect
 from workers.tools.processes import minimal_environment
 from workers.tools.sandbox import SYSTEM_PATH, mounts
@@ -51,7 +53,9 @@ _GATEWAY_VARIABLES = {
 _WITHHELD = re.compile(
     r"(\w+_)?(OPENAI|ANTHROPIC)_(\w+_)?(URL|BASE|HOST|ENDPOINT|RESOURCE|PROXY|TYPE|HEADERS|KEY|TOKEN|SOCKET)"
     r"|CLAUDE_CODE_(USE_\w+|OAUTH_\w+)|(USE_)?LITELLM_PROXY\w*|AZURE_API_(BASE|KEY)|AWS_BEARER_TOKEN_BEDROCK"
-    r"|CODEX_API_KEY|GOOGLE_API_KEY|ORCHESTRATE_DATABASE_URL",
+    r"|(\w+_)?(CODEX|CLAUDE|GOOGLE|GOOGLE_GENERATIVE_AI|GEMINI|OPENROUTER|DEEPSEEK|XAI|GROQ|MISTRAL|COHERE|CO|CEREBRAS"
+    r"|TOGETHER|FIREWORKS|PERPLEXITY|DEEPINFRA|SAMBANOVA|DASHSCOPE|MOONSHOT|MINIMAX|ZAI|LLM)(_?AI)?_API_KEY"
+    r"|ORCHESTRATE_DATABASE_URL",
     re.IGNORECASE,
 )
 
@@ -113,7 +117,7 @@ def compile_agents(
         try:
             _check_effects(file, scope)
             recipe = _recipe(settings, models[name], is_attended, scope)
-            program = _program(settings, recipe, models[name], scope) if runs_here else None
+            program = _program(settings, recipe, models[name], scope, _model_keys(models, scope)) if runs_here else None
         except ConfigError as error:
             raise ConfigError(f"{task.where(*keys)}: {str(error).replace('shell.', '')}") from None
         if settings.recipe and scope.sandbox == "none" and not is_attended:
@@ -163,7 +167,9 @@ def _not_spoken(agent: str, wire: Wire, model: Model) -> ConfigError:
     )
 
 
-def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, scope: ToolScope) -> Program:
+def _program(
+    settings: AgentSettings, recipe: Mapping[str, Any], model: Model, scope: ToolScope, real_keys: set[str]
+) -> Program:
     scope = _with_mounts(scope, settings.mounts)
     first, *arguments = recipe["command"]
     folders = [str(path if path.name == "bin" else path / "bin") for path in mounts(scope)]
@@ -174,7 +180,7 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
     if found is None:
         raise ConfigError(_why_not_started(first, in_workspace, recipe.get("install")))
     executable = Path(os.path.abspath(found))
-    env = _inherited(scope) if settings.inherit_env else minimal_environment(scope.env)
+    env = _inherited(real_keys) if settings.inherit_env else minimal_environment(scope.env)
     env["PATH"] = search_path
     if scope.sandbox == "bubblewrap":
         check_sandbox(scope)
@@ -188,7 +194,7 @@ def _program(settings: AgentSettings, recipe: Mapping[str, Any], model: Model, s
     kept = replace(scope, env={**scope.env, **{name: f"${{{name}}}" for name in PLACEHOLDERS}})
     own = {name: kept.expand(value, f"env.{name}") for name, value in settings.env.items()}
     env |= _without_proxy(env) | _GATEWAY_VARIABLES | recipe["env"] | own
-    if any(scope.redact(text) != text for text in (*arguments, *own.values())):
+    if any(redact(text, real_keys) != text for text in (*arguments, *own.values())):
         raise ConfigError(
             "this would hand the agent a model's real key. It gets the gateway's token in OPENAI_API_KEY."
         )
@@ -228,10 +234,22 @@ def _with_mounts(scope: ToolScope, paths: list[str]) -> ToolScope:
     return replace(scope, shell=ShellSettings(mounts=paths, tmp_size=scope.shell.tmp_size))
 
 
-def _inherited(scope: ToolScope) -> dict[str, str]:
+def _model_keys(models: Mapping[str, Model], scope: ToolScope) -> set[str]:
+    """Of the secrets that are never stored, those that buy a model's work. The others are for the agent's tools."""
+    named = {scope.env[name].strip() for name in _withheld(scope.env)}
+    return model_secrets(models.values(), scope.env) | (named & set(scope.secrets))
+
+
+def _withheld(env: Mapping[str, str]) -> set[str]:
     keys = {preset.key_env for preset in load_presets(resource_folder("config")).providers.values()}
-    kept = {name: value for name, value in os.environ.items() if not (name in keys or _WITHHELD.fullmatch(name))}
-    return {name: value for name, value in kept.items() if scope.redact(value) == value}
+    return {name for name in env if name in keys or _WITHHELD.fullmatch(name)}
+
+
+def _inherited(real_keys: set[str]) -> dict[str, str]:
+    withheld = _withheld(os.environ)
+    return {
+        name: value for name, value in os.environ.items() if name not in withheld and redact(value, real_keys) == value
+    }
 
 
 def _without_proxy(env: Mapping[str, str]) -> dict[str, str]:

@@ -69,3 +69,11 @@ def test_variables_that_route_around_the_gateway_are_withheld(tmp_path, monkeypa
         monkeypatch.setenv(name, "marked")
     lines = orchestrate(tmp_path, "exec", "--quiet", "env", input="").stdout.splitlines()
     assert {line for line in lines if line.endswith("=marked")} == {"OPENAI_MODEL=marked", "AWS_REGION=marked"}
+
+
+def test_it_keeps_the_keys_of_its_own_tools_but_gets_no_models_key(tmp_path, monkeypatch):
+    for name in ("GITHUB_TOKEN", "PINECONE_API_KEY", "GROQ_API_KEY", "TOGETHERAI_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(name, f"marked-{name.lower()}-0123456789")
+    monkeypatch.setenv("COPY", "Bearer marked-anthropic_auth_token-0123456789")
+    lines = orchestrate(tmp_path, "exec", "--quiet", "env", input="").stdout.splitlines()
+    assert {line.partition("=")[0] for line in lines if "marked-" in line} == {"GITHUB_TOKEN", "PINECONE_API_KEY"}
