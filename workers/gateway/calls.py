@@ -17,7 +17,7 @@ from workers.gateway.conversations import AgentConversation, Conversations
 from workers.gateway.downstream import Downstream, Remainder, without_usage
 from workers.gateway.holds import AgentHolds, AgentTurn
 from workers.gateway.input_bounds import Exchange, InputBounds
-from workers.gateway.last_turn import LastTurn
+from workers.gateway.last_turn import LastTurn, typed_answer
 from workers.gateway.media import MUST_BE_COUNTED
 from workers.gateway.refusal import Refusal, passed_on
 from workers.gateway.request import AgentRequest, EmbeddingRequest
@@ -69,12 +69,13 @@ class AgentCalls:
         self.failure: str | None = None  # why the latest request of its own work got no reply
         self.was_cut = False  # or got one that the output cap cut
         # Why requests of its own work are still without a whole reply through our doing, by the hash of their items.
-        self.shortfalls: dict[int, IntentStop] = {}
+        self._shortfalls: dict[int, IntentStop] = {}
+        self._refused_questions: set[int] = set()  # likewise, those with no tools that the gateway does not serve
         self.fatal: ModelError | StorageError | None = None
         self._turns = self._active = 0
         self._changed = trio.Event()
         self._ending, self._refusing_new = trio.Event(), trio.Event()
-        self._closed = False
+        self._closed = self._is_parallel = False
         self._first_to_end: AgentConversation | None = None  # the first that was given a last turn
         self._warnings: set[str] = set()
 
@@ -110,6 +111,12 @@ class AgentCalls:
             )
         except ModelError as error:
             raise passed_on(error, self._context.redact(str(error))) from None
+
+    @property
+    def shortfall(self) -> IntentStop | None:
+        """Why some of its work was left undone. Beside a conversation with tools, a lone question is a side call."""
+        was_refused = self._refused_questions and self.conversations.main is None
+        return next(iter(self._shortfalls.values()), IntentStop.PROVIDER if was_refused else None)
 
     def end_for(self, reason: IntentStop) -> None:
         """Start no new conversation. Those under way go on while they can be paid for, and then have a last turn."""
@@ -185,13 +192,14 @@ class AgentCalls:
             with self._working_on(None):
                 if reply := await attempts.run(place_hold, attempt):
                     self.replies += 1
-                    self.shortfalls.pop(request.prefixes[-1], None)
+                    self._made_good(request)
                     if self.conversations.main is None:
                         self.failure = None
                     return Remainder(content, reply.request_id)
         if not (self._closed or self._stop_signal.halted):
             self.end_for(self._stop_signal.wound_down or self.holds.whose_budget)
             self.was_curtailed = True
+        await self._wait_for_others(None)
         raise self._refusal()
 
     async def _take_turn(
@@ -291,7 +299,7 @@ class AgentCalls:
 
     def _store(self, turn: AgentTurn, held: CallHold, reply: Reply, usage: Usage) -> None:
         conversation, session = turn.conversation, held.session
-        answer = turn.last.answer_in(reply) if turn.last else ""
+        answer = turn.last.answer_in(reply) if turn.last else typed_answer(reply)
         conversation.had_last_turn = bool(turn.last and (answer.strip() or not turn.last.keeps_choice))
         if self.conversations.is_own_work(turn.request, conversation.follows_answer):
             self.failure, self.was_cut = None, reply.stop == "cut"
@@ -305,15 +313,20 @@ class AgentCalls:
         """A cut at a cap of ours stands until the agent asks again, or goes on with that conversation."""
         request, previous = turn.request, turn.conversation.previous
         for answered in (request, previous.request) if previous else (request,):
-            self.shortfalls.pop(answered.prefixes[-1], None)
+            self._made_good(answered)
         if self.was_cut and cap != request.output_cap and turn.last is None:
-            self.shortfalls[request.prefixes[-1]] = turn.lowered_by or IntentStop.OUTPUT_CAP
+            self._shortfalls[request.prefixes[-1]] = turn.lowered_by or IntentStop.OUTPUT_CAP
             remedy = "the budget had no room for more" if turn.lowered_by else "`model.max_output_tokens` raises it"
             self._warn(f"A reply to the agent was cut at an output cap that the gateway set: {remedy}.")
 
-    async def _wait_for_others(self, refused: AgentConversation) -> None:
-        """A refusal makes many agents exit, so it is kept until their other conversations have ended."""
-        if self.reason and any(c.busy or c.is_open for c in self.conversations.all if c is not refused):
+    def _made_good(self, request: AgentRequest) -> None:
+        self._shortfalls.pop(request.prefixes[-1], None)
+        self._refused_questions.discard(request.prefixes[-1])
+
+    async def _wait_for_others(self, refused: AgentConversation | None) -> None:
+        """A refusal makes many agents exit, so it is kept until they have read their other replies and last turns."""
+        others = (c for c in self.conversations.all if c is not refused)
+        if self.reason and (self._is_parallel or self._active or any(c.is_open for c in others)):
             with trio.move_on_after(AGENT_PATIENCE):
                 await self._refusing_new.wait()
 
@@ -328,6 +341,7 @@ class AgentCalls:
     def _working_on(self, conversation: AgentConversation | None) -> Iterator[None]:
         if conversation:
             self.holds.begin(conversation)
+        self._is_parallel |= self._active > 0
         self._active += 1
         try:
             yield
@@ -353,6 +367,8 @@ class AgentCalls:
         return conversation.request.has_history and (is_known or self._first_to_end in (None, conversation))
 
     def _refusal(self) -> Refusal:
+        if self.fatal:
+            return Refusal(f"this run was stopped: {self._context.redact(str(self.fatal))}", "stopped")
         why = f" ({self.reason})" if self.reason else ""
         return Refusal(f"[Budget reached] This run may make no more requests{why}.", "budget_reached")
 
@@ -362,10 +378,12 @@ class AgentCalls:
         message = self._context.redact(str(error))
         if isinstance(error, Refusal):
             refusal = error
-            if error.code == "budget_reached":
+            if error.code in ("budget_reached", "stopped"):
                 return error
             if error.status == 400:
                 self._warn(f"A request of the agent was refused: {message}")
+                if not (request.tools or request.has_history):
+                    self._refused_questions.add(request.prefixes[-1])
         elif isinstance(error, StorageError) or self._stops_the_task(request, error):
             self.fatal = self.fatal or error
             self._ending.set()
@@ -379,7 +397,7 @@ class AgentCalls:
         if self.conversations.is_own_work(request, follows_answer):
             self.failure = message
             if refusal.code in ("not_sent", "budget_busy"):
-                self.shortfalls[request.prefixes[-1]] = IntentStop.PROVIDER
+                self._shortfalls[request.prefixes[-1]] = IntentStop.PROVIDER
         return refusal
 
     def _warn(self, message: str) -> None:

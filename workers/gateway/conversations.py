@@ -116,7 +116,7 @@ class Conversations:
         self._store(conversation, Message("user", text), notice=NOTICE, reason=reason)
 
     def add_reply(self, conversation: AgentConversation, exchange: Exchange, result: str = "") -> None:
-        """`result` is what a last turn gave to the agent's output tool, which closes it as prose would."""
+        """`result` is what the reply gave to the agent's output tool, which closes it as prose would."""
         reply, message = exchange.reply, exchange.reply.message
         self._unlist_reply(conversation)
         self._by_root[exchange.root] = conversation

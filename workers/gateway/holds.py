@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import trio
@@ -31,6 +31,7 @@ from workers.metering.queue import HoldQueue
 from workers.runtime.stopping import IntentStop
 
 _SWEEP_EVERY = 16  # requests
+_SILENT_SECONDS = 1.0  # for which a conversation that has read nothing yet may keep a new one from its money
 
 
 @dataclass(slots=True)
@@ -62,6 +63,9 @@ class AgentHolds:
     most_at_once: int = field(default=0, init=False)
     _requests: int = field(default=0, init=False)
     _next_sweep: int = field(default=0, init=False)
+    _entrance: trio.StrictFIFOLock = field(default_factory=trio.StrictFIFOLock, init=False)
+    _until_one_ends: trio.lowlevel.ParkingLot = field(default_factory=trio.lowlevel.ParkingLot, init=False)
+    _waiting_under_way: int = field(default=0, init=False)
 
     def begin(self, conversation: AgentConversation) -> None:
         self._requests, self.at_once = self._requests + 1, self.at_once + 1
@@ -70,6 +74,7 @@ class AgentHolds:
 
     def end(self, conversation: AgentConversation) -> None:
         self.at_once -= 1
+        self._until_one_ends.unpark_all()
         conversation.busy, conversation.last_active = False, self._requests
         if conversation.previous is None:
             self.release(conversation)
@@ -83,13 +88,49 @@ class AgentHolds:
         placer = request.placer
         await request.require_bound()
         with trio.move_on_after(tuning.AGENT_PATIENCE):
-            if (held := await placer.hold_turn(request)) is None:
-                self._note_refusal(placer)
+            is_new = turn.conversation.previous is None and self.meter.capped
+            if (held := await (self._hold_first(request) if is_new else self._hold_next(request))) is None:
+                if may_go():  # or it was not the money that refused it
+                    self._note_refusal(placer)
             elif held.output_cap < request.most_output:
                 whole = quote(request.demand(), Economy.NONE, request.most_output)
                 turn.lowered_by = placer.whose_budget(whole.total)
             return held
         raise _busy()
+
+    async def _hold_next(self, request: _AgentTurn) -> CallHold | None:
+        self._waiting_under_way += 1
+        try:
+            return await request.placer.hold_turn(request)
+        finally:
+            self._waiting_under_way -= 1
+
+    async def _hold_first(self, request: _AgentTurn) -> CallHold | None:
+        """New conversations ask one at a time and after those under way, so that a crowd is served a few at a time."""
+        placer, since = request.placer, trio.current_time()
+        async with self._entrance:
+            with trio.move_on_at(since + tuning.AGENT_PATIENCE * tuning.STAND_BY_SHARE):
+                while self._waiting_under_way:
+                    await self._until_one_ends.park()
+            while request.may_go():
+                request.patience = max(
+                    tuning.AGENT_PATIENCE - (trio.current_time() - since) / tuning.WHOLE_CAP_SHARE, 0
+                )
+                if held := await placer.hold_turn(request):
+                    return held
+                if not await self._until_less_is_prepaid():
+                    break
+        return None
+
+    async def _until_less_is_prepaid(self) -> bool:
+        """A lone question with an example or a tool looks like a conversation, until it stays silent."""
+        leading = self.conversations.leading
+        if not (prepaid := [c for c in self.conversations.all if c is not leading and c.prepayment.amount != NOTHING]):
+            return False
+        with trio.move_on_after(_SILENT_SECONDS):
+            await self._until_one_ends.park()
+            return True
+        return any(c.busy for c in prepaid) or self._release_all(c for c in prepaid if not c.results)
 
     async def hold_embedding(self, request: EmbeddingRequest, session: ModelSession) -> CallHold | None:
         placer, unsent = HoldPlacer(self.meter, self.queue), _Embedding(request, session)
@@ -128,10 +169,18 @@ class AgentHolds:
 
     def release_idle(self) -> bool:
         """Take back what was prepaid for conversations that ended on a tool call, as typed output makes them do."""
-        idle = [conversation for conversation in self._silent() if conversation.prepayment.amount != NOTHING]
-        for conversation in idle:
+        return self._release_all(self._silent())
+
+    def _release_all(self, conversations: Iterable[AgentConversation]) -> bool:
+        prepaid = [conversation for conversation in conversations if conversation.prepayment.amount != NOTHING]
+        for conversation in prepaid:
             self.release(conversation)
-        return bool(idle)
+        return bool(prepaid)
+
+    @property
+    def waiting(self) -> int:
+        """The requests that have no hold yet, less those in line behind a new conversation."""
+        return self.at_once - len(self.meter.in_flight) - self._entrance.statistics().tasks_waiting
 
     def _note_refusal(self, placer: HoldPlacer) -> None:
         self.wanted, self.room, self.whose_budget = placer.wanted, placer.room, placer.whose_budget(placer.wanted)
@@ -241,8 +290,11 @@ class _AgentTurn(Unsent):
         return self._may_go()
 
     def may_wait(self, demand: Demand) -> bool:
-        waiting = self._holds.at_once - len(self._holds.meter.in_flight)
-        if self._turn.last or waiting <= 1 or self.placer.room.covers(least_hold(demand, Economy.TIGHT_OUTPUT)):
+        """Only a conversation under way gains by leaving a long queue. For a new one, that would just end the run."""
+        if self._turn.last or self._turn.conversation.previous is None:
+            return True
+        waiting = self._holds.waiting
+        if waiting <= 1 or self.placer.room.covers(least_hold(demand, Economy.TIGHT_OUTPUT)):
             return True
         return not too_many_to_queue(demand, waiting, self._holds.meter.spendable_with(None))
 

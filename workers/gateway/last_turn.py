@@ -62,6 +62,11 @@ class LastTurn:
         return [*items[:end], {"role": "user", "content": self.notice}, *items[end:]]
 
 
+def typed_answer(reply: Reply) -> str:
+    """What an ordinary turn gave to an output tool. The agent will send no result for that call."""
+    return next((call.arguments for call in reply.message.calls if _OUTPUT_TOOL.fullmatch(call.name)), "")
+
+
 def _output_tools(request: AgentRequest) -> tuple[str, ...]:
     """Those with a known name or else, if the agent takes nothing but calls, the ones that it has yet to use."""
     names = [as_text(as_object(tool.get("function", tool)).get("name")) for tool in request.tools]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,9 @@ from workers.models.wire.jsontext import as_object, as_text
 MUST_BE_COUNTED = 1 << 40  # the bound of what only the provider can size, which no cap covers
 # For a name that is in no family, such as a deployment's: the most that any model of the protocol's maker bills.
 _DEAREST_OPENAI_IMAGE, _DEAREST_CLAUDE_IMAGE = 48_169, 4_784
+_OTHER_MAKERS = re.compile(
+    r"^(?!openai/).*/|gem(ini|ma)|glm|grok|kimi|llama|llava|minimax|qwen|seed|mistral|pixtral", re.IGNORECASE
+)
 _IMAGES, _FILES = ("image", "image_url", "input_image"), ("document", "file", "input_file")
 _LEFT_OUT = "[An image or a file was left out to fit the budget.]"
 
@@ -45,7 +49,8 @@ def most_tokens(part: Json, model: Model, wire: Wire) -> int:
         return model.sight.most_tokens(None if wire == "anthropic" else detail)
     if wire == "anthropic" and "claude" in model.name:
         return _DEAREST_CLAUDE_IMAGE
-    return _DEAREST_OPENAI_IMAGE if wire == "openai-responses" else MUST_BE_COUNTED
+    may_be_openais = model.provider.startswith(("openai", "azure")) and not _OTHER_MAKERS.search(model.name)
+    return _DEAREST_OPENAI_IMAGE if wire == "openai-responses" and may_be_openais else MUST_BE_COUNTED
 
 
 def without_data(item: Json) -> Any:

@@ -31,7 +31,7 @@ def conclude(calls: AgentCalls, program: Program, ended: Exit, schema: Json | No
     said = leading.latest_text if leading else ""
     output = said if program.result == "reply" else ended.stdout
     is_cut = calls.was_cut or (program.result == "stdout" and ended.code == 0 and not ended.is_whole)
-    shortfall = next(iter(calls.shortfalls.values()), IntentStop.OUTPUT_CAP if is_cut else None)
+    shortfall = calls.shortfall or (IntentStop.OUTPUT_CAP if is_cut else None)
     if calls.reason is None and ended.code == 0 and not (calls.failure or shortfall):
         return _finished(output or said, schema), []
     others = conversations.closing_texts(but=leading)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from workers.models.base import ModelError, Wire
 from workers.models.exchange import ErrorInReply
 from workers.models.messages import Json
@@ -18,6 +20,8 @@ _ERROR_TYPES = {
 class Refusal(Exception):
     """An error response for the agent. The status is 400 unless a retry could help, since agents retry most others."""
 
+    more: ClassVar[Json] = {}  # fields of the error
+
     def __init__(self, message: str, code: str, status: int = 400, cause: ModelError | None = None) -> None:
         super().__init__(message)
         self.code, self.status, self._provider_body = code, status, cause.body if cause else b""
@@ -28,7 +32,7 @@ class Refusal(Exception):
         if self._provider_body:
             return self._provider_body
         kind = _ERROR_TYPES.get(self.status, "api_error" if self.status >= 500 else "invalid_request_error")
-        error = {"type": kind, "code": self.code, "message": f"orchestrate: {self}", "param": None}
+        error = {"type": kind, "code": self.code, "message": f"orchestrate: {self}", "param": None, **self.more}
         return encode({"type": "error", "error": error} if wire == "anthropic" else {"error": error})
 
     def events(self, wire: Wire) -> bytes:
@@ -41,6 +45,15 @@ class Refusal(Exception):
         if wire == "openai-responses":
             events.append({"type": "response.failed", "response": {"status": "failed", "error": error}})
         return b"".join(b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encode(event)) for event in events)
+
+
+class ThreadNotKept(Refusal):
+    """Anthropic's error for a lost thread, on which its SDK and tool runner send the whole history instead."""
+
+    more: ClassVar[Json] = {"details": {"error_code": "thread_not_found"}}
+
+    def __init__(self) -> None:
+        super().__init__("the gateway keeps no `thread`. Send the whole history.", "thread_not_found", 404)
 
 
 def passed_on(error: ModelError, message: str) -> Refusal:

@@ -22,8 +22,9 @@ ANSWER_AFTER_THINKING = 1024
 # Fields that add nothing to the model's input, so that a change in them does not make a new prefix.
 _NOT_INPUT = frozenset(
     {*CAP_FIELDS, "model", "stream", "stream_options", "temperature", "top_p", "seed", "user", "metadata"}
-    | {"client_metadata", "prompt_cache_key", "store", "service_tier", "previous_response_id"}
+    | {"client_metadata", "prompt_cache_key", "store", "service_tier", "previous_response_id", "thread"}
 )
+_NOT_FORWARDED = frozenset({*CAP_FIELDS, "thread"})
 _PINNED = ("service_tier", "inference_geo")  # the model's price assumes our values of these
 _PRIVATE_ROUTING = {"zdr": True, "data_collection": "deny"}
 
@@ -132,7 +133,7 @@ class AgentRequest:
 
     def for_provider(self, model: Model, output_cap: int) -> Json:
         """The body to send: the agent's own, under our cap and tier."""
-        body = {name: value for name, value in self.body.items() if name not in CAP_FIELDS}
+        body = {name: value for name, value in self.body.items() if name not in _NOT_FORWARDED}
         body |= {name: value for name in _PINNED if (value := model.dialect.fields.get(name))}
         if self.body.get("service_tier") == "flex":  # which is cheaper, and a reply says which tier served it
             body["service_tier"] = "flex"

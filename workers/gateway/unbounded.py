@@ -10,7 +10,7 @@ from budgets.bounds import HIDDEN_PROMPT
 from workers.gateway import media
 from workers.gateway.items import kind_of, parts_of, tools_of
 from workers.gateway.recent import Recent
-from workers.gateway.refusal import Refusal
+from workers.gateway.refusal import Refusal, ThreadNotKept
 from workers.gateway.request import AgentRequest
 from workers.models.base import CAP_FIELDS, Model, Wire
 from workers.models.extras import unbounded_parameter
@@ -45,6 +45,7 @@ _HARMLESS_VALUES: dict[str, Collection[object]] = {
     "speed": ["standard"],
     "modalities": [["text"]],
     "multi_agent": [{"enabled": False}],
+    "thread": [{"type": "create"}],  # it has the whole history, and is sent on without this field
 }
 _PLAIN_TOOLS = ("function", "custom", "namespace")
 _PLAIN_TOOL_KEYS = frozenset(
@@ -134,6 +135,8 @@ class RequestCheck:
                 raise _refusal(f"`{name}: {value}`", _DEARER)
             if name == "previous_response_id" and isinstance(value, str):
                 continue  # the input bound knows which responses came through the gateway
+            if name == "thread":
+                raise ThreadNotKept
             if name in ("conversation", "prompt"):
                 raise _refusal(f"`{name}`", _SERVER_STATE)
             if name == "reasoning":

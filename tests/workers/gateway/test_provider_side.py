@@ -1,6 +1,7 @@
 """What a provider adds to an agent's request, and what it may refuse of our additions."""
 
 import json
+import sys
 import threading
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -8,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.support.job import Job
-from tests.support.provider import Provider, _error, say
+from tests.support.provider import Provider, _error, call, say, steps
 from tests.workers.gateway.test_request import HELLO, MESSAGES, request, with_part
 from tests.workers.gateway.test_server import running
 from workers.gateway.input_bounds import InputBounds
@@ -81,3 +82,21 @@ def test_moderation_embeddings_and_every_beta_reach_the_provider(tmp_path):
         server.shutdown()
     assert seen == [*((path, None) for path in answers), ("/v1/responses/input_tokens", "a,b")]
     assert job.rows("SELECT status, input_tokens, output_tokens FROM llm_usage") == [("ok", 7, 0)]
+
+
+def test_anthropics_tool_runner_is_served_though_it_asks_for_a_thread(tmp_path):
+    script = """
+import anthropic
+@anthropic.beta_tool
+def look() -> str:
+    "Look."
+    return "Seen."
+asked = {"model": "scripted", "max_tokens": 50, "tools": [look], "messages": [{"role": "user", "content": "Go."}]}
+print(anthropic.Anthropic().beta.messages.tool_runner(**asked).until_done().content[0].text)
+"""
+    with Provider(steps(call("look"), call("look"), say("Found."))) as provider:
+        job = Job(tmp_path, provider, protocol="anthropic")
+        (job.workspace / "runner.py").write_text(script)
+        result = job.run("exec", "--task", "task.yaml", "--usd", "1", "--json", sys.executable, "runner.py").result
+    assert (result["answer"], result["intents"][0]["status"], result["warnings"]) == ("Found.", "done", [])
+    assert [sent.results for sent in provider.requests] == [[], ["Seen."], ["Seen."] * 2]

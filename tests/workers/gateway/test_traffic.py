@@ -77,6 +77,32 @@ def test_an_image_is_held_at_its_most_once_and_never_as_text(play):
     assert 4784 < first < 6500 and 1000 < second < 1500
 
 
+@pytest.mark.parametrize(
+    ("provider", "name", "is_sent"),
+    [("openai", "our-deployment", True), ("openai", "qwen3-vl-plus", False), ("vllm", "our-model", False)],
+)
+def test_another_makers_image_is_not_held_at_openais_figure(play, provider, name, is_sent):
+    image = with_part(type="input_image", image_url="data:image/png;base64,AAAA")
+    run = play(lambda ask, _: ask(RESPONSES, image), settings=CLAUDE | {"provider": provider, "name": name})
+    assert run.held[0] > 48_169 if is_sent else (not run.sent and "image_tokens" in run.result.warnings[0])
+
+
+def test_after_a_fatal_error_the_agent_is_told_of_that_and_not_of_the_budget(play):
+    told = []
+
+    def answer(body):
+        raise ModelError("No credit is left.", kind="fatal", cause="credit", billed=False)
+
+    async def agent(ask, calls):
+        for _ in range(2):
+            with pytest.raises(Refusal) as refused:
+                await ask(MESSAGES)
+            told.append(str(refused.value))
+
+    play(agent, answer)
+    assert "No credit" in told[1] and "Budget" not in told[1]
+
+
 @pytest.mark.parametrize("count", [30_000, None])
 def test_a_pdf_is_sent_only_if_the_provider_counts_it(play, count):
     run = play(lambda ask, _: ask(MESSAGES, with_part(**PDF)), count=count)

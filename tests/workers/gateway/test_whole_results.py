@@ -67,6 +67,17 @@ def test_a_plain_call_that_fails_is_a_side_call_only_before_the_answer(tmp_path,
     assert ending(run_agent(tmp_path, script, lambda _: say("Yes.")))[0] == status
 
 
+@pytest.mark.parametrize(("then", "status"), [("Second.", "partial"), ("First.", "done")])
+def test_a_question_that_the_gateway_refused_is_work_undone_until_it_is_answered(tmp_path, then, status):
+    async def script(gateway, prompt):
+        with suppress(Refusal):
+            await ask(gateway, "First.", n=2)
+        await ask(gateway, then)
+        return "Written."
+
+    assert ending(run_agent(tmp_path, script, lambda _: say("Yes.")))[0] == status
+
+
 @pytest.mark.parametrize("cap", [16_000, None])
 def test_requests_wait_for_room_for_their_whole_output_cap(tmp_path, cap):
     budget = {"task": {"tokens": "75k"}}
