@@ -20,7 +20,9 @@ async def require_startable_checks(compiled: CompiledTask, warn: Warn, on_fleet:
     can_write = bool(compiled.agents) or any(Effect.WRITE in tool.effects for tool in compiled.toolbox.tools)
     problems = []
     for keys, check in checks.items():
-        if check and (need := await finder.first_missing(check)):
+        if check and (error := await finder.syntax_error(check)):
+            problems.append(f"{task.where(*keys, 'check')}: the shell cannot read it: {error}.")
+        elif check and (need := await finder.first_missing(check)):
             problem = f"{task.where(*keys, 'check')}: {need.name} is not found. {finder.advice}"
             if need.in_workspace and can_write:
                 warn(f"{problem}, unless a worker is to create it.")

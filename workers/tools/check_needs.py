@@ -18,6 +18,7 @@ _PREFIXES = {"!", "{", "if", "then", "else", "elif", "while", "until", "do", "ti
 _ARGUMENT_OF_PREFIX = re.compile(r"\w+=.*|[\d.]+[smh]?", re.DOTALL)
 # After one of these, what a name means can be known only by running the command.
 _CHANGES_LOOKUP = re.compile(r"(\.|source|eval|alias|function|case|for|(PYTHON)?PATH=.*)", re.DOTALL)
+_QUOTED_OPERATOR = re.compile(r"""(['"])[();|&\n]+\1|\\[();|&]""")  # which shlex would not tell from a real one
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 _HAS_INTERPRETER = (
     'p=$(command -v {}); [ -f "$p" ] && [ "$(head -c2 "$p" | tr -d \'\\0\')" = "#!" ] || exit 0; '
@@ -53,9 +54,19 @@ class NeedFinder:
             return "Install it, or give its path"
         return "Install it in the project or activate its environment, or add its folder to `shell.mounts`"
 
+    @property
+    def _is_offline(self) -> bool:
+        return self._scope.sandbox != "none" and not self._scope.shell.network
+
     async def why_nothing_runs(self) -> str | None:
         trial = await run_command(":", self._scope, _SECONDS)
         return (trial.output.strip() or f"exit status {trial.exit_code}") if trial.exit_code else None
+
+    async def syntax_error(self, check: str) -> str | None:
+        if "shopt" in check:  # which changes the syntax of what follows
+            return None
+        parsed = await run_command(f"set -n\n{check}", self._scope, _SECONDS)
+        return parsed.output.strip().partition("\n")[0].split(": ", 3)[-1] if parsed.exit_code == 2 else None
 
     async def first_missing(self, check: str) -> Need | None:
         """One that no worker could supply comes before one that a worker could."""
@@ -78,6 +89,9 @@ class NeedFinder:
             if any(map(_INSTALLS.fullmatch, words[1:4])):
                 return
             if not (moved or in_script):
+                if words[0] == "npx" and self._is_offline and re.fullmatch(r"\w[\w-]*", name := "".join(words[1:2])):
+                    probe = f"{_NPM_PATH}; command -v {name} || test -d node_modules/{name}"
+                    yield Need(f"the package {name!r}, which npx runs,", probe, False)
                 for need in self._needs(self._npm_script(words), in_script=True):
                     probe = f"{_NPM_PATH}; {need.probe}"
                     yield need._replace(name=f"{need.name}, which package.json's script runs,", probe=probe)
@@ -116,7 +130,7 @@ class NeedFinder:
 
 def _commands(check: str) -> Iterator[list[str]]:
     """Yield the words of each simple command that is sure to be needed, as far as that can be told."""
-    lexer = shlex.shlex(check.replace("\\\n", ""), posix=True, punctuation_chars="();<>|&\n")
+    lexer = shlex.shlex(_QUOTED_OPERATOR.sub("_", check.replace("\\\n", "")), posix=True, punctuation_chars="();<>|&\n")
     lexer.whitespace, lexer.whitespace_split = " \t", True
     try:
         tokens = list(lexer)
@@ -128,8 +142,8 @@ def _commands(check: str) -> Iterator[list[str]]:
         if token.startswith(("<<", "((", "()")) or token == "[[" or (not words and _CHANGES_LOOKUP.fullmatch(token)):
             return
         if token and not token.strip("();|&\n"):
-            # On either side of ||, the other may stand in for it.
-            if words and words[0][:1] not in "<>" and "||" not in (before, token):
+            # On either side of ||, the other may stand in for it. What follows $(...) is more arguments.
+            if words and words[0][:1] not in "<>" and "||" not in (before, token) and not before.endswith(")"):
                 yield words
             if "PATH=" in " ".join(words[1:]) or words[:1] in (["command"], ["which"]):
                 return

@@ -162,13 +162,24 @@ async def test_the_real_cargo_builds_and_tests(root, home):
         ("npm run lint", None, None),
         ("npm ci && npm test", None, None),
         ("sh broken && ./built", None, None),
+        ("test $(cat rate) = 417", None, None),
+        ("grep -c ';' rate && absent", "the program 'absent'", False),
+        ("npx lint && npx jest", "the package 'jest', which npx runs,", False),
     ],
 )
 async def test_what_keeps_a_check_from_starting_is_named(root, home, check, missing, may_be_made):
     put(root / "broken", "#!/opt/gone/python\n", 0o755), program(root / "node_modules/.bin/lint", ":")
     put(root / "package.json", '{"scripts": {"test": "jest --ci", "lint": "lint ."}}')
+    program(root / "tools/npx", ":")
     need = await NeedFinder(scope_of(root, program(root / "tools/npm", ":").parent)).first_missing(check)
     assert ((need.name, need.in_workspace) if need else (None, None)) == (missing, may_be_made)
+
+
+async def test_a_checks_syntax_is_read_without_running_it(root, home):
+    finder = NeedFinder(scope_of(root))
+    assert await finder.syntax_error("touch ran; exit 2") is None
+    assert "unexpected" in await finder.syntax_error("touch ran\necho 'open")
+    assert not (root / "ran").exists()
 
 
 def test_an_outside_agent_has_the_projects_virtualenv_and_not_the_configuration_of_its_own(tmp_path):
