@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from budgets.ledger import DEFAULT_ROLE
 from orchestrator.store.database import Database
 from orchestrator.store.restore import Stored, restore_task
 from orchestrator.store.tasks import TaskRow, find_task
+from orchestrator.trees.own_trees import named
 from planner.board import Intent
 from planner.board_text import shorten
 from planner.ending import Phase
 from planner.fallback_answer import undone
 from planner.follow_up import ANSWER_NAME
+from workers.runtime.changes import ChangeStatus
 from workers.runtime.stopping import IntentStop
 
 LISTED_UNDONE = 20
@@ -30,7 +32,7 @@ def inherited_state(db: Database, parent_id: str, task_id: str) -> Stored:
         if intent.continues and (continued := copies.get(earlier.intents[intent.continues - 1].id)):
             copies[intent.id].continues = continued.number
     untouched = [intent for intent in undone(earlier.intents) if intent.id not in copies]
-    answer = _answer_as_intent(parent, untouched, task_id, len(copies) + 1)
+    answer = _answer_as_intent(parent, untouched, earlier.intents, task_id, len(copies) + 1)
     notes = [replace(note, intent_id=copies[note.intent_id].id) for note in earlier.notes]
     return Stored([], [*copies.values(), answer], notes)
 
@@ -52,10 +54,22 @@ def _copy(intent: Intent, task_id: str, number: int) -> Intent:
     )
 
 
-def _answer_as_intent(parent: TaskRow, untouched: Sequence[Intent], task_id: str, number: int) -> Intent:
+def _changes(intents: Sequence[Intent]) -> Iterator[str]:
+    """A worker's result may speak of changes that the workspace does not have."""
+    words = {ChangeStatus.LANDED: "It changed", ChangeStatus.KEPT: "The workspace lacks its unfinished changes to"}
+    for status, start in words.items():
+        changes = (intent.changes for intent in intents if intent.changes and intent.changes.status is status)
+        if files := sorted({path for each in changes for path in each.files}):
+            yield f"{start}: {named(files)}"
+
+
+def _answer_as_intent(
+    parent: TaskRow, untouched: Sequence[Intent], intents: Sequence[Intent], task_id: str, number: int
+) -> Intent:
     """On the board, the answer is fenced as a model's text, cut to fit, and there for workers to depend on."""
     # An answer that code built is only the board again.
     lines = [f"Its answer: {parent.answer}"] if parent.phase == Phase.ANSWERED else []
+    lines += _changes(intents)
     if untouched:
         lines.append(f"Nothing came of {len(untouched)} of its intents:")
         lines += [f"- {shorten(intent.description, LISTED_BYTES)}" for intent in untouched[:LISTED_UNDONE]]
