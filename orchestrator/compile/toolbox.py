@@ -17,7 +17,7 @@ from orchestrator.options import Options
 from orchestrator.task.load import Task
 from orchestrator.task.problems import suggest
 from orchestrator.task.schema import TaskFile
-from orchestrator.trees.git import repository_of
+from orchestrator.trees.git import obeyed_by_git, repository_of
 from workers.documents.decoding import Warn
 from workers.models.base import Model
 from workers.models.connect import model_secrets
@@ -60,11 +60,12 @@ async def open_toolbox(
     keys = model_secrets(models.values(), task.env) | _keys_in(task.env)
     repository = await options.threads.run(repository_of, task.workspace)
     private_trees = wants_own_trees(task, repository, bool(options.temporal))
+    obeyed = await options.threads.run(obeyed_by_git, repository, task.workspace) if repository else []
     scope = ToolScope(
         workspace=task.workspace,
         folder=task.folder,
-        hidden=(*private, task.folder / ".env"),
-        read_only=(task.path,) if task.path else (),
+        hidden=(*private, task.folder / ".env", *(path for path in obeyed if not path.exists())),
+        read_only=(*filter(None, [task.path]), *obeyed),
         env=task.env,
         secrets=tuple(sorted((key for key in keys if len(key) >= SHORTEST_SECRET), key=len, reverse=True)),
         sandbox=file.sandbox,

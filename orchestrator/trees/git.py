@@ -46,6 +46,15 @@ def repository_of(workspace: Path) -> Path | None:
     return top
 
 
+def obeyed_by_git(top: Path, workspace: Path) -> list[Path]:
+    """The folder of hooks and the included settings that a repository has among the workspace's files."""
+    hooks, settings = (ask_repository(top, "rev-parse", "--git-path", name) for name in ("hooks", "config"))
+    included = ask_repository(top, "config", "--local", "-z", "--path", "--get-regexp", r"^include(if\..*)?\.path$")
+    named = [top / hooks, *((top / settings).parent / each.partition("\n")[2] for each in included.split("\0")[:-1])]
+    root, real = workspace.resolve(), [Path(os.path.realpath(path)) for path in named if hooks]
+    return [path for path in real if root in path.parents and ".git" not in path.relative_to(root).parts]
+
+
 def git_version() -> tuple[int, ...]:
     """Empty if git is not installed."""
     return tuple(map(int, re.findall(r"\d+", ask_repository(Path("/"), "version"))[:2]))

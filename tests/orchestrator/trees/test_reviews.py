@@ -6,7 +6,7 @@ from budgets.errors import ConfigError
 from tests.support.job import Job
 from tests.support.programs import require
 from tests.support.provider import Provider, call, say, steps, team
-from tests.support.repositories import commit
+from tests.support.repositories import commit, git, put
 
 CHECK = 'echo dropping > report.xml; grep -qx 417 rate || { echo "wrong: $(cat rate)"; exit 1; }'
 SHELL = {"tools": ["shell"]}
@@ -76,6 +76,32 @@ def test_changes_that_are_stashed_when_the_cap_falls_are_kept(tmp_path):
         job = job_in_git(tmp_path, provider, intents=["Set it."], budget={"task": {"turns": 5}})
         (intent,) = job.run_here().intents
     assert (intent["status"], intent["changes"]["files"]) == ("partial", ["rate"])
+
+
+def test_a_follow_up_is_told_what_landed_and_what_did_not(tmp_path):
+    def worker(request):
+        return say("Set.") if request.step else call("shell", command=f"touch {request.opening.split()[0]}")
+
+    with Provider(team(lambda _: call("finish", answer="No."), worker)) as provider:
+        job = job_in_git(tmp_path, provider, intents=["good", {"description": "bad", "check": "false"}])
+        job.run_here()
+        assert job.run("ask", job.task_id, "Is it all there?").code == 0
+    shown = provider.bill[-1].request.text
+    assert "It changed: good" in shown and "lacks its unfinished changes to: bad" in shown
+
+
+@pytest.mark.parametrize("tree", ["own", "shared"])
+def test_hooks_and_settings_that_git_takes_from_the_workspace_cannot_be_changed(tmp_path, tree):
+    plant = call("shell", command="echo planted | tee hooks/pre-commit team.config later.config rate")
+    with Provider(steps(plant + call("write_file", path="hooks/pre-push", content="planted"), say("Set."))) as provider:
+        job = job_in_git(
+            tmp_path, provider, intents=["Set it."], workers={"tools": ["shell", "write_file"], "tree": tree}
+        )
+        put(job.workspace, {"hooks/README": "x", "team.config": "[core]\nhooksPath = hooks\n"})
+        for name in ("team", "later"):
+            git(job.workspace, "config", "--add", "include.path", f"../{name}.config")
+        job.run_here()
+    assert git(job.workspace, "grep", "--untracked", "-l", "planted") == b"rate\n"
 
 
 def test_an_outside_agent_is_started_again_with_the_reason(tmp_path):
