@@ -89,8 +89,8 @@ def numbered_table(number):
 
 
 def _label(number, model):
-    """The cheap model is wrong on every seventh ticket."""
-    return f"not {number}" if model == CHEAP and int(number or 1) % 7 == 0 else str(number)
+    """The cheap model is wrong on one ticket in five."""
+    return f"not {number}" if model == CHEAP and str(number).endswith(("0", "7")) else str(number)
 
 
 def _states_confidence(request):
