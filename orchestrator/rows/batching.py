@@ -32,6 +32,7 @@ MOST_LINES, MOST_BYTES = 2500, 16 << 20
 LINES_A_COMMIT = 250
 LOOKS = 10  # at the provider's list, which may lag, before a batch is taken never to have been made
 LIST_LAG = timedelta(seconds=30)  # that is allowed for, however quickly those looks are made
+READS = 3  # of results that lack a billed line, before it is bought again
 CANCELLING_POLL_SECONDS = 2.0
 RESULTS_KEPT = timedelta(days=29)
 
@@ -214,6 +215,10 @@ class BatchDesk:
         await self._api.read(remote, take)
         if remote.failure and not (succeeded or remote.succeeded):
             return await self._turned_away(batch, remote.failure)
+        if batch.lines and succeeded < (remote.succeeded or 0) and not fatal:
+            batch.short_reads += 1
+            if batch.short_reads < READS:
+                raise ModelError("A batch's results came incomplete", kind="transient", billed=False)
         # A line with no result is free only if all that the provider counts as billed were found.
         may_be_billed = remote.succeeded is None or succeeded < remote.succeeded
         await self._end(

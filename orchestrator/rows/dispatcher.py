@@ -11,6 +11,7 @@ import trio
 
 from budgets.amounts import NOTHING, Budget
 from budgets.ledger import Meter
+from budgets.policy.deadline import time_reserve
 from orchestrator.rows.batching import BatchDesk
 from orchestrator.rows.live import LiveRows
 from orchestrator.rows.open_batch import OpenBatch
@@ -26,6 +27,8 @@ from workers.metering.task_context import TaskContext
 from workers.runtime.assignment import Assignment, Outcome
 from workers.runtime.intent_clock import intent_deadline
 from workers.runtime.stopping import IntentStop, StopSignal
+
+CANCELLING_SECONDS = 600.0  # that a provider may take to end a batch
 
 
 @dataclass(eq=False, slots=True)
@@ -58,7 +61,7 @@ class RowDispatcher(Dispatcher):
         self._left_open, self._poll_seconds = list(batches), poll_seconds
         self._sent = {row for batch in batches for line in batch.lines.values() for row in line.rows}
         self._unread = 0  # lines that this process leaves pending
-        self._has_warned = False
+        self._has_warned, self._given_reserve = False, context.ledger.reserve_seconds
         board.divert = self._divert
 
     def restore(self) -> None:
@@ -133,12 +136,19 @@ class RowDispatcher(Dispatcher):
         )
         waves.desk.open += [batch for batch in self._left_open if _table_key(_first_row(batch)) == key]
         self._left_open = [batch for batch in self._left_open if batch not in waves.desk.open]
+        self._keep_time_to_cancel()
         waves.arrived += begun
         for head in self._board.ready():
             if head.terms is first.terms:
                 waves.arrived += self._take_like(head.cost_class, key, self._board.waiting(head.cost_class))
         run.work = waves.run
         return run
+
+    def _keep_time_to_cancel(self) -> None:
+        """While batches run, a deadline's wind-down starts early enough to cancel and read them."""
+        if (deadline := self._ledger.task.seconds) and not self._given_reserve:
+            needed = max(min(CANCELLING_SECONDS, deadline / 4), time_reserve(deadline, self._context.latency.typical))
+            self._ledger.reserve_seconds = needed if self._waves else self._given_reserve
 
     def _leave(self, batches: list[OpenBatch]) -> None:
         while batches:
@@ -168,6 +178,7 @@ class RowDispatcher(Dispatcher):
     def _settle_rows(self, run: _RowsRun, outcome: Outcome) -> None:
         del self.running[run.meter]
         if waves := self._waves.pop(run.table, None):
+            self._keep_time_to_cancel()
             self._leave(waves.desk.open)
             run.todo.append(list(waves.arrived))
         left = run.table.give_up(run.todo)

@@ -31,6 +31,7 @@ class OpenBatch:
     lines: dict[str, BatchLine] = field(default_factory=dict)  # those that are yet to be read, by id
     is_cancelled: bool = False
     misses: int = 0  # looks at the provider's list that did not find it
+    short_reads: int = 0  # of its results, which lacked lines that the provider counts as billed
     not_ours: set[str] = field(default_factory=set)
 
     def leave(self) -> None:

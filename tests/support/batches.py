@@ -79,6 +79,7 @@ class BatchProvider(Provider):
     takes: float = 0.0  # seconds from a batch's creation to its end
     create_fault: Callable[[], str | int | None] = lambda: None
     fate: Callable[[], str] = lambda: "succeeded"  # or errored, or expired
+    cancelling: float | None = None  # seconds from a cancel to the end
     list_lag: float = 0.0  # seconds for which a new batch is not listed
 
     def __post_init__(self):
@@ -145,7 +146,10 @@ class BatchProvider(Provider):
         if verb == "results":
             return _lines(map(_anthropic_line, batch.results.items()))
         if verb == "cancel" and batch.results is None and not batch.cancelled:
-            batch.cancelled, batch.due = True, min(batch.due, self.clock() + min(self.takes / 100, 1))
+            batch.cancelled, batch.due = (
+                True,
+                min(batch.due, self.clock() + (self.cancelling or min(self.takes / 100, 1))),
+            )
         return _json(200, _shown(batch))
 
     def _upload(self, content_type, payload):

@@ -8,6 +8,7 @@ from budgets import Budget, Usage
 from budgets.errors import ConfigError
 from orchestrator.store.database import open_database
 from orchestrator.store.tasks import set_stop_request
+from tests.support import batches
 from tests.support.batches import LABEL, BatchProvider, clerk, ticket
 from tests.support.job import Job
 from tests.support.provider import PROTOCOLS, Provider
@@ -164,6 +165,23 @@ def test_a_stop_or_a_deadline_cancels_and_keeps_what_was_answered(table, protoco
     run.provider.takes = 1
     run.resume(Budget(seconds=60) if ending == "deadline" else Budget())
     assert run.undone() == [] and set(run.asked.values()) == {1}
+
+
+def test_a_deadline_leaves_time_for_a_slow_cancel(table):
+    run = table(21, batch=True)
+    run.provider.takes, run.provider.cancelling = 500, 10
+    run.task["budget"] = {"task": {"seconds": 60}}
+    assert run.start().stop_reason == "deadline" and len(run.undone()) == 10
+
+
+@pytest.mark.parametrize("protocol", BOTH)
+@pytest.mark.parametrize(("short_reads", "bought"), [(2, 20), (3, 21)])
+def test_results_that_lack_a_billed_line_are_read_again_first(table, monkeypatch, protocol, short_reads, bought):
+    is_short, whole = first(*[True] * short_reads), batches._lines
+    monkeypatch.setattr(batches, "_lines", lambda lines: whole(list(lines)[bool(is_short()) :]))
+    run = table(20, protocol=protocol, batch=True)
+    result = run.start()
+    assert not result.undone and run.asked.total() == bought and result.spent.tokens >= run.provider.tokens
 
 
 def test_a_stop_cancels_no_batch_that_is_not_proved_to_be_ours(table):
