@@ -9,7 +9,7 @@ from itertools import groupby
 import anydoc
 
 from workers.documents.decoding import encrypted
-from workers.documents.notation import MERGED_LEFT, MERGED_UP, struck, tick_box
+from workers.documents.notation import MERGED_LEFT, MERGED_UP, in_cell, struck, tick_box
 from workers.documents.word_numbering import written
 
 
@@ -48,7 +48,7 @@ def _table(table: anydoc.Table) -> Iterator[str]:
             else MERGED_UP
             for at, slot in enumerate(row)
         )
-        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |" + "  |" * (width - len(row))
+        yield "| " + " | ".join(map(in_cell, cells)) + " |" + "  |" * (width - len(row))
 
 
 def _list(items: anydoc.List) -> Iterator[str]:
@@ -69,7 +69,7 @@ def _part(part: anydoc.Inline) -> str:
             text, target = _inline(part.content), part.target
             return f"[{text}]({target.value})" if target and target.kind != "anchor" and target.value != text else text
         case "image":
-            return f"[Picture: {' '.join(part.alt.split())}]" if part.alt else ""
+            return " ".join(f"[Picture, not shown{f': {part.alt}' if part.alt else ''}]".split())
         case "note_ref":
             return f"[^{part.note_id}]"
         case "line_break":

@@ -8,22 +8,22 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
-from typing import Any
 from xml.etree.ElementTree import Element, iterparse
 from xml.parsers import expat
 
 from workers.documents.archives import Archive
 from workers.documents.decoding import encrypted
-from workers.documents.notation import comment, styled
+from workers.documents.notation import POSITIONS, Look, comment, lowered, raised, symbol_font
 from workers.documents.number_formats import NumberFormat
 from workers.documents.odf_styles import Styles, attributes, tag_of
 from workers.documents.open_document import annotation_text
 
+ODS_TIME = "[hh]:mm:ss"
 _FIRST_CUSTOM_FORMAT = 164
 _MOST_COLUMNS = 16_384
 _OFF = ("0", "false")
 _ODS_HIDDEN = ("collapse", "filter")
-_XLS_POSITIONS = {1: "superscript", 2: "subscript"}
+_XLS_POSITIONS = {1: raised, 2: lowered}
 
 
 @dataclass
@@ -33,11 +33,18 @@ class CellDetails:
     formats: dict[int, dict[int, NumberFormat]] = field(default_factory=lambda: defaultdict(dict))
     texts: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))  # in place of the values
     struck: set[tuple[int, int]] = field(default_factory=set)
+    fonts: dict[tuple[int, int], str] = field(default_factory=dict)  # those that draw signs, such as ticks
     comments: dict[tuple[int, int], str] = field(default_factory=dict)
     merged: list[tuple[range, range]] = field(default_factory=list)  # only in an ODS
     text_boxes: list[str] = field(default_factory=list)
     hidden_rows: set[int] = field(default_factory=set)
     hidden_columns: set[int] = field(default_factory=set)
+
+    def add_look(self, place: tuple[int, int], look: Look) -> None:
+        if look.is_struck:
+            self.struck.add(place)
+        if look.font:
+            self.fonts[place] = look.font
 
 
 def cell_details(data: bytes, name: str) -> dict[str, CellDetails]:
@@ -60,17 +67,19 @@ class _XlsxScanner:
         self._archive = archive
         styles = next(iter(archive.linked("styles")), Element(""))
         codes = {each.get("numFmtId"): each.get("formatCode", "") for each in styles.iterfind("{*}numFmts/*")}
-        struck = {str(n) for n, font in enumerate(styles.iterfind("{*}fonts/*")) if _is_struck(font)}
+        looks = {str(n): _look(font) for n, font in enumerate(styles.iterfind("{*}fonts/*"))}
         self._formats: dict[str, NumberFormat] = {}
-        self._struck_styles = set()
+        self._looks: dict[str, Look] = {}
         for index, style in enumerate(styles.iterfind("{*}cellXfs/*")):
             if number_format := _format(int(style.get("numFmtId", 0)), codes.get(style.get("numFmtId"))):
                 self._formats[str(index)] = number_format
-            if style.get("fontId") in struck:
-                self._struck_styles.add(str(index))
+            if any(look := looks.get(style.get("fontId", ""), Look())):
+                self._looks[str(index)] = look
         self._rich: dict[str, str] = {}  # shared strings that are partly raised, lowered or struck out
         for part in archive.links(archive.main_part, "sharedStrings").values():
-            if re.search(rb"<(\w+:)?(vertAlign|strike)\b", archive.zip.read(part)):
+            if re.search(
+                rb"<(\w+:)?(vertAlign|strike|rFont val=.(Symbol|Wingdings|Webdings))\b", archive.zip.read(part)
+            ):
                 strings = enumerate(archive.xml(part))
                 self._rich = {
                     str(n): text for n, each in strings if (text := "".join(map(_run, each.iterfind("{*}r"))))
@@ -96,8 +105,8 @@ class _XlsxScanner:
                 is_read = kind == "e" or (kind == "s" and bool(self._rich))
                 if style in self._formats and kind != "s":
                     details.formats[row][column] = self._formats[style]
-                if style in self._struck_styles:
-                    details.struck.add((row, column))
+                if style in self._looks:
+                    details.add_look((row, column), self._looks[style])
             elif (tag == "v" and is_read) or tag == "f":
                 is_read = True
                 parser.CharacterDataHandler, parser.EndElementHandler = content.setdefault(tag, []).append, end
@@ -157,13 +166,15 @@ def _format(number: int, code: str | None) -> NumberFormat | None:
     return number if 0 < number < _FIRST_CUSTOM_FORMAT else None
 
 
-def _is_struck(font: Element) -> bool:
-    return any(strike.get("val") not in _OFF for strike in font.iterfind(".//{*}strike"))
+def _look(font: Element) -> Look:
+    """Of a style's font, or of a run of a cell's text."""
+    found = {tag_of(each): each.get("val") for each in font.iter()}
+    name = symbol_font(found.get("name") or found.get("rFont"))
+    return Look(POSITIONS.get(found.get("vertAlign")), found.get("strike", "0") not in _OFF, font=name)
 
 
 def _run(run: Element) -> str:
-    position = run.find(".//{*}vertAlign")
-    return styled(run.findtext("{*}t", ""), None if position is None else position.get("val"), _is_struck(run))
+    return _look(run).show(run.findtext("{*}t", ""))
 
 
 def _of_xls(data: bytes, name: str) -> dict[str, CellDetails]:
@@ -176,6 +187,7 @@ def _of_xls(data: bytes, name: str) -> dict[str, CellDetails]:
             raise encrypted(name) from None
         raise
     found = {}
+    looks = [Look(_XLS_POSITIONS.get(f.escapement), f.struck_out, font=symbol_font(f.name)) for f in book.font_list]
     for sheet in book.sheets():
         details = found[sheet.name] = CellDetails()
         details.hidden_rows = {row for row, about in sheet.rowinfo_map.items() if about.hidden}
@@ -191,18 +203,17 @@ def _of_xls(data: bytes, name: str) -> dict[str, CellDetails]:
                 elif number_format := _format(style.format_key, code):
                     details.formats[row][column] = number_format
                 if runs := sheet.rich_text_runlist_map.get((row, column)):
-                    fonts = [(at, book.font_list[font]) for at, font in [(0, style.font_index), *runs]]
+                    fonts = [(at, looks[font]) for at, font in [(0, style.font_index), *runs]]
                     details.texts[row][column] = _in_fonts(cell.value, fonts)
-                elif book.font_list[style.font_index].struck_out:
-                    details.struck.add((row, column))
+                else:
+                    details.add_look((row, column), looks[style.font_index])
     return found
 
 
-def _in_fonts(text: str, fonts: list[tuple[int, Any]]) -> str:
+def _in_fonts(text: str, fonts: list[tuple[int, Look]]) -> str:
     """`fonts` has where each of an XLS cell's fonts begins."""
     ends = [at for at, _ in fonts[1:]] + [len(text)]
-    runs = ((text[start:end], font) for (start, font), end in zip(fonts, ends, strict=True))
-    return "".join(styled(run, _XLS_POSITIONS.get(font.escapement), font.struck_out) for run, font in runs)
+    return "".join(look.show(text[start:end]) for (start, look), end in zip(fonts, ends, strict=True))
 
 
 def _of_ods(archive: Archive) -> dict[str, CellDetails]:
@@ -239,29 +250,27 @@ def _of_ods(archive: Archive) -> dict[str, CellDetails]:
                     for place in product(rows, columns):
                         usual = column_styles[place[1]] if place[1] < len(column_styles) else None
                         style = own.get("style-name") or about.get("default-cell-style-name") or usual
-                        _note_ods_cell(details, place, cell, own, look_of(style).is_struck, format_of(style))
+                        _note_ods_cell(details, place, cell, own, look_of(style), format_of(style))
             element.clear()
     return found
 
 
 def _note_ods_cell(
-    details: CellDetails, place: tuple[int, int], cell: Element, own: dict[str, str], is_struck: bool, code: str | None
+    details: CellDetails, place: tuple[int, int], cell: Element, own: dict[str, str], look: Look, code: str | None
 ) -> None:
     (row, column), kind = place, own.get("value-type")
-    height, width = (int(own.get(f"number-{side}-spanned", 1)) for side in ("rows", "columns"))
-    if height * width > 1:
+    if "number-rows-spanned" in own or "number-columns-spanned" in own:
+        height, width = (int(own.get(f"number-{side}-spanned", 1)) for side in ("rows", "columns"))
         details.merged.append((range(row, row + height), range(column, column + width)))
-    if is_struck:
-        details.struck.add(place)
+    details.add_look(place, look)
     is_simple = len(cell) == 1 and not len(cell[0])
     if not is_simple and (note := cell.find("{*}annotation")) is not None:
         details.comments[place] = annotation_text(note)
-    duration = re.fullmatch(r"(-?)PT(\d+)H(\d+)M([\d.]+)S", own.get("time-value", "")) if kind == "time" else None
-    if duration and (duration[1] or int(duration[2]) > 23):  # which calamine leaves as it is written
-        details.texts[row][column] = "{}{}:{}:{}".format(*duration.groups())
+    if kind == "time":
+        details.formats[row][column] = ODS_TIME
     elif kind == "error" or (not is_simple and cell.find(".//*[@is-styled]") is not None):
         details.texts[row][column] = "\n".join("".join(line.itertext()) for line in cell.iterfind("{*}p"))
-    elif "value" in own and (code := code or _code_of(kind, cell.findtext("{*}p", ""))):
+    elif "value" in own and (code := code or _code_of(kind, (cell[-1].text or "") if len(cell) else "")):
         details.formats[row][column] = code
 
 
@@ -269,4 +278,4 @@ def _code_of(kind: str | None, text: str) -> str | None:
     """The format of an ODS cell that names none, told from the text that was shown for it."""
     if kind == "currency" and (parts := re.fullmatch(r'[-(]*([^\d"]*?)-?\d[\d\s.,\']*?(\s?[^\d\s.,")]*)\)?', text)):
         return f'"{parts[1]}"#,##0.00"{parts[2]}"'.replace('""', "")
-    return "0%" if kind == "percentage" else "0" * len(text) if re.fullmatch(r"0\d+", text) else None
+    return "0%" if kind == "percentage" else "0" * len(text) if text[:1] == "0" != text and text.isdecimal() else None

@@ -19,7 +19,17 @@ def read(data: bytes, name: str) -> Iterator[str]:
         rows = [row[left:] for row in sheet.rows]
         formats = [_formats(sheet, column) for column in range(left, width)]
         content = {"name": sheet.name, "visible": sheet.visible, "rows": rows, "formats": formats}
+        content["unmarked"] = _unmarked(sheet)
         yield json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+
+
+def _unmarked(sheet: Worksheet) -> dict[str, list[int]]:
+    """The numbers of the rows that a person sees otherwise than their values say."""
+    rows, details = sheet.rows, sheet.details
+    struck = {row for row, column in details.struck if row < len(rows) and any(rows[row][column : column + 1])}
+    return {
+        what: sorted(row + 1 for row in own) for what, own in (("struck out", struck), ("hidden", details.hidden_rows))
+    }
 
 
 def _fill_merged(sheet: Worksheet) -> None:

@@ -23,7 +23,7 @@ _CODECS = {1: "cp1252", 2: "utf-16-le"}
 _NOTHING = 0x1F  # an optional hyphen, which keeps a character's place and is not shown
 _PARTS = {2: "Headers and footers", 4: "Comments", 6: "Text boxes", 7: "Text boxes"}  # by their order in the file
 _NO_TEXT = re.compile(r"\x13[^\x13-\x15]*[\x14\x15]|[\x00-\x06\x08\x13-\x15\x1f]")  # a field's code, and anchors
-_CHECK_BOX = re.compile("\x13[ \x1f]*FORMCHECKBOX[ \x01\x14\x1f]*\x15")
+_UNSHOWN_FIELD = re.compile("\x13 *(?:FORMCHECKBOX|(EMBED Equation\\.[^\x13-\x15]{1,40}))[ \x01\x14]*\x15")
 _BY_DEFAULT = 25  # as the state of a check box
 _FIELD_MARKS = (b"\x13", b"\x14", b"\x15")  # its code, its result and its end
 
@@ -39,7 +39,7 @@ class DocFile:
         self.runs = [Run(start, end, width, self._look(own)) for start, end, width, own in self._formatted]
 
     def as_shown(self) -> bytes:
-        """The stream with what is deleted or hidden blanked out, and with check boxes written as text."""
+        """The stream with what is deleted or hidden blanked out, and with some fields written as text."""
         copy = bytearray(self._document)
         for start, end, width, look in self.runs:
             for at in range(start, end, width) if look.is_hidden else ():
@@ -47,9 +47,10 @@ class DocFile:
                     copy[at : at + width] = _NOTHING.to_bytes(width, "little")
         for start, end, width in self._pieces:
             units = memoryview(self._document)[start:end].cast("H" if width == 2 else "B")
-            for box in _CHECK_BOX.finditer("".join(map(chr, units))):
-                first, last = (start + width * at for at in box.span())
-                copy[first:last] = self._box(first, last).ljust(len(box[0]), chr(_NOTHING)).encode(_CODECS[width])
+            for field in _UNSHOWN_FIELD.finditer("".join(map(chr, units))):
+                first, last = (start + width * at for at in field.span())
+                words = "[Unread equation]" if field[1] else self._box(first, last)
+                copy[first:last] = words.ljust(len(field[0]), chr(_NOTHING)).encode(_CODECS[width])
         return bytes(copy)
 
     def other_parts(self, document: bytes) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 Style = Callable[[str], str]
 
 MERGED_LEFT, MERGED_UP = "(merged left)", "(merged up)"  # in the places that a merged cell covers
+LOOKS_LOST = "[What is raised, struck out or deleted is not all marked here, so 10⁶ may read as 106.]"
 _LEVEL = "0123456789+-\u2212\u2013=()"
 _RAISED, _LOWERED = str.maketrans(_LEVEL, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁻⁼⁽⁾"), str.maketrans(_LEVEL, "₀₁₂₃₄₅₆₇₈₉₊₋₋₋₌₍₎")
 _PLAIN_WHEN_RAISED = re.compile(r"st|nd|rd|th|[®™©°*†‡]+")
@@ -47,6 +48,11 @@ def symbols(text: str, font: str | None) -> str:
     return "".join(chr(dingbats.get((font, ord(each) % 0xF000), ord(each))) for each in text)
 
 
+def in_cell(text: str) -> str:
+    """A bar of its own would move the later cells of its row one column on."""
+    return text.replace(" | ", " \\| ")
+
+
 def comment(author: str | None, text: str) -> str:
     return " ".join(f"[Comment{f' by {author}' if author else ''}: {text.strip()}]".split())
 
@@ -73,11 +79,6 @@ POSITIONS: dict[str | None, Style] = {"superscript": raised, "subscript": lowere
 def moved_by(half_points: int) -> Style | None:
     """The style of text that was moved up or down by a distance."""
     return None if abs(half_points) < _LEAST_SHIFT else raised if half_points > 0 else lowered
-
-
-def styled(text: str, position: str | None, is_struck: bool = False) -> str:
-    """`position` is Office's word for it: superscript, subscript or baseline."""
-    return Look(POSITIONS.get(position), is_struck).show(text)
 
 
 def _shifted(text: str, characters: dict[int, int], sign: str) -> str:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from xml.etree.ElementTree import Element
 
 from workers.documents.notation import Look, lowered, raised, symbol_font
 
 
 def attributes(element: Element) -> dict[str, str]:
-    return {key.rpartition("}")[2]: value for key, value in element.attrib.items()}
+    return {_local(key): value for key, value in element.items()}
 
 
 def tag_of(element: Element) -> str:
-    return element.tag.rpartition("}")[2]
+    return _local(element.tag)
+
+
+@lru_cache(maxsize=1024)
+def _local(name: str) -> str:
+    return name.rpartition("}")[2]
 
 
 class Styles:
@@ -80,8 +86,8 @@ def _section(style: Element) -> str:
         elif tag in ("text", "currency-symbol"):
             text = text.replace('"', "") or "$" * (tag != "text")  # with none, it is the writer's own
             quoted = f'"{text}"'.replace("%", '"%"') if tag_of(style) == "percentage-style" else f'"{text}"'
-            code += quoted.replace('""', "")
-    return code
+            code += quoted
+    return code.replace('""', "")
 
 
 def _digits(number: Element, about: dict[str, str]) -> str:

@@ -35,7 +35,7 @@ def read(data: bytes, name: str) -> Iterator[str]:
         text = open_document_text(data, name)
     else:
         text = with_styles(data, name, kind) if kind in _OLD else markdown(data, name)
-    if not text:
+    if not re.sub(r"\[Picture, not shown\]|\s", "", text):
         raise Unreadable(f"{name} has no text. If it holds scans, save it as a PDF")
     return iter([text])
 

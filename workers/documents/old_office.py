@@ -18,14 +18,13 @@ import olefile  # type: ignore[import-untyped]
 
 from workers.documents.blocks import markdown
 from workers.documents.doc_runs import DocFile
-from workers.documents.notation import Look
+from workers.documents.notation import LOOKS_LOST, Look
 from workers.documents.ppt_runs import Run, ppt_runs
 from workers.documents.rtf import rtf_text
 
 _STREAMS = {"doc": "WordDocument", "ppt": "PowerPoint Document"}
 _PRINTED = re.compile(r"[^\s\x00-\x1f\x7f\xad\u200b-\u200f\ufeff\ud800-\udfff]")
 _PPT_TABLE = re.compile(rb"\x22\xf1.{4}(?:.{6}){0,8}\x9f\x03", re.DOTALL)  # tableProperties, among a shape's options
-_STYLES_LOST = "[Raised, hidden and deleted characters are not all told apart in this text, so 10⁶ may read as 106.]"
 _TABLES_LOST = "[Tables are given a cell to a line, without their empty cells, so a value's column is not certain.]"
 
 
@@ -34,7 +33,7 @@ def with_styles(data: bytes, name: str, kind: str) -> str:
     try:
         return rtf_text(data, name) if kind == "rtf" else _compound_text(data, name, kind)
     except (struct.error, LookupError, ValueError, OSError, anydoc.ConvertError):  # such as Word 95's layout
-        return plain and f"{_STYLES_LOST}\n{plain}"
+        return plain and f"{LOOKS_LOST}\n{plain}"
 
 
 def _compound_text(data: bytes, name: str, kind: str) -> str:
@@ -69,7 +68,7 @@ def _with_looks(stream: bytes, runs: Iterable[Run], convert: Callable[[bytes], l
         characters = ((by_column.get(at, Look()), character) for at, character in enumerate(lines[number]))
         shown = (look.show("".join(map(itemgetter(1), run))) for look, run in groupby(characters, itemgetter(0)))
         lines[number] = "".join(shown).replace("~~ ~~", " ")
-    return "\n".join([_STYLES_LOST] * are_lost + lines)
+    return "\n".join([LOOKS_LOST] * are_lost + lines)
 
 
 def _exchanged(stream: bytes, runs: Iterable[Run]) -> bytes:

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 
 from bs4 import BeautifulSoup, Tag
 
 from workers.documents.notation import symbol_font, symbols
 
-_CONDITIONAL = re.compile(r"/\*.*?\*/|@[\w-]+[^{};]*\{(?:[^{}]*+\{[^{}]*+\})*+[^{}]*+\}", re.DOTALL)  # or a comment
+_CONDITIONAL = re.compile(r"/\*.*?(?:\*/|$)|@[^{};@]*+\{(?:[^{}]*+\{[^{}]*+\})*+[^{}]*+\}", re.DOTALL)  # or a comment
 _SIMPLE_SELECTOR = re.compile(r"\w*\.[\w-]+")
 _DECLARATION = re.compile(r"(?<![\w-])(text-decoration|vertical-align|display|font-family)(?:-line)?\s*:\s*([^;!]+)")
 _INLINE = ("span", "font", "b", "i", "em", "strong", "small")
 _MATH = {"mfrac": "({}/{})", "msup": "{}^{}", "msub": "{}_{}", "msubsup": "{}_{}^{}", "mroot": "root({1}, {0})"}
 
 
-def apply_styles(page: BeautifulSoup) -> None:
+def apply_styles(page: BeautifulSoup, sheets: str) -> None:
     """Of a style sheet, only the rules for a single class count."""
     rules = defaultdict[str, dict[str, str]](dict)
-    for rule in _CONDITIONAL.sub("", "".join(sheet.text for sheet in page.find_all("style"))).split("}"):
+    for rule in _CONDITIONAL.sub("", sheets).split("}"):
         selectors, _, body = rule.removeprefix("<!--").partition("{")
         for selector in filter(_SIMPLE_SELECTOR.fullmatch, map(str.strip, selectors.split(","))):
             rules[selector].update(_DECLARATION.findall(body))
@@ -33,8 +34,9 @@ def apply_styles(page: BeautifulSoup) -> None:
             tag.clear()
         else:
             _apply(tag, {key: value.strip() for key, value in (style | own).items()}, page)
-    for formula in page.find_all("math"):
-        formula.replace_with(_formula(formula))
+    for formula in page.select("math:not(math math)"):
+        with suppress(RecursionError):  # thousands of unclosed tags
+            formula.replace_with(_formula(formula))
 
 
 def _apply(tag: Tag, style: dict[str, str], page: BeautifulSoup) -> None:

@@ -25,6 +25,7 @@ _CHECK_BOX = re.compile(
     rb"\{\\field\b[^{}]*\{\\\*\\fldinst(?:(?!\\fldinst|\\fldrslt).){0,400}?FORMCHECKBOX((?:(?!\\fldrslt|\\field).)*)",
     re.DOTALL,
 )
+_EQUATION = re.compile(rb"\{\\object\b[^{}]*\{\\\*\\objclass Equation")
 _EMPTY_PART = re.compile(r"(?:^|\n)\[(?:Header|Footer|Text box)\](?=\n\[(?:Header|Footer|Text box)\]|$)")
 _FIRST_MARK, _END_MARK = 0xFDD1, 0xFDD0  # which Unicode keeps for a program's own use
 _MARKED = re.compile("([\ufdd1-\ufdef])([^\ufdd0-\ufdef]*)\ufdd0")
@@ -43,6 +44,7 @@ _MOVED = _Group(is_margin=True, end=rb"\par ")
 
 def rtf_text(data: bytes, name: str) -> str:
     looks: dict[Look, int] = {}
+    data = _EQUATION.sub(rb"[Unread equation]\g<0>", data)
     text = markdown(_rewritten(_SYMBOL_FIELD.sub(_sign, _CHECK_BOX.sub(_with_box, data)), looks), name)
     by_mark = {chr(mark): look for look, mark in looks.items()}
     text = re.sub("([\ufdd1-\ufdef])([^\ufdd0]*)\ufdd0(?:\\1([^\ufdd0]*)\ufdd0)+", _joined, text)
@@ -96,15 +98,14 @@ def _rewritten(data: bytes, marks: dict[Look, int]) -> bytes:
             groups.append(group)
         elif piece == b"}" and len(groups) > 1:
             piece = groups.pop().end + piece
-            if len(groups) == 1:  # the document's end
-                return bytes(body + rb"\par " + margins + piece)
         elif word == b"bin":
             at += max(int(token["number"] or 0), 0)
             piece = data[token.start() : at]
         elif word:
             groups[-1] = _after(group, word, token["number"], fonts)
         (margins if group.is_margin else body).extend(piece)
-    return bytes(body)
+    head, *end = body.rpartition(b"}")
+    return b"".join([head, margins and rb"\par " + margins, *end])
 
 
 def _after(group: _Group, word: bytes, number: bytes | None, fonts: dict[bytes, str | None]) -> _Group:

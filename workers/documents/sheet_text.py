@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from xlsxwriter.utility import xl_col_to_name  # type: ignore[import-untyped]
 
 from workers.documents.marks import sheet_mark
-from workers.documents.notation import MERGED_LEFT, MERGED_UP, struck
+from workers.documents.notation import MERGED_LEFT, MERGED_UP, in_cell, struck
 from workers.documents.workbook import Worksheet, worksheets
 
 
@@ -28,7 +28,7 @@ def read(data: bytes, name: str) -> Iterator[str]:
             while row and row[-1] in ("", MERGED_LEFT):
                 row.pop()
             if not set(row) <= {"", MERGED_UP}:
-                cells = " | ".join(" ".join(str(cell).splitlines()) for cell in row)
+                cells = " | ".join(in_cell(" ".join(str(cell).splitlines())) for cell in row)
                 yield f"row {number + 1}{' (hidden)' * (number in sheet.details.hidden_rows)}: {cells}"
         for (number, column), note in sorted(sheet.details.comments.items()):
             yield f"{xl_col_to_name(column)}{number + 1}: {note}"

@@ -32,7 +32,6 @@ def read(data: bytes, name: str) -> Iterator[str]:
     numbers = {part: number for number, (_, part) in enumerate(archive.listed("sldId", "slide"), 1)}
     if not numbers:
         raise Unreadable(f"{name} has no slides")
-    pictured = {number for part, number in numbers.items() if archive.links(part, "image")}
     comments = {number: list(_comments(archive, part)) for part, number in numbers.items()}
 
     def labelled(part: str, xml: str) -> str:
@@ -43,7 +42,7 @@ def read(data: bytes, name: str) -> Iterator[str]:
         return _SHAPES.sub(lambda start: start[0] + _LABEL.format(p=start[1], label=label), xml, count=1)
 
     def mark(label: re.Match[str]) -> str:
-        notes = "\n[This slide is hidden.]" * bool(label[2]) + "\n[Picture, not shown]" * (int(label[1]) in pictured)
+        notes = "\n[This slide is hidden.]" * bool(label[2])
         return "\n".join([slide_mark(int(label[1])) + notes, *comments[int(label[1])]])
 
     text = _WRITTEN_LABEL.sub(mark, markdown(archive.rewritten(labelled), name))

@@ -11,7 +11,7 @@ from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 from workers.documents.decoding import decode_declared
-from workers.documents.notation import MERGED_LEFT, MERGED_UP, lowered, raised, tick_box
+from workers.documents.notation import MERGED_LEFT, MERGED_UP, in_cell, lowered, raised, tick_box
 from workers.documents.page_styles import apply_styles
 
 _NOT_TEXT = ["script", "style", "template", "svg", "iframe"]
@@ -31,9 +31,10 @@ def declared_encoding(html: bytes) -> str | None:
 
 def html_to_text(html: str, url: str = "") -> str:
     page = BeautifulSoup(f"<html>{html}", "lxml")  # the tag stops a warning that a short page looks like a URL
-    apply_styles(page)
+    sheets = "".join(sheet.text for sheet in page.find_all("style"))
     for tag in page.find_all(_NOT_TEXT):
         tag.decompose()
+    apply_styles(page, sheets)
     for tag in page.find_all(["img", "input", "select", "sup", "sub"]):
         if (text := _as_text(tag)) is not None:
             tag.replace_with(text)
@@ -92,6 +93,8 @@ def _square_off(table: Tag, page: BeautifulSoup) -> None:
                 last = number + _span(cell, "rowspan") - 1
                 covered |= {column + n: (last, MERGED_LEFT if n else MERGED_UP) for n in range(_span(cell, "colspan"))}
                 cell.attrs = {}
+                for text in cell.find_all(string=re.compile(r" \| ")):
+                    text.replace_with(in_cell(text))
             row.append(cell)
             column += 1
 

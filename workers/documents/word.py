@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from workers.documents.archives import Archive
 from workers.documents.decoding import Unreadable
 from workers.documents.marks import page_mark
-from workers.documents.notation import MERGED_LEFT, MERGED_UP, POSITIONS, Look, moved_by, symbol_font, tick_box
+from workers.documents.notation import MERGED_LEFT, MERGED_UP, POSITIONS, Look, in_cell, moved_by, symbol_font, tick_box
 from workers.documents.word_math import M, equation_part
 from workers.documents.word_numbering import Numbering, W, by_attribute, value_at
 
@@ -141,7 +141,7 @@ def _count(element: Element, *path: str) -> int:
 
 
 def _cell(element: Element, text: str) -> str:
-    text = text.strip("\n").replace("\n", " ")
+    text = in_cell(text.strip("\n").replace("\n", " "))
     for tag, mark in (("vMerge", MERGED_UP), ("hMerge", MERGED_LEFT)):
         if element.find(f"{W}tcPr/{W}{tag}") is not None and value_at(element, "tcPr", tag) != "restart":
             text = mark + _PAGE_BREAK * text.count(_PAGE_BREAK)

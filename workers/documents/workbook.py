@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -10,9 +11,11 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from workers.documents.cell_details import CellDetails, cell_details
+from workers.documents.cell_details import ODS_TIME, CellDetails, cell_details
+from workers.documents.notation import symbols
 from workers.documents.number_formats import Shown, shown
 
+_LONG_TIME = re.compile(r"(-?)PT(\d+)H(\d+)M([\d.]+)S")  # of a day or more, which calamine leaves as an ODS has it
 _USUAL_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
 
 
@@ -43,8 +46,12 @@ def worksheets(data: bytes, name: str) -> Iterator[Worksheet]:
 def _row(number: int, values: list[Any], details: CellDetails) -> list[Shown]:
     formats = details.formats[number]
     for column, value in enumerate(values):
-        if isinstance(value, str):
+        if formats.get(column) == ODS_TIME and (parts := _LONG_TIME.fullmatch(str(value))):
+            value = timedelta(hours=int(parts[2]), minutes=int(parts[3]), seconds=float(parts[4]))
+            value *= -1 if parts[1] else 1
+        elif isinstance(value, str):
             formats.pop(column, None)
+            value = symbols(value, details.fonts.get((number, column)))
         elif type(value) in _USUAL_FORMATS:
             formats.setdefault(column, _USUAL_FORMATS[type(value)])
         if value != "":

@@ -12,7 +12,7 @@ from orchestrator.task.problems import listing, suggest
 from orchestrator.task.tables.cell_formats import FormatChanges
 from orchestrator.task.tables.grid import build_table, find_grid
 from orchestrator.task.tables.layout import ONE_COLUMN, SAMPLE_ROWS, GridRow, find_layout
-from orchestrator.task.tables.table import Reading, Table, column_key
+from orchestrator.task.tables.table import Reading, Table, column_key, places
 from workers.documents.extraction import document_text
 
 _CELLS = ""  # stands for the delimiter of a sheet that has several columns
@@ -23,6 +23,7 @@ class _Sheet(NamedTuple):
     visible: bool
     rows: list[GridRow]
     formats: list[FormatChanges]
+    unmarked: dict[str, list[int]]  # the rows that are hidden, and those with a cell that is struck out
 
     def samples(self, reading: Reading) -> dict[str, list[GridRow]]:
         filled = list(islice((row for row in self.rows if row.filled), SAMPLE_ROWS + (reading.settings.header or 0)))
@@ -31,17 +32,16 @@ class _Sheet(NamedTuple):
 
 def read_sheet(data: bytes, reading: Reading) -> Table:
     parsed = map(json.loads, filter(None, document_text(data, reading.name, reader="cells").split("\n")))
-    sheets = [
-        _Sheet(
-            sheet["name"], sheet["visible"], [GridRow(*row) for row in enumerate(sheet["rows"], 1)], sheet["formats"]
-        )
-        for sheet in parsed
-    ]
+    sheets = [_Sheet(**sheet)._replace(rows=[GridRow(*row) for row in enumerate(sheet["rows"], 1)]) for sheet in parsed]
     sheet = _choose(sheets, reading)
     if sheet and len(sheets) > 1:
         reading = replace(reading, name=f"{reading.name} [{sheet.name}]")
     if sheet and (grid := find_grid(sheet.samples(reading), reading, "row")):
-        return build_table(sheet.rows, grid, reading, "row", sheet.formats)
+        table = build_table(sheet.rows, grid, reading, "row", sheet.formats)
+        for what, numbers in sheet.unmarked.items():
+            if numbers := sorted(set(numbers).intersection(table.numbers)):
+                reading.warn(f"{reading.name}: what is {what} in {places('row', numbers)} is read like any other cell.")
+        return table
     return Table(reading.name, "row")
 
 

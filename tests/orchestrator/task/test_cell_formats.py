@@ -1,6 +1,10 @@
 import pytest
+import xlsxwriter
 
+from orchestrator.task.schema import TableSection
 from orchestrator.task.tables.cell_formats import FormattedCell, typed_format, with_formats
+from orchestrator.task.tables.formats import read_table
+from orchestrator.task.tables.table import Reading
 
 
 @pytest.mark.parametrize(
@@ -31,3 +35,17 @@ def test_a_csv_column_comes_back_as_numbers_only_where_that_is_what_it_holds(del
     formats = {"n": [(0, typed_format(cells, delimiter))]}
     found = [with_formats({"n": cell}, formats, index)["n"] for index, cell in enumerate(cells)]
     assert [cell[1:] if isinstance(cell, FormattedCell) else cell for cell in found] == (returned or cells)
+
+
+def test_rows_that_are_hidden_or_struck_out_are_named_in_a_warning(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["fee", 400, 500, 600])
+        sheet.write(2, 0, 500, book.add_format({"font_strikeout": True}))
+        sheet.set_row(3, options={"hidden": True})
+    warnings = []
+    table = read_table(path, Reading("a.xlsx", ["fee"], TableSection(), None, warnings.append))
+    assert [row["fee"] for row in table.rows] == [400, 500, 600]
+    assert warnings == [
+        f"a.xlsx: what is {what} is read like any other cell." for what in ("struck out in row 3", "hidden in row 4")
+    ]

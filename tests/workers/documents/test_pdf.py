@@ -1,3 +1,6 @@
+import gzip
+from pathlib import Path
+
 import pytest
 
 from tests.workers.tools.samples import pdf
@@ -96,3 +99,23 @@ def test_no_page_is_left_off_a_long_file():
 def test_nothing_but_a_pdf_reaches_the_library():
     with pytest.raises(Unreadable, match="does not begin as a PDF does"):
         list(reader.read(b"{\\rtf1 text}", "a.pdf"))
+
+
+def test_a_line_whose_signs_were_drawn_first_keeps_each_beside_its_label():
+    data = gzip.decompress((Path(__file__).parent / "saved" / "ticks.pdf.gz").read_bytes())  # by LibreOffice
+    assert "☐ No ☒ Yes" in "\n".join(reader.read(data, "a.pdf"))
+
+
+def test_a_file_too_long_for_its_marks_is_read_without_them_and_says_so(monkeypatch):
+    monkeypatch.setattr(reader, "_SECONDS_FOR_LOOKS", -1)
+    _, line, note = text_of(at(72, 600, f"Cap 10{shifted(6)} units")).split("\n")
+    assert line == "Cap 106 units" and "may read as 106" in note
+
+
+@pytest.mark.parametrize(("font", "sign", "to_see"), [("Wingdings-Regular", "✓", []), ("Other", "\ufffd", [1])])
+def test_a_private_character_is_read_by_its_font_or_else_seen(font, sign, to_see):
+    codes = "1 begincodespacerange <00> <FF> endcodespacerange 1 beginbfchar <81> <F0FC> endbfchar"
+    stream = f"9 0 obj\n<< /Length {len(codes)} >>\nstream\n{codes}\nendstream\nendobj\ntrailer"
+    data = pdf("5 \\201").replace(b"/Helvetica", f"/{font} /ToUnicode 9 0 R".encode())
+    text = "\n".join(reader.read(data.replace(b"trailer", stream.encode()), "a.pdf"))
+    assert text.endswith(f"5 {sign}") and pages_to_see(text) == to_see

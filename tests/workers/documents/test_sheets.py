@@ -98,3 +98,14 @@ def test_an_open_document_sheet_has_its_formats_too():
 
 def test_an_html_table_that_was_exported_under_excels_name_is_read():
     assert "| a | 1 |" in "\n".join(office.read(b"<table><tr><td>a<td>1</table>", "export.xls"))
+
+
+def test_a_tick_in_a_symbol_font_is_a_tick_and_a_bar_starts_no_column():
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        sheet = book.add_worksheet("A")
+        sheet.write(0, 0, "ü", book.add_format({"font_name": "Wingdings"}))
+        sheet.write_rich_string(0, 1, "5 ", book.add_format({"font_name": "Symbol"}), "m", "g")
+        sheet.write_row(0, 2, ["a | b", "ü"])
+        sheet.insert_textbox("F2", "In thousands")
+    row = "row 1: ✓ | 5 \u03bcg | a \\| b | ü"
+    assert list(office.read(file.getvalue(), "a.xlsx")) == ["[Sheet A]", row, "[Text box: In thousands]"]
