@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, select
 
 from budgets.amounts import NOTHING, Amount
 from budgets.errors import ConfigError
@@ -64,7 +64,7 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
     is_paid_for = (columns.status == "done") | columns.draft.is_not(None)
     done = select(
         *(columns.id, columns.number, columns.reuse_key, columns.status, columns.draft, columns.model),
-        *(columns.saved_tokens, columns.saved_nanousd),
+        *(columns.result, columns.reused_from, columns.saved_tokens, columns.saved_nanousd),
     ).where(columns.task_id == task.id, is_paid_for, columns.seed.is_not(None))
     finished: list[Finished] = []
     late_keys: list[ReuseKey] = []
@@ -74,14 +74,11 @@ def read_finished(db: Database, prefix: str) -> tuple[str, list[Finished]]:
         seeded = [intent for intent in restore_task(db, task.id).intents if intent.seed is not None]
         late_keys = list(KeyMaker(json.loads(task.spec), None).keys(seeded))
     with db.read() as connection:
-        spent, done = IntentCosts(connection, task.id), done.order_by(columns.number)
-        notes = defaultdict(list)
+        spent, notes = IntentCosts(connection, task.id), defaultdict(list)
         for note in read_notes(connection, task.id):
             notes[note.intent_id].append(note)
-        # These outlast the rest. Read among it, they would keep its memory from being given back.
-        lasting = func.coalesce(columns.result, ""), func.coalesce(columns.reused_from, columns.id)
-        results, payers = (list(connection.scalars(done.with_only_columns(column))) for column in lasting)
-        for row, result, paid_by in zip(connection.execute(done), results, payers, strict=True):
+        for row in connection.execute(done.order_by(columns.number)):
+            result, paid_by = row.result or "", row.reused_from or row.id
             key = ReuseKey.parse(row.reuse_key) if row.reuse_key else late_keys[row.number - 1]
             cost = shared_amount(spent.of(row.number) + Amount(row.saved_tokens or 0, 0, row.saved_nanousd or 0))
             draft = RowDraft.from_json(row.draft)

@@ -99,6 +99,7 @@ def stop_command(
 ) -> None:
     """Make a running task wrap up. Its workers write back, it answers, and it can be resumed."""
     from orchestrator.lifecycle.stop import request_stop, wait_until_ended
+    from orchestrator.rows.take_up import has_open_batches
     from orchestrator.store.tasks import find_task
     from planner.ending import TaskStatus
 
@@ -107,6 +108,8 @@ def stop_command(
         if not request_stop(db, task):
             state = "its process has died" if task.status == TaskStatus.RUNNING else f"its status is {task.status}"
             print_lines(f"Task {task.id} is not running: {state}.")
+            if has_open_batches(db, task.id):
+                print_lines("Its batch runs on, and is billed. To cancel that, resume the task and then stop it.")
             return
         print_lines(f"Task {task.id} was asked to stop. Its workers write back, and then it answers.")
         if wait:

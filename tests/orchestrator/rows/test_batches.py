@@ -6,6 +6,7 @@ import pytest
 
 from budgets import Budget, Usage
 from budgets.errors import ConfigError
+from orchestrator.cli.run import stop_command
 from orchestrator.store.database import open_database
 from orchestrator.store.tasks import set_stop_request
 from tests.support import batches
@@ -195,13 +196,15 @@ def test_a_stop_cancels_no_batch_that_is_not_proved_to_be_ours(table):
     assert run.undone() == [] and not any(batch.cancelled for batch in run.provider.batches.values())
 
 
-def test_reuse_waits_until_a_batch_that_was_left_has_been_read(table):
+def test_reuse_waits_until_a_batch_that_was_left_has_been_read(table, capfd):
     run = table(20, protocol="anthropic", batch=True)
     run.provider.create_fault, run.provider.takes = first("lost"), 30
     stop_when_sent(run, "warning")
     left = run.start().task_id
     with pytest.raises(ConfigError, match=f"orchestrate resume {left}"):
         run.start(reuse=left)
+    stop_command(left, database=run.database)
+    assert "Its batch runs on" in capfd.readouterr().out
     run.resume()
     assert not run.start(reuse=left).undone and set(run.asked.values()) == {1}
 
