@@ -203,7 +203,7 @@ def test_reuse_waits_until_a_batch_that_was_left_has_been_read(table, capfd):
     left = run.start().task_id
     with pytest.raises(ConfigError, match=f"orchestrate resume {left}"):
         run.start(reuse=left)
-    stop_command(left, database=run.database)
+    stop_command(left, database=f"sqlite:///{run.database}")
     assert "Its batch runs on" in capfd.readouterr().out
     run.resume()
     assert not run.start(reuse=left).undone and set(run.asked.values()) == {1}
