@@ -27,6 +27,8 @@ _TYPED = {
     name: re.compile(_NUMBER.replace("GROUP", group).replace("POINT", point), re.ASCII)
     for name, group, point in ((_POINT, ",", "."), (_COMMA, ".", ","))
 }
+# Any other way of writing a date is ambiguous, and Excel miscounts the days before March 1900.
+_DATE, _ISO_DATE = "as typed, 2026-03-31", re.compile(r"(?!1900-0[12])(19|[2-9]\d)\d\d-\d\d-\d\d", re.ASCII)
 _DIGIT = re.compile(r"\d")
 _CODE = re.compile(rf"0\d+|\+\d+|\d{{{_DIGITS + 1},}}")  # an id, a postcode or a telephone number
 
@@ -40,10 +42,12 @@ class FormattedCell(NamedTuple):
 
 
 def typed_format(cells: Iterable[str], delimiter: str) -> str | None:
-    """The format of a CSV's column, if it holds numbers. Codes are none, and nor is 1.234 if it could mean either."""
+    """The format of a CSV's column, if it holds numbers or dates. Codes are neither, nor is an ambiguous 1.234."""
     figures = {cell for cell in cells if _DIGIT.search(cell)}
     if not figures or any(map(_CODE.fullmatch, figures)):
         return None
+    if all(map(_ISO_DATE.fullmatch, figures)):
+        return _DATE
     point, comma = ({cell for cell in figures if pattern.fullmatch(cell)} for pattern in _TYPED.values())
     if point == comma and delimiter == ";" and any("." in cell or "," in cell for cell in point):
         return None
@@ -67,6 +71,8 @@ def with_formats(cells: Mapping[str, Any], formats: Mapping[str, Sequence[Any]],
 def _formatted(cell: Any, number_format: NumberFormat) -> Any:
     if not isinstance(cell, str):
         return cell if isinstance(cell, bool) else FormattedCell(cell, cell, number_format)
+    if number_format == _DATE:
+        return FormattedCell(cell, datetime.fromisoformat(cell), "yyyy-mm-dd")
     if number_format not in _TYPED:
         return FormattedCell(cell, stored(cell, number_format), number_format)
     typed = _TYPED[number_format].fullmatch(cell)

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import pytest
 import xlsxwriter
 
@@ -49,3 +51,13 @@ def test_rows_that_are_hidden_or_struck_out_are_named_in_a_warning(tmp_path):
     assert warnings == [
         f"a.xlsx: what is {what} is read like any other cell." for what in ("struck out in row 3", "hidden in row 4")
     ]
+
+
+def test_a_column_of_iso_dates_comes_back_as_dates_and_any_other_as_text():
+    def back(*cells):
+        formats = {"d": [(0, typed_format(cells, ","))]}
+        return [with_formats({"d": cell}, formats, 0)["d"] for cell in cells]
+
+    date = FormattedCell("2026-03-04", datetime(2026, 3, 4), "yyyy-mm-dd")
+    assert back("2026-03-04", "open", "2026-13-45") == [date, "open", "2026-13-45"]
+    assert back("03/04/2026") == ["03/04/2026"] and back("1815-06-18") == ["1815-06-18"]
