@@ -13,7 +13,7 @@ from itertools import accumulate, pairwise
 from struct import unpack_from
 
 from workers.documents.notation import Look, lowered, moved_by, raised, symbol_font, symbols
-from workers.documents.ppt_runs import Run
+from workers.documents.ppt_runs import StyledRun
 
 _PAGE = 512
 _OPERAND_BYTES = (1, 1, 2, 4, 2, 2, None, 3)
@@ -36,7 +36,7 @@ class DocFile:
         self._table = stream("1Table" if document[0x0B] & 2 else "0Table")
         self._pieces, self._fonts, self._styles = list(self._read_pieces()), self._read_fonts(), self._read_styles()
         self._formatted = list(self._read_formatted())
-        self.runs = [Run(start, end, width, self._look(own)) for start, end, width, own in self._formatted]
+        self.runs = [StyledRun(start, end, width, self._look(own)) for start, end, width, own in self._formatted]
 
     def as_shown(self) -> bytes:
         """The stream with what is deleted or hidden blanked out, and with some fields written as text."""

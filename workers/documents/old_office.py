@@ -19,7 +19,7 @@ import olefile  # type: ignore[import-untyped]
 from workers.documents.blocks import markdown
 from workers.documents.doc_runs import DocFile
 from workers.documents.notation import LOOKS_LOST, Look
-from workers.documents.ppt_runs import Run, ppt_runs
+from workers.documents.ppt_runs import StyledRun, ppt_runs
 from workers.documents.rtf import rtf_text
 
 _STREAMS = {"doc": "WordDocument", "ppt": "PowerPoint Document"}
@@ -50,8 +50,8 @@ def _compound_text(data: bytes, name: str, kind: str) -> str:
         return f"{_TABLES_LOST}\n" * bool(_PPT_TABLE.search(stream)) + _with_looks(stream, ppt_runs(stream), convert)
 
 
-def _with_looks(stream: bytes, runs: Iterable[Run], convert: Callable[[bytes], list[str]]) -> str:
-    by_look = defaultdict[Look, list[Run]](list)
+def _with_looks(stream: bytes, runs: Iterable[StyledRun], convert: Callable[[bytes], list[str]]) -> str:
+    by_look = defaultdict[Look, list[StyledRun]](list)
     for run in runs:
         if any(run.look) and not run.look.is_hidden:
             by_look[run.look].append(run)
@@ -71,7 +71,7 @@ def _with_looks(stream: bytes, runs: Iterable[Run], convert: Callable[[bytes], l
     return "\n".join([LOOKS_LOST] * are_lost + lines)
 
 
-def _exchanged(stream: bytes, runs: Iterable[Run]) -> bytes:
+def _exchanged(stream: bytes, runs: Iterable[StyledRun]) -> bytes:
     copy = bytearray(stream)
     for start, end, width, _ in runs:
         for at in range(start, end, width):

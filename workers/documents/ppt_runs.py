@@ -17,7 +17,7 @@ _CHARACTER_FIELDS = (0xFFFF, _FONT, 1 << 21, 1 << 22, _SYMBOL_FONT, 1 << 17, 1 <
 _COLOUR = 1 << 18
 
 
-class Run(NamedTuple):
+class StyledRun(NamedTuple):
     """Bytes of a stream's text that have one look."""
 
     start: int
@@ -26,7 +26,7 @@ class Run(NamedTuple):
     look: Look
 
 
-def ppt_runs(document: bytes) -> Iterator[Run]:
+def ppt_runs(document: bytes) -> Iterator[StyledRun]:
     """`document` is the stream PowerPoint Document."""
     at, text, width, fonts = 0, range(0), 1, dict[int | None, str | None]()
     while at + 8 <= len(document):
@@ -42,7 +42,7 @@ def ppt_runs(document: bytes) -> Iterator[Run]:
                 is_private = width == 2 and set(document[start + 1 : end : 2]) == {0xF0}
                 font = (is_private and fonts.get(fields.get(_SYMBOL_FONT))) or fonts.get(fields.get(_FONT))
                 shift = fields.get(_POSITION, 0)
-                yield Run(start, end, width, Look(raised if shift > 0 else lowered if shift else None, font=font))
+                yield StyledRun(start, end, width, Look(raised if shift > 0 else lowered if shift else None, font=font))
             text = range(0)
         if version & 0xF != 0xF:  # a container is entered
             at += size
