@@ -16,7 +16,7 @@ from workers.metering.queue import HoldQueue
 from workers.models.batch_api import OpenAiBatches
 
 CASES = 200
-FOUND_FAULTS = (301, 332, 337, 340, 524, 752, 780, 1468, 1945, 1952)  # in long runs
+FOUND_FAULTS = (301, 332, 337, 340, 524, 752, 780, 1468, 1639, 1945, 1952)  # in long runs
 TABLE_CASES = 48
 FOUND_TABLE_FAULTS = (69,)
 IN_WAVES = TableCase(

@@ -108,6 +108,7 @@ class AgentHolds:
     async def _hold_first(self, request: _AgentTurn) -> CallHold | None:
         """New conversations ask one at a time and after those under way, so that a crowd is served a few at a time."""
         placer, since = request.placer, trio.current_time()
+        placer.prepay(NOTHING)  # what a failed try has left, for which the first in line would wait
         async with self._entrance:
             with trio.move_on_at(since + tuning.AGENT_PATIENCE * tuning.STAND_BY_SHARE):
                 while self._waiting_under_way:
