@@ -45,8 +45,12 @@ def routed(text, **more):
     return {"ticket": ticket, "team": "billing", "urgent": ticket.endswith("0"), **more}
 
 
+def is_routing(text):
+    return text.lstrip().startswith("Route")
+
+
 def model(request):
-    if not any(text.lstrip().startswith("Route") for text in items(request).values()):
+    if not any(map(is_routing, items(request).values())):
         return clerk(lambda _: "Noted.")(request)
     more = {"confidence": 90} if "confidence" in json.dumps(request.output_schema) else {}
     return clerk(partial(routed, **more))(request)
@@ -68,7 +72,13 @@ def table_job(folder, provider, rows, cheaper=False, second_step=False, **keys):
 
 def measure(rows, output, **keys):
     """What a run used, and what a second one used that reuses all of its results."""
-    with tempfile.TemporaryDirectory() as folder, BatchProvider(model, keep_requests=False) as provider:
+    asked = []
+
+    def counting(request):
+        asked.append(sum(map(is_routing, items(request).values())))
+        return model(request)
+
+    with tempfile.TemporaryDirectory() as folder, BatchProvider(counting, keep_requests=False) as provider:
         job = table_job(Path(folder), provider, rows, **keys)
         env = job.env | {"ORCHESTRATE_DATABASE_URL": job.database, "ORCHESTRATE_BATCH_POLL_SECONDS": "1"}
         command = [*PRODUCT_COMMAND, "run", job.write(), "--json", "--output", output, "--output-dir", "out"]
@@ -79,6 +89,8 @@ def measure(rows, output, **keys):
         if right != rows or result["undone"] or len(provider.bill) > calls:
             bought = f"{len(provider.bill) - calls} calls were made again"
             raise TrialFailed(f"{right} of {rows} rows got their result, {len(result['undone'])} are undone, {bought}.")
+        if sum(asked) != rows and not keys.get("cheaper"):  # which has both models answer its sample
+            raise TrialFailed(f"{sum(asked)} rows were bought, of {rows}.")
     return first, again
 
 
