@@ -34,6 +34,10 @@ class RowSizes:
             self._long = sizes[math.ceil((len(sizes) - 1) * tuning.LONG_ROW)] if sizes else 0
         return self._long
 
+    def snug_cap(self, rows: int) -> int:
+        """A little over a long result, for when money is short."""
+        return int(self.long * rows * tuning.OVER_USUAL) + tuning.ROW_SLACK
+
     def cap(self, rows: int, cut_at: int = 0) -> int:
         """An output cap that should do for so many rows. `cut_at` is a cap that has cut one of them."""
         return max(self.long * rows * tuning.OVER_LONGEST + tuning.ROW_SLACK, cut_at * tuning.OVER_CUT_ROW)

@@ -30,6 +30,7 @@ MOST_ROUNDS = 3  # of calls that sub-agents queue for when money is short, befor
 RECENT_ROW_REPLIES = 200  # that a table's sizes are taken from
 LONG_ROW = Fraction(19, 20)  # the quantile of them that an output cap is sized by
 ROW_SLACK = 48  # tokens beyond that, since twice a short label may be less than a long one
+WELL_SIZED_ROWS = 30  # whose results show what a long one takes, so that a cap need not be twice that
 OVER_CUT_ROW = 4  # a row that was cut is not to take a wave for each doubling
 ROOMY_LINE = 4  # times its output cap is given to a line if the money allows, since one that is cut is paid twice
 UNCOUNTED_WAVES = 2  # with more, lines are worth a request each to count them

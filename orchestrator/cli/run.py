@@ -99,13 +99,14 @@ def stop_command(
 ) -> None:
     """Make a running task wrap up. Its workers write back, it answers, and it can be resumed."""
     from orchestrator.lifecycle.stop import request_stop, wait_until_ended
-    from orchestrator.rows.take_up import has_open_batches
     from orchestrator.store.tasks import find_task
     from planner.ending import TaskStatus
 
     with opened(database) as db:
         task = find_task(db, task_id)
         if not request_stop(db, task):
+            from orchestrator.rows.take_up import has_open_batches
+
             state = "its process has died" if task.status == TaskStatus.RUNNING else f"its status is {task.status}"
             print_lines(f"Task {task.id} is not running: {state}.")
             if has_open_batches(db, task.id):

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from budgets.amounts import Amount, Usage
 from budgets.bounds import utf8_size
-from budgets.policy import tuning
 from budgets.policy.rows import RowSizes
 from budgets.shares import most_shared, split_cost
 from orchestrator.rows.packs import escaped, item_ids, pack_preamble, pack_text, read_pack
@@ -96,9 +95,7 @@ class RowTable:
     def least_output(self, rows: Pack, snug: bool = False) -> int:
         """A snug cap cuts a few more replies, so it is not for a row that has been cut already."""
         cut_at = max((self._retries[row].cut_at for row in rows if row in self._retries), default=0)
-        if snug and not cut_at:
-            return int(self.sizes.long * len(rows) * tuning.OVER_USUAL) + tuning.ROW_SLACK
-        return self.sizes.cap(len(rows), cut_at)
+        return self.sizes.snug_cap(len(rows)) if snug and not cut_at else self.sizes.cap(len(rows), cut_at)
 
     def weights(self, rows: Pack) -> list[int]:
         """A row pays for its own text, and for an equal part of the prompt."""

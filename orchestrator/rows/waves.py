@@ -12,6 +12,7 @@ from budgets.account import Hold
 from budgets.amounts import NOTHING, Amount
 from budgets.bounds import largest_fit
 from budgets.policy.rows import is_trickle, is_worth_counting, wave_funds, wave_output_factor
+from budgets.policy.tuning import WELL_SIZED_ROWS
 from orchestrator.rows.batching import MOST_LINES, BatchDesk, PlannedLine
 from orchestrator.rows.live import LiveRows
 from orchestrator.rows.table import Pack
@@ -24,7 +25,6 @@ from workers.runtime.stopping import IntentStop
 MOST_PILOT_ROWS = 40  # by then, a task whose first rows all fail alike has been stopped
 MOST_REFUSALS = 8  # of whole batches, in a row
 COUNTS_AT_ONCE = 16
-WELL_SIZED_ROWS = 30  # whose results show what a long one takes, so that a cap need not be twice that
 
 
 class Waves:

@@ -77,9 +77,9 @@ def _cut(image: Image.Image, before: int, parts: int) -> int:
 
 def _frame(data: bytes, name: str, page: int, side: int) -> Image.Image:
     image = _opened(data, name)
-    if page > _page_count(image):
+    if page > (parts := _page_count(image)):
         raise Unreadable(f"{name} has no page {page}")
-    if not _has_pages(image) and (parts := _part_count(image)) > 1:
+    if parts > 1 and not _has_pages(image):
         whole = ImageOps.exif_transpose(image)
         return whole.crop((0, _cut(whole, page - 1, parts), whole.width, _cut(whole, page, parts)))
     image.seek(page - 1)
